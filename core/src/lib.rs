@@ -1,0 +1,1 @@
+//! Every rule of quorlog, with no IO.

@@ -1,0 +1,1 @@
+//! Histories, a reference model, checkers, and a harness for real processes.

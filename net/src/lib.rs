@@ -1,0 +1,1 @@
+//! Runs a quorlog node on tokio: peer transport, doors and the Rust client.

@@ -1,0 +1,1 @@
+//! The gRPC interfaces that quorlog serves.

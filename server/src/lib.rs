@@ -1,0 +1,1 @@
+//! A replicated, durable log: event store, broker, ingest tier and scheduler.
