@@ -1,1 +1,38 @@
-fn main(){}
+//! Compiles every `.proto` file under this folder, with no protoc.
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use prost::Message;
+
+const FOLDERS: [&str; 5] = ["quorlog", "axon", "ensign", "agent", "danube"];
+
+fn find_protos(folder: &Path, found: &mut Vec<PathBuf>) -> std::io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() {
+            find_protos(&path, found)?;
+        } else if path.extension().is_some_and(|ending| ending == "proto") {
+            found.push(path);
+        }
+    }
+    Ok(())
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let mut protos = Vec::new();
+    for folder in FOLDERS.map(Path::new).into_iter().filter(|folder| folder.exists()) {
+        println!("cargo::rerun-if-changed={}", folder.display());
+        find_protos(folder, &mut protos)?;
+    }
+    protos.sort();
+    let mut descriptors = protox::compile(protos, ["."])?;
+
+    // Maps are ordered so that equal messages have equal bytes, which the simulator relies on.
+    tonic_prost_build::configure().bytes(".").btree_map(".").compile_fds(descriptors.clone())?;
+
+    descriptors.file.retain(|file| file.package() != "quorlog.peer.v1");
+    fs::write(Path::new(&env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
+    Ok(())
+}

@@ -1,1 +1,17 @@
 //! Every rule of quorlog, with no IO.
+//!
+//! Read it from the bottom up:
+//!
+//! - [`model`] is the vocabulary: events, queries, positions, times.
+//! - [`disk`] is the only way to a file. [`wal`] and [`store`] are the formats on it.
+//! - `machine` turns committed commands into state. It is a pure function of the two.
+//! - `node` ties these to Raft. Its `Node` takes inputs and yields outputs, and a driver does the rest.
+
+pub mod codec;
+pub mod disk;
+pub mod fault;
+pub mod limits;
+pub mod model;
+pub mod planted;
+pub mod store;
+pub mod wal;

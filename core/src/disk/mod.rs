@@ -1,0 +1,142 @@
+//! The only way from the core to a file.
+//!
+//! A [`Disk`] is one flat directory. Files are named on every call, so an implementation decides how many
+//! stay open. Nothing is durable until it is synced: contents by [`Disk::sync`], names by [`Disk::sync_dir`].
+
+mod memory;
+
+use std::io;
+use std::sync::Arc;
+
+pub use memory::MemoryDisk;
+
+use crate::fault::Fault;
+
+/// One directory of files. A missing file is [`io::ErrorKind::NotFound`].
+pub trait Disk: Send + Sync {
+    /// The names of all files, in any order.
+    fn list(&self) -> io::Result<Vec<String>>;
+    /// Makes an empty file. A file of that name is unlinked first, never emptied.
+    fn create(&self, file: &str) -> io::Result<()>;
+    /// The file's length in bytes.
+    fn size(&self, file: &str) -> io::Result<u64>;
+    /// Fills `buffer`, or fails with [`io::ErrorKind::UnexpectedEof`].
+    fn read(&self, file: &str, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+    /// Writes all of `bytes`, growing the file if need be. A failure may leave part of them written.
+    fn write(&self, file: &str, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    /// Cuts the file down to `size`.
+    fn truncate(&self, file: &str, size: u64) -> io::Result<()>;
+    /// Makes the file's contents and length durable.
+    fn sync(&self, file: &str) -> io::Result<()>;
+    /// Moves a name, replacing `to` in one step.
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    /// Gives the contents of `from` the new name `to` as well, as a hard link or as a copy.
+    fn link(&self, from: &str, to: &str) -> io::Result<()>;
+    /// Removes a name.
+    fn remove(&self, file: &str) -> io::Result<()>;
+    /// Makes all changes of names durable.
+    fn sync_dir(&self) -> io::Result<()>;
+}
+
+/// A shared [`Disk`] whose failures are [`Fault`]s that name the file.
+#[derive(Clone)]
+pub struct Files(Arc<dyn Disk>);
+
+/// What faults call the directory itself.
+const DIRECTORY: &str = "the data directory";
+
+impl Files {
+    /// Wraps `disk`.
+    pub fn new(disk: Arc<dyn Disk>) -> Self {
+        Self(disk)
+    }
+
+    /// See [`Disk::list`]. The names are sorted.
+    pub fn list(&self) -> Result<Vec<String>, Fault> {
+        let mut names = named("list", DIRECTORY, self.0.list())?;
+        names.sort();
+        Ok(names)
+    }
+
+    /// See [`Disk::create`].
+    pub fn create(&self, file: &str) -> Result<(), Fault> {
+        named("create", file, self.0.create(file))
+    }
+
+    /// See [`Disk::size`].
+    pub fn size(&self, file: &str) -> Result<u64, Fault> {
+        named("measure", file, self.0.size(file))
+    }
+
+    /// Whether there is a file of this name.
+    pub fn exists(&self, file: &str) -> Result<bool, Fault> {
+        match self.0.size(file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            other => named("measure", file, other).map(|_| true),
+        }
+    }
+
+    /// Reads exactly `length` bytes.
+    pub fn read(&self, file: &str, offset: u64, length: usize) -> Result<Vec<u8>, Fault> {
+        let mut buffer = vec![0; length];
+        named("read", file, self.0.read(file, offset, &mut buffer))?;
+        Ok(buffer)
+    }
+
+    /// Reads a small file whole.
+    pub fn read_all(&self, file: &str) -> Result<Vec<u8>, Fault> {
+        self.read(file, 0, self.size(file)? as usize)
+    }
+
+    /// See [`Disk::write`].
+    pub fn write(&self, file: &str, offset: u64, bytes: &[u8]) -> Result<(), Fault> {
+        named("write", file, self.0.write(file, offset, bytes))
+    }
+
+    /// See [`Disk::truncate`].
+    pub fn truncate(&self, file: &str, size: u64) -> Result<(), Fault> {
+        named("truncate", file, self.0.truncate(file, size))
+    }
+
+    /// See [`Disk::sync`].
+    pub fn sync(&self, file: &str) -> Result<(), Fault> {
+        named("sync", file, self.0.sync(file))
+    }
+
+    /// See [`Disk::rename`].
+    pub fn rename(&self, from: &str, to: &str) -> Result<(), Fault> {
+        named("rename", from, self.0.rename(from, to))
+    }
+
+    /// See [`Disk::link`].
+    pub fn link(&self, from: &str, to: &str) -> Result<(), Fault> {
+        named("link", from, self.0.link(from, to))
+    }
+
+    /// Removes `file`, if it is there.
+    pub fn remove(&self, file: &str) -> Result<(), Fault> {
+        match self.0.remove(file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            other => named("remove", file, other),
+        }
+    }
+
+    /// See [`Disk::sync_dir`].
+    pub fn sync_dir(&self) -> Result<(), Fault> {
+        named("sync", DIRECTORY, self.0.sync_dir())
+    }
+
+    /// Durably gives `file` these contents. After a crash it has the old ones or the new ones, whole.
+    pub fn replace(&self, file: &str, bytes: &[u8]) -> Result<(), Fault> {
+        let draft = format!("{file}.draft");
+        self.create(&draft)?;
+        self.write(&draft, 0, bytes)?;
+        self.sync(&draft)?;
+        self.rename(&draft, file)?;
+        self.sync_dir()
+    }
+}
+
+fn named<T>(action: &'static str, file: &str, result: io::Result<T>) -> Result<T, Fault> {
+    result.map_err(|error| Fault::from_io(action, file, &error))
+}

@@ -1,0 +1,65 @@
+//! Failures of one node's own disk. Unlike a refusal, no other replica shares them.
+
+use std::io;
+
+/// Something is wrong with this node's files. Every variant names the file.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    /// The bytes are not what was written. A peer's copy can repair it.
+    #[error("{file} is damaged: {detail}")]
+    Damaged {
+        /// The file's name.
+        file: String,
+        /// What was wrong, and where.
+        detail: String,
+    },
+    /// The file is whole, but a later release wrote it.
+    #[error(
+        "{file} has format {found}, and this release reads up to format {supported}; run a newer quorlog"
+    )]
+    NewerFormat {
+        /// The file's name.
+        file: String,
+        /// The format in its header.
+        found: u16,
+        /// The newest format that this release reads.
+        supported: u16,
+    },
+    /// A write found no room. Nothing is lost, and the work can be tried again.
+    #[error("the disk is full while writing {file}; free some space")]
+    DiskFull {
+        /// The file's name.
+        file: String,
+    },
+    /// Any other failure, and every failed fsync. The node stops: it cannot know what the disk holds.
+    #[error("cannot {action} {file}: {detail}")]
+    Io {
+        /// What was being done, such as `sync`.
+        action: &'static str,
+        /// The file's name.
+        file: String,
+        /// The system's words.
+        detail: String,
+    },
+}
+
+impl Fault {
+    /// Damage in `file`.
+    pub fn damaged(file: &str, detail: impl Into<String>) -> Self {
+        Self::Damaged { file: file.to_owned(), detail: detail.into() }
+    }
+
+    /// Sorts the failure of a call on a [`crate::disk::Disk`].
+    pub fn from_io(action: &'static str, file: &str, error: &io::Error) -> Self {
+        match (action, error.kind()) {
+            // After a failed fsync the kernel may have dropped the pages, so a retry proves nothing.
+            ("sync", _) => Self::Io { action, file: file.to_owned(), detail: error.to_string() },
+            (_, io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
+                Self::DiskFull { file: file.to_owned() }
+            }
+            (_, io::ErrorKind::UnexpectedEof) => Self::damaged(file, "it is shorter than was written"),
+            (_, io::ErrorKind::NotFound) => Self::damaged(file, "it is missing"),
+            _ => Self::Io { action, file: file.to_owned(), detail: error.to_string() },
+        }
+    }
+}

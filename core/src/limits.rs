@@ -1,0 +1,93 @@
+//! Every limit and size, with its default. The simulator makes them tiny.
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+/// What one node accepts, and how it sizes its files and caches.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// One event, by [`crate::model::Event::size_bytes`]. Stock clients receive at most 4 MiB.
+    pub event_bytes: usize,
+    /// One append or incoming batch.
+    pub append_bytes: usize,
+    /// Tags on one event.
+    pub tags_per_event: usize,
+    /// Criteria in one query.
+    pub criteria_per_query: usize,
+    /// Logs in the cluster.
+    pub logs: u64,
+    /// Lanes in one group.
+    pub lanes_per_group: u32,
+    /// Requests that a node holds before it slows its clients.
+    pub in_flight_bytes: usize,
+    /// Answers that a session keeps for retries.
+    pub session_results: u32,
+    /// How long an unused session lives.
+    pub session_idle_ms: u64,
+
+    /// Requests that share one Raft entry, and entries that share one message.
+    pub batch_bytes: usize,
+    /// One WAL file.
+    pub wal_file_bytes: usize,
+    /// Recent entries kept in memory for followers.
+    pub wal_cache_bytes: usize,
+    /// WAL kept behind the last checkpoint, so that a short absence needs no transfer.
+    pub wal_retained_bytes: usize,
+    /// Changes held in memory before a checkpoint. Twice this can be held while one is written.
+    pub checkpoint_bytes: usize,
+    /// A segment is closed once it is this long.
+    pub segment_bytes: usize,
+    /// The unit of a checksum and of a point read, in segments and runs.
+    pub block_bytes: usize,
+    /// Blocks of runs kept in memory.
+    pub cache_bytes: usize,
+    /// Runs of one tier that merge into one of the next.
+    pub merge_runs: usize,
+    /// One piece of a checkpoint on its way to a peer.
+    pub chunk_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            event_bytes: 4 * MIB - 4 * KIB,
+            append_bytes: 32 * MIB,
+            tags_per_event: 256,
+            criteria_per_query: 1024,
+            logs: 100_000,
+            lanes_per_group: 1024,
+            in_flight_bytes: 256 * MIB,
+            session_results: 4096,
+            session_idle_ms: 7 * 24 * 60 * 60 * 1000,
+            batch_bytes: MIB,
+            wal_file_bytes: 16 * MIB,
+            wal_cache_bytes: 8 * MIB,
+            wal_retained_bytes: 32 * MIB,
+            checkpoint_bytes: 24 * MIB,
+            segment_bytes: 64 * MIB,
+            block_bytes: 4 * KIB,
+            cache_bytes: 32 * MIB,
+            merge_runs: 4,
+            chunk_bytes: MIB,
+        }
+    }
+}
+
+impl Limits {
+    /// Sizes at which a few dozen events roll every file, merge runs and force transfers.
+    pub fn tiny() -> Self {
+        Self {
+            batch_bytes: 512,
+            wal_file_bytes: 8 * KIB,
+            wal_cache_bytes: KIB,
+            wal_retained_bytes: 2 * KIB,
+            checkpoint_bytes: 4 * KIB,
+            segment_bytes: 2 * KIB,
+            block_bytes: 128,
+            cache_bytes: 4 * KIB,
+            merge_runs: 2,
+            chunk_bytes: 2 * KIB,
+            ..Self::default()
+        }
+    }
+}

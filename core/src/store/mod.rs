@@ -1,0 +1,5 @@
+//! Events, their index, and all other replicated state.
+
+mod row;
+
+pub use row::{Key, Row, Table};
