@@ -1,1 +1,3 @@
 //! Runs a quorlog node on tokio: peer transport, doors and the Rust client.
+
+pub mod wire;

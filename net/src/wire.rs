@@ -1,0 +1,201 @@
+//! The core's model to and from the messages of the native API, for the door and the client alike.
+//!
+//! Nothing is judged here: every message has a model value, and limits are the core's business.
+
+use bytes::Bytes;
+use quorlog_core::model::{
+    Condition, Criterion, Envelope, Event, Position, Query, StoredEvent, Tag, Timestamp,
+};
+use quorlog_proto::native;
+
+/// A model type that has a message in the native API.
+pub trait Wire: Sized {
+    /// The message.
+    type Message;
+
+    /// The message for this value.
+    fn into_wire(self) -> Self::Message;
+
+    /// The value of a message. A missing field is an empty one.
+    fn from_wire(message: Self::Message) -> Self;
+}
+
+impl<T: Wire> Wire for Vec<T> {
+    type Message = Vec<T::Message>;
+
+    fn into_wire(self) -> Self::Message {
+        self.into_iter().map(T::into_wire).collect()
+    }
+
+    fn from_wire(message: Self::Message) -> Self {
+        message.into_iter().map(T::from_wire).collect()
+    }
+}
+
+impl<T: Wire> Wire for Option<T> {
+    type Message = Option<T::Message>;
+
+    fn into_wire(self) -> Self::Message {
+        self.map(T::into_wire)
+    }
+
+    fn from_wire(message: Self::Message) -> Self {
+        message.map(T::from_wire)
+    }
+}
+
+/// `Vec::from` may keep the whole receive buffer alive behind a few bytes; a copy has the size that limits count.
+fn copied(bytes: Bytes) -> Vec<u8> {
+    bytes.to_vec()
+}
+
+impl Wire for Tag {
+    type Message = native::Tag;
+
+    fn into_wire(self) -> native::Tag {
+        native::Tag { key: self.key.into(), value: self.value.into() }
+    }
+
+    fn from_wire(tag: native::Tag) -> Self {
+        Self { key: copied(tag.key), value: copied(tag.value) }
+    }
+}
+
+impl Wire for Envelope {
+    type Message = native::Envelope;
+
+    fn into_wire(self) -> native::Envelope {
+        native::Envelope { door: self.door, bytes: self.bytes.into() }
+    }
+
+    fn from_wire(envelope: native::Envelope) -> Self {
+        Self { door: envelope.door, bytes: copied(envelope.bytes) }
+    }
+}
+
+impl Wire for Event {
+    type Message = native::Event;
+
+    fn into_wire(self) -> native::Event {
+        native::Event {
+            id: self.id,
+            r#type: self.kind,
+            version: self.version,
+            timestamp_ms: self.timestamp.0,
+            content_type: self.content_type,
+            routing_key: self.routing_key.into(),
+            metadata: self.metadata,
+            tags: self.tags.into_wire(),
+            payload: self.payload.into(),
+            envelope: self.envelope.into_wire(),
+        }
+    }
+
+    fn from_wire(event: native::Event) -> Self {
+        Self {
+            id: event.id,
+            kind: event.r#type,
+            version: event.version,
+            timestamp: Timestamp(event.timestamp_ms),
+            content_type: event.content_type,
+            routing_key: copied(event.routing_key),
+            metadata: event.metadata,
+            tags: Wire::from_wire(event.tags),
+            payload: copied(event.payload),
+            envelope: Wire::from_wire(event.envelope),
+        }
+    }
+}
+
+/// The native API does not carry the cluster-wide counter, so it reads as 0.
+impl Wire for StoredEvent {
+    type Message = native::StoredEvent;
+
+    fn into_wire(self) -> native::StoredEvent {
+        native::StoredEvent {
+            position: self.position.0,
+            committed_ms: self.committed.0,
+            event: Some(self.event.into_wire()),
+        }
+    }
+
+    fn from_wire(stored: native::StoredEvent) -> Self {
+        Self {
+            position: Position(stored.position),
+            committed: Timestamp(stored.committed_ms),
+            counter: 0,
+            event: Event::from_wire(stored.event.unwrap_or_default()),
+        }
+    }
+}
+
+impl Wire for Criterion {
+    type Message = native::Criterion;
+
+    fn into_wire(self) -> native::Criterion {
+        native::Criterion { tags: self.tags.into_wire(), types: self.kinds }
+    }
+
+    fn from_wire(criterion: native::Criterion) -> Self {
+        Self { tags: Wire::from_wire(criterion.tags), kinds: criterion.types }
+    }
+}
+
+impl Wire for Query {
+    type Message = native::Query;
+
+    fn into_wire(self) -> native::Query {
+        native::Query { criteria: self.criteria.into_wire() }
+    }
+
+    fn from_wire(query: native::Query) -> Self {
+        Self { criteria: Wire::from_wire(query.criteria) }
+    }
+}
+
+impl Wire for Condition {
+    type Message = native::Condition;
+
+    fn into_wire(self) -> native::Condition {
+        native::Condition { query: Some(self.query.into_wire()), since: self.since.map(|since| since.0) }
+    }
+
+    fn from_wire(condition: native::Condition) -> Self {
+        Self {
+            query: Query::from_wire(condition.query.unwrap_or_default()),
+            since: condition.since.map(Position),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_field_of_an_event_survives_the_wire() {
+        let event = Event {
+            id: "id".into(),
+            kind: "kind".into(),
+            version: "2".into(),
+            timestamp: Timestamp(-5),
+            content_type: "text/plain".into(),
+            routing_key: vec![0, 255],
+            metadata: [("a".into(), "b".into())].into(),
+            tags: vec![Tag::new("z", [255]), Tag::new("a", "")],
+            payload: vec![1, 2, 3],
+            envelope: Some(Envelope { door: "axon".into(), bytes: vec![9] }),
+        };
+        let stored = StoredEvent { position: Position(7), committed: Timestamp(8), counter: 0, event };
+        assert_eq!(StoredEvent::from_wire(stored.clone().into_wire()), stored);
+    }
+
+    #[test]
+    fn a_condition_since_zero_differs_from_one_with_no_position() {
+        let criterion = Criterion { tags: vec![Tag::new("k", "v")], kinds: vec!["kind".into()] };
+        for since in [None, Some(Position(0))] {
+            let condition = Condition { query: Query { criteria: vec![criterion.clone()] }, since };
+            assert_eq!(Condition::from_wire(condition.clone().into_wire()), condition);
+        }
+    }
+}
