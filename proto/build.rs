@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use prost::Message;
+use prost_types::FileDescriptorSet;
+use prost_types::field_descriptor_proto::Type;
 
 const FOLDERS: [&str; 5] = ["quorlog", "axon", "ensign", "agent", "danube"];
 
@@ -20,6 +22,17 @@ fn find_protos(folder: &Path, found: &mut Vec<PathBuf>) -> std::io::Result<()> {
     Ok(())
 }
 
+/// Ensign's two revisions put a message or text in `Subscription.query`, so its door needs the bytes.
+fn with_raw_subscription_query(mut descriptors: FileDescriptorSet) -> FileDescriptorSet {
+    let files = descriptors.file.iter_mut().filter(|file| file.package() == "ensign.v1beta1");
+    let messages = files.flat_map(|file| &mut file.message_type).filter(|each| each.name() == "Subscription");
+    for field in messages.flat_map(|message| &mut message.field).filter(|field| field.name() == "query") {
+        field.set_type(Type::Bytes);
+        field.type_name = None;
+    }
+    descriptors
+}
+
 fn main() -> Result<(), Box<dyn Error>> {
     let mut protos = Vec::new();
     for folder in FOLDERS.map(Path::new).into_iter().filter(|folder| folder.exists()) {
@@ -30,7 +43,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut descriptors = protox::compile(protos, ["."])?;
 
     // Maps are ordered so that equal messages have equal bytes, which the simulator relies on.
-    tonic_prost_build::configure().bytes(".").btree_map(".").compile_fds(descriptors.clone())?;
+    tonic_prost_build::configure()
+        .bytes(".")
+        .btree_map(".")
+        .compile_fds(with_raw_subscription_query(descriptors.clone()))?;
 
     descriptors.file.retain(|file| file.package() != "quorlog.peer.v1");
     fs::write(Path::new(&env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
