@@ -1,0 +1,45 @@
+//! Calls that take events away or close a log.
+
+use serde::{Deserialize, Serialize};
+
+use super::Position;
+
+/// Raises the tail to a position, unless it is there already. One past the head is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Trim {
+    /// The oldest position to keep.
+    pub before: Position,
+}
+
+/// The answer to [`Trim`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Trimmed {
+    /// The tail afterwards.
+    pub tail: Position,
+}
+
+/// Sets a retention policy: from now on the store may raise the tail whenever it likes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retain {}
+
+/// The answer to [`Retain`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retained {}
+
+/// Makes the log read-only, for good.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Archive {}
+
+/// The answer to [`Archive`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Archived {}
+
+/// Ends this incarnation of the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Destroy {}
+
+/// The answer to [`Destroy`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Destroyed {}
