@@ -1,0 +1,156 @@
+//! The slow work of the WAL, which runs off the node's thread. The order of its steps is what makes it safe.
+
+use std::iter;
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::Synced;
+use super::format::{Header, SPARE, file_name};
+use super::sector::{self, CHUNK_SECTORS, Extent, byte_offset};
+use crate::disk::Files;
+use crate::fault::Fault;
+use crate::planted::{self, Bug};
+
+/// Blocking work. Run it anywhere, and give the result to [`super::Wal::finish`].
+#[must_use = "the WAL waits for every job that it gives out"]
+pub struct WalJob {
+    pub(super) files: Files,
+    pub(super) task: Task,
+}
+
+/// The outcome of a [`WalJob`].
+#[must_use = "the WAL waits for every job that it gives out"]
+pub struct WalDone {
+    pub(super) task: Task,
+    pub(super) result: Result<(), Fault>,
+}
+
+pub(super) enum Task {
+    Write(Write),
+    /// Makes the spare, from a released file if there is one.
+    Prepare {
+        recycled: Option<u64>,
+        sectors: u32,
+    },
+    /// Deletes released files.
+    Remove(Vec<u64>),
+}
+
+/// Everything that was queued at one moment, and where it goes.
+pub(super) struct Write {
+    pub file: u64,
+    pub extent: Extent,
+    pub summary: Vec<u8>,
+    pub data: Vec<Bytes>,
+    /// Present if this is the first write of its file.
+    pub start: Option<FileStart>,
+    /// As in its summary.
+    pub oldest_file: u64,
+    pub synced: Synced,
+}
+
+pub(super) struct FileStart {
+    pub header: Header,
+    /// The size of the spare, if one is ready.
+    pub spare_sectors: Option<u32>,
+}
+
+impl WalJob {
+    /// Does the work.
+    pub fn run(self) -> WalDone {
+        let Self { files, task } = self;
+        let result = match &task {
+            Task::Write(write) => match &write.start {
+                None => write.extend_file(&files),
+                Some(start) => free_spare_if_full(&files, write.start_file(&files, start)),
+            },
+            Task::Prepare { recycled, sectors } => {
+                free_spare_if_full(&files, prepare(&files, *recycled, *sectors))
+            }
+            Task::Remove(released) => released.iter().try_for_each(|&file| files.remove(&file_name(file))),
+        };
+        WalDone { task, result }
+    }
+}
+
+impl Write {
+    fn framed_after(&self, mut buffer: Vec<u8>) -> Vec<u8> {
+        let parts = iter::once(&self.summary[..]).chain(self.data.iter().map(|data| &data[..]));
+        sector::frame(&mut buffer, self.file, self.extent, parts);
+        buffer
+    }
+
+    fn extend_file(&self, files: &Files) -> Result<(), Fault> {
+        let name = file_name(self.file);
+        files.write(&name, byte_offset(self.extent.first), &self.framed_after(Vec::new()))?;
+        sync(files, &name)
+    }
+
+    fn start_file(&self, files: &Files, start: &FileStart) -> Result<(), Fault> {
+        let FileStart { header, spare_sectors } = *start;
+        if spare_sectors.is_none() {
+            // Never the file that a crash left here, whose sectors may be of this very generation.
+            files.create(SPARE)?;
+        }
+        files.write(SPARE, 0, &self.framed_after(header.to_sector()))?;
+        zero_fill(files, self.extent.end().max(spare_sectors.unwrap_or(0))..header.sectors)?;
+        sync(files, SPARE)?;
+        files.rename(SPARE, &file_name(self.file))?;
+        if planted::is_on(Bug::DirectoryNotSynced) {
+            return Ok(());
+        }
+        files.sync_dir()?;
+        if self.file > 1 { close(files, self.file - 1, header.previous_end) } else { Ok(()) }
+    }
+}
+
+/// Cuts a file that has a durable successor. That frees its unused space, and as it always has some, the
+/// file can never again pass for the newest: if its successor goes missing, recovery knows.
+pub(super) fn close(files: &Files, file: u64, end: u32) -> Result<(), Fault> {
+    let name = file_name(file);
+    if files.size(&name)? > byte_offset(end) {
+        files.truncate(&name, byte_offset(end))?;
+        sync(files, &name)?;
+    }
+    Ok(())
+}
+
+/// Gives the spare all its blocks now, so that a sync on the write path has no metadata to flush.
+fn prepare(files: &Files, recycled: Option<u64>, sectors: u32) -> Result<(), Fault> {
+    match recycled.map(file_name) {
+        Some(name) if files.exists(&name)? => {
+            tracing::debug!(rare = "wal_recycle", file = name);
+            files.rename(&name, SPARE)?;
+            // Otherwise a crash could bring the old name back, on new contents.
+            files.sync_dir()?;
+        }
+        _ => files.create(SPARE)?,
+    }
+    let filled = (files.size(SPARE)? / byte_offset(1)).min(u64::from(sectors)) as u32;
+    files.truncate(SPARE, byte_offset(filled))?;
+    zero_fill(files, filled..sectors)?;
+    sync(files, SPARE)
+}
+
+fn zero_fill(files: &Files, sectors: Range<u32>) -> Result<(), Fault> {
+    let length = |from: u32| byte_offset(sectors.end.saturating_sub(from).min(CHUNK_SECTORS)) as usize;
+    let zeros = vec![0; length(sectors.start)];
+    let mut chunks = sectors.clone().step_by(CHUNK_SECTORS as usize);
+    chunks.try_for_each(|from| files.write(SPARE, byte_offset(from), &zeros[..length(from)]))
+}
+
+/// Half a spare is of no use, and would keep the last free space from a checkpoint.
+fn free_spare_if_full(files: &Files, result: Result<(), Fault>) -> Result<(), Fault> {
+    if matches!(result, Err(Fault::DiskFull { .. })) {
+        files.remove(SPARE)?;
+    }
+    result
+}
+
+fn sync(files: &Files, name: &str) -> Result<(), Fault> {
+    match files.sync(name) {
+        Err(_) if planted::is_on(Bug::FailedSyncTrusted) => files.sync(name),
+        result => result,
+    }
+}

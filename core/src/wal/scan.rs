@@ -1,0 +1,138 @@
+//! Reads one file from start to end, a write at a time, and tells a torn tail from damage.
+//!
+//! A write begins only once the one before it is synced, so only the last can be torn. A crash leaves
+//! each of its sectors whole or untouched. Whatever else is found was never the work of a crash.
+
+use super::format::{FIRST_WRITE, Header, Summary, file_name};
+use super::sector::{self, CHUNK_SECTORS, Extent, SECTOR_BYTES, Sector, byte_offset};
+use crate::disk::Files;
+use crate::fault::Fault;
+use crate::planted::{self, Bug};
+
+/// A write that is whole.
+pub(super) struct FoundWrite {
+    pub extent: Extent,
+    pub summary: Summary,
+    /// Where in its payload the data of its entries starts.
+    pub data_at: usize,
+}
+
+/// What one file holds.
+pub(super) struct Scanned {
+    pub header: Header,
+    pub writes: Vec<FoundWrite>,
+    /// The payload of the last of them.
+    pub last_payload: Vec<u8>,
+}
+
+/// Scans a file that has a successor, which says that it ends at sector `end`.
+pub(super) fn closed_file(files: &Files, sequence: u64, end: u32) -> Result<Scanned, Fault> {
+    let (mut reader, mut scanned) = Reader::open(files, sequence)?;
+    reader.end = end;
+    match reader.read_writes(&mut scanned)? {
+        stop if stop == end => Ok(scanned),
+        stop => Err(reader.incomplete(stop)),
+    }
+}
+
+/// Scans the newest file, whose last write may be torn.
+pub(super) fn newest_file(files: &Files, sequence: u64) -> Result<Scanned, Fault> {
+    let (mut reader, mut scanned) = Reader::open(files, sequence)?;
+    if files.size(&reader.name)? < byte_offset(reader.end) {
+        let next = file_name(sequence + 1);
+        return Err(Fault::damaged(&reader.name, format!("it has been cut short, or {next} is missing")));
+    }
+    match reader.read_writes(&mut scanned).and_then(|stop| reader.check_tail(stop)) {
+        Err(Fault::Damaged { .. }) if planted::is_on(Bug::DamageTakenForTornTail) => Ok(scanned),
+        result => result.map(|()| scanned),
+    }
+}
+
+struct Reader<'a> {
+    files: &'a Files,
+    name: String,
+    sequence: u64,
+    end: u32,
+    chunk: Vec<u8>,
+    chunk_first: u32,
+}
+
+impl<'a> Reader<'a> {
+    fn open(files: &'a Files, sequence: u64) -> Result<(Self, Scanned), Fault> {
+        let name = file_name(sequence);
+        let header = Header::from_sector(&files.read(&name, 0, SECTOR_BYTES)?, sequence)?;
+        let reader = Self { files, name, sequence, end: header.sectors, chunk: Vec::new(), chunk_first: 0 };
+        Ok((reader, Scanned { header, writes: Vec::new(), last_payload: Vec::new() }))
+    }
+
+    fn sector(&mut self, number: u32) -> Result<Sector<'_>, Fault> {
+        let held = self.chunk_first..self.chunk_first + (self.chunk.len() / SECTOR_BYTES) as u32;
+        if !held.contains(&number) {
+            let count = (self.end - number).min(CHUNK_SECTORS);
+            self.chunk = self.files.read(&self.name, byte_offset(number), count as usize * SECTOR_BYTES)?;
+            self.chunk_first = number;
+        }
+        let bytes = &self.chunk[(number - self.chunk_first) as usize * SECTOR_BYTES..][..SECTOR_BYTES];
+        Ok(sector::inspect(bytes, self.sequence, number))
+    }
+
+    /// Reads whole writes for as long as there are any, and returns the sector after them.
+    fn read_writes(&mut self, scanned: &mut Scanned) -> Result<u32, Fault> {
+        let mut next = FIRST_WRITE;
+        while let Some((extent, payload)) = self.read_write(next)? {
+            let (summary, data_at) =
+                Summary::parse(&payload, self.sequence).ok_or_else(|| sector::damaged(&self.name, next))?;
+            scanned.writes.push(FoundWrite { extent, summary, data_at });
+            scanned.last_payload = payload;
+            next = extent.end();
+        }
+        Ok(next)
+    }
+
+    /// The write that starts at `first`, unless a sector of it is unused.
+    fn read_write(&mut self, first: u32) -> Result<Option<(Extent, Vec<u8>)>, Fault> {
+        let mut known = None;
+        let mut payload = Vec::new();
+        for number in first..self.end {
+            match self.sector(number)? {
+                Sector::Unused => break,
+                Sector::Written(extent, part)
+                    if extent.first == first && *known.get_or_insert(extent) == extent =>
+                {
+                    payload.extend_from_slice(part);
+                    if number + 1 == extent.end() {
+                        return Ok(Some((extent, payload)));
+                    }
+                }
+                Sector::Written(..) | Sector::Bad => return Err(sector::damaged(&self.name, number)),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Checks that from sector `first` on there is at most part of one write.
+    fn check_tail(&mut self, first: u32) -> Result<(), Fault> {
+        let mut torn = None;
+        let mut first_bad = None;
+        for number in first..self.end {
+            match self.sector(number)? {
+                Sector::Unused => {}
+                Sector::Bad => first_bad = first_bad.or(Some(number)),
+                Sector::Written(extent, _) if extent.first == first => torn = Some(extent),
+                // A later write proves that the one at `first` was synced.
+                Sector::Written(..) => return Err(self.incomplete(first)),
+            }
+        }
+        // Rot in space that no write has reached harms nothing.
+        let Some(torn) = torn else { return Ok(()) };
+        if let Some(number) = first_bad.filter(|&number| number < torn.end()) {
+            return Err(sector::damaged(&self.name, number));
+        }
+        tracing::debug!(rare = "torn_tail", file = self.name, sector = first);
+        Ok(())
+    }
+
+    fn incomplete(&self, first: u32) -> Fault {
+        Fault::damaged(&self.name, format!("the synced write at byte {} is incomplete", byte_offset(first)))
+    }
+}
