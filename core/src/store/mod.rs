@@ -1,5 +1,266 @@
 //! Events, their index, and all other replicated state.
+//!
+//! The store has three layers, and a [`View`] reads through all of them:
+//!
+//! | Layer | Holds | Where |
+//! |---|---|---|
+//! | Active | Changes since the last freeze | Memory (`recent`) |
+//! | Frozen | Changes that a checkpoint is writing | Memory |
+//! | Stored | All the rest | Segments of events, and two trees of sorted runs: rows, and the index |
+//!
+//! Changing the store writes nothing: until a checkpoint, the WAL is what makes a change durable. The owner
+//! calls [`Store::freeze`] when enough has gathered, and runs whatever [`Store::poll_job`] offers. Those jobs
+//! write checkpoints (`flush`), merge runs (`merge`) and delete files. The `manifest` file is the only commit
+//! point, and opening the store discards whatever it does not name (`recovery`).
+//!
+//! A [`Checkpoint`] on one node and a [`Staging`] on another copy a whole store, for catching up, repair
+//! and backup.
 
+mod checkpoint;
+mod context;
+mod events;
+mod file;
+mod flush;
+mod jobs;
+mod layers;
+mod manifest;
+mod matcher;
+mod merge;
+mod postings;
+mod recent;
+mod records;
+mod recovery;
 mod row;
+mod run;
+mod search;
+mod segment;
+mod staging;
+mod tables;
+mod varint;
+mod view;
 
+use std::collections::BTreeSet;
+use std::mem;
+use std::sync::Arc;
+
+pub use checkpoint::Checkpoint;
+use context::Context;
+use events::EventReader;
+use flush::Frozen;
+use jobs::Schedule;
+pub use jobs::{StoreDone, StoreJob};
+use manifest::Manifest;
+pub use postings::{kind_term, tag_term};
+use recent::{Recent, RecentLog};
 pub use row::{Key, Row, Table};
+pub use search::{Budget, Page};
+pub use staging::{Accepted, Need, Staging};
+use tables::{AddedTag, CurrentTags, LogState};
+pub use view::{Scan, Span, View};
+
+use crate::codec;
+use crate::disk::Files;
+use crate::fault::Fault;
+use crate::limits::Limits;
+use crate::model::{EntryId, Event, LogId, Position, StoredEvent, Tag, Timestamp};
+
+/// Roughly the memory that a row, an event and a posting take beyond their own bytes.
+const ROW_OVERHEAD_BYTES: usize = 128;
+const EVENT_OVERHEAD_BYTES: usize = 16;
+const POSTING_BYTES: usize = 24;
+
+/// One node's replicated state. See the [module](self) for how it works.
+pub struct Store {
+    view: View,
+    checkpoint: Checkpoint,
+    pending_bytes: usize,
+    next_run: u64,
+    schedule: Schedule,
+}
+
+impl Store {
+    /// Opens the store at its last checkpoint, or makes an empty one.
+    pub fn open(files: Files, limits: &Limits) -> Result<Self, Fault> {
+        Self::reopen(None, files, limits)
+    }
+
+    /// Like [`Store::open`], after [`Staging::commit`]. Views and checkpoints of `old` stay readable.
+    pub fn reopen(old: Option<Self>, files: Files, limits: &Limits) -> Result<Self, Fault> {
+        let (mut held, mut next_run) = (BTreeSet::new(), 0);
+        if let Some(old) = old {
+            assert_eq!(old.jobs_running(), 0, "a job of the old store could overwrite the new manifest");
+            held.extend(old.checkpoint.pins());
+            held.extend(old.view.stored.runs.iter().flatten().map(|run| run.file.clone()));
+            held.extend(old.schedule.retired);
+            next_run = old.next_run;
+        }
+        let manifest = recovery::manifest(&files)?;
+        let stored = recovery::open(&files, &manifest, &mut held)?;
+        let context = Arc::new(Context::new(files, limits, manifest.generation));
+        let mut schedule = Schedule::default();
+        schedule.retired.extend(held);
+        Ok(Self {
+            checkpoint: Checkpoint::new(context.clone(), &stored, &manifest),
+            view: View {
+                context,
+                applied: stored.applied,
+                logs: stored.logs.clone(),
+                active: Recent::default(),
+                frozen: None,
+                stored: Arc::new(stored),
+            },
+            pending_bytes: 0,
+            next_run: manifest.runs.iter().flatten().map(|run| run.number + 1).fold(next_run, u64::max),
+            schedule,
+        })
+    }
+
+    /// Whether the directory holds a checkpoint of at least one entry, or a damaged store.
+    pub fn exists(files: &Files) -> Result<bool, Fault> {
+        match Manifest::load(files) {
+            Err(Fault::Damaged { .. }) => Ok(true),
+            other => Ok(other?.is_some_and(|manifest| manifest.applied.index.0 > 0)),
+        }
+    }
+
+    /// The present state. Clone it to keep it.
+    pub fn view(&self) -> &View {
+        &self.view
+    }
+
+    /// Records that all changes up to this entry have been made.
+    pub fn set_applied(&mut self, applied: EntryId) {
+        self.view.applied = applied;
+    }
+
+    /// The last entry whose changes are durable here.
+    pub fn checkpointed(&self) -> EntryId {
+        self.checkpoint.applied()
+    }
+
+    /// The durable checkpoint.
+    pub fn checkpoint(&self) -> Checkpoint {
+        self.checkpoint.clone()
+    }
+
+    /// The first fault that any view or checkpoint of this store has met since the last call.
+    pub fn take_fault(&self) -> Option<Fault> {
+        self.view.context.take_fault()
+    }
+
+    /// Sets a row. Its scope is [`LogId::CLUSTER`] or a log that exists.
+    pub fn put<T: Row>(&mut self, scope: LogId, key: &T::Key, row: &T) {
+        self.set_row(tables::key::<T>(scope, key), Some(codec::encode(row)));
+    }
+
+    /// Removes a row, if it is there.
+    pub fn delete<T: Row>(&mut self, scope: LogId, key: &T::Key) {
+        self.set_row(tables::key::<T>(scope, key), None);
+    }
+
+    /// Makes an empty log, unless it exists. The id of a destroyed log must never be used again.
+    pub fn create_log(&mut self, log: LogId) {
+        if !tables::scope_exists(&self.view.logs, log) {
+            self.set_log(log, LogState::default());
+        }
+    }
+
+    /// Removes a log with its events and rows. Its segments go at the next checkpoint, the rest in merges.
+    pub fn destroy_log(&mut self, log: LogId) -> Result<(), Fault> {
+        self.view.logs.remove_mut(&log);
+        self.pending_bytes += ROW_OVERHEAD_BYTES;
+        Ok(())
+    }
+
+    /// Adds events with rising counters, and returns the position of the first.
+    ///
+    /// # Panics
+    /// If the log does not exist.
+    pub fn append(
+        &mut self,
+        log: LogId,
+        events: &[Event],
+        committed: Timestamp,
+        first_counter: u64,
+    ) -> Result<Position, Fault> {
+        let state = self.view.logs.get_mut(&log).expect("events are appended only to a log that exists");
+        let before = *state;
+        let mut logs = self.view.active.logs.write();
+        let recent = logs.entry(log).or_insert_with(|| RecentLog::new(state.head, state.head_offset));
+        for (event, counter) in events.iter().zip(first_counter..) {
+            recent.push(event, committed, counter);
+            self.pending_bytes += EVENT_OVERHEAD_BYTES + (event.tags.len() + 1) * POSTING_BYTES;
+        }
+        state.head += events.len() as u64;
+        state.head_offset = recent.records.offset(state.head);
+        self.pending_bytes += (state.head_offset - before.head_offset) as usize;
+        Ok(Position(before.head))
+    }
+
+    /// Raises the tail, at most to the head. Segments wholly below it go at the next checkpoint.
+    pub fn trim(&mut self, log: LogId, tail: Position) -> Result<(), Fault> {
+        let Some(&state) = self.view.logs.get(&log) else { return Ok(()) };
+        let tail = tail.0.min(state.head);
+        if tail > state.tail {
+            let tail_offset = if tail == state.head {
+                state.head_offset
+            } else {
+                self.view.context.noted(EventReader::new(&self.view, log).offset(tail))?
+            };
+            self.set_log(log, LogState { tail, tail_offset, ..state });
+        }
+        Ok(())
+    }
+
+    /// Replaces the tags of an event, if the log keeps it.
+    pub fn set_tags(&mut self, log: LogId, position: Position, tags: Vec<Tag>) -> Result<(), Fault> {
+        let Some(StoredEvent { event, .. }) = self.view.event(log, position)? else { return Ok(()) };
+        let terms = |tags: &[Tag]| tags.iter().map(tag_term).collect::<BTreeSet<_>>();
+        let (old, new) = (terms(&event.tags), terms(&tags));
+        for &term in old.difference(&new) {
+            self.delete::<AddedTag>(log, &(term, position));
+        }
+        for &term in new.difference(&old) {
+            self.put(log, &(term, position), &AddedTag);
+        }
+        self.put(log, &position, &CurrentTags(tags));
+        self.set_log(log, LogState { retagged: true, ..self.view.logs[&log] });
+        Ok(())
+    }
+
+    /// Roughly the memory of the changes since the last freeze. It depends on those changes alone.
+    pub fn pending_bytes(&self) -> usize {
+        self.pending_bytes
+    }
+
+    /// Whether the last freeze has become a checkpoint.
+    pub fn can_freeze(&self) -> bool {
+        self.view.frozen.is_none()
+    }
+
+    /// Sets the changes so far aside, for a checkpoint at the applied entry.
+    ///
+    /// # Panics
+    /// Unless [`Store::can_freeze`].
+    pub fn freeze(&mut self) {
+        assert!(self.can_freeze(), "one checkpoint is written at a time");
+        self.view.frozen = Some(Arc::new(Frozen {
+            applied: self.view.applied,
+            logs: self.view.logs.clone(),
+            recent: mem::take(&mut self.view.active),
+            run_numbers: [self.next_run, self.next_run + 1],
+        }));
+        self.next_run += 2;
+        self.pending_bytes = 0;
+    }
+
+    fn set_row(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
+        self.pending_bytes += ROW_OVERHEAD_BYTES + key.len() + value.as_ref().map_or(0, Vec::len);
+        self.view.active.rows.insert_mut(key, value);
+    }
+
+    fn set_log(&mut self, log: LogId, state: LogState) {
+        self.pending_bytes += ROW_OVERHEAD_BYTES;
+        self.view.logs.insert_mut(log, state);
+    }
+}

@@ -1,0 +1,192 @@
+//! Finds events by position and by time, in memory or in segments.
+
+use std::ops::Range;
+
+use super::View;
+use super::layers;
+use super::manifest::MANIFEST;
+use super::records::Records;
+use super::run::{Access, Tree};
+use super::segment::{self, Extent, Place, Segment};
+use super::tables::{self, CurrentTags};
+use crate::codec;
+use crate::fault::Fault;
+use crate::model::{LogId, Position, StoredEvent, Timestamp};
+
+/// The most that one read takes beyond the block it needs.
+const READ_AHEAD_BYTES: u64 = 256 << 10;
+
+impl View {
+    /// The event at `position`, if the log keeps it.
+    pub fn event(&self, log: LogId, position: Position) -> Result<Option<StoredEvent>, Fault> {
+        let kept = self.kept(log, position..position.next()).contains(&position.0);
+        self.context.noted(kept.then(|| EventReader::new(self, log).event(position.0, 0)).transpose())
+    }
+
+    /// The lowest position kept whose event's own timestamp is at least `time`, or else the head.
+    pub fn position_at(&self, log: LogId, time: Timestamp) -> Result<Position, Fault> {
+        let kept = self.kept(log, Position(0)..Position(u64::MAX));
+        let stored = self.context.noted(self.stored_position_at(log, time, kept.start))?;
+        let in_memory = || {
+            self.recent().rev().find_map(|recent| {
+                let logs = recent.logs.read();
+                let recent = logs.get(&log)?;
+                overlap(recent.records.positions(), &kept)
+                    .find(|&position| recent.timestamp(position) >= time)
+            })
+        };
+        Ok(Position(stored.or_else(in_memory).unwrap_or(kept.end)))
+    }
+
+    /// Segments and blocks each know their own greatest timestamp. A running maximum would be quicker to
+    /// search, but one wild timestamp would spoil it for ever, even once trimmed.
+    fn stored_position_at(&self, log: LogId, time: Timestamp, tail: u64) -> Result<Option<u64>, Fault> {
+        let mut reader = EventReader::new(self, log);
+        for segment in self.stored.segments(log).filter(|segment| segment.record.latest >= time) {
+            let kept = segment.record.first.max(tail)..segment.record.end;
+            for row in self.scan::<Extent>(log, Position(kept.start)..Position(kept.end)) {
+                for place in row?.1.places().filter(|place| place.latest >= time) {
+                    for position in overlap(place.positions, &kept) {
+                        if reader.event(position, 0)?.event.timestamp >= time {
+                            return Ok(Some(position));
+                        }
+                    }
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// The blocks around `position`. Extents are never rewritten and older runs hold lower ones, so the
+    /// oldest run that has any from here on has the right one.
+    fn places(&self, log: LogId, position: u64) -> Result<Vec<Place>, Fault> {
+        let key = tables::key::<Extent>(log, &Position(position));
+        for run in self.stored.runs(Tree::Rows) {
+            if let Some(cursor) = run.seek(&self.context, Access::Cached, &key)?
+                && cursor.key().starts_with(&key[..tables::PREFIX_BYTES])
+            {
+                let extent = cursor.value(&self.context)?.and_then(|value| codec::decode::<Extent>(&value));
+                return Ok(extent.ok_or_else(|| run.malformed())?.places().collect());
+            }
+        }
+        Err(unlisted(log, position))
+    }
+}
+
+fn overlap(one: Range<u64>, other: &Range<u64>) -> Range<u64> {
+    one.start.max(other.start)..one.end.min(other.end)
+}
+
+fn unlisted(log: LogId, position: u64) -> Fault {
+    Fault::damaged(MANIFEST, format!("none of its files holds position {position} of log {log}"))
+}
+
+/// Reads positions that one log keeps, and remembers enough to make their neighbours cheap.
+pub(super) struct EventReader<'a> {
+    view: &'a View,
+    log: LogId,
+    retagged: bool,
+    stored_head: u64,
+    /// The current extent, and its segment.
+    places: Vec<Place>,
+    segment: Option<&'a Segment>,
+    /// Some blocks of that extent, as they are in the file from `raw_offset` on.
+    raw: Vec<u8>,
+    raw_offset: u64,
+    block: Option<Records>,
+}
+
+impl<'a> EventReader<'a> {
+    pub fn new(view: &'a View, log: LogId) -> Self {
+        Self {
+            view,
+            log,
+            retagged: view.logs.get(&log).is_some_and(|state| state.retagged),
+            stored_head: view.stored.head(log),
+            places: Vec::new(),
+            segment: None,
+            raw: Vec::new(),
+            raw_offset: 0,
+            block: None,
+        }
+    }
+
+    /// The event with its current tags. The caller expects to want all positions below `ahead` next.
+    pub fn event(&mut self, position: u64, ahead: u64) -> Result<StoredEvent, Fault> {
+        let decoded = self.with_records(position, ahead, |records| records.event(position))?;
+        let mut stored =
+            decoded.ok_or_else(|| match self.segment.filter(|_| position < self.stored_head) {
+                Some(segment) => Fault::damaged(&segment.file, format!("event {position} does not decode")),
+                None => layers::unwritten_malformed(),
+            })?;
+        if self.retagged
+            && let Some(CurrentTags(tags)) = self.view.get(self.log, &stored.position)?
+        {
+            stored.event.tags = tags;
+        }
+        Ok(stored)
+    }
+
+    /// The size of all events before this one, trimmed or not.
+    pub fn offset(&mut self, position: u64) -> Result<u64, Fault> {
+        self.with_records(position, 0, |records| records.offset(position))
+    }
+
+    fn with_records<T>(
+        &mut self,
+        position: u64,
+        ahead: u64,
+        action: impl Fn(&Records) -> T,
+    ) -> Result<T, Fault> {
+        let holds = |records: &Records| records.positions().contains(&position);
+        if position >= self.stored_head {
+            let found = self.view.recent().find_map(|recent| {
+                let logs = recent.logs.read();
+                logs.get(&self.log).map(|log| &log.records).filter(|records| holds(records)).map(&action)
+            });
+            return Ok(found.expect("a kept event that no checkpoint holds is in memory"));
+        }
+        if let Some(block) = self.block.as_ref().filter(|block| holds(block)) {
+            return Ok(action(block));
+        }
+        let block = self.load(position, ahead)?;
+        Ok(action(self.block.insert(block)))
+    }
+
+    fn place(&self, position: u64) -> Option<usize> {
+        let at = self.places.partition_point(|place| place.positions.end <= position);
+        self.places.get(at).is_some_and(|place| place.positions.contains(&position)).then_some(at)
+    }
+
+    fn load(&mut self, position: u64, ahead: u64) -> Result<Records, Fault> {
+        if self.place(position).is_none() {
+            self.places = self.view.places(self.log, position)?;
+            self.segment = self.view.stored.segment_at(self.log, position);
+            self.raw.clear();
+        }
+        let (at, segment) =
+            self.place(position).zip(self.segment).ok_or_else(|| unlisted(self.log, position))?;
+        let Place { positions, bytes, .. } = &self.places[at];
+        if bytes.start < self.raw_offset || bytes.end > self.raw_offset + self.raw.len() as u64 {
+            let wanted = |next: &&Place| {
+                next.positions.start < ahead && next.bytes.end - bytes.end <= READ_AHEAD_BYTES
+            };
+            let end = self.places[at + 1..]
+                .iter()
+                .take_while(wanted)
+                .last()
+                .map_or(bytes.end, |last| last.bytes.end);
+            self.raw =
+                self.view.context.files.read(&segment.file, bytes.start, (end - bytes.start) as usize)?;
+            self.raw_offset = bytes.start;
+        }
+        let block =
+            &self.raw[(bytes.start - self.raw_offset) as usize..(bytes.end - self.raw_offset) as usize];
+        segment::decode_block(self.log, positions.clone(), block).ok_or_else(|| {
+            Fault::damaged(
+                &segment.file,
+                format!("the block at byte {} is not what was written", bytes.start),
+            )
+        })
+    }
+}

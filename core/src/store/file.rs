@@ -1,0 +1,171 @@
+//! What runs and segments have in common: a name, a header, and a checksum of the whole file.
+//!
+//! Names are `run-GENERATION-NUMBER` and `segment-GENERATION-LOG-FIRST_POSITION`, in decimal. A transfer
+//! adds `.part` to a file that it has not finished. The header is [`codec::seal`] of nothing: four bytes
+//! of magic, the format, and their checksum.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bincode::{Decode, Encode};
+use crc_fast::{CrcAlgorithm, Digest};
+
+use crate::codec;
+use crate::disk::Files;
+use crate::fault::Fault;
+use crate::model::{LogId, Position};
+
+pub(super) const UNFINISHED: &str = ".part";
+
+const HEADER_BYTES: usize = 10;
+/// The unit of bulk reads and writes.
+const PIECE_BYTES: usize = 256 << 10;
+
+/// A file's name, as a claim on it: the store deletes a file only when it holds the last clone.
+pub(super) type Pin = Arc<str>;
+
+/// Which file, within a generation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum FileId {
+    Run(u64),
+    Segment(LogId, Position),
+}
+
+impl FileId {
+    fn magic(self) -> [u8; 4] {
+        match self {
+            Self::Run(_) => *b"QRUN",
+            Self::Segment(..) => *b"QSEG",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Name {
+    pub generation: u64,
+    pub id: FileId,
+}
+
+impl Name {
+    /// `None` for a file that is not a run or a segment, whole or unfinished.
+    pub fn parse(file: &str) -> Option<Self> {
+        let (kind, numbers) = file.strip_suffix(UNFINISHED).unwrap_or(file).split_once('-')?;
+        let numbers = numbers.split('-').map(|number| number.parse().ok()).collect::<Option<Vec<u64>>>()?;
+        let id = match (kind, &numbers[..]) {
+            ("run", &[_, number]) => FileId::Run(number),
+            ("segment", &[_, log, first]) => FileId::Segment(LogId(log), Position(first)),
+            _ => return None,
+        };
+        Some(Self { generation: numbers[0], id })
+    }
+
+    pub fn pin(self) -> Pin {
+        self.to_string().into()
+    }
+
+    pub fn check_header(self, files: &Files) -> Result<(), Fault> {
+        let file = self.to_string();
+        let header = files.read(&file, 0, HEADER_BYTES)?;
+        codec::unseal(self.id.magic(), &header).map_err(|error| error.in_file(&file))
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.id {
+            FileId::Run(number) => write!(f, "run-{}-{number}", self.generation),
+            FileId::Segment(log, first) => write!(f, "segment-{}-{log}-{first}", self.generation),
+        }
+    }
+}
+
+/// The length and checksum of a file so far.
+///
+/// The checksum is CRC-64/NVME. It must not be the blocks' own CRC-32C: over a block that ends in its
+/// checksum, that comes out the same whatever the block holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub(super) struct Contents {
+    pub length: u64,
+    checksum: u64,
+}
+
+impl Contents {
+    pub fn extend(&mut self, bytes: &[u8]) {
+        let mut digest = Digest::new_with_init_state(CrcAlgorithm::Crc64Nvme, !self.checksum);
+        digest.update(bytes);
+        self.checksum = digest.finalize();
+        self.length += bytes.len() as u64;
+    }
+
+    /// Reads the first `length` bytes of `file`, and shows `each` every piece with its offset.
+    pub fn read(
+        files: &Files,
+        file: &str,
+        length: u64,
+        mut each: impl FnMut(u64, &[u8]) -> Result<(), Fault>,
+    ) -> Result<Self, Fault> {
+        let mut found = Self::default();
+        while found.length < length {
+            let piece =
+                files.read(file, found.length, (length - found.length).min(PIECE_BYTES as u64) as usize)?;
+            each(found.length, &piece)?;
+            found.extend(&piece);
+        }
+        Ok(found)
+    }
+
+    /// Checks that `file` starts with these contents.
+    pub fn verify(self, files: &Files, file: &str) -> Result<(), Fault> {
+        if Self::read(files, file, self.length, |_, _| Ok(()))? == self {
+            Ok(())
+        } else {
+            Err(Fault::damaged(file, "its checksum differs from the one in the manifest"))
+        }
+    }
+}
+
+/// Buffered writes to the end of one file.
+pub(super) struct Appender {
+    files: Files,
+    file: Pin,
+    written: Contents,
+    buffer: Vec<u8>,
+}
+
+impl Appender {
+    pub fn create(files: &Files, name: Name) -> Result<Self, Fault> {
+        let mut appender = Self::resume(files, name.pin(), Contents::default());
+        files.create(&appender.file)?;
+        appender.append(&codec::seal(name.id.magic(), &()))?;
+        Ok(appender)
+    }
+
+    pub fn resume(files: &Files, file: Pin, written: Contents) -> Self {
+        Self { files: files.clone(), file, written, buffer: Vec::new() }
+    }
+
+    pub fn length(&self) -> u64 {
+        self.written.length + self.buffer.len() as u64
+    }
+
+    pub fn append(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+        self.buffer.extend_from_slice(bytes);
+        if self.buffer.len() >= PIECE_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    /// Makes the contents durable, but not the name.
+    pub fn finish(mut self) -> Result<(Pin, Contents), Fault> {
+        self.flush()?;
+        self.files.sync(&self.file)?;
+        Ok((self.file, self.written))
+    }
+
+    fn flush(&mut self) -> Result<(), Fault> {
+        if !self.buffer.is_empty() {
+            self.files.write(&self.file, self.written.length, &self.buffer)?;
+            self.written.extend(&self.buffer);
+            self.buffer.clear();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,206 @@
+//! Which slow work is due, and what its outcome changes.
+//!
+//! At most one job writes the manifest, one deletes, and one merges each tier of each tree. A file that has
+//! left the present state is *retired*. The durable [`Checkpoint`](super::Checkpoint), a manifest being
+//! written and every view pin their files, so a retired file with no other pin is safe to delete.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::{fmt, mem};
+
+use super::Store;
+use super::context::Context;
+use super::file::Pin;
+use super::flush::{Flush, Flushed};
+use super::merge::Merge;
+use super::run::{Run, Tree};
+use crate::fault::Fault;
+
+/// A kind of job, of which one runs at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Slot {
+    Delete,
+    Flush,
+    Merge(Tree, u8),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Taken {
+    Running,
+    /// By a job whose fault another try would not mend.
+    Failed,
+}
+
+#[derive(Default)]
+pub(super) struct Schedule {
+    slots: BTreeMap<Slot, Taken>,
+    pub retired: Vec<Pin>,
+    /// Merges swapped in so far, and how many of them the manifest records.
+    merges: u64,
+    recorded_merges: u64,
+}
+
+enum Work {
+    Delete(Vec<Pin>),
+    Flush(Box<Flush>, u64),
+    Merge(Merge),
+}
+
+enum Outcome {
+    /// With the files still to delete.
+    Deleted(Vec<Pin>, Result<(), Fault>),
+    /// With the count of merges that it records.
+    Flushed(Result<Box<Flushed>, Fault>, u64),
+    Merged(Merge, Result<Option<Arc<Run>>, Fault>),
+}
+
+/// Disk work that may run on any thread. Its outcome goes to [`Store::finish`].
+pub struct StoreJob {
+    context: Arc<Context>,
+    slot: Slot,
+    work: Work,
+}
+
+/// The outcome of a [`StoreJob`].
+pub struct StoreDone {
+    context: Arc<Context>,
+    slot: Slot,
+    outcome: Outcome,
+}
+
+impl StoreJob {
+    /// Does the work, blocking.
+    pub fn run(self) -> StoreDone {
+        let Self { context, slot, work } = self;
+        let outcome = match work {
+            Work::Delete(mut files) => {
+                let result = files.iter().try_for_each(|file| context.files.remove(file));
+                files.retain(|_| result.is_err());
+                Outcome::Deleted(files, result)
+            }
+            Work::Flush(flush, merges) => Outcome::Flushed(flush.run(&context).map(Box::new), merges),
+            Work::Merge(merge) => {
+                let output = merge.run(&context);
+                Outcome::Merged(merge, output)
+            }
+        };
+        StoreDone { context, slot, outcome }
+    }
+}
+
+impl fmt::Debug for StoreJob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("StoreJob").field(&self.slot).finish()
+    }
+}
+
+impl fmt::Debug for StoreDone {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("StoreDone").field(&self.slot).finish()
+    }
+}
+
+impl Store {
+    /// The next job that is due. Several may be out at once.
+    pub fn poll_job(&mut self) -> Option<StoreJob> {
+        // Nobody knows which manifest the disk holds now, so no file may be touched.
+        if self.schedule.slots.get(&Slot::Flush) == Some(&Taken::Failed) {
+            return None;
+        }
+        let (slot, work) = self.due_delete().or_else(|| self.due_flush()).or_else(|| self.due_merge())?;
+        self.schedule.slots.insert(slot, Taken::Running);
+        Some(StoreJob { context: self.view.context.clone(), slot, work })
+    }
+
+    /// Takes in a job's outcome. After [`Fault::DiskFull`] the job is offered again; after any other, not.
+    pub fn finish(&mut self, done: StoreDone) -> Result<(), Fault> {
+        assert!(Arc::ptr_eq(&done.context, &self.view.context), "a job outlived the store that made it");
+        let result = match done.outcome {
+            Outcome::Deleted(left, result) => {
+                self.schedule.retired.extend(left);
+                result
+            }
+            Outcome::Flushed(result, merges) => result.map(|flushed| self.adopt_checkpoint(*flushed, merges)),
+            Outcome::Merged(merge, result) => result.map(|output| self.adopt_merge(&merge, output)),
+        };
+        match result {
+            Ok(()) | Err(Fault::DiskFull { .. }) => self.schedule.slots.remove(&done.slot),
+            Err(_) => self.schedule.slots.insert(done.slot, Taken::Failed),
+        };
+        result
+    }
+
+    /// Jobs handed out and not yet finished.
+    pub fn jobs_running(&self) -> usize {
+        self.schedule.slots.values().filter(|&&taken| taken == Taken::Running).count()
+    }
+
+    fn is_free(&self, slot: Slot) -> bool {
+        !self.schedule.slots.contains_key(&slot)
+    }
+
+    fn due_delete(&mut self) -> Option<(Slot, Work)> {
+        if !self.is_free(Slot::Delete) {
+            return None;
+        }
+        let files: Vec<_> = self.schedule.retired.extract_if(.., |pin| Arc::strong_count(pin) == 1).collect();
+        (!files.is_empty()).then_some((Slot::Delete, Work::Delete(files)))
+    }
+
+    fn due_flush(&self) -> Option<(Slot, Work)> {
+        let Schedule { merges, recorded_merges, .. } = self.schedule;
+        let due = self.view.frozen.is_some() || merges != recorded_merges;
+        (due && self.is_free(Slot::Flush)).then(|| {
+            let flush =
+                Flush { base: (*self.view.stored).clone(), frozen: self.view.frozen.as_deref().cloned() };
+            (Slot::Flush, Work::Flush(Box::new(flush), merges))
+        })
+    }
+
+    /// Takes the oldest runs of a tier, so that tiers never rise from the oldest run to the newest.
+    fn due_merge(&mut self) -> Option<(Slot, Work)> {
+        let (stored, width) = (&self.view.stored, self.view.context.limits.merge_runs.max(2));
+        let merge = Tree::ALL.into_iter().find_map(|tree| {
+            stored.runs(tree).windows(width).enumerate().find_map(|(at, inputs)| {
+                let tier = inputs[0].record.tier;
+                let due =
+                    inputs.iter().all(|run| run.record.tier == tier) && self.is_free(Slot::Merge(tree, tier));
+                due.then(|| Merge {
+                    tree,
+                    tier,
+                    inputs: inputs.to_vec(),
+                    is_oldest: at == 0,
+                    logs: stored.logs.clone(),
+                    number: self.next_run,
+                })
+            })
+        })?;
+        self.next_run += 1;
+        Some((Slot::Merge(merge.tree, merge.tier), Work::Merge(merge)))
+    }
+
+    fn adopt_checkpoint(&mut self, flushed: Flushed, merges: u64) {
+        if let Some(new_runs) = flushed.new_runs {
+            // Merges may have finished meanwhile, so the present runs stay, not those the job started from.
+            let stored = Arc::make_mut(&mut self.view.stored);
+            stored.runs = mem::replace(stored, flushed.stored).runs;
+            for (runs, new) in stored.runs.iter_mut().zip(new_runs) {
+                runs.extend(new);
+            }
+            self.view.frozen = None;
+        }
+        self.checkpoint = flushed.checkpoint;
+        self.schedule.recorded_merges = merges;
+        self.schedule.retired.extend(flushed.dropped);
+    }
+
+    fn adopt_merge(&mut self, merge: &Merge, output: Option<Arc<Run>>) {
+        let runs = &mut Arc::make_mut(&mut self.view.stored).runs[merge.tree as usize];
+        let at = runs.iter().position(|run| Arc::ptr_eq(run, &merge.inputs[0]));
+        let at = at.expect("only the merge of a tier removes its runs");
+        self.schedule
+            .retired
+            .extend(runs.splice(at..at + merge.inputs.len(), output).map(|run| run.file.clone()));
+        self.schedule.merges += 1;
+    }
+}

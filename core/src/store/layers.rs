@@ -1,0 +1,105 @@
+//! One ordered pass over overlays and runs, in which the newest entry for a key hides the others.
+
+use std::borrow::Cow;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use super::context::Context;
+use super::manifest::MANIFEST;
+use super::recent::Overlay;
+use super::run::{Access, Cursor, Run};
+use crate::fault::Fault;
+
+/// Stands on one entry of one layer.
+pub(super) enum Source {
+    Overlay { rows: Overlay, key: Vec<u8> },
+    Run(Cursor),
+}
+
+impl Source {
+    pub fn key(&self) -> &[u8] {
+        match self {
+            Self::Overlay { key, .. } => key,
+            Self::Run(cursor) => cursor.key(),
+        }
+    }
+
+    /// `None` for a tombstone.
+    pub fn value(&self, context: &Context) -> Result<Option<Cow<'_, [u8]>>, Fault> {
+        match self {
+            Self::Overlay { rows, key } => Ok(rows[key].as_deref().map(Cow::from)),
+            Self::Run(cursor) => cursor.value(context),
+        }
+    }
+
+    /// The fault of an entry here that does not decode.
+    pub fn malformed(&self) -> Fault {
+        match self {
+            Self::Overlay { .. } => unwritten_malformed(),
+            Self::Run(cursor) => cursor.run().malformed(),
+        }
+    }
+
+    fn advance(&mut self, context: &Context) -> Result<bool, Fault> {
+        match self {
+            Self::Overlay { rows, key } => {
+                Ok(first_key(rows, Bound::Excluded(key)).map(|next| *key = next).is_some())
+            }
+            Self::Run(cursor) => cursor.advance(context),
+        }
+    }
+}
+
+/// Memory has no file to blame, so this names the store as a whole.
+pub(super) fn unwritten_malformed() -> Fault {
+    Fault::damaged(MANIFEST, "a change that awaits the next checkpoint does not decode")
+}
+
+fn first_key(rows: &Overlay, from: Bound<&[u8]>) -> Option<Vec<u8>> {
+    rows.range::<[u8], _>((from, Bound::Unbounded)).next().map(|(key, _)| key.clone())
+}
+
+pub(super) struct Layers {
+    /// Newest first. A source leaves when it runs out.
+    sources: Vec<Source>,
+    /// The key last returned, which the sources still stand on.
+    returned: Option<Vec<u8>>,
+}
+
+impl Layers {
+    /// Starts at `from`. Overlays come newest first, and runs oldest first, as the store keeps them.
+    pub fn seek<'a>(
+        context: &Context,
+        overlays: impl IntoIterator<Item = &'a Overlay>,
+        runs: &[Arc<Run>],
+        access: Access,
+        from: &[u8],
+    ) -> Result<Self, Fault> {
+        let mut sources = Vec::new();
+        for rows in overlays {
+            let first = first_key(rows, Bound::Included(from));
+            sources.extend(first.map(|key| Source::Overlay { rows: rows.clone(), key }));
+        }
+        for run in runs.iter().rev() {
+            sources.extend(run.seek(context, access, from)?.map(Source::Run));
+        }
+        Ok(Self { sources, returned: None })
+    }
+
+    /// The newest entry for the next key, which may be a tombstone.
+    pub fn next(&mut self, context: &Context) -> Result<Option<&Source>, Fault> {
+        if let Some(returned) = &self.returned {
+            for at in (0..self.sources.len()).rev() {
+                if self.sources[at].key() == returned && !self.sources[at].advance(context)? {
+                    self.sources.remove(at);
+                }
+            }
+        }
+        // Of equal keys, `min_by_key` keeps the first.
+        let least = self.sources.iter().min_by_key(|source| source.key());
+        if let Some(source) = least {
+            source.key().clone_into(self.returned.get_or_insert_default());
+        }
+        Ok(least)
+    }
+}

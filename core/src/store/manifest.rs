@@ -1,0 +1,116 @@
+//! The manifest, which names everything in a checkpoint. Replacing it is the store's only commit point.
+//!
+//! The file is [`codec::seal`] of a [`Manifest`], with the magic `QMAN`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bincode::{Decode, Encode};
+
+use super::file::{Contents, FileId, Name};
+use super::run::{Run, RunRecord, Tree};
+use super::segment::{Segment, SegmentRecord};
+use super::tables::{Catalog, LogState};
+use crate::codec;
+use crate::disk::Files;
+use crate::fault::Fault;
+use crate::model::{EntryId, LogId};
+use crate::planted::{self, Bug};
+
+pub(super) const MANIFEST: &str = "manifest";
+/// Where [`Files::replace`] prepares it.
+pub(super) const DRAFT: &str = "manifest.draft";
+const MAGIC: [u8; 4] = *b"QMAN";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub(super) struct Manifest {
+    /// Part of every file's name. It rises with each transfer, so new files never meet old ones.
+    pub generation: u64,
+    pub applied: EntryId,
+    pub logs: Vec<(LogId, LogState)>,
+    /// The runs of rows, and those of the index, each oldest first.
+    pub runs: [Vec<RunRecord>; 2],
+    /// By log, and then by position.
+    pub segments: Vec<SegmentRecord>,
+}
+
+impl Manifest {
+    pub fn encode(&self) -> Vec<u8> {
+        codec::seal(MAGIC, self)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Fault> {
+        codec::unseal(MAGIC, bytes).map_err(|error| error.in_file(MANIFEST))
+    }
+
+    /// `None` if the directory holds no store. A store's first file is its manifest, so any other without
+    /// it is damage.
+    pub fn load(files: &Files) -> Result<Option<Self>, Fault> {
+        if !files.exists(MANIFEST)? && files.list()?.iter().all(|file| Name::parse(file).is_none()) {
+            return Ok(None);
+        }
+        Self::decode(&files.read_all(MANIFEST)?).map(Some)
+    }
+
+    /// Makes this the checkpoint. The contents of its files must be synced already.
+    pub fn commit(&self, files: &Files) -> Result<(), Fault> {
+        if planted::is_on(Bug::DirectoryNotSynced) {
+            files.create(DRAFT)?;
+            files.write(DRAFT, 0, &self.encode())?;
+            files.sync(DRAFT)?;
+            return files.rename(DRAFT, MANIFEST);
+        }
+        // Changes of names reach the disk in any order, and the manifest must not get there first.
+        files.sync_dir()?;
+        files.replace(MANIFEST, &self.encode())
+    }
+
+    /// Every run and segment, in the order of a transfer.
+    pub fn files(&self) -> impl Iterator<Item = (Name, Contents)> {
+        let runs = self.runs.iter().flatten().map(|run| (FileId::Run(run.number), run.contents));
+        let segments = self.segments.iter().map(|segment| (segment.id(), segment.contents));
+        runs.chain(segments).map(|(id, contents)| (Name { generation: self.generation, id }, contents))
+    }
+}
+
+/// Segments by log and first position.
+pub(super) type Segments = BTreeMap<(LogId, u64), Segment>;
+
+/// A manifest's files, open and pinned.
+#[derive(Clone)]
+pub(super) struct Stored {
+    pub applied: EntryId,
+    pub logs: Catalog,
+    pub runs: [Vec<Arc<Run>>; 2],
+    pub segments: Arc<Segments>,
+}
+
+impl Stored {
+    /// Oldest first.
+    pub fn runs(&self, tree: Tree) -> &[Arc<Run>] {
+        &self.runs[tree as usize]
+    }
+
+    pub fn segments(&self, log: LogId) -> impl Iterator<Item = &Segment> {
+        self.segments.range((log, 0)..=(log, u64::MAX)).map(|(_, segment)| segment)
+    }
+
+    pub fn segment_at(&self, log: LogId, position: u64) -> Option<&Segment> {
+        self.segments.range((log, 0)..=(log, position)).next_back().map(|(_, segment)| segment)
+    }
+
+    /// The first position of `log` that is still only in memory.
+    pub fn head(&self, log: LogId) -> u64 {
+        self.logs.get(&log).map_or(0, |state| state.head)
+    }
+
+    pub fn manifest(&self, generation: u64) -> Manifest {
+        Manifest {
+            generation,
+            applied: self.applied,
+            logs: self.logs.iter().map(|(log, state)| (*log, *state)).collect(),
+            runs: self.runs.each_ref().map(|runs| runs.iter().map(|run| run.record).collect()),
+            segments: self.segments.values().map(|segment| segment.record).collect(),
+        }
+    }
+}

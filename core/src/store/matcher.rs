@@ -1,0 +1,131 @@
+//! Walks the index for the positions that may match a query.
+//!
+//! A criterion is an intersection, done by leapfrog: each of its clauses in turn jumps to the highest
+//! position that the others have proposed. A query is the union of its criteria. Everything moves forward
+//! only, so each chunk of postings is read at most once.
+
+use smallvec::SmallVec;
+
+use super::View;
+use super::postings::{self, Chunk};
+use super::run::Tree;
+use super::tables::AddedTag;
+use crate::fault::Fault;
+use crate::model::{Criterion, LogId, Position, Query};
+use crate::planted::{self, Bug};
+
+/// Past every position.
+const END: u64 = u64::MAX;
+
+pub(super) struct Matcher<'a> {
+    view: &'a View,
+    log: LogId,
+    /// None, for a query that matches everything.
+    criteria: Vec<Intersection>,
+}
+
+struct Intersection {
+    /// Each tag is a clause of one term. The types together are one more, which any of them satisfies.
+    clauses: Vec<SmallVec<[TermCursor; 1]>>,
+    /// Nothing below this is left to match.
+    bound: u64,
+}
+
+impl<'a> Matcher<'a> {
+    pub fn new(view: &'a View, log: LogId, query: &Query, from: u64) -> Self {
+        let runs = view.stored.runs(Tree::Index).len();
+        let layer = if from < view.stored.head(log) { 0 } else { runs };
+        let retagged = view.logs.get(&log).is_some_and(|state| state.retagged);
+        let cursor = |term, retagged: bool| TermCursor {
+            term,
+            layer,
+            chunk: Chunk::new(),
+            added: (!retagged).then_some(END),
+        };
+        let intersection = |criterion: &Criterion| {
+            let tags = criterion.tags.iter().map(|tag| [cursor(postings::tag_term(tag), retagged)].into());
+            let kinds = criterion.kinds.iter().map(|kind| cursor(postings::kind_term(kind), false));
+            let kinds = (!criterion.kinds.is_empty()).then(|| kinds.collect());
+            Intersection { clauses: tags.chain(kinds).collect(), bound: 0 }
+        };
+        let criteria =
+            if query.matches_all() { Vec::new() } else { query.criteria.iter().map(intersection).collect() };
+        Self { view, log, criteria }
+    }
+
+    /// One round of leapfrog. Returns `from` if that is a candidate, and otherwise a higher position below
+    /// which there is none. `from` must not fall from call to call.
+    pub fn leap(&mut self, from: u64) -> Result<u64, Fault> {
+        let mut least = None;
+        for criterion in &mut self.criteria {
+            if criterion.bound <= from {
+                criterion.leap(self.view, self.log, from)?;
+            }
+            least = Some(criterion.bound.min(least.unwrap_or(END)));
+        }
+        Ok(least.unwrap_or(from))
+    }
+}
+
+impl Intersection {
+    fn leap(&mut self, view: &View, log: LogId, from: u64) -> Result<(), Fault> {
+        let skips_edges = planted::is_on(Bug::IndexMissesRunEdge) && self.clauses.len() > 1;
+        self.bound = from;
+        for clause in &mut self.clauses {
+            let mut least = END;
+            for cursor in clause {
+                least = least.min(cursor.seek(view, log, self.bound, skips_edges)?);
+            }
+            self.bound = least;
+            if least == END {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+struct TermCursor {
+    term: u64,
+    /// The first layer that may hold more. Layers are the runs and then memory, in order of position.
+    layer: usize,
+    chunk: Chunk,
+    /// The next position that gained the term by retagging, once looked up.
+    added: Option<u64>,
+}
+
+impl TermCursor {
+    /// The first position with the term, from `from` on.
+    fn seek(&mut self, view: &View, log: LogId, from: u64, skips_edges: bool) -> Result<u64, Fault> {
+        if self.added.is_none_or(|added| added < from) {
+            let range = (self.term, Position(from))..(self.term, Position(END));
+            let row = view.scan::<AddedTag>(log, range).next().transpose()?;
+            self.added = Some(row.map_or(END, |((_, position), _)| position.0));
+        }
+        if self.chunk.last().is_none_or(|&last| last < from) {
+            self.chunk = self.next_chunk(view, log, from, skips_edges)?;
+        }
+        let indexed = self.chunk[self.chunk.partition_point(|&position| position < from)];
+        Ok(indexed.min(self.added.unwrap_or(END)))
+    }
+
+    /// A chunk that reaches `from`. When the layers run out, that is [`END`] alone.
+    fn next_chunk(&mut self, view: &View, log: LogId, from: u64, skips_edges: bool) -> Result<Chunk, Fault> {
+        let runs = view.stored.runs(Tree::Index);
+        while let Some(run) = runs.get(self.layer) {
+            let found = postings::find(&view.context, run, log, self.term, from)?;
+            if let Some(chunk) = found.filter(|chunk| !(skips_edges && chunk.last() == Some(&from))) {
+                return Ok(chunk);
+            }
+            self.layer += 1;
+        }
+        for recent in view.recent().rev().skip(self.layer - runs.len()) {
+            if let Some(chunk) = recent.logs.read().get(&log).and_then(|recent| recent.chunk(self.term, from))
+            {
+                return Ok(chunk);
+            }
+            self.layer += 1;
+        }
+        Ok(Chunk::from_slice(&[END]))
+    }
+}

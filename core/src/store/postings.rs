@@ -1,0 +1,115 @@
+//! The entries of the index, which lead from a tag or a type to positions.
+//!
+//! A *term* is a 64-bit hash of a tag or a type. Two may collide, so the index only proposes events.
+//!
+//! An entry holds a chunk of one term's positions. Its key is the log, the term and the chunk's last
+//! position, each as eight big-endian bytes, so a seek lands on the one chunk that can hold a position. Its
+//! value is the gaps from that position down to the first, as varints: nothing, for a tag used once.
+
+use std::sync::Arc;
+
+use smallvec::{SmallVec, smallvec};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::context::Context;
+use super::run::{Run, RunWriter, Tree};
+use super::{Key, varint};
+use crate::fault::Fault;
+use crate::model::{LogId, Tag};
+
+pub(super) const TERM_PREFIX_BYTES: usize = 16;
+pub(super) const CHUNK_POSITIONS: usize = 128;
+
+/// Rising positions.
+pub(super) type Chunk = SmallVec<[u64; 2]>;
+
+/// The number under which the index files `tag`: the xxh3 of its value, seeded with that of its key.
+pub fn tag_term(tag: &Tag) -> u64 {
+    xxh3_64_with_seed(&tag.value, xxh3_64(&tag.key))
+}
+
+/// The number under which the index files events of the type `kind`: its xxh3.
+pub fn kind_term(kind: &str) -> u64 {
+    xxh3_64(kind.as_bytes())
+}
+
+fn key(log: LogId, term: u64, position: u64) -> [u8; 24] {
+    let mut key = [0; 24];
+    key.copy_from_slice([log.0, term, position].map(u64::to_be_bytes).as_flattened());
+    key
+}
+
+/// The log, term and positions of an entry.
+pub(super) fn decode(mut key: &[u8], mut gaps: &[u8]) -> Option<(LogId, u64, Chunk)> {
+    let (log, term, mut position) = <(LogId, u64, u64)>::read(&mut key)?;
+    let mut chunk: Chunk = smallvec![position];
+    chunk.reserve(gaps.len());
+    while !gaps.is_empty() {
+        position = position.checked_sub(varint::read(&mut gaps)?)?;
+        chunk.push(position);
+    }
+    chunk.reverse();
+    Some((log, term, chunk))
+}
+
+/// The first chunk of `term` in `run` that reaches `from`.
+pub(super) fn find(
+    context: &Context,
+    run: &Arc<Run>,
+    log: LogId,
+    term: u64,
+    from: u64,
+) -> Result<Option<Chunk>, Fault> {
+    let key = key(log, term, from);
+    match run.probe(context, Tree::Index, &key)? {
+        Some(cursor) if cursor.key().starts_with(&key[..TERM_PREFIX_BYTES]) => {
+            let entry = cursor.value(context)?.and_then(|gaps| decode(cursor.key(), &gaps));
+            entry.map(|(_, _, chunk)| Some(chunk)).ok_or_else(|| run.malformed())
+        }
+        _ => Ok(None),
+    }
+}
+
+/// Writes a run of the index from postings in order, in chunks as full as they can be.
+pub(super) struct PostingWriter<'a> {
+    run: RunWriter<'a>,
+    term: (LogId, u64),
+    positions: Vec<u64>,
+}
+
+impl<'a> PostingWriter<'a> {
+    pub fn new(context: &'a Context, number: u64) -> Self {
+        Self {
+            run: RunWriter::new(context, Tree::Index, number),
+            term: Default::default(),
+            positions: Vec::new(),
+        }
+    }
+
+    /// Adds those of `positions` that are not below `tail`.
+    pub fn add(&mut self, log: LogId, term: u64, positions: &[u64], tail: u64) -> Result<(), Fault> {
+        for &position in positions.iter().filter(|&&position| position >= tail) {
+            if self.term != (log, term) || self.positions.len() == CHUNK_POSITIONS {
+                self.end_chunk()?;
+                self.term = (log, term);
+            }
+            self.positions.push(position);
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self, tier: u8) -> Result<Option<Arc<Run>>, Fault> {
+        self.end_chunk()?;
+        self.run.finish(tier)
+    }
+
+    fn end_chunk(&mut self) -> Result<(), Fault> {
+        let Some(&last) = self.positions.last() else { return Ok(()) };
+        let mut gaps = Vec::new();
+        for pair in self.positions.windows(2).rev() {
+            varint::write(pair[1] - pair[0], &mut gaps);
+        }
+        self.positions.clear();
+        self.run.add(&key(self.term.0, self.term.1, last), Some(&gaps))
+    }
+}

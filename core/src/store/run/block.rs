@@ -1,0 +1,162 @@
+//! A block of sorted entries.
+//!
+//! Each entry is three varints and two strings: how many bytes its key shares with the one before, how
+//! many follow, a value mark, the rest of the key, and the value. The mark is 0 for a tombstone, 1 for a
+//! [`Handle`] to a value kept outside the block, and otherwise the value's length plus 2.
+
+use bincode::{Decode, Encode};
+
+use crate::store::varint;
+
+const TOMBSTONE: usize = 0;
+const OUTSIDE: usize = 1;
+const INLINE: usize = 2;
+
+/// Where some bytes of a run are, and their CRC-32C. Stored in a run as 8, 4 and 4 bytes, little-endian.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub(in crate::store) struct Handle {
+    pub offset: u64,
+    pub length: u32,
+    pub checksum: u32,
+}
+
+impl Handle {
+    const BYTES: usize = 16;
+
+    pub fn write(self, bytes: &mut Vec<u8>) {
+        bytes.extend(self.offset.to_le_bytes());
+        bytes.extend(self.length.to_le_bytes());
+        bytes.extend(self.checksum.to_le_bytes());
+    }
+
+    pub fn read(bytes: &mut &[u8]) -> Option<Self> {
+        let (offset, rest) = bytes.split_first_chunk()?;
+        let (length, rest) = rest.split_first_chunk()?;
+        let (checksum, rest) = rest.split_first_chunk()?;
+        *bytes = rest;
+        Some(Self {
+            offset: u64::from_le_bytes(*offset),
+            length: u32::from_le_bytes(*length),
+            checksum: u32::from_le_bytes(*checksum),
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Value<'a> {
+    Tombstone,
+    Outside(Handle),
+    Inline(&'a [u8]),
+}
+
+#[derive(Default)]
+pub(super) struct BlockBuilder {
+    pub bytes: Vec<u8>,
+    pub last_key: Vec<u8>,
+}
+
+impl BlockBuilder {
+    pub fn add(&mut self, key: &[u8], value: Value<'_>) {
+        let shared = if self.bytes.is_empty() {
+            0
+        } else {
+            key.iter().zip(&self.last_key).take_while(|(new, old)| new == old).count()
+        };
+        let mark = match value {
+            Value::Tombstone => TOMBSTONE,
+            Value::Outside(_) => OUTSIDE,
+            Value::Inline(value) => INLINE + value.len(),
+        };
+        for number in [shared, key.len() - shared, mark] {
+            varint::write(number as u64, &mut self.bytes);
+        }
+        self.bytes.extend_from_slice(&key[shared..]);
+        match value {
+            Value::Tombstone => {}
+            Value::Outside(handle) => handle.write(&mut self.bytes),
+            Value::Inline(value) => self.bytes.extend_from_slice(value),
+        }
+        key.clone_into(&mut self.last_key);
+    }
+}
+
+/// Where one entry lies in [`Block::bytes`]. The value follows the key.
+struct Entry {
+    key: u32,
+    value: u32,
+    mark: u32,
+}
+
+/// A block in memory, with its keys written out in full so that it can be searched by halves.
+pub(in crate::store) struct Block {
+    bytes: Vec<u8>,
+    entries: Vec<Entry>,
+}
+
+impl Block {
+    /// Bytes that are cached like a block, but hold no entries.
+    pub(super) fn opaque(bytes: Vec<u8>) -> Self {
+        Self { bytes, entries: Vec::new() }
+    }
+
+    /// `None` if `stored` is malformed or empty.
+    pub(super) fn decode(mut stored: &[u8]) -> Option<Self> {
+        let mut bytes = Vec::with_capacity(stored.len() * 2);
+        let mut entries = Vec::with_capacity(stored.len() / 16);
+        let mut last_key = 0..0;
+        while !stored.is_empty() {
+            let shared = varint::read_length(&mut stored).filter(|&shared| shared <= last_key.len())?;
+            let rest = varint::read_length(&mut stored)?;
+            let mark = varint::read_length(&mut stored)?;
+            let value_bytes = if mark == OUTSIDE { Handle::BYTES } else { mark.saturating_sub(INLINE) };
+            let key = bytes.len();
+            bytes.extend_from_within(last_key.start..last_key.start + shared);
+            bytes.extend_from_slice(stored.split_off(..rest.checked_add(value_bytes)?)?);
+            last_key = key..key + shared + rest;
+            entries.push(Entry {
+                key: key.try_into().ok()?,
+                value: last_key.end.try_into().ok()?,
+                mark: mark.try_into().ok()?,
+            });
+        }
+        bytes.shrink_to_fit();
+        entries.shrink_to_fit();
+        (!entries.is_empty()).then_some(Self { bytes, entries })
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        size_of::<Self>() + self.bytes.len() + self.entries.len() * size_of::<Entry>()
+    }
+
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// The first entry whose key is at least `key`.
+    pub(super) fn seek(&self, key: &[u8]) -> Option<usize> {
+        let slot = self.entries.partition_point(|entry| self.key_of(entry) < key);
+        (slot < self.count()).then_some(slot)
+    }
+
+    pub(super) fn key(&self, slot: usize) -> &[u8] {
+        self.key_of(&self.entries[slot])
+    }
+
+    pub(super) fn value(&self, slot: usize) -> Value<'_> {
+        let entry = &self.entries[slot];
+        let mut rest = &self.bytes[entry.value as usize..];
+        match entry.mark as usize {
+            TOMBSTONE => Value::Tombstone,
+            OUTSIDE => Value::Outside(Handle::read(&mut rest).expect("decoding measured the handle")),
+            mark => Value::Inline(&rest[..mark - INLINE]),
+        }
+    }
+
+    fn key_of(&self, entry: &Entry) -> &[u8] {
+        &self.bytes[entry.key as usize..entry.value as usize]
+    }
+}

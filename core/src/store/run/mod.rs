@@ -1,0 +1,221 @@
+//! A sorted run: an immutable file of keys and values, in key order.
+//!
+//! ```text
+//! run       = header partition+ top
+//! partition = (outside-value* data-block)+ directory filter
+//! ```
+//!
+//! A directory maps the last key of each data block to its handle. The top maps the last key of each
+//! partition to two handles, its directory's and its filter's. All three are [`block`]s. Only the top stays
+//! in memory; the rest passes through the cache. A value longer than a block lies outside it, so that a
+//! search never reads a large neighbour.
+//!
+//! A handle carries the checksum of what it points to, and the manifest holds the top's. So a lost or
+//! misdirected write is caught as surely as a flipped bit.
+
+mod block;
+mod filter;
+mod writer;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use bincode::{Decode, Encode};
+pub(super) use block::Block;
+use block::{Handle, Value};
+pub(super) use writer::RunWriter;
+
+use super::context::Context;
+use super::file::{Contents, Pin};
+use super::postings;
+use crate::codec;
+use crate::disk::Files;
+use crate::fault::Fault;
+
+/// The two lists of runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Tree {
+    Rows,
+    Index,
+}
+
+impl Tree {
+    pub const ALL: [Self; 2] = [Self::Rows, Self::Index];
+
+    /// The part of `key` that filters know.
+    fn filtered(self, key: &[u8]) -> &[u8] {
+        match self {
+            Self::Rows => key,
+            Self::Index => &key[..postings::TERM_PREFIX_BYTES],
+        }
+    }
+}
+
+/// A run, as the manifest describes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub(super) struct RunRecord {
+    pub number: u64,
+    /// How many merges lie behind it.
+    pub tier: u8,
+    pub contents: Contents,
+    top: Handle,
+}
+
+pub(super) struct Run {
+    pub file: Pin,
+    pub record: RunRecord,
+    top: Block,
+}
+
+/// How a cursor gets its blocks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Cached,
+    /// For a single pass over everything, which would only flush the cache.
+    Direct,
+}
+
+impl Run {
+    pub fn open(files: &Files, file: Pin, record: RunRecord) -> Result<Arc<Self>, Fault> {
+        let top = Block::decode(&read(files, &file, record.top)?).ok_or_else(|| malformed(&file))?;
+        Ok(Arc::new(Self { file, record, top }))
+    }
+
+    pub fn malformed(&self) -> Fault {
+        malformed(&self.file)
+    }
+
+    /// Like [`Run::seek`], but also `None` when the filter shows that no key from `key` on shares its
+    /// filtered part. One partition's filter is enough: the first such key would lie in that partition.
+    pub fn probe(
+        self: &Arc<Self>,
+        context: &Context,
+        tree: Tree,
+        key: &[u8],
+    ) -> Result<Option<Cursor>, Fault> {
+        let Some(partition) = self.top.seek(key) else { return Ok(None) };
+        let handle = self.handle(&self.top, partition, 1)?;
+        let filter = self.load(context, Access::Cached, handle, |bytes| Some(Block::opaque(bytes)))?;
+        if !filter::may_hold(filter.bytes(), filter::hash(tree.filtered(key))) {
+            return Ok(None);
+        }
+        self.enter(context, Access::Cached, partition, key).map(Some)
+    }
+
+    /// A cursor on the first entry whose key is at least `key`.
+    pub fn seek(
+        self: &Arc<Self>,
+        context: &Context,
+        access: Access,
+        key: &[u8],
+    ) -> Result<Option<Cursor>, Fault> {
+        self.top.seek(key).map(|partition| self.enter(context, access, partition, key)).transpose()
+    }
+
+    fn enter(
+        self: &Arc<Self>,
+        context: &Context,
+        access: Access,
+        partition: usize,
+        key: &[u8],
+    ) -> Result<Cursor, Fault> {
+        let directory = self.child(context, access, &self.top, partition)?;
+        let block = directory.seek(key).ok_or_else(|| self.malformed())?;
+        let data = self.child(context, access, &directory, block)?;
+        let slot = data.seek(key).ok_or_else(|| self.malformed())?;
+        Ok(Cursor { run: self.clone(), access, partition, directory, block, data, slot })
+    }
+
+    fn handle(&self, parent: &Block, slot: usize, nth: usize) -> Result<Handle, Fault> {
+        let Value::Inline(mut handles) = parent.value(slot) else { return Err(self.malformed()) };
+        std::iter::from_fn(|| Handle::read(&mut handles)).nth(nth).ok_or_else(|| self.malformed())
+    }
+
+    fn child(
+        &self,
+        context: &Context,
+        access: Access,
+        parent: &Block,
+        slot: usize,
+    ) -> Result<Arc<Block>, Fault> {
+        self.load(context, access, self.handle(parent, slot, 0)?, |bytes| Block::decode(&bytes))
+    }
+
+    fn load(
+        &self,
+        context: &Context,
+        access: Access,
+        handle: Handle,
+        decode: fn(Vec<u8>) -> Option<Block>,
+    ) -> Result<Arc<Block>, Fault> {
+        let id = (self.record.number, handle.offset);
+        if access == Access::Cached
+            && let Some(block) = context.cache.get(&id)
+        {
+            return Ok(block);
+        }
+        let block =
+            Arc::new(decode(read(&context.files, &self.file, handle)?).ok_or_else(|| self.malformed())?);
+        if access == Access::Cached {
+            context.cache.insert(id, block.clone());
+        }
+        Ok(block)
+    }
+}
+
+fn read(files: &Files, file: &str, handle: Handle) -> Result<Vec<u8>, Fault> {
+    let bytes = files.read(file, handle.offset, handle.length as usize)?;
+    if codec::checksum(&bytes) != handle.checksum {
+        return Err(Fault::damaged(file, format!("the block at byte {} fails its checksum", handle.offset)));
+    }
+    Ok(bytes)
+}
+
+fn malformed(file: &str) -> Fault {
+    Fault::damaged(file, "a block passes its checksum but makes no sense")
+}
+
+/// Stands on one entry of a run.
+pub(super) struct Cursor {
+    run: Arc<Run>,
+    access: Access,
+    partition: usize,
+    directory: Arc<Block>,
+    block: usize,
+    data: Arc<Block>,
+    slot: usize,
+}
+
+impl Cursor {
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
+    pub fn key(&self) -> &[u8] {
+        self.data.key(self.slot)
+    }
+
+    /// `None` for a tombstone.
+    pub fn value(&self, context: &Context) -> Result<Option<Cow<'_, [u8]>>, Fault> {
+        Ok(match self.data.value(self.slot) {
+            Value::Tombstone => None,
+            Value::Inline(value) => Some(value.into()),
+            Value::Outside(handle) => Some(read(&context.files, &self.run.file, handle)?.into()),
+        })
+    }
+
+    /// Moves to the next entry, and says whether there is one.
+    pub fn advance(&mut self, context: &Context) -> Result<bool, Fault> {
+        if self.slot + 1 < self.data.count() {
+            self.slot += 1;
+        } else if self.block + 1 < self.directory.count() {
+            self.data = self.run.child(context, self.access, &self.directory, self.block + 1)?;
+            (self.block, self.slot) = (self.block + 1, 0);
+        } else if self.partition + 1 < self.run.top.count() {
+            *self = self.run.enter(context, self.access, self.partition + 1, &[])?;
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,210 @@
+//! Queries: pages of events in either direction, and the first match for a condition.
+//!
+//! The index proposes, and the event itself decides: terms can collide, and retagging leaves old postings.
+
+use std::ops::Range;
+
+use super::View;
+use super::events::EventReader;
+use super::matcher::Matcher;
+use crate::fault::Fault;
+use crate::model::{LogId, Position, Query, StoredEvent};
+
+/// The fruitless work after which a page ends, however little it holds. A round of leapfrog counts 1.
+const PAGE_WORK: u64 = 16_384;
+/// The work of reading an event that turns out not to match.
+const FALSE_CANDIDATE_WORK: u64 = 16;
+/// The rounds that one window of a backwards read may take. A window no wider than this always fits.
+const WINDOW_ROUNDS: u64 = 4096;
+const WINDOW_GROWTH: u64 = 4;
+
+/// How much one page may hold. A first event is taken whatever this says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Budget {
+    /// Events.
+    pub events: usize,
+    /// Their [`crate::model::Event::size_bytes`] together.
+    pub bytes: usize,
+}
+
+/// Some of the events that match a query. It may be empty even though more are to come.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Page {
+    /// In the order of reading.
+    pub events: Vec<StoredEvent>,
+    /// What is still unread. Empty when the read is done.
+    pub rest: Range<Position>,
+}
+
+/// A page being filled.
+struct Filling<'a> {
+    reader: EventReader<'a>,
+    query: &'a Query,
+    budget: Budget,
+    events: Vec<StoredEvent>,
+    bytes: usize,
+    work: u64,
+}
+
+impl<'a> Filling<'a> {
+    fn new(view: &'a View, log: LogId, query: &'a Query, budget: Budget) -> Self {
+        let budget = Budget { events: budget.events.max(1), bytes: budget.bytes.max(1) };
+        Self { reader: EventReader::new(view, log), query, budget, events: Vec::new(), bytes: 0, work: 0 }
+    }
+
+    fn is_full(&self) -> bool {
+        self.events.len() >= self.budget.events || self.bytes >= self.budget.bytes || self.work >= PAGE_WORK
+    }
+
+    /// Deals with a candidate. False if it matches but must wait for the next page.
+    fn offer(&mut self, position: u64, ahead: u64) -> Result<bool, Fault> {
+        let stored = self.reader.event(position, ahead)?;
+        if !self.query.matches(&stored.event) {
+            self.work += FALSE_CANDIDATE_WORK;
+            return Ok(true);
+        }
+        self.bytes += stored.event.size_bytes();
+        let fits = self.bytes <= self.budget.bytes || self.events.is_empty();
+        if fits {
+            self.events.push(stored);
+        }
+        Ok(fits)
+    }
+
+    fn page(self, rest: Range<u64>) -> Page {
+        Page { events: self.events, rest: Position(rest.start)..Position(rest.end) }
+    }
+}
+
+impl View {
+    /// The oldest matches in the part of `range` that the log keeps. Every page makes progress.
+    pub fn read(
+        &self,
+        log: LogId,
+        query: &Query,
+        range: Range<Position>,
+        budget: Budget,
+    ) -> Result<Page, Fault> {
+        self.context.noted(self.page_forwards(log, query, self.kept(log, range), budget))
+    }
+
+    /// Like [`View::read`], newest first.
+    pub fn read_backwards(
+        &self,
+        log: LogId,
+        query: &Query,
+        range: Range<Position>,
+        budget: Budget,
+    ) -> Result<Page, Fault> {
+        self.context.noted(self.page_backwards(log, query, self.kept(log, range), budget))
+    }
+
+    /// The oldest match in the part of `range` that the log keeps.
+    pub fn first_match(
+        &self,
+        log: LogId,
+        query: &Query,
+        range: Range<Position>,
+    ) -> Result<Option<Position>, Fault> {
+        self.context.noted(self.find_first(log, query, self.kept(log, range)))
+    }
+
+    fn find_first(&self, log: LogId, query: &Query, mut rest: Range<u64>) -> Result<Option<Position>, Fault> {
+        if query.matches_all() {
+            return Ok(rest.next().map(Position));
+        }
+        let (mut matcher, mut reader) = (Matcher::new(self, log, query, rest.start), None);
+        while !rest.is_empty() {
+            let next = matcher.leap(rest.start)?;
+            if next == rest.start {
+                let stored = reader.get_or_insert_with(|| EventReader::new(self, log)).event(next, 0)?;
+                if query.matches(&stored.event) {
+                    return Ok(Some(stored.position));
+                }
+            }
+            rest.start = next.max(rest.start + 1);
+        }
+        Ok(None)
+    }
+
+    fn page_forwards(
+        &self,
+        log: LogId,
+        query: &Query,
+        mut rest: Range<u64>,
+        budget: Budget,
+    ) -> Result<Page, Fault> {
+        let mut filling = Filling::new(self, log, query, budget);
+        let mut matcher = Matcher::new(self, log, query, rest.start);
+        let ahead = if query.matches_all() {
+            rest.start.saturating_add(budget.events as u64).min(rest.end)
+        } else {
+            0
+        };
+        while !rest.is_empty() && !filling.is_full() {
+            let next = matcher.leap(rest.start)?;
+            if next > rest.start {
+                filling.work += 1;
+                rest.start = next.min(rest.end);
+            } else if filling.offer(next, ahead)? {
+                rest.start += 1;
+            }
+        }
+        Ok(filling.page(rest))
+    }
+
+    /// The index only goes forwards, so this searches windows that step back from the end. They widen
+    /// while they find little, and narrow when one proves too dense.
+    fn page_backwards(
+        &self,
+        log: LogId,
+        query: &Query,
+        mut rest: Range<u64>,
+        budget: Budget,
+    ) -> Result<Page, Fault> {
+        let mut filling = Filling::new(self, log, query, budget);
+        let mut width = (budget.events as u64).clamp(1, WINDOW_ROUNDS);
+        while !rest.is_empty() && !filling.is_full() {
+            width = width.min(rest.end - rest.start);
+            let (candidates, rounds) = loop {
+                match self.candidates(log, query, rest.end - width..rest.end)? {
+                    Some(found) => break found,
+                    None => width /= WINDOW_GROWTH * WINDOW_GROWTH,
+                }
+            };
+            let (start, idle_rounds) = (rest.end - width, rounds - candidates.len() as u64);
+            for &position in candidates.iter().rev() {
+                if filling.is_full() || !filling.offer(position, 0)? {
+                    return Ok(filling.page(rest.start..position + 1));
+                }
+            }
+            filling.work += idle_rounds;
+            rest.end = start;
+            if rounds * WINDOW_GROWTH <= WINDOW_ROUNDS {
+                width = width.saturating_mul(WINDOW_GROWTH);
+            }
+        }
+        Ok(filling.page(rest))
+    }
+
+    /// All candidates in `window` and the rounds they took, unless that is too many.
+    fn candidates(
+        &self,
+        log: LogId,
+        query: &Query,
+        mut window: Range<u64>,
+    ) -> Result<Option<(Vec<u64>, u64)>, Fault> {
+        let (mut matcher, mut found) = (Matcher::new(self, log, query, window.start), Vec::new());
+        for rounds in 1..=WINDOW_ROUNDS {
+            let next = matcher.leap(window.start)?;
+            if next == window.start {
+                found.push(next);
+            }
+            window.start = next.max(window.start + 1);
+            if window.is_empty() {
+                return Ok(Some((found, rounds)));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,84 @@
+//! Where rows are filed, which of them are still alive, and the store's own tables.
+//!
+//! A row's key is its scope as eight big-endian bytes, its table as one, and its [`Key`]. Its value is
+//! bincode. Every key in the store's own tables ends in a position, and its row dies when the tail passes it.
+
+use bincode::{Decode, Encode};
+use rpds::RedBlackTreeMapSync;
+
+use super::segment::Extent;
+use super::{Key, Row, Table};
+use crate::model::{LogId, Position, Tag};
+
+pub(super) const PREFIX_BYTES: usize = 9;
+
+/// What the store knows of one log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub(super) struct LogState {
+    pub tail: u64,
+    pub head: u64,
+    pub tail_offset: u64,
+    pub head_offset: u64,
+    /// Until this is set, no read looks for [`CurrentTags`] or [`AddedTag`].
+    pub retagged: bool,
+}
+
+/// The logs that exist.
+pub(super) type Catalog = RedBlackTreeMapSync<LogId, LogState>;
+
+impl Row for Extent {
+    const TABLE: Table = Table::store(0);
+    /// The last position in the extent.
+    type Key = Position;
+}
+
+/// The tags that replace those an event was written with.
+#[derive(Encode, Decode)]
+pub(super) struct CurrentTags(pub Vec<Tag>);
+
+impl Row for CurrentTags {
+    const TABLE: Table = Table::store(1);
+    type Key = Position;
+}
+
+/// A posting made by retagging. The index cannot take it, as its runs hold positions in order of age.
+#[derive(Encode, Decode)]
+pub(super) struct AddedTag;
+
+impl Row for AddedTag {
+    const TABLE: Table = Table::store(2);
+    /// The term, and the event.
+    type Key = (u64, Position);
+}
+
+pub(super) fn prefix(scope: LogId, table: Table) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(48);
+    (scope, table.0).write(&mut bytes);
+    bytes
+}
+
+pub(super) fn key<T: Row>(scope: LogId, key: &T::Key) -> Vec<u8> {
+    let mut bytes = prefix(scope, T::TABLE);
+    key.write(&mut bytes);
+    bytes
+}
+
+/// Whether `key` is in one of the sixteen tables that start at `first`.
+pub(super) fn in_block(key: &[u8], first: Table) -> bool {
+    key.get(PREFIX_BYTES - 1).is_some_and(|table| table >> 4 == first.0 >> 4)
+}
+
+pub(super) fn scope_exists(logs: &Catalog, scope: LogId) -> bool {
+    scope == LogId::CLUSTER || logs.contains_key(&scope)
+}
+
+/// Whether anything can still read the row under `key`. Once false, it stays false.
+pub(super) fn is_alive(logs: &Catalog, key: &[u8]) -> bool {
+    let Some(scope) = LogId::read(&mut &*key) else { return false };
+    match (logs.get(&scope), key.last_chunk()) {
+        (Some(log), Some(position)) if in_block(key, Extent::TABLE) => {
+            u64::from_be_bytes(*position) >= log.tail
+        }
+        _ => scope_exists(logs, scope),
+    }
+}

@@ -1,0 +1,26 @@
+//! Numbers as LEB128: seven bits a byte, lowest first, with the top bit set on all bytes but the last.
+
+pub(super) fn write(mut number: u64, bytes: &mut Vec<u8>) {
+    while number >= 0x80 {
+        bytes.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    bytes.push(number as u8);
+}
+
+/// Takes a number off the front of `bytes`.
+pub(super) fn read(bytes: &mut &[u8]) -> Option<u64> {
+    let mut number = 0;
+    for shift in (0..u64::BITS).step_by(7) {
+        let byte = *bytes.split_off_first()?;
+        number |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(number);
+        }
+    }
+    None
+}
+
+pub(super) fn read_length(bytes: &mut &[u8]) -> Option<usize> {
+    usize::try_from(read(bytes)?).ok()
+}

@@ -1,0 +1,196 @@
+//! The store at one moment: its logs and its rows. Events are in `events`, and queries in `search`.
+
+use std::fmt;
+use std::ops::{Bound, Range, RangeBounds};
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::Xxh3;
+
+use super::context::Context;
+use super::events::EventReader;
+use super::flush::Frozen;
+use super::layers::{self, Layers};
+use super::manifest::Stored;
+use super::recent::Recent;
+use super::run::{Access, Tree};
+use super::tables::{self, Catalog};
+use super::{Key, Row, Table};
+use crate::codec;
+use crate::fault::Fault;
+use crate::model::{EntryId, LogId, Position};
+
+/// The events that a log keeps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    /// The oldest position kept.
+    pub tail: Position,
+    /// The next position to be written.
+    pub head: Position,
+    /// Their size as written, before compression. It is the same on every replica.
+    pub bytes: u64,
+}
+
+/// An unchanging picture of the store. A clone costs a few counters, and keeps its files from deletion.
+///
+/// A log that does not exist reads as empty, and so do its rows.
+#[derive(Clone)]
+pub struct View {
+    pub(super) context: Arc<Context>,
+    pub(super) applied: EntryId,
+    pub(super) logs: Catalog,
+    pub(super) active: Recent,
+    pub(super) frozen: Option<Arc<Frozen>>,
+    pub(super) stored: Arc<Stored>,
+}
+
+impl View {
+    /// The last entry whose changes it shows.
+    pub fn applied(&self) -> EntryId {
+        self.applied
+    }
+
+    /// What `log` keeps, if it exists.
+    pub fn span(&self, log: LogId) -> Result<Option<Span>, Fault> {
+        Ok(self.logs.get(&log).map(|state| Span {
+            tail: Position(state.tail),
+            head: Position(state.head),
+            bytes: state.head_offset - state.tail_offset,
+        }))
+    }
+
+    /// The row under `key`.
+    pub fn get<T: Row>(&self, scope: LogId, key: &T::Key) -> Result<Option<T>, Fault> {
+        if !tables::scope_exists(&self.logs, scope) {
+            return Ok(None);
+        }
+        self.context.noted(self.find(&tables::key::<T>(scope, key)))
+    }
+
+    /// The rows whose keys are in `range`, in order. They are read as they are asked for.
+    pub fn scan<T: Row>(&self, scope: LogId, range: impl RangeBounds<T::Key>) -> Scan<T> {
+        // No key is a prefix of another, so a key and one more byte lies between it and the next.
+        let after = |key| [tables::key::<T>(scope, key), vec![0]].concat();
+        let start = match range.start_bound() {
+            Bound::Included(key) => tables::key::<T>(scope, key),
+            Bound::Excluded(key) => after(key),
+            Bound::Unbounded => tables::prefix(scope, T::TABLE),
+        };
+        let end = match range.end_bound() {
+            Bound::Included(key) => after(key),
+            Bound::Excluded(key) => tables::key::<T>(scope, key),
+            Bound::Unbounded => tables::prefix(scope, Table(T::TABLE.0 + 1)),
+        };
+        let layers = tables::scope_exists(&self.logs, scope).then(|| self.rows(Access::Cached, &start));
+        Scan { context: self.context.clone(), layers, end, row: std::marker::PhantomData }
+    }
+
+    /// A hash of all rows, spans and events. It does not depend on how they are laid out in files.
+    pub fn digest(&self) -> Result<u64, Fault> {
+        let mut hasher = Xxh3::new();
+        self.context.noted(self.hash_rows(&mut hasher).and_then(|()| self.hash_logs(&mut hasher)))?;
+        Ok(hasher.digest())
+    }
+
+    /// The changes in memory, newest first.
+    pub(super) fn recent(&self) -> impl DoubleEndedIterator<Item = &Recent> {
+        [&self.active].into_iter().chain(self.frozen.as_ref().map(|frozen| &frozen.recent))
+    }
+
+    /// The part of `range` that `log` keeps.
+    pub(super) fn kept(&self, log: LogId, range: Range<Position>) -> Range<u64> {
+        let state = self.logs.get(&log).copied().unwrap_or_default();
+        let start = range.start.0.clamp(state.tail, state.head);
+        start..range.end.0.clamp(start, state.head)
+    }
+
+    fn find<T: Row>(&self, key: &[u8]) -> Result<Option<T>, Fault> {
+        if let Some(value) = self.recent().find_map(|recent| recent.rows.get(key)) {
+            return value
+                .as_ref()
+                .map(|value| codec::decode(value).ok_or_else(layers::unwritten_malformed))
+                .transpose();
+        }
+        for run in self.stored.runs(Tree::Rows).iter().rev() {
+            if let Some(cursor) = run.probe(&self.context, Tree::Rows, key)?
+                && cursor.key() == key
+            {
+                let value = cursor.value(&self.context)?;
+                return value.map(|value| codec::decode(&value).ok_or_else(|| run.malformed())).transpose();
+            }
+        }
+        Ok(None)
+    }
+
+    fn rows(&self, access: Access, from: &[u8]) -> Result<Layers, Fault> {
+        let overlays = self.recent().map(|recent| &recent.rows);
+        Layers::seek(&self.context, overlays, self.stored.runs(Tree::Rows), access, from)
+    }
+
+    fn hash_rows(&self, hasher: &mut Xxh3) -> Result<(), Fault> {
+        let mut rows = self.rows(Access::Direct, &[])?;
+        while let Some(entry) = rows.next(&self.context)? {
+            if tables::is_alive(&self.logs, entry.key())
+                && !tables::in_block(entry.key(), Table::store(0))
+                && let Some(value) = entry.value(&self.context)?
+            {
+                hasher.update(&codec::encode(&(entry.key(), &*value)));
+            }
+        }
+        Ok(())
+    }
+
+    fn hash_logs(&self, hasher: &mut Xxh3) -> Result<(), Fault> {
+        for (&log, state) in &self.logs {
+            hasher.update(&codec::encode(&(
+                log,
+                state.tail,
+                state.head,
+                state.head_offset - state.tail_offset,
+            )));
+            let mut reader = EventReader::new(self, log);
+            for position in state.tail..state.head {
+                let stored = reader.event(position, state.head)?;
+                hasher.update(&codec::encode(&(stored.committed, stored.counter, stored.event)));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for View {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("View").field("applied", &self.applied).finish_non_exhaustive()
+    }
+}
+
+/// The rows of [`View::scan`]. It ends after a fault.
+pub struct Scan<T> {
+    context: Arc<Context>,
+    layers: Option<Result<Layers, Fault>>,
+    end: Vec<u8>,
+    row: std::marker::PhantomData<fn() -> T>,
+}
+
+impl<T: Row> Scan<T> {
+    fn next_row(&mut self) -> Result<Option<(T::Key, T)>, Fault> {
+        let Some(mut layers) = self.layers.take().transpose()? else { return Ok(None) };
+        while let Some(entry) = layers.next(&self.context)?.filter(|entry| entry.key() < &self.end[..]) {
+            if let Some(value) = entry.value(&self.context)? {
+                let key = entry.key().get(tables::PREFIX_BYTES..).and_then(|mut key| T::Key::read(&mut key));
+                let row = key.zip(codec::decode(&value)).ok_or_else(|| entry.malformed())?;
+                self.layers = Some(Ok(layers));
+                return Ok(Some(row));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl<T: Row> Iterator for Scan<T> {
+    type Item = Result<(T::Key, T), Fault>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let row = self.next_row();
+        self.context.noted(row).transpose()
+    }
+}
