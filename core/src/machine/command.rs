@@ -1,0 +1,120 @@
+//! Everything that a client can change, and what it gets back.
+//!
+//! These types are stored in the WAL, so new variants go last.
+
+use bincode::{Decode, Encode};
+
+use super::append::{Append, Appended};
+use super::logs::{LogCommand, LogInfo};
+use super::membership::Announcement;
+use super::sessions::{Opened, SessionCommand};
+use super::{Apply, append, logs, membership, sessions};
+use crate::failure::{Failure, Refusal};
+use crate::fault::Fault;
+use crate::limits::Limits;
+
+/// One atomic change.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub enum Command {
+    /// Gives [`Outcome::Appended`].
+    Append(Append),
+    /// Changes the catalog of logs.
+    Log(LogCommand),
+    /// Opens or ends a session.
+    Session(SessionCommand),
+    /// A node's first command after each start.
+    Announce(Announcement),
+    /// Makes every node take a checkpoint right after this entry.
+    Checkpoint,
+}
+
+/// What a command that succeeded gives back.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub enum Outcome {
+    /// There is nothing to tell.
+    Done,
+    /// Where the events are.
+    Appended(Appended),
+    /// The log as the command left it.
+    Log(LogInfo),
+    /// The session's new epoch.
+    Opened(Opened),
+}
+
+/// The limits that apply enforces. They travel with each batch, so that every replica uses the same ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct Rules {
+    /// See [`Limits::logs`].
+    pub logs: u64,
+    /// See [`Limits::session_results`].
+    pub session_results: u32,
+    /// See [`Limits::session_idle_ms`].
+    pub session_idle_ms: u64,
+    /// See [`Limits::tags_per_event`].
+    pub tags_per_event: usize,
+}
+
+impl From<&Limits> for Rules {
+    fn from(limits: &Limits) -> Self {
+        let Limits { logs, session_results, session_idle_ms, tags_per_event, .. } = *limits;
+        Self { logs, session_results, session_idle_ms, tags_per_event }
+    }
+}
+
+/// The end of a command as every replica sees it, in a form that can be stored.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub(crate) enum Answer {
+    Done(Outcome),
+    Refused(Refusal),
+    Unknown(String),
+}
+
+impl Answer {
+    /// Separates what all replicas agree on from this node's own fault.
+    pub fn of(result: Result<Outcome, Failure>) -> Result<Self, Fault> {
+        match result {
+            Ok(outcome) => Ok(Self::Done(outcome)),
+            Err(Failure::Refused(refusal)) => Ok(Self::Refused(refusal)),
+            Err(Failure::Unknown(why)) => Ok(Self::Unknown(why)),
+            Err(Failure::Fault(fault)) => Err(fault),
+        }
+    }
+
+    pub fn into_result(self) -> Result<Outcome, Failure> {
+        match self {
+            Self::Done(outcome) => Ok(outcome),
+            Self::Refused(refusal) => Err(Failure::Refused(refusal)),
+            Self::Unknown(why) => Err(Failure::Unknown(why)),
+        }
+    }
+}
+
+impl Command {
+    /// Checks what needs no agreement, on the node that took the request, and returns what to propose.
+    pub(crate) fn admit(self, limits: &Limits) -> Result<Self, Refusal> {
+        match &self {
+            Self::Append(append) => {
+                if let Err(refusal) = append.check(limits) {
+                    return sessions::refuse_in_turn(append, refusal);
+                }
+            }
+            Self::Log(command) => command.check()?,
+            Self::Session(command) => command.check()?,
+            Self::Announce(_) | Self::Checkpoint => {}
+        }
+        Ok(self)
+    }
+
+    pub(super) fn apply(self, apply: &mut Apply) -> Result<Outcome, Failure> {
+        match self {
+            Self::Append(append) => append::apply(apply, append),
+            Self::Log(command) => logs::apply(apply, command),
+            Self::Session(command) => sessions::apply(apply, command),
+            Self::Announce(announcement) => membership::announce(apply, announcement),
+            Self::Checkpoint => {
+                apply.machine.checkpoint_wanted = true;
+                Ok(Outcome::Done)
+            }
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Cursors over a log: a [`Scan`] of one moment, and a [`Subscription`] that follows the log.
+//!
+//! Both hand out bounded pages, so a slow reader holds a position and not a queue. A subscription has no
+//! separate live mode: it reads each new view from where it stopped, so there is no switch to get wrong.
+
+use std::ops::Range;
+
+use super::Signal;
+use super::append::check_query;
+use super::logs::{self, Expect, LogInfo, LogRef};
+use crate::failure::{Failure, Reason};
+use crate::fault::Fault;
+use crate::limits::Limits;
+use crate::model::{LogUid, Position, Query, StoredEvent};
+use crate::planted::{self, Bug};
+use crate::store::{Budget, View};
+
+/// Which end a scan starts from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Direction {
+    /// Oldest first.
+    #[default]
+    Forwards,
+    /// Newest first.
+    Backwards,
+}
+
+/// What to scan.
+#[derive(Clone, Debug)]
+pub struct ScanRequest {
+    /// The log.
+    pub log: LogRef,
+    /// The events wanted.
+    pub query: Query,
+    /// Inclusive. `None` is the tail, or the newest event when reading backwards.
+    pub from: Option<Position>,
+    /// The most events wanted.
+    pub limit: Option<u64>,
+    /// The order.
+    pub direction: Direction,
+}
+
+/// The matches of a query in one view.
+#[derive(Debug)]
+pub struct Scan {
+    view: View,
+    log: Option<LogInfo>,
+    query: Query,
+    direction: Direction,
+    unread: Range<Position>,
+    wanted: u64,
+}
+
+fn check_kept(log: &LogInfo, from: Position) -> Result<(), Failure> {
+    let LogInfo { name, tail, .. } = log;
+    if from < *tail {
+        return Reason::Trimmed { tail: *tail }
+            .refuse(format!("position {from} of the log {name:?} has been trimmed; the oldest kept is {tail}"));
+    }
+    Ok(())
+}
+
+impl Scan {
+    /// Starts a scan of `view`. It is linearizable if the view came from a read request.
+    pub fn new(view: View, request: ScanRequest, limits: &Limits) -> Result<Self, Failure> {
+        let ScanRequest { log, query, from, limit, direction } = request;
+        check_query(&query, limits)?;
+        let log = logs::lookup(&view, &log)?;
+        let mut unread = Range::default();
+        if let Some(log) = &log {
+            from.map_or(Ok(()), |from| check_kept(log, from))?;
+            unread = match direction {
+                Direction::Forwards => from.unwrap_or(log.tail)..log.head,
+                Direction::Backwards => log.tail..from.map_or(log.head, |from| from.next().min(log.head)),
+            };
+        }
+        Ok(Self { view, log, query, direction, unread, wanted: limit.unwrap_or(u64::MAX) })
+    }
+
+    /// The log's id; `None` for the default log before its first write.
+    pub fn log(&self) -> Option<LogUid> {
+        self.log.as_ref().map(|log| log.uid)
+    }
+
+    /// The head at which the scan was cut: the `since` of a condition that rests on it.
+    pub fn head(&self) -> Position {
+        self.log.as_ref().map_or_else(Position::default, |log| log.head)
+    }
+
+    /// Whether every match has been returned.
+    pub fn is_done(&self) -> bool {
+        self.unread.is_empty() || self.wanted == 0
+    }
+
+    /// The next matches. A page can be empty before the end, as its work is bounded too.
+    pub fn next_page(&mut self, budget: Budget) -> Result<Vec<StoredEvent>, Fault> {
+        let Some(log) = self.log().filter(|_| !self.is_done()) else { return Ok(Vec::new()) };
+        let budget = Budget { events: self.wanted.min(budget.events as u64) as usize, ..budget };
+        let page = match self.direction {
+            Direction::Forwards => self.view.read(log.log, &self.query, self.unread.clone(), budget)?,
+            Direction::Backwards => self.view.read_backwards(log.log, &self.query, self.unread.clone(), budget)?,
+        };
+        self.unread = page.rest;
+        self.wanted -= page.events.len() as u64;
+        Ok(page.events)
+    }
+}
+
+/// The matches of a query from a position on, in ever newer views.
+#[derive(Clone, Debug)]
+pub struct Subscription {
+    log: LogRef,
+    query: Query,
+    next: Position,
+    caught_up: bool,
+}
+
+impl Subscription {
+    /// Starts at `from`, or at the tail. From here on it follows this log, not whichever has its name.
+    pub fn new(
+        view: &View,
+        log: LogRef,
+        query: Query,
+        from: Option<Position>,
+        limits: &Limits,
+    ) -> Result<Self, Failure> {
+        check_query(&query, limits)?;
+        let mut subscription = Self { log, query, next: from.unwrap_or_default(), caught_up: false };
+        if let Some(log) = subscription.find_log(view)? {
+            subscription.next = from.unwrap_or(log.tail);
+            check_kept(&log, subscription.next)?;
+        }
+        Ok(subscription)
+    }
+
+    fn find_log(&mut self, view: &View) -> Result<Option<LogInfo>, Failure> {
+        let found = logs::lookup(view, &self.log)?;
+        if let Some(log) = &found {
+            self.log.expect = Expect::Exactly(log.uid);
+        }
+        Ok(found)
+    }
+
+    /// The log's id; `None` for the default log before its first write.
+    pub fn log(&self) -> Option<LogUid> {
+        match self.log.expect {
+            Expect::Exactly(uid) => Some(uid),
+            Expect::Existing | Expect::OrCreate => None,
+        }
+    }
+
+    /// Every match below this has been returned.
+    pub fn next(&self) -> Position {
+        self.next
+    }
+
+    /// Whether the last page reached the head of its view.
+    pub fn is_caught_up(&self) -> bool {
+        self.caught_up
+    }
+
+    /// What to wait for once caught up. They change only when [`Subscription::log`] does.
+    pub fn signals(&self) -> Vec<Signal> {
+        let mut signals = self.log().map_or_else(Vec::new, |uid| Signal::of_query(uid.log, &self.query));
+        signals.push(Signal::catalog(&self.log.name));
+        signals
+    }
+
+    /// The next matches in `view`, which must be no older than the views before it.
+    pub fn next_page(&mut self, view: &View, budget: Budget) -> Result<Vec<StoredEvent>, Failure> {
+        let Some(log) = self.find_log(view)?.filter(|log| self.next < log.head) else {
+            self.caught_up = true;
+            return Ok(Vec::new());
+        };
+        check_kept(&log, self.next)?;
+        let page = view.read(log.uid.log, &self.query, self.next..log.head, budget)?;
+        let was_behind = !std::mem::replace(&mut self.caught_up, page.rest.is_empty());
+        self.next = if self.caught_up { log.head } else { page.rest.start };
+        if planted::is_on(Bug::SubscriptionSkips) && was_behind && self.caught_up {
+            self.next = self.next.next();
+        }
+        Ok(page.events)
+    }
+}

@@ -1,0 +1,287 @@
+//! Sessions: a writer's identity in one log, which makes its retries safe.
+//!
+//! A session numbers its appends without gaps, and keeps the answers to the latest ones, refusals
+//! included. A number that has been used gets its first answer again, whatever has happened since.
+//! Opening a session gives it a new epoch, after which the earlier holder can store nothing.
+
+use std::ops::Bound;
+
+use bincode::{Decode, Encode};
+
+use super::agenda::{Alarm, Owner};
+use super::append::{Append, Appended};
+use super::command::Answer;
+use super::logs::{LogRef, check_name};
+use super::{Apply, Command, Outcome};
+use crate::failure::{Failure, Reason, Refusal, Thing};
+use crate::fault::Fault;
+use crate::model::{LogId, LogUid, Timestamp};
+use crate::planted::{self, Bug};
+use crate::store::{Row, Table, View};
+
+/// An append's place in a session.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct SessionStep {
+    /// The session's name.
+    pub name: String,
+    /// From [`Opened`].
+    pub epoch: u64,
+    /// One more than the last.
+    pub seq_no: u64,
+    /// Refuse this append if the one before it, in this epoch, was refused.
+    pub chained: bool,
+}
+
+/// A change to a session, other than by an append.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum SessionCommand {
+    /// Starts the named session or takes it over. Gives [`Outcome::Opened`].
+    Open(LogRef, String),
+    /// Forgets the named session. Gives [`Outcome::Done`].
+    Delete(LogRef, String),
+    /// Stands in for an append that its node would not propose, so that its seq_no leaves no gap.
+    Refuse(LogRef, SessionStep, Refusal),
+}
+
+/// A session as its new holder finds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Opened {
+    /// The session's log.
+    pub log: LogUid,
+    /// Never given before, to any session.
+    pub epoch: u64,
+    /// The last seq_no used, or 0.
+    pub last_seq_no: u64,
+    /// Events stored in all epochs.
+    pub events: u64,
+}
+
+/// A session's row, filed in its log's scope under its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Session {
+    /// The present holder's epoch.
+    pub epoch: u64,
+    /// The last seq_no used, or 0.
+    pub last_seq_no: u64,
+    /// Events stored in all epochs.
+    pub events: u64,
+    /// Log time at its last use.
+    pub last_used: Timestamp,
+    /// Its first epoch, which also names its answers. An epoch below this is from an earlier life.
+    id: u64,
+    /// Whether the present holder's last append was refused.
+    halted: bool,
+    answer_slots: u32,
+    idle_ms: u64,
+    /// When its alarm is set for.
+    review: Timestamp,
+}
+
+impl Row for Session {
+    const TABLE: Table = Table::sessions(0);
+    type Key = String;
+}
+
+/// One slot of a session's ring of answers.
+#[derive(Encode, Decode)]
+struct Kept {
+    epoch: u64,
+    seq_no: u64,
+    answer: Answer,
+}
+
+impl Row for Kept {
+    const TABLE: Table = Table::sessions(1);
+    /// The session's id, and the slot.
+    type Key = (u64, u32);
+}
+
+impl Session {
+    fn slot(&self, seq_no: u64) -> (u64, u32) {
+        (self.id, (seq_no % u64::from(self.answer_slots)) as u32)
+    }
+
+    fn alarm(&self, log: LogId, name: &str) -> Alarm {
+        Alarm { due: self.review, owner: Owner::Session, log, subject: name.into() }
+    }
+}
+
+impl SessionStep {
+    pub(super) fn check(&self) -> Result<(), Refusal> {
+        if self.seq_no == 0 {
+            return Reason::Invalid.refuse("a session's seq_nos start at 1");
+        }
+        check_name("session", &self.name)
+    }
+}
+
+impl SessionCommand {
+    pub(super) fn check(&self) -> Result<(), Refusal> {
+        match self {
+            Self::Open(log, name) | Self::Delete(log, name) => log.check().and(check_name("session", name)),
+            Self::Refuse(log, step, _) => log.check().and(step.check()),
+        }
+    }
+}
+
+/// Up to `most` sessions of `log` whose names sort after `after`, in order.
+pub fn list(view: &View, log: LogId, after: &str, most: usize) -> Result<Vec<(String, Session)>, Fault> {
+    view.scan::<Session>(log, (Bound::Excluded(after.to_owned()), Bound::Unbounded)).take(most).collect()
+}
+
+/// What to do about an append that its own node refuses. In a session the refusal goes through the log:
+/// the appends behind it need its seq_no to be used, and an earlier try may have passed on another node.
+pub(super) fn refuse_in_turn(append: &Append, refusal: Refusal) -> Result<Command, Refusal> {
+    let Some(step) = &append.session else { return Err(refusal) };
+    let command = SessionCommand::Refuse(append.log.clone(), step.clone(), refusal);
+    command.check()?;
+    Ok(Command::Session(command))
+}
+
+pub(super) fn apply(apply: &mut Apply, command: SessionCommand) -> Result<Outcome, Failure> {
+    match command {
+        SessionCommand::Open(log, name) => {
+            let log = apply.log_or_create(&log)?.id;
+            let Session { epoch, last_seq_no, events, .. } = open(apply, log, &name)?;
+            Ok(Outcome::Opened(Opened { log: apply.uid(log), epoch, last_seq_no, events }))
+        }
+        SessionCommand::Delete(named, name) => {
+            let log = apply.existing_log(&named)?.id;
+            let Some(session) = apply.view().get::<Session>(log, &name)? else {
+                return Reason::NotFound(Thing::Session)
+                    .refuse(format!("the log {:?} has no session named {name:?}", named.name));
+            };
+            apply.clear_alarm(&session.alarm(log, &name));
+            delete(apply, log, &name, &session);
+            Ok(Outcome::Done)
+        }
+        SessionCommand::Refuse(log, step, refusal) => {
+            let log = apply.existing_log(&log)?.id;
+            once(apply, log, &step, |_| Err(refusal.into()))
+        }
+    }
+}
+
+fn open(apply: &mut Apply, log: LogId, name: &String) -> Result<Session, Fault> {
+    let (epoch, last_used) = (apply.fresh_id(), apply.now());
+    let session = match apply.view().get::<Session>(log, name)? {
+        Some(session) => Session { epoch, last_used, halted: false, ..session },
+        None => {
+            let idle_ms = apply.rules.session_idle_ms;
+            let session = Session {
+                epoch,
+                last_seq_no: 0,
+                events: 0,
+                last_used,
+                id: epoch,
+                halted: false,
+                answer_slots: apply.rules.session_results.max(1),
+                idle_ms,
+                review: last_used.after_ms(idle_ms),
+            };
+            apply.set_alarm(session.alarm(log, name))?;
+            session
+        }
+    };
+    apply.store().put(log, name, &session);
+    Ok(session)
+}
+
+/// Runs `append` if `step` is the session's next, and keeps its answer. A used step gets the kept answer.
+pub(super) fn once(
+    apply: &mut Apply,
+    log: LogId,
+    step: &SessionStep,
+    append: impl FnOnce(&mut Apply) -> Result<Appended, Failure>,
+) -> Result<Outcome, Failure> {
+    let SessionStep { name, epoch, seq_no, chained } = step;
+    let Some(mut session) = apply.view().get::<Session>(log, name)?.filter(|session| session.id <= *epoch) else {
+        return Reason::SessionExpired.refuse(format!("the session {name:?} has expired, or was never opened; open it"));
+    };
+    if *seq_no <= session.last_seq_no {
+        tracing::debug!(rare = "in_doubt_retry");
+        if planted::is_on(Bug::NoDedup) {
+            return append(apply).map(Outcome::Appended);
+        }
+        return kept_answer(apply.view(), log, &session, step);
+    }
+    if *epoch != session.epoch {
+        return fenced(name);
+    }
+    let next = session.last_seq_no + 1;
+    if *seq_no != next {
+        return Reason::OutOfOrder.refuse(format!("the session {name:?} needs seq_no {next} before {seq_no}"));
+    }
+
+    let result = if *chained && session.halted {
+        Reason::FailedPrecondition.refuse(format!("an earlier append of the session {name:?} was refused"))
+    } else {
+        append(apply)
+    };
+    session.events += result.as_ref().map_or(0, |appended| appended.head.0 - appended.first.0);
+    (session.last_seq_no, session.last_used, session.halted) = (next, apply.now(), result.is_err());
+    let kept = Kept { epoch: *epoch, seq_no: next, answer: Answer::of(result.map(Outcome::Appended))? };
+    apply.store().put(log, &session.slot(next), &kept);
+    apply.store().put(log, name, &session);
+    kept.answer.into_result()
+}
+
+/// Runs `check` if `step` has been used. Only a planted bug has a use for that.
+pub(super) fn if_repeated(
+    apply: &Apply,
+    log: LogId,
+    step: &SessionStep,
+    check: impl FnOnce(&Apply) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    match apply.view().get::<Session>(log, &step.name)? {
+        Some(session) if step.seq_no <= session.last_seq_no => check(apply),
+        _ => Ok(()),
+    }
+}
+
+fn kept_answer(view: &View, log: LogId, session: &Session, step: &SessionStep) -> Result<Outcome, Failure> {
+    match view.get::<Kept>(log, &session.slot(step.seq_no))?.filter(|kept| kept.seq_no == step.seq_no) {
+        Some(kept) if kept.epoch == step.epoch => kept.answer.into_result(),
+        // Another holder used this number, so this holder's append under it was never stored.
+        Some(_) if step.epoch != session.epoch => fenced(&step.name),
+        Some(_) => Reason::FailedPrecondition.refuse(format!(
+            "an earlier holder of the session {:?} used seq_no {}; go on from {}",
+            step.name,
+            step.seq_no,
+            session.last_seq_no + 1
+        )),
+        None => Err(Failure::Unknown(format!(
+            "seq_no {} is older than the {} answers that the session {:?} keeps",
+            step.seq_no, session.answer_slots, step.name
+        ))),
+    }
+}
+
+fn fenced<T>(name: &str) -> Result<T, Failure> {
+    Reason::Fenced.refuse(format!("the session {name:?} has been opened again, by a later holder"))
+}
+
+/// Ends the session if it has been idle, and otherwise looks again when it could be.
+pub(super) fn expire(apply: &mut Apply, alarm: &Alarm) -> Result<usize, Fault> {
+    let name = String::from_utf8_lossy(&alarm.subject).into_owned();
+    let Some(mut session) = apply.view().get::<Session>(alarm.log, &name)? else { return Ok(0) };
+    session.review = session.last_used.after_ms(session.idle_ms);
+    if session.review <= apply.now() {
+        tracing::debug!(rare = "session_expired");
+        return Ok(delete(apply, alarm.log, &name, &session));
+    }
+    apply.store().put(alarm.log, &name, &session);
+    apply.set_alarm(session.alarm(alarm.log, &name))?;
+    Ok(0)
+}
+
+/// Returns roughly the bytes of tombstones written.
+fn delete(apply: &mut Apply, log: LogId, name: &String, session: &Session) -> usize {
+    const TOMBSTONE_BYTES: usize = 128;
+    let used = session.last_seq_no.min(session.answer_slots.into());
+    for seq_no in 1..=used {
+        apply.store().delete::<Kept>(log, &session.slot(seq_no));
+    }
+    apply.store().delete::<Session>(log, name);
+    used as usize * TOMBSTONE_BYTES
+}

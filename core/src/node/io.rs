@@ -1,0 +1,117 @@
+//! All that goes into a node, and all that comes out.
+
+use std::sync::Arc;
+
+use super::{Done, Job, Message};
+use crate::failure::Failure;
+use crate::fault::Fault;
+use crate::machine::{Command, Outcome, Signal};
+use crate::model::Uptime;
+use crate::store::View;
+
+/// The driver's name for a request, which comes back with its answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RequestId(pub u64);
+
+/// Something that happened. Each request gets exactly one answer, by its deadline plus a tick.
+pub enum Input {
+    /// A change. Writes that succeed take effect in the order given. Answered by [`Output::Written`].
+    Write {
+        /// Names the answer.
+        id: RequestId,
+        /// The change.
+        command: Command,
+        /// When to give up.
+        deadline: Uptime,
+    },
+    /// Asks for a view with every write acknowledged so far, anywhere. Answered by [`Output::Readable`].
+    Read {
+        /// Names the answer.
+        id: RequestId,
+        /// When to give up.
+        deadline: Uptime,
+    },
+    /// An operator's order. Answered by [`Output::Written`], with [`Outcome::Done`].
+    Order {
+        /// Names the answer.
+        id: RequestId,
+        /// The order.
+        order: Order,
+        /// When to give up.
+        deadline: Uptime,
+    },
+    /// A message from a peer. Loss, delay, repeats and reordering are all safe.
+    Message(Message),
+    /// A job has been run.
+    Done(Done),
+    /// The process is about to stop: hand over leadership, and take no new writes.
+    Drain,
+}
+
+/// What an operator can ask of the cluster. Members are named.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Take this member out for good. Refused if that would leave no working quorum.
+    Remove(String),
+    /// Make this member the leader.
+    Transfer(String),
+}
+
+/// Something for the driver to do. Any order and any delay is safe.
+pub enum Output {
+    /// Try to deliver `message`.
+    Send {
+        /// A peer address.
+        to: Arc<str>,
+        /// What to deliver.
+        message: Message,
+    },
+    /// Run this off the node's thread, and give the result back as [`Input::Done`]. Jobs may run side by side.
+    Job(Job),
+    /// The answer to a write or an order.
+    Written {
+        /// Which request.
+        id: RequestId,
+        /// Its end.
+        result: Result<Outcome, Failure>,
+    },
+    /// The answer to a read.
+    Readable {
+        /// Which request.
+        id: RequestId,
+        /// The view to read from. An [`Output::Applied`] at least as new has come before it.
+        result: Result<View, Failure>,
+    },
+    /// The state has moved on. No view is older than one before it, and it comes before the answers it holds.
+    Applied {
+        /// The new state. It holds only committed entries, but may be behind other nodes.
+        view: View,
+        /// What changed.
+        changes: Changes,
+    },
+    /// The node has answered every request and will do no more.
+    Stopped(Stop),
+}
+
+/// What changed between two views.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Changes {
+    /// These things, perhaps with repeats.
+    Only(Vec<Signal>),
+    /// Anything: the node has opened a checkpoint.
+    Unknown,
+}
+
+/// Why a node cannot start, or cannot go on.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Stop {
+    /// Its disk failed, or is damaged with no peer to repair it from.
+    #[error(transparent)]
+    Fault(#[from] Fault),
+    /// The cluster has removed this data directory's id.
+    #[error("this node has been removed from its cluster; to add it again, start it with an empty data directory")]
+    Removed,
+    /// The settings do not fit each other or the data directory.
+    #[error("{0}")]
+    Misconfigured(String),
+}

@@ -1,0 +1,121 @@
+//! What a node does while it leads: propose batches, ring alarms, confirm reads.
+//!
+//! All of it is forgotten when the term ends. Nothing is lost by that: whoever asked will ask the next leader.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bytes::Bytes;
+
+use super::Timing;
+use super::consensus::Consensus;
+use super::message::{Ask, Body};
+use super::outbox::Outbox;
+use super::peers::Peers;
+use super::reconfigure::Reconfigure;
+use crate::codec;
+use crate::fault::Fault;
+use crate::machine::proposal::Proposal;
+use crate::machine::{Machine, origin};
+use crate::model::{NodeId, RaftIndex, Term, Uptime};
+use crate::planted::{self, Bug};
+
+pub(super) struct Leadership {
+    pub term: Term,
+    pub reconfigure: Reconfigure,
+    since: Uptime,
+    /// The epoch and number of the batch to take next from each node. Apply would skip repeats anyway;
+    /// this keeps them out of the log.
+    expected: BTreeMap<NodeId, (u64, u64)>,
+    waiting: VecDeque<Bytes>,
+    /// The leader's own last entry. It makes no other until that is applied and its effect can be seen.
+    last_chore: RaftIndex,
+    silent: Option<NodeId>,
+    /// Each node's latest question that has no ticket yet.
+    asks: BTreeMap<NodeId, Ask>,
+    tickets: BTreeMap<u64, BTreeMap<NodeId, Ask>>,
+    next_ticket: u64,
+}
+
+impl Leadership {
+    pub fn new(term: Term, now: Uptime) -> Self {
+        Self {
+            term,
+            reconfigure: Reconfigure::new(now),
+            since: now,
+            expected: BTreeMap::new(),
+            waiting: VecDeque::new(),
+            last_chore: RaftIndex(0),
+            silent: None,
+            asks: BTreeMap::new(),
+            tickets: BTreeMap::new(),
+            next_ticket: 0,
+        }
+    }
+
+    pub fn take_batch(&mut self, from: NodeId, oldest: u64, data: Vec<u8>) {
+        let Some(Proposal::Batch(header)) = Proposal::peek(&data) else { return };
+        let expected = self.expected.entry(from).or_default();
+        *expected = (header.epoch, oldest).max(*expected);
+        if header.origin == from && (header.epoch, header.number) == *expected {
+            expected.1 += 1;
+            self.waiting.push_back(data.into());
+        }
+    }
+
+    pub fn take_ask(&mut self, from: NodeId, ask: Ask) {
+        let latest = self.asks.entry(from).or_insert(ask);
+        *latest = ask.max(*latest);
+    }
+
+    /// Looks for a node that has gone silent with its clients still counted as present.
+    pub fn tick(&mut self, machine: &Machine, peers: &Peers, timing: &Timing, now: Uptime) -> Result<(), Fault> {
+        self.silent = None;
+        for id in machine.membership.members.iter().map(|member| member.peer.id) {
+            if peers.silent_ms(id, self.since, now) >= timing.silence_ms
+                && origin::progress(machine.store.view(), id)?.present
+            {
+                self.silent = Some(id);
+            }
+        }
+        Ok(())
+    }
+
+    /// Proposes all that is waiting, under one stamp.
+    pub fn propose(&mut self, consensus: &mut Consensus, machine: &Machine, peers: &Peers, outbox: &Outbox) {
+        // A transfer ends when its target has every entry, so there must be no new ones.
+        let Some(stamp) = peers.log_time(&machine.membership, outbox.now).filter(|_| !consensus.is_transferring())
+        else {
+            return;
+        };
+        let before = consensus.last_index();
+        for data in self.waiting.drain(..) {
+            consensus.propose(stamp, data);
+        }
+        if consensus.is_established() && self.last_chore <= machine.store.view().applied().index {
+            let change = self.reconfigure.take_change(consensus, &machine.membership).map(Proposal::Members);
+            let chore = change
+                .or_else(|| self.silent.take().map(Proposal::Silent))
+                .or_else(|| machine.alarm_is_due(stamp).then_some(Proposal::Tick));
+            if let Some(chore) = chore {
+                self.last_chore = consensus.propose(stamp, codec::encode(&chore).into());
+            }
+        }
+        if consensus.last_index() > before {
+            consensus.replicate();
+        }
+    }
+
+    /// Starts one round of confirmation for all new questions, and answers those that are confirmed.
+    pub fn answer_reads(&mut self, consensus: &mut Consensus, outbox: &mut Outbox) {
+        if !self.asks.is_empty() && consensus.is_established() {
+            self.tickets.entry(self.next_ticket).or_default().append(&mut self.asks);
+            consensus.confirm_leadership(self.next_ticket);
+            self.next_ticket += u64::from(!planted::is_on(Bug::ReadContextReused));
+        }
+        for (ticket, index) in consensus.take_confirmed() {
+            for (node, ask) in self.tickets.remove(&ticket).unwrap_or_default() {
+                outbox.send(node, Body::ReadAnswer { ask, index });
+            }
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! A node in service: Raft, the state machine, and the flow of entries from one to the other.
+
+use super::consensus::Consensus;
+use super::job::{Finished, Work};
+use super::leadership::Leadership;
+use super::lifecycle::Trouble;
+use super::message::{Body, RaftKind, RaftMessage};
+use super::offers::Offers;
+use super::outbox::{Outbox, Sender};
+use super::peers::Peers;
+use super::scrub::Scrub;
+use super::reconfigure::{Reconfigure, Situation};
+use super::{Changes, Config, Status};
+use crate::fault::Fault;
+use crate::limits::Limits;
+use crate::machine::Machine;
+use crate::machine::membership::{Peer, Role};
+use crate::model::{NodeId, RaftIndex, Uptime};
+use crate::planted::{self, Bug};
+use crate::wal::Wal;
+
+pub(super) struct Replica {
+    pub consensus: Consensus,
+    pub machine: Machine,
+    me: NodeId,
+    leadership: Option<Leadership>,
+    peers: Peers,
+    offers: Offers,
+    scrub: Scrub,
+    /// Whether apply waits for a checkpoint to be written.
+    paused: bool,
+    /// Whether it would rather not lead: it is stopping, or has no room.
+    unfit: bool,
+    /// Whether readers have seen a view of this store. Until then any signal may have been missed.
+    published: bool,
+    next_slow_tick: Uptime,
+    /// After a job found no room: when to start jobs again, and until when to refuse writes.
+    full: Option<(Uptime, Uptime)>,
+}
+
+impl Replica {
+    pub fn new(machine: Machine, wal: Wal, config: &Config, rng: &mut fastrand::Rng, outbox: &Outbox) -> Self {
+        Self {
+            consensus: Consensus::new(outbox.me, wal, machine.store.view().applied(), &machine.membership, config),
+            machine,
+            me: outbox.me,
+            leadership: None,
+            peers: Peers::new(outbox.me, &config.timing),
+            offers: Offers::new(config, rng.fork()),
+            scrub: Scrub::new(&config.timing, outbox.now.uptime),
+            paused: false,
+            unfit: false,
+            published: false,
+            next_slow_tick: outbox.now.uptime,
+            full: None,
+        }
+    }
+
+    pub fn applied(&self) -> RaftIndex {
+        self.machine.store.view().applied().index
+    }
+
+    pub fn can_apply(&self) -> bool {
+        !self.paused && self.applied() < self.consensus.appliable()
+    }
+
+    pub fn is_member(&self) -> bool {
+        self.machine.membership.member(self.me).is_some()
+    }
+
+    pub fn disk_is_full(&self, now: Uptime) -> bool {
+        self.full.is_some_and(|(_, until)| now < until)
+    }
+
+    pub fn describe(&self, status: &mut Status) {
+        let ids = self.machine.membership.members.iter().map(|member| member.peer.id);
+        status.matched = ids.filter_map(|id| Some((id, self.consensus.matched(id)?))).collect();
+        status.membership = Some(self.machine.membership.clone());
+        status.leader = self.consensus.leader().map(|leader| leader.id);
+        status.term = self.consensus.term();
+        status.committed = self.consensus.committed();
+        status.applied = self.applied();
+        status.checkpointed = self.machine.store.checkpointed().index;
+    }
+
+    /// Takes a peer's message. Returns an index if this node can only reach it through a checkpoint.
+    pub fn receive(&mut self, sender: &Sender, body: Body, config: &Config, outbox: &mut Outbox) -> Option<RaftIndex> {
+        let (now, membership) = (outbox.now.uptime, &self.machine.membership);
+        // Until the removal is in a checkpoint a crash could undo it here, and the node might be needed again.
+        if membership.removed.contains(&sender.id) && self.machine.store.checkpointed().index >= membership.changed_at {
+            outbox.reply(sender, Body::Removed);
+            return None;
+        }
+        let is_member = membership.member(sender.id).is_some();
+        match (body, &mut self.leadership) {
+            (Body::Raft(message), _) => {
+                self.peers.note(sender, now);
+                let missing = self.can_take(&message, &config.limits).then(|| self.consensus.step(sender.id, message));
+                self.follow_role(now);
+                return missing.flatten();
+            }
+            (Body::Fetch(request), _) => self.offers.receive(sender, request, &mut self.machine, outbox),
+            (Body::Forward { oldest, data }, Some(leadership)) if is_member => {
+                leadership.take_batch(sender.id, oldest, data);
+            }
+            (Body::ReadAsk(ask), Some(leadership)) => leadership.take_ask(sender.id, ask),
+            (Body::Join { peer, relayed: false }, None) => {
+                if let Some(leader) = self.consensus.leader() {
+                    outbox.send(leader.id, Body::Join { peer, relayed: true });
+                }
+            }
+            (Body::Join { peer, .. }, Some(_)) => {
+                self.as_leader(now, |reconfigure, situation| reconfigure.join(situation, peer));
+            }
+            (Body::Order { ask, step }, Some(_)) => {
+                if let Some(Some(result)) = self.as_leader(now, |reconfigure, situation| reconfigure.order(situation, step)) {
+                    outbox.reply(sender, Body::Ordered { ask, result });
+                }
+            }
+            _ => {}
+        }
+        None
+    }
+
+    /// Dropping a message is always safe, and is how a follower pushes back.
+    fn can_take(&self, message: &RaftMessage, limits: &Limits) -> bool {
+        match message.kind {
+            RaftKind::TimeoutNow => !self.unfit && !self.paused,
+            _ => message.entries.is_empty() || self.consensus.wal().queued_bytes() < limits.append_bytes,
+        }
+    }
+
+    fn as_leader<T>(&mut self, now: Uptime, act: impl FnOnce(&mut Reconfigure, &mut Situation) -> T) -> Option<T> {
+        let Self { consensus, machine, peers, me, leadership, .. } = self;
+        let mut situation = Situation { consensus, membership: &machine.membership, peers, me: *me, now };
+        leadership.as_mut().map(|leadership| act(&mut leadership.reconfigure, &mut situation))
+    }
+
+    /// Starts or ends [`Leadership`] as Raft's role changes.
+    fn follow_role(&mut self, now: Uptime) {
+        let term = Some(self.consensus.term()).filter(|_| self.consensus.is_leader());
+        if self.leadership.as_ref().map(|leadership| leadership.term) != term {
+            tracing::info!(term = %self.consensus.term(), "{}", if term.is_some() { "leading" } else { "no longer leading" });
+            // Tickets start again in each term.
+            self.consensus.take_confirmed().for_each(drop);
+            self.leadership = term.map(|term| Leadership::new(term, now));
+        }
+    }
+
+    pub fn tick(
+        &mut self,
+        draining: bool,
+        config: &Config,
+        rng: &mut fastrand::Rng,
+        outbox: &mut Outbox,
+    ) -> Result<(), Trouble> {
+        let now = outbox.now.uptime;
+        self.machine.store.take_fault().map_or(Ok(()), Err).map_err(Trouble::Store)?;
+        self.unfit = draining || self.disk_is_full(now);
+        // A campaign loads every entry that is committed and not applied, so it waits for apply.
+        let may_campaign = !self.unfit && self.applied() == self.consensus.committed();
+        self.consensus.tick(may_campaign, rng);
+        if may_campaign && !self.consensus.is_leader() && self.machine.membership.is_sole_voter(self.me) {
+            self.consensus.campaign();
+        }
+        self.follow_role(now);
+        if let Some(leadership) = &mut self.leadership {
+            leadership.tick(&self.machine, &self.peers, &config.timing, now).map_err(Trouble::Store)?;
+        }
+        if self.unfit {
+            self.as_leader(now, |_, situation| situation.step_down());
+        }
+        self.offers.tick(now);
+        self.scrub.tick(&self.machine.store, outbox);
+        let durable = if planted::is_on(Bug::WalRecycledEarly) { self.applied() } else { self.machine.store.checkpointed().index };
+        self.consensus.wal_mut().release(self.offers.oldest_pinned().map_or(durable, |pinned| pinned.min(durable)));
+
+        if now >= self.next_slow_tick {
+            self.next_slow_tick = now.after_ms(config.timing.retry_ms());
+            self.consensus.resume_followers();
+            self.as_leader(now, |reconfigure, situation| reconfigure.tidy(situation));
+            self.ask_to_join(config, outbox);
+        }
+        Ok(())
+    }
+
+    fn ask_to_join(&self, config: &Config, outbox: &mut Outbox) {
+        if self.machine.membership.member(self.me).is_some_and(|member| member.role != Role::Learner) {
+            return;
+        }
+        let peer = Peer { id: self.me, name: config.name.clone(), address: config.peer_address.clone() };
+        let join = Body::Join { peer, relayed: false };
+        match self.consensus.leader() {
+            Some(leader) => outbox.send(leader.id, join),
+            None => outbox.contacts().into_iter().for_each(|address| outbox.send_to_address(address, join.clone())),
+        }
+    }
+
+    /// Proposes, sends and starts whatever is ready.
+    pub fn flush(&mut self, outbox: &mut Outbox) -> Result<(), Trouble> {
+        let now = outbox.now.uptime;
+        let has_room = !self.disk_is_full(now);
+        if let Some(leadership) = &mut self.leadership {
+            if has_room {
+                leadership.propose(&mut self.consensus, &self.machine, &self.peers, outbox);
+            }
+            leadership.answer_reads(&mut self.consensus, outbox);
+        }
+        self.consensus.flush(outbox).map_err(Trouble::Wal)?;
+        if self.full.is_none_or(|(retry, _)| now >= retry) {
+            self.consensus.start_jobs(outbox);
+            while let Some(job) = self.machine.store.poll_job() {
+                outbox.start(Work::Store(job));
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies one slice of the committed entries, so that heartbeats are not kept waiting.
+    pub fn apply(&mut self, limits: &Limits, outbox: &mut Outbox) -> Result<(), Trouble> {
+        self.paused = !self.machine.make_room(limits.checkpoint_bytes);
+        if !self.can_apply() {
+            return Ok(());
+        }
+        let range = self.applied().next()..self.consensus.appliable().next();
+        for mut entry in self.consensus.wal().entries(range, limits.batch_bytes).map_err(Trouble::Wal)? {
+            if planted::is_on(Bug::ApplyReadsLocalClock) {
+                entry.stamp = outbox.now.wall;
+            }
+            let change = self.machine.apply(&entry).map_err(Trouble::Store)?;
+            self.consensus.applied(entry.id.index, change.as_ref());
+            if let Some(change) = change {
+                tracing::info!(rare = "membership_change", ?change, "the members have changed");
+                outbox.learn(&self.machine.membership);
+            }
+            self.paused = !self.machine.make_room(limits.checkpoint_bytes);
+            if self.paused {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn take_changes(&mut self) -> Changes {
+        let signals = self.machine.take_signals();
+        if std::mem::replace(&mut self.published, true) { Changes::Only(signals) } else { Changes::Unknown }
+    }
+
+    pub fn finish(&mut self, finished: Finished, config: &Config, outbox: &mut Outbox) -> Result<(), Trouble> {
+        let result = match finished {
+            Finished::Wal(done) => self.consensus.finish(done).map_err(Trouble::Wal),
+            Finished::Store(done) => self.machine.store.finish(done).map_err(Trouble::Store),
+            Finished::Chunk(done) => self.offers.finish(done, outbox).map_err(Trouble::Store),
+            Finished::Verified(result) => self.scrub.finish(result, outbox.now.uptime).map_err(Trouble::Store),
+            Finished::Staged(_) => Ok(()),
+        };
+        let Err(Trouble::Wal(fault @ Fault::DiskFull { .. }) | Trouble::Store(fault @ Fault::DiskFull { .. })) = &result
+        else {
+            return result;
+        };
+        let now = outbox.now.uptime;
+        if !self.disk_is_full(now) {
+            tracing::warn!(rare = "disk_full", "{fault}; refusing writes until there is room");
+        }
+        // The refusal outlasts the next try, so it ends only if that try does not fail.
+        let retry_ms = config.timing.retry_ms();
+        self.full = Some((now.after_ms(retry_ms), now.after_ms(3 * retry_ms)));
+        Ok(())
+    }
+}
