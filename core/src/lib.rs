@@ -4,14 +4,17 @@
 //!
 //! - [`model`] is the vocabulary: events, queries, positions, times.
 //! - [`disk`] is the only way to a file. [`wal`] and [`store`] are the formats on it.
-//! - `machine` turns committed commands into state. It is a pure function of the two.
-//! - `node` ties these to Raft. Its `Node` takes inputs and yields outputs, and a driver does the rest.
+//! - [`machine`] turns committed commands into state. It is a pure function of the two.
+//! - [`node`] ties these to Raft. Its [`node::Node`] takes inputs and yields outputs, and a driver does the rest.
 
 pub mod codec;
 pub mod disk;
+pub mod failure;
 pub mod fault;
 pub mod limits;
+pub mod machine;
 pub mod model;
+pub mod node;
 pub mod planted;
 pub mod store;
 pub mod wal;
