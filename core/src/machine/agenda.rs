@@ -5,7 +5,7 @@
 
 use bincode::{Decode, Encode};
 
-use super::{Apply, sessions};
+use super::{Apply, groups, retention, sessions, timers};
 use crate::fault::Fault;
 use crate::model::{LogId, Timestamp};
 use crate::store::{Key, Row, Table, View};
@@ -22,6 +22,9 @@ const RECLAIM_DELAY_MS: u64 = 1000;
 pub(crate) enum Owner {
     Checkpoint,
     Session,
+    Timer,
+    Group,
+    Retention,
 }
 
 /// A request to be called at a time.
@@ -129,5 +132,8 @@ fn dispatch(apply: &mut Apply, alarm: &Alarm) -> Result<usize, Fault> {
             Ok(0)
         }
         Owner::Session => sessions::expire(apply, alarm),
+        Owner::Timer => timers::ring(apply, alarm),
+        Owner::Group => groups::ring(apply, alarm),
+        Owner::Retention => retention::ring(apply, alarm),
     }
 }

@@ -6,9 +6,11 @@
 use bincode::{Decode, Encode};
 
 use super::logs::{Log, LogRef};
+use super::schemas::{self, Validated};
 use super::sessions::{self, SessionStep};
-use super::{Apply, Outcome};
+use super::{Apply, Outcome, groups};
 use crate::failure::{Failure, Reason, Refusal};
+use crate::fault::Fault;
 use crate::limits::Limits;
 use crate::model::{Condition, Event, LogId, LogUid, Position, Query, Timestamp};
 use crate::planted::{self, Bug};
@@ -24,6 +26,10 @@ pub struct Append {
     pub condition: Option<Condition>,
     /// Makes a retry safe.
     pub session: Option<SessionStep>,
+    /// Recorded with the events. If it would not count, the append is refused.
+    pub ack: Option<groups::Ack>,
+    /// Set by the node that takes the append.
+    pub validated: Validated,
 }
 
 /// Where an append's events are.
@@ -42,7 +48,7 @@ pub struct Appended {
 impl Append {
     /// An append with no condition and no session.
     pub fn new(log: LogRef, events: Vec<Event>) -> Self {
-        Self { log, events, condition: None, session: None }
+        Self { log, events, condition: None, session: None, ack: None, validated: Validated::default() }
     }
 
     pub(super) fn check(&self, limits: &Limits) -> Result<(), Refusal> {
@@ -70,8 +76,10 @@ pub fn check_events(events: &[Event], limits: &Limits) -> Result<(), Refusal> {
             ));
         }
         if tags > limits.tags_per_event {
-            return Reason::LimitExceeded
-                .refuse(format!("event {number} has {tags} tags, and the limit max-tags is {}", limits.tags_per_event));
+            return Reason::LimitExceeded.refuse(format!(
+                "event {number} has {tags} tags, and the limit max-tags is {}",
+                limits.tags_per_event
+            ));
         }
         total_bytes += bytes;
     }
@@ -98,8 +106,9 @@ pub fn check_query(query: &Query, limits: &Limits) -> Result<(), Refusal> {
     }
     let terms = query.criteria.iter().map(|each| each.tags.len().max(each.kinds.len())).max().unwrap_or(0);
     if terms > limits.tags_per_event.max(most) {
-        return Reason::LimitExceeded
-            .refuse(format!("a criterion lists {terms} tags or types, and the limit max-criteria is {most}"));
+        return Reason::LimitExceeded.refuse(format!(
+            "a criterion lists {terms} tags or types, and the limit max-criteria is {most}"
+        ));
     }
     Ok(())
 }
@@ -107,9 +116,11 @@ pub fn check_query(query: &Query, limits: &Limits) -> Result<(), Refusal> {
 pub(super) fn apply(apply: &mut Apply, append: Append) -> Result<Outcome, Failure> {
     let Some(step) = &append.session else {
         let log = apply.log_for_write(&append.log)?;
+        log.map_or(Ok(()), |log| schemas::check_current(apply, log.id, append.validated))?;
         return store(apply, log, &append).map(Outcome::Appended);
     };
     let log = apply.existing_log(&append.log)?;
+    schemas::check_current(apply, log.id, append.validated)?;
     if let Some(condition) = append.condition.as_ref().filter(|_| planted::is_on(Bug::ConditionBeforeDedup)) {
         sessions::if_repeated(apply, log.id, step, |apply| judge(apply, log.id, condition))?;
     }
@@ -118,6 +129,9 @@ pub(super) fn apply(apply: &mut Apply, append: Append) -> Result<Outcome, Failur
 }
 
 fn store(apply: &mut Apply, log: Option<Log>, append: &Append) -> Result<Appended, Failure> {
+    if let Some(ack) = &append.ack {
+        groups::check_carried(apply, ack)?;
+    }
     let log = match log {
         Some(log) => {
             log.check_writable(&append.log.name)?;
@@ -128,12 +142,15 @@ fn store(apply: &mut Apply, log: Option<Log>, append: &Append) -> Result<Appende
         }
         None => apply.create_log(&append.log.name)?,
     };
+    if let Some(ack) = &append.ack {
+        groups::commit_carried(apply, ack)?;
+    }
     Ok(apply.append(log.id, &append.events)?)
 }
 
 impl Apply<'_> {
     /// Stores `events` in a log that the caller has found writable.
-    pub(crate) fn append(&mut self, log: LogId, events: &[Event]) -> Result<Appended, crate::fault::Fault> {
+    pub(crate) fn append(&mut self, log: LogId, events: &[Event]) -> Result<Appended, Fault> {
         let first = self.store_events(log, events)?;
         let head = Position(first.0 + events.len() as u64);
         Ok(Appended { log: self.uid(log), first, head, committed: self.machine.counters.committed })

@@ -5,9 +5,19 @@
 use bincode::{Decode, Encode};
 
 use super::append::{Append, Appended};
+use super::dedup::{self, DedupCommand, DedupOutcome};
+use super::edges::{self, EdgeCommand, EdgeOutcome};
+use super::groups::{self, GroupCommand, GroupOutcome};
+use super::ingest::{self, IngestCommand, IngestOutcome};
 use super::logs::{LogCommand, LogInfo};
 use super::membership::Announcement;
+use super::retention::{self, RetentionCommand};
+use super::schemas::{self, SchemaCommand, SchemaOutcome};
 use super::sessions::{Opened, SessionCommand};
+use super::snapshots::{self, SnapshotCommand};
+use super::tags::{self, TagCommand};
+use super::timers::{self, TimerCommand, TimerOutcome};
+use super::tokens::{self, TokenCommand, TokenOutcome};
 use super::{Apply, append, logs, membership, sessions};
 use crate::failure::{Failure, Refusal};
 use crate::fault::Fault;
@@ -26,6 +36,26 @@ pub enum Command {
     Announce(Announcement),
     /// Makes every node take a checkpoint right after this entry.
     Checkpoint,
+    /// See [`tags`].
+    Tag(TagCommand),
+    /// See [`snapshots`].
+    Snapshot(SnapshotCommand),
+    /// See [`timers`].
+    Timer(TimerCommand),
+    /// See [`groups`].
+    Group(GroupCommand),
+    /// See [`dedup`].
+    Dedup(DedupCommand),
+    /// See [`ingest`].
+    Ingest(IngestCommand),
+    /// See [`edges`].
+    Edge(EdgeCommand),
+    /// See [`schemas`].
+    Schema(SchemaCommand),
+    /// See [`retention`].
+    Retention(RetentionCommand),
+    /// See [`tokens`].
+    Token(TokenCommand),
 }
 
 /// What a command that succeeded gives back.
@@ -39,6 +69,20 @@ pub enum Outcome {
     Log(LogInfo),
     /// The session's new epoch.
     Opened(Opened),
+    /// See [`timers`].
+    Timer(TimerOutcome),
+    /// See [`groups`].
+    Group(GroupOutcome),
+    /// See [`dedup`].
+    Dedup(DedupOutcome),
+    /// See [`ingest`].
+    Ingest(IngestOutcome),
+    /// See [`edges`].
+    Edge(EdgeOutcome),
+    /// See [`schemas`].
+    Schema(SchemaOutcome),
+    /// See [`tokens`].
+    Token(TokenOutcome),
 }
 
 /// The limits that apply enforces. They travel with each batch, so that every replica uses the same ones.
@@ -100,6 +144,16 @@ impl Command {
             }
             Self::Log(command) => command.check()?,
             Self::Session(command) => command.check()?,
+            Self::Tag(command) => command.check(limits)?,
+            Self::Snapshot(command) => command.check(limits)?,
+            Self::Timer(command) => command.check(limits)?,
+            Self::Group(command) => command.check(limits)?,
+            Self::Dedup(command) => command.check(limits)?,
+            Self::Ingest(command) => command.check(limits)?,
+            Self::Edge(command) => command.check(limits)?,
+            Self::Schema(command) => command.check(limits)?,
+            Self::Retention(command) => command.check(limits)?,
+            Self::Token(command) => command.check(limits)?,
             Self::Announce(_) | Self::Checkpoint => {}
         }
         Ok(self)
@@ -110,6 +164,16 @@ impl Command {
             Self::Append(append) => append::apply(apply, append),
             Self::Log(command) => logs::apply(apply, command),
             Self::Session(command) => sessions::apply(apply, command),
+            Self::Tag(command) => tags::apply(apply, command),
+            Self::Snapshot(command) => snapshots::apply(apply, command),
+            Self::Timer(command) => timers::apply(apply, command),
+            Self::Group(command) => groups::apply(apply, command),
+            Self::Dedup(command) => dedup::apply(apply, command),
+            Self::Ingest(command) => ingest::apply(apply, command),
+            Self::Edge(command) => edges::apply(apply, command),
+            Self::Schema(command) => schemas::apply(apply, command),
+            Self::Retention(command) => retention::apply(apply, command),
+            Self::Token(command) => tokens::apply(apply, command),
             Self::Announce(announcement) => membership::announce(apply, announcement),
             Self::Checkpoint => {
                 apply.machine.checkpoint_wanted = true;

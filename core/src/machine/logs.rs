@@ -4,7 +4,7 @@ use std::ops::Bound;
 
 use bincode::{Decode, Encode};
 
-use super::{Apply, Outcome, Signal, membership};
+use super::{Apply, Outcome, Signal, edges, membership};
 use crate::failure::{Failure, Reason, Refusal, Thing};
 use crate::fault::Fault;
 use crate::model::{ClusterId, LogId, LogUid, Position, Timestamp};
@@ -65,7 +65,8 @@ impl LogRef {
 pub fn check_name(what: &str, name: &str) -> Result<(), Refusal> {
     if name.is_empty() || name.len() > NAME_BYTES {
         let length = name.len();
-        return Reason::Invalid.refuse(format!("a {what} name has 1 to {NAME_BYTES} bytes, and this has {length}"));
+        return Reason::Invalid
+            .refuse(format!("a {what} name has 1 to {NAME_BYTES} bytes, and this has {length}"));
     }
     if name.chars().any(char::is_control) {
         return Reason::Invalid.refuse(format!("the {what} name {name:?} has a control character"));
@@ -178,14 +179,17 @@ pub fn lookup(view: &View, log: &LogRef) -> Result<Option<LogInfo>, Failure> {
 /// The log with this number, unless it has been destroyed.
 pub fn lookup_id(view: &View, id: LogId) -> Result<Option<LogInfo>, Fault> {
     let Some(Name(name)) = view.get(id, &())? else { return Ok(None) };
-    let Some(log) = view.get::<Log>(LogId::CLUSTER, &name)?.filter(|log| log.id == id) else { return Ok(None) };
+    let Some(log) = view.get::<Log>(LogId::CLUSTER, &name)?.filter(|log| log.id == id) else {
+        return Ok(None);
+    };
     describe(view, membership::cluster_id(view)?, name, log).map(Some)
 }
 
 /// Up to `most` logs whose names start with `prefix` and sort after `after`, in order.
 pub fn list(view: &View, prefix: &str, after: &str, most: usize) -> Result<Vec<LogInfo>, Fault> {
     let cluster = membership::cluster_id(view)?;
-    let start = if after < prefix { Bound::Included(prefix.to_owned()) } else { Bound::Excluded(after.to_owned()) };
+    let start =
+        if after < prefix { Bound::Included(prefix.to_owned()) } else { Bound::Excluded(after.to_owned()) };
     view.scan::<Log>(LogId::CLUSTER, (start, Bound::Unbounded))
         .take_while(|row| row.as_ref().map_or(true, |(name, _)| name.starts_with(prefix)))
         .take(most)
@@ -216,8 +220,9 @@ impl Apply<'_> {
     pub(crate) fn create_log(&mut self, name: &String) -> Result<Log, Failure> {
         let LogCount(count) = self.view().get(LogId::CLUSTER, &())?.unwrap_or_default();
         if count >= self.rules.logs {
-            return Reason::LimitExceeded
-                .refuse(format!("cannot create {name:?}: the cluster has {count} logs, which is the limit max-logs"));
+            return Reason::LimitExceeded.refuse(format!(
+                "cannot create {name:?}: the cluster has {count} logs, which is the limit max-logs"
+            ));
         }
         let log = Log { id: LogId(self.fresh_id()), archived: false, created: self.now() };
         self.store().create_log(log.id);
@@ -232,7 +237,8 @@ impl Apply<'_> {
 impl Log {
     pub(crate) fn check_writable(&self, name: &str) -> Result<(), Refusal> {
         if self.archived {
-            return Reason::ReadOnly.refuse(format!("the log {name:?} is archived, and takes no more writes"));
+            return Reason::ReadOnly
+                .refuse(format!("the log {name:?} is archived, and takes no more writes"));
         }
         Ok(())
     }
@@ -265,6 +271,7 @@ pub(super) fn apply(apply: &mut Apply, command: LogCommand) -> Result<Outcome, F
 
 fn destroy(apply: &mut Apply, named: &LogRef) -> Result<Outcome, Failure> {
     let log = apply.existing_log(named)?;
+    edges::log_destroyed(apply, &named.name, log.id)?;
     let LogCount(count) = apply.view().get(LogId::CLUSTER, &())?.unwrap_or_default();
     apply.store().put(LogId::CLUSTER, &(), &LogCount(count - 1));
     apply.store().delete::<Log>(LogId::CLUSTER, &named.name);
@@ -274,11 +281,12 @@ fn destroy(apply: &mut Apply, named: &LogRef) -> Result<Outcome, Failure> {
     Ok(Outcome::Done)
 }
 
-fn trim(apply: &mut Apply, log: LogId, tail: Position) -> Result<(), Failure> {
+pub(super) fn trim(apply: &mut Apply, log: LogId, tail: Position) -> Result<(), Failure> {
     let span = apply.view().span(log)?.expect("a log in the catalog is in the store");
     if tail > span.head {
         let head = span.head;
-        return Reason::OutOfRange { head }.refuse(format!("cannot trim to {tail}: the log's head is {head}"));
+        return Reason::OutOfRange { head }
+            .refuse(format!("cannot trim to {tail}: the log's head is {head}"));
     }
     if tail > span.tail {
         apply.store().trim(log, tail)?;

@@ -88,7 +88,10 @@ pub(crate) enum Change {
     Promote(NodeId),
     Remove(NodeId),
     /// Enters a joint configuration in which a learner takes the place of a voter.
-    Replace { old: NodeId, new: NodeId },
+    Replace {
+        old: NodeId,
+        new: NodeId,
+    },
     LeaveJoint,
 }
 
@@ -112,7 +115,8 @@ impl Membership {
     /// The members before the first entry.
     pub fn founded(founding: &Founding) -> Self {
         let Founding { cluster, version, .. } = *founding;
-        let members = founding.voters.iter().map(|peer| Member::new(peer.clone(), Role::Voter, version)).collect();
+        let members =
+            founding.voters.iter().map(|peer| Member::new(peer.clone(), Role::Voter, version)).collect();
         Self { cluster, version, members, removed: BTreeSet::new(), changed_at: RaftIndex(0) }
     }
 
@@ -123,7 +127,11 @@ impl Membership {
 
     /// The ids of the members with any of `roles`.
     pub fn ids(&self, roles: &[Role]) -> Vec<NodeId> {
-        self.members.iter().filter(|member| roles.contains(&member.role)).map(|member| member.peer.id).collect()
+        self.members
+            .iter()
+            .filter(|member| roles.contains(&member.role))
+            .map(|member| member.peer.id)
+            .collect()
     }
 
     /// Whether a replacement is half done.

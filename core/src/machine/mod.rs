@@ -9,13 +9,23 @@
 pub mod agenda;
 pub mod append;
 mod command;
+pub mod dedup;
+pub mod edges;
+pub mod groups;
+pub mod ingest;
 pub mod logs;
 pub mod membership;
 pub(crate) mod origin;
 pub(crate) mod proposal;
 pub mod read;
+pub mod retention;
+pub mod schemas;
 pub mod sessions;
 mod signal;
+pub mod snapshots;
+pub mod tags;
+pub mod timers;
+pub mod tokens;
 
 use bincode::{Decode, Encode};
 
@@ -112,7 +122,8 @@ impl Machine {
             let proposal = codec::decode_next(&mut bytes).ok_or_else(|| proposal::unreadable(entry.id))?;
             self.counters.stamp = entry.stamp;
             let events_before_entry = self.counters.events;
-            let mut apply = Apply { machine: self, rules: Rules::default(), origin: None, events_before_entry };
+            let mut apply =
+                Apply { machine: self, rules: Rules::default(), origin: None, events_before_entry };
             match proposal {
                 Proposal::Batch(header) => origin::apply_batch(&mut apply, entry.id, &header, bytes)?,
                 Proposal::Tick => agenda::ring(&mut apply)?,

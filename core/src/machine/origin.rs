@@ -8,7 +8,7 @@ use bincode::{Decode, Encode};
 
 use super::command::Answer;
 use super::proposal::{self, BatchHeader};
-use super::{Apply, Command};
+use super::{Apply, Command, groups};
 use crate::codec;
 use crate::fault::Fault;
 use crate::model::{EntryId, LogId, NodeId};
@@ -65,13 +65,14 @@ pub(super) fn apply_batch(
         return Ok(());
     }
     if epoch > before.epoch {
-        end_presence(apply, origin)?;
+        groups::end_members_of(apply, origin)?;
     }
 
     (apply.origin, apply.rules) = (Some(origin), rules);
     let mut answers = Vec::new();
     while !commands.is_empty() {
-        let command: Command = codec::decode_next(&mut commands).ok_or_else(|| proposal::unreadable(entry))?;
+        let command: Command =
+            codec::decode_next(&mut commands).ok_or_else(|| proposal::unreadable(entry))?;
         answers.push(Answer::of(command.apply(apply))?);
     }
     apply.store().put(LogId::CLUSTER, &(origin, number % ANSWER_SLOTS), &Answers(answers));
@@ -83,7 +84,7 @@ pub(super) fn mark_silent(apply: &mut Apply, node: NodeId) -> Result<(), Fault> 
     let origin = progress(apply.view(), node)?;
     if origin.present {
         apply.store().put(LogId::CLUSTER, &node, &Origin { present: false, ..origin });
-        end_presence(apply, node)?;
+        groups::end_members_of(apply, node)?;
     }
     Ok(())
 }
@@ -94,10 +95,5 @@ pub(super) fn forget(apply: &mut Apply, node: NodeId) -> Result<(), Fault> {
     for slot in 0..ANSWER_SLOTS {
         apply.store().delete::<Answers>(LogId::CLUSTER, &(node, slot));
     }
-    end_presence(apply, node)
-}
-
-/// The clients of `node` are gone: it has restarted, fallen silent or left.
-fn end_presence(_apply: &mut Apply, _node: NodeId) -> Result<(), Fault> {
-    Ok(())
+    groups::end_members_of(apply, node)
 }

@@ -54,8 +54,9 @@ pub struct Scan {
 fn check_kept(log: &LogInfo, from: Position) -> Result<(), Failure> {
     let LogInfo { name, tail, .. } = log;
     if from < *tail {
-        return Reason::Trimmed { tail: *tail }
-            .refuse(format!("position {from} of the log {name:?} has been trimmed; the oldest kept is {tail}"));
+        return Reason::Trimmed { tail: *tail }.refuse(format!(
+            "position {from} of the log {name:?} has been trimmed; the oldest kept is {tail}"
+        ));
     }
     Ok(())
 }
@@ -98,7 +99,9 @@ impl Scan {
         let budget = Budget { events: self.wanted.min(budget.events as u64) as usize, ..budget };
         let page = match self.direction {
             Direction::Forwards => self.view.read(log.log, &self.query, self.unread.clone(), budget)?,
-            Direction::Backwards => self.view.read_backwards(log.log, &self.query, self.unread.clone(), budget)?,
+            Direction::Backwards => {
+                self.view.read_backwards(log.log, &self.query, self.unread.clone(), budget)?
+            }
         };
         self.unread = page.rest;
         self.wanted -= page.events.len() as u64;

@@ -195,8 +195,10 @@ pub(super) fn once(
     append: impl FnOnce(&mut Apply) -> Result<Appended, Failure>,
 ) -> Result<Outcome, Failure> {
     let SessionStep { name, epoch, seq_no, chained } = step;
-    let Some(mut session) = apply.view().get::<Session>(log, name)?.filter(|session| session.id <= *epoch) else {
-        return Reason::SessionExpired.refuse(format!("the session {name:?} has expired, or was never opened; open it"));
+    let Some(mut session) = apply.view().get::<Session>(log, name)?.filter(|session| session.id <= *epoch)
+    else {
+        return Reason::SessionExpired
+            .refuse(format!("the session {name:?} has expired, or was never opened; open it"));
     };
     if *seq_no <= session.last_seq_no {
         tracing::debug!(rare = "in_doubt_retry");
@@ -210,7 +212,8 @@ pub(super) fn once(
     }
     let next = session.last_seq_no + 1;
     if *seq_no != next {
-        return Reason::OutOfOrder.refuse(format!("the session {name:?} needs seq_no {next} before {seq_no}"));
+        return Reason::OutOfOrder
+            .refuse(format!("the session {name:?} needs seq_no {next} before {seq_no}"));
     }
 
     let result = if *chained && session.halted {

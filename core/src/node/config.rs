@@ -107,9 +107,11 @@ impl Config {
     pub(super) fn contacts(&self) -> Vec<&str> {
         match &self.bootstrap {
             Bootstrap::Alone => Vec::new(),
-            Bootstrap::Peers(peers) => {
-                peers.iter().filter(|(name, _)| *name != self.name).map(|(_, address)| address.as_str()).collect()
-            }
+            Bootstrap::Peers(peers) => peers
+                .iter()
+                .filter(|(name, _)| *name != self.name)
+                .map(|(_, address)| address.as_str())
+                .collect(),
             Bootstrap::Join(addresses) => {
                 addresses.iter().map(String::as_str).filter(|address| *address != self.peer_address).collect()
             }

@@ -94,7 +94,8 @@ impl Consensus {
 
     /// The leader, unless it has been silent for longer than any election time-out.
     pub fn leader(&self) -> Option<Leader> {
-        let known = self.raft.leader_id != raft::INVALID_ID && self.raft.election_elapsed < ELECTION_TICKS_BOUND;
+        let known =
+            self.raft.leader_id != raft::INVALID_ID && self.raft.election_elapsed < ELECTION_TICKS_BOUND;
         known.then(|| Leader { id: NodeId(self.raft.leader_id), term: self.term() })
     }
 
@@ -209,20 +210,26 @@ impl Consensus {
     pub fn confirm_leadership(&mut self, ticket: u64) {
         let entry = eraftpb::Entry { data: ticket.to_le_bytes().to_vec().into(), ..Default::default() };
         let entries = vec![entry].into();
-        self.step_raft(eraftpb::Message { msg_type: MessageType::MsgReadIndex, entries, ..Default::default() });
+        self.step_raft(eraftpb::Message {
+            msg_type: MessageType::MsgReadIndex,
+            entries,
+            ..Default::default()
+        });
     }
 
     /// The tickets that a majority has confirmed, each with the commit index at the time it was issued.
     pub fn take_confirmed(&mut self) -> impl Iterator<Item = (u64, RaftIndex)> + use<> {
-        std::mem::take(&mut self.raft.read_states)
-            .into_iter()
-            .filter_map(|read| Some((u64::from_le_bytes(read.request_ctx.try_into().ok()?), RaftIndex(read.index))))
+        std::mem::take(&mut self.raft.read_states).into_iter().filter_map(|read| {
+            Some((u64::from_le_bytes(read.request_ctx.try_into().ok()?), RaftIndex(read.index)))
+        })
     }
 
     /// Tells Raft that an entry has been applied, and which `change` of members it made.
     pub fn applied(&mut self, index: RaftIndex, change: Option<&Change>) {
         if let Some(change) = change {
-            self.raft.apply_conf_change(&raft_log::change_to_raft(change)).expect("the leader checked the change");
+            self.raft
+                .apply_conf_change(&raft_log::change_to_raft(change))
+                .expect("the leader checked the change");
         }
         self.raft.commit_apply(index.0);
     }
@@ -232,7 +239,8 @@ impl Consensus {
         if let Some(fault) = self.raft.store().fault.take() {
             return Err(fault);
         }
-        let entries: Vec<_> = self.raft.raft_log.unstable_entries().iter().map(raft_log::entry_from_raft).collect();
+        let entries: Vec<_> =
+            self.raft.raft_log.unstable_entries().iter().map(raft_log::entry_from_raft).collect();
         if let Some(last) = entries.last().map(|entry| entry.id) {
             self.wal_mut().append(entries);
             self.raft.raft_log.stable_entries(last.index.0, last.term.0);
@@ -245,13 +253,17 @@ impl Consensus {
         self.wal_mut().set_hard_state(state);
 
         let fresh = self.raft.msgs.drain(..);
-        self.held.extend(fresh.filter_map(|message| Some((NodeId(message.to), raft_log::message_from_raft(&message)?))));
+        self.held.extend(
+            fresh.filter_map(|message| Some((NodeId(message.to), raft_log::message_from_raft(&message)?))),
+        );
         // The entries that an answer of an earlier term accepted may since have been replaced.
         self.held.retain(|(_, message)| message.kind != RaftKind::AppendAnswer || message.term == state.term);
         let term_is_synced = (self.synced.term, self.synced.vote) == (state.term, state.vote);
         let persisted = RaftIndex(self.raft.raft_log.persisted);
         let may_leave = |(_, message): &mut (NodeId, RaftMessage)| match message.kind {
-            RaftKind::AppendAnswer if message.rejected.is_none() => term_is_synced && message.entry.index <= persisted,
+            RaftKind::AppendAnswer if message.rejected.is_none() => {
+                term_is_synced && message.entry.index <= persisted
+            }
             RaftKind::Vote | RaftKind::VoteAnswer => term_is_synced || planted::is_on(Bug::VoteBeforeSync),
             _ => term_is_synced,
         };

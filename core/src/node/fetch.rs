@@ -30,11 +30,23 @@ pub(super) struct Fetch {
 
 enum State {
     Idle,
-    Asking { attempt: u64 },
-    Manifest { offer: u64, size: u64, bytes: Vec<u8> },
+    Asking {
+        attempt: u64,
+    },
+    Manifest {
+        offer: u64,
+        size: u64,
+        bytes: Vec<u8>,
+    },
     /// A job has the staging area.
-    Working { offer: u64 },
-    Waiting { offer: u64, staging: Box<Staging>, need: Need },
+    Working {
+        offer: u64,
+    },
+    Waiting {
+        offer: u64,
+        staging: Box<Staging>,
+        need: Need,
+    },
 }
 
 pub(super) enum StageJob {
@@ -86,7 +98,9 @@ impl Fetch {
         self.next_try = outbox.now.uptime.after_ms(timing.retry_ms());
         match self.state {
             State::Asking { .. } if self.tries >= TRIES_FOR_AN_OFFER => self.give_up_source(outbox),
-            State::Manifest { .. } | State::Waiting { .. } if self.tries >= TRIES_FOR_A_CHUNK => self.give_up_source(outbox),
+            State::Manifest { .. } | State::Waiting { .. } if self.tries >= TRIES_FOR_A_CHUNK => {
+                self.give_up_source(outbox)
+            }
             _ if self.source.is_none() => self.give_up_source(outbox),
             _ => {}
         }
@@ -108,9 +122,13 @@ impl Fetch {
         let request = match self.state {
             State::Idle => return,
             State::Asking { attempt } => FetchRequest::Want { attempt, at_least: self.at_least },
-            State::Manifest { offer, ref bytes, .. } => FetchRequest::Get { offer, part: 0, offset: bytes.len() as u64 },
+            State::Manifest { offer, ref bytes, .. } => {
+                FetchRequest::Get { offer, part: 0, offset: bytes.len() as u64 }
+            }
             State::Working { offer } => FetchRequest::Hold { offer },
-            State::Waiting { offer, need, .. } => FetchRequest::Get { offer, part: need.part, offset: need.offset },
+            State::Waiting { offer, need, .. } => {
+                FetchRequest::Get { offer, part: need.part, offset: need.offset }
+            }
         };
         self.send(request, outbox);
     }
@@ -135,9 +153,10 @@ impl Fetch {
             {
                 State::Manifest { offer, size: manifest_bytes, bytes: Vec::new() }
             }
-            (State::Manifest { offer, size, bytes: mut manifest }, FetchAnswer::Chunk { offer: of, part, offset, bytes })
-                if (of, part, offset) == (offer, 0, manifest.len() as u64) =>
-            {
+            (
+                State::Manifest { offer, size, bytes: mut manifest },
+                FetchAnswer::Chunk { offer: of, part, offset, bytes },
+            ) if (of, part, offset) == (offer, 0, manifest.len() as u64) => {
                 manifest.extend(bytes);
                 if (manifest.len() as u64) < size {
                     State::Manifest { offer, size, bytes: manifest }
@@ -146,17 +165,17 @@ impl Fetch {
                     State::Working { offer }
                 }
             }
-            (State::Waiting { offer, staging, need }, FetchAnswer::Chunk { offer: of, part, offset, bytes })
-                if (of, part, offset) == (offer, need.part, need.offset) =>
-            {
+            (
+                State::Waiting { offer, staging, need },
+                FetchAnswer::Chunk { offer: of, part, offset, bytes },
+            ) if (of, part, offset) == (offer, need.part, need.offset) => {
                 outbox.start(Work::Stage(StageJob::Accept(staging, need, bytes)));
                 State::Working { offer }
             }
-            (State::Manifest { offer, .. } | State::Waiting { offer, .. }, FetchAnswer::Gone { offer: gone })
-                if gone == offer =>
-            {
-                State::Idle
-            }
+            (
+                State::Manifest { offer, .. } | State::Waiting { offer, .. },
+                FetchAnswer::Gone { offer: gone },
+            ) if gone == offer => State::Idle,
             (state, _) => {
                 self.state = state;
                 return;

@@ -109,7 +109,9 @@ pub enum Stop {
     #[error(transparent)]
     Fault(#[from] Fault),
     /// The cluster has removed this data directory's id.
-    #[error("this node has been removed from its cluster; to add it again, start it with an empty data directory")]
+    #[error(
+        "this node has been removed from its cluster; to add it again, start it with an empty data directory"
+    )]
     Removed,
     /// The settings do not fit each other or the data directory.
     #[error("{0}")]

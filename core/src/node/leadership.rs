@@ -68,7 +68,13 @@ impl Leadership {
     }
 
     /// Looks for a node that has gone silent with its clients still counted as present.
-    pub fn tick(&mut self, machine: &Machine, peers: &Peers, timing: &Timing, now: Uptime) -> Result<(), Fault> {
+    pub fn tick(
+        &mut self,
+        machine: &Machine,
+        peers: &Peers,
+        timing: &Timing,
+        now: Uptime,
+    ) -> Result<(), Fault> {
         self.silent = None;
         for id in machine.membership.members.iter().map(|member| member.peer.id) {
             if peers.silent_ms(id, self.since, now) >= timing.silence_ms
@@ -83,7 +89,8 @@ impl Leadership {
     /// Proposes all that is waiting, under one stamp.
     pub fn propose(&mut self, consensus: &mut Consensus, machine: &Machine, peers: &Peers, outbox: &Outbox) {
         // A transfer ends when its target has every entry, so there must be no new ones.
-        let Some(stamp) = peers.log_time(&machine.membership, outbox.now).filter(|_| !consensus.is_transferring())
+        let Some(stamp) =
+            peers.log_time(&machine.membership, outbox.now).filter(|_| !consensus.is_transferring())
         else {
             return;
         };

@@ -161,7 +161,13 @@ impl Node {
                 self.repair(fault, Some(machine.store), base)
             }
             Ok(machine) => {
-                self.phase = Phase::Serving(Box::new(Replica::new(machine, wal, &self.config, &mut self.rng, &self.outbox)));
+                self.phase = Phase::Serving(Box::new(Replica::new(
+                    machine,
+                    wal,
+                    &self.config,
+                    &mut self.rng,
+                    &self.outbox,
+                )));
                 Ok(())
             }
             Err(fault) => self.repair(fault, None, base),
@@ -209,13 +215,16 @@ impl Node {
 
     /// Refuses settings that would be harmless today, and wrong after the loss of this disk.
     pub(super) fn check_settings_fit(&self) -> Result<(), Stop> {
-        let Some(membership) = self.replica().map(|replica| &replica.machine.membership) else { return Ok(()) };
+        let Some(membership) = self.replica().map(|replica| &replica.machine.membership) else {
+            return Ok(());
+        };
         if membership.members.iter().all(|member| member.peer.id == self.identity.id) {
             return Ok(());
         }
         if self.config.bootstrap == Bootstrap::Alone {
             return Err(Stop::Misconfigured(
-                "the data directory belongs to a cluster of several nodes; start it with --peers or --join".to_owned(),
+                "the data directory belongs to a cluster of several nodes; start it with --peers or --join"
+                    .to_owned(),
             ));
         }
         match membership.member(self.identity.id) {

@@ -34,21 +34,38 @@ pub(super) enum Body {
     /// From a node with no cluster: do you have one?
     Hello,
     /// No, and I never had.
-    Blank { name: String },
+    Blank {
+        name: String,
+    },
     /// Yes, this one.
     Welcome(Founding),
     /// I am not a voter, and want to be.
-    Join { peer: Peer, relayed: bool },
+    Join {
+        peer: Peer,
+        relayed: bool,
+    },
     /// Your id has been removed.
     Removed,
     Raft(RaftMessage),
     /// A batch for the leader to propose. The sender has seen all its batches below `oldest` applied.
-    Forward { oldest: u64, data: Vec<u8> },
+    Forward {
+        oldest: u64,
+        data: Vec<u8>,
+    },
     /// Which entry must I have applied, to have every write acknowledged before now?
     ReadAsk(Ask),
-    ReadAnswer { ask: Ask, index: RaftIndex },
-    Order { ask: Ask, step: Step },
-    Ordered { ask: Ask, result: Result<(), Refusal> },
+    ReadAnswer {
+        ask: Ask,
+        index: RaftIndex,
+    },
+    Order {
+        ask: Ask,
+        step: Step,
+    },
+    Ordered {
+        ask: Ask,
+        result: Result<(), Refusal>,
+    },
     Fetch(FetchRequest),
     Offered(FetchAnswer),
 }
@@ -111,10 +128,21 @@ pub(super) enum FetchRequest {
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub(super) enum FetchAnswer {
-    Offer { attempt: u64, offer: u64, manifest_bytes: u64 },
-    Chunk { offer: u64, part: u32, offset: u64, bytes: Vec<u8> },
+    Offer {
+        attempt: u64,
+        offer: u64,
+        manifest_bytes: u64,
+    },
+    Chunk {
+        offer: u64,
+        part: u32,
+        offset: u64,
+        bytes: Vec<u8>,
+    },
     /// The pin is gone.
-    Gone { offer: u64 },
+    Gone {
+        offer: u64,
+    },
 }
 
 impl Message {

@@ -33,14 +33,15 @@ use std::sync::Arc;
 
 pub use config::{Bootstrap, Config, Timing};
 pub use io::{Changes, Input, Order, Output, RequestId, Stop};
-pub use status::{Health, Status};
 pub use job::{Done, Job};
 pub use message::Message;
+pub use status::{Health, Status};
 
 use crate::disk::{Disk, Files};
 use crate::failure::Failure;
 use crate::fault::Fault;
 use crate::machine::Command;
+use crate::machine::schemas::Validators;
 use crate::model::{Now, RaftIndex, Term, Uptime};
 use crate::store::{Checkpoint, Store};
 use fetch::Fetch;
@@ -78,6 +79,7 @@ pub struct Node {
     writer: Writer,
     reader: Reader,
     orders: Orders,
+    validators: Validators,
     outbox: Outbox,
     /// The last entry in a view that readers have seen. After a repair the store can be behind it.
     published: Option<RaftIndex>,
@@ -123,6 +125,7 @@ impl Node {
             reader: Reader::new(identity.epoch),
             orders: Orders::new(identity.epoch),
             outbox: Outbox::new(&identity, &config),
+            validators: Validators::default(),
             phase: Phase::Closed,
             restart: None,
             fetch: None,
@@ -250,18 +253,25 @@ impl Node {
         }
     }
 
-    fn admit(&self, command: Command) -> Result<Command, Failure> {
-        match self.health() {
-            health @ (Health::Stopping | Health::DiskFull) => Err(health.refusal().into()),
-            _ => Ok(command.admit(&self.config.limits)?),
+    fn admit(&mut self, command: Command) -> Result<Command, Failure> {
+        if let health @ (Health::Stopping | Health::DiskFull) = self.health() {
+            return Err(health.refusal().into());
         }
+        let command = command.admit(&self.config.limits)?;
+        let Phase::Serving(replica) = &self.phase else { return Ok(command) };
+        self.validators.admit(replica.machine.store.view(), command).map_err(|failure| match failure {
+            Failure::Fault(fault) => Health::Repairing(fault).refusal().into(),
+            other => other,
+        })
     }
 
     fn receive(&mut self, message: Message) -> Result<(), Trouble> {
         let Some((sender, body)) = self.outbox.accept(message) else { return Ok(()) };
         match (body, &mut self.phase) {
             (Body::Hello, _) => search::answer(&self.identity, &self.config, &sender, &mut self.outbox),
-            (Body::Blank { name }, Phase::Searching(search)) => search.note_blank(name, &sender, self.outbox.now),
+            (Body::Blank { name }, Phase::Searching(search)) => {
+                search.note_blank(name, &sender, self.outbox.now)
+            }
             (Body::Welcome(founding), Phase::Searching(_)) => self.adopt(founding)?,
             (Body::Removed, _) => return Err(Trouble::Stop(Stop::Removed)),
             (Body::ReadAnswer { ask, index }, _) => self.reader.confirm(ask, index),
@@ -314,7 +324,9 @@ impl Node {
         }
         match &mut self.phase {
             Phase::Searching(search) => {
-                if let Some(founding) = search.tick(&self.identity, &self.config, &mut self.rng, &mut self.outbox) {
+                if let Some(founding) =
+                    search.tick(&self.identity, &self.config, &mut self.rng, &mut self.outbox)
+                {
                     self.adopt(founding)?;
                 }
             }
@@ -342,7 +354,12 @@ impl Node {
             self.writer.send(replica.consensus.leader(), &self.config, outbox);
         }
         self.reader.send(replica.consensus.leader(), &self.config.timing, outbox);
-        self.orders.send(replica.consensus.leader(), &replica.machine.membership, &self.config.timing, outbox);
+        self.orders.send(
+            replica.consensus.leader(),
+            &replica.machine.membership,
+            &self.config.timing,
+            outbox,
+        );
         // A leader talks to itself as its followers do, so that there is one way for a request to go.
         loop {
             while let Some(message) = self.outbox.pop_to_self() {

@@ -54,7 +54,12 @@ impl ChunkJob {
 
 impl Offers {
     pub fn new(config: &Config, rng: fastrand::Rng) -> Self {
-        Self { offers: BTreeMap::new(), chunk_bytes: config.limits.chunk_bytes, idle_ms: config.timing.transfer_idle_ms, rng }
+        Self {
+            offers: BTreeMap::new(),
+            chunk_bytes: config.limits.chunk_bytes,
+            idle_ms: config.timing.transfer_idle_ms,
+            rng,
+        }
     }
 
     pub fn oldest_pinned(&self) -> Option<RaftIndex> {
@@ -65,10 +70,20 @@ impl Offers {
         self.offers.retain(|_, offer| now.ms_since(offer.last_asked) < self.idle_ms);
     }
 
-    pub fn receive(&mut self, sender: &Sender, request: FetchRequest, machine: &mut Machine, outbox: &mut Outbox) {
+    pub fn receive(
+        &mut self,
+        sender: &Sender,
+        request: FetchRequest,
+        machine: &mut Machine,
+        outbox: &mut Outbox,
+    ) {
         let id = match request {
-            FetchRequest::Want { attempt, at_least } => return self.offer(sender, attempt, at_least, machine, outbox),
-            FetchRequest::Get { offer, .. } | FetchRequest::Hold { offer } | FetchRequest::Suspect { offer, .. } => offer,
+            FetchRequest::Want { attempt, at_least } => {
+                return self.offer(sender, attempt, at_least, machine, outbox);
+            }
+            FetchRequest::Get { offer, .. }
+            | FetchRequest::Hold { offer }
+            | FetchRequest::Suspect { offer, .. } => offer,
         };
         let Some(offer) = self.offers.get_mut(&sender.id).filter(|offer| offer.id == id) else {
             return outbox.reply(sender, Body::Offered(FetchAnswer::Gone { offer: id }));
@@ -79,14 +94,30 @@ impl Offers {
             FetchRequest::Get { part, offset, .. } if part < checkpoint.parts() && !offer.reading => {
                 offer.reading = true;
                 let chunk_bytes = self.chunk_bytes;
-                outbox.start(Work::Chunk(ChunkJob { peer: sender.id, offer: id, checkpoint, part, offset, chunk_bytes }));
+                outbox.start(Work::Chunk(ChunkJob {
+                    peer: sender.id,
+                    offer: id,
+                    checkpoint,
+                    part,
+                    offset,
+                    chunk_bytes,
+                }));
             }
-            FetchRequest::Suspect { part, .. } if part < checkpoint.parts() => outbox.start(Work::Verify(checkpoint, part)),
+            FetchRequest::Suspect { part, .. } if part < checkpoint.parts() => {
+                outbox.start(Work::Verify(checkpoint, part))
+            }
             _ => {}
         }
     }
 
-    fn offer(&mut self, sender: &Sender, attempt: u64, at_least: RaftIndex, machine: &mut Machine, outbox: &mut Outbox) {
+    fn offer(
+        &mut self,
+        sender: &Sender,
+        attempt: u64,
+        at_least: RaftIndex,
+        machine: &mut Machine,
+        outbox: &mut Outbox,
+    ) {
         if self.offers.get(&sender.id).is_none_or(|offer| offer.attempt != attempt) {
             let checkpoint = machine.store.checkpoint();
             if checkpoint.applied().index < at_least {

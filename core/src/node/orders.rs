@@ -36,7 +36,13 @@ impl Orders {
         self.next.number += 1;
     }
 
-    pub fn send(&mut self, leader: Option<Leader>, membership: &Membership, timing: &Timing, outbox: &mut Outbox) {
+    pub fn send(
+        &mut self,
+        leader: Option<Leader>,
+        membership: &Membership,
+        timing: &Timing,
+        outbox: &mut Outbox,
+    ) {
         let (Some(leader), now) = (leader, outbox.now.uptime) else { return };
         for pending in self.pending.iter_mut().filter(|pending| pending.next_try <= now) {
             pending.next_try = now.after_ms(timing.retry_ms() / TRIES_PER_RETRY);

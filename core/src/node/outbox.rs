@@ -54,7 +54,9 @@ impl Outbox {
     /// Notes the members' addresses. One that a node has given in a message is fresher, and stays.
     pub fn learn(&mut self, membership: &Membership) {
         self.addresses.retain(|id, _| !membership.removed.contains(id));
-        for peer in membership.members.iter().map(|member| &member.peer).filter(|peer| !peer.address.is_empty()) {
+        for peer in
+            membership.members.iter().map(|member| &member.peer).filter(|peer| !peer.address.is_empty())
+        {
             self.addresses.entry(peer.id).or_insert_with(|| peer.address.as_str().into());
         }
     }
@@ -62,7 +64,8 @@ impl Outbox {
     /// Every address at which another node may be.
     pub fn contacts(&self) -> Vec<Arc<str>> {
         let known = self.addresses.iter().filter(|(id, _)| **id != self.me).map(|(_, address)| address);
-        let mut contacts: Vec<_> = self.seeds.iter().chain(known).filter(|at| ***at != self.address).cloned().collect();
+        let mut contacts: Vec<_> =
+            self.seeds.iter().chain(known).filter(|at| ***at != self.address).cloned().collect();
         contacts.sort();
         contacts.dedup();
         contacts
@@ -89,7 +92,15 @@ impl Outbox {
 
     fn message(&self, to: Option<NodeId>, body: Body) -> Message {
         let from_address = self.address.clone();
-        Message { shard: 0, cluster: self.cluster, to, from: self.me, from_address, clock: self.now.wall, body }
+        Message {
+            shard: 0,
+            cluster: self.cluster,
+            to,
+            from: self.me,
+            from_address,
+            clock: self.now.wall,
+            body,
+        }
     }
 
     /// Sends to a node, which may be this one. With no address for it, the message is lost.

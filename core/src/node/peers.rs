@@ -32,7 +32,8 @@ impl Peers {
 
     /// How long `id` has been silent, counting only the time after `since`.
     pub fn silent_ms(&self, id: NodeId, since: Uptime, now: Uptime) -> u64 {
-        let heard = if id == self.me { now } else { self.heard.get(&id).map_or(since, |(at, _)| since.max(*at)) };
+        let heard =
+            if id == self.me { now } else { self.heard.get(&id).map_or(since, |(at, _)| since.max(*at)) };
         now.ms_since(heard)
     }
 

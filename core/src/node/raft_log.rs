@@ -40,7 +40,8 @@ impl raft::Storage for RaftLog {
     fn initial_state(&self) -> raft::Result<RaftState> {
         let state = self.wal.hard_state();
         let vote = state.vote.map_or(raft::INVALID_ID, |id| id.0);
-        let state = eraftpb::HardState { term: state.term.0, vote, commit: state.commit.0, ..Default::default() };
+        let state =
+            eraftpb::HardState { term: state.term.0, vote, commit: state.commit.0, ..Default::default() };
         Ok(RaftState::new(state, self.first_configuration.clone()))
     }
 
@@ -122,10 +123,16 @@ pub(super) fn change_to_raft(change: &Change) -> ConfChangeV2 {
         Change::AddLearner(ref peer) => (ConfChangeTransition::Auto, vec![(AddLearnerNode, peer.id)]),
         Change::Promote(id) => (ConfChangeTransition::Auto, vec![(AddNode, id)]),
         Change::Remove(id) => (ConfChangeTransition::Auto, vec![(RemoveNode, id)]),
-        Change::Replace { old, new } => (ConfChangeTransition::Explicit, vec![(RemoveNode, old), (AddNode, new)]),
+        Change::Replace { old, new } => {
+            (ConfChangeTransition::Explicit, vec![(RemoveNode, old), (AddNode, new)])
+        }
         Change::LeaveJoint => (ConfChangeTransition::Auto, Vec::new()),
     };
-    let step = |(change_type, id): (_, NodeId)| ConfChangeSingle { change_type, node_id: id.0, ..Default::default() };
+    let step = |(change_type, id): (_, NodeId)| ConfChangeSingle {
+        change_type,
+        node_id: id.0,
+        ..Default::default()
+    };
     ConfChangeV2 { transition, changes: steps.into_iter().map(step).collect(), ..Default::default() }
 }
 
@@ -162,7 +169,12 @@ pub(super) fn message_from_raft(message: &eraftpb::Message) -> Option<RaftMessag
 }
 
 /// `None` for a message that makes no sense beside a log that ends at `last`; raft-rs would panic on it.
-pub(super) fn message_to_raft(message: RaftMessage, from: NodeId, to: NodeId, last: u64) -> Option<eraftpb::Message> {
+pub(super) fn message_to_raft(
+    message: RaftMessage,
+    from: NodeId,
+    to: NodeId,
+    last: u64,
+) -> Option<eraftpb::Message> {
     let mut before = message.entry;
     for entry in &message.entries {
         let follows = before.index.0.checked_add(1) == Some(entry.id.index.0);
@@ -180,7 +192,10 @@ pub(super) fn message_to_raft(message: RaftMessage, from: NodeId, to: NodeId, la
     if claimed > last || message.term.0 == 0 && message.kind != RaftKind::PreVoteAnswer {
         return None;
     }
-    let msg_type = KINDS.into_iter().find(|(ours, _)| *ours == message.kind).map_or(MessageType::MsgAppend, |kind| kind.1);
+    let msg_type = KINDS
+        .into_iter()
+        .find(|(ours, _)| *ours == message.kind)
+        .map_or(MessageType::MsgAppend, |kind| kind.1);
     Some(eraftpb::Message {
         msg_type,
         from: from.0,

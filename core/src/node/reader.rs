@@ -41,7 +41,8 @@ impl Reader {
 
     pub fn send(&mut self, leader: Option<Leader>, timing: &Timing, outbox: &mut Outbox) {
         let now = outbox.now.uptime;
-        let Some(leader) = leader.filter(|_| self.reads.back().is_some_and(|read| read.index.is_none())) else {
+        let Some(leader) = leader.filter(|_| self.reads.back().is_some_and(|read| read.index.is_none()))
+        else {
             return;
         };
         if planted::is_on(Bug::LocalRead) && leader.id != outbox.me {
@@ -68,7 +69,9 @@ impl Reader {
 
     pub fn answer(&mut self, view: &View, outbox: &mut Outbox) {
         let applied = view.applied().index;
-        while let Some(read) = self.reads.pop_front_if(|read| read.index.is_some_and(|index| index <= applied)) {
+        while let Some(read) =
+            self.reads.pop_front_if(|read| read.index.is_some_and(|index| index <= applied))
+        {
             outbox.push(Output::Readable { id: read.id, result: Ok(view.clone()) });
         }
     }

@@ -51,7 +51,8 @@ impl Reconfigure {
     /// The change to propose now, if any. One that cannot be made now is dropped; its asker will ask again.
     pub fn take_change(&mut self, consensus: &Consensus, membership: &Membership) -> Option<Change> {
         let decided = self.decided.take().filter(|(basis, _)| *basis == membership.changed_at);
-        let change = if membership.is_joint() { Some(Change::LeaveJoint) } else { decided.map(|(_, change)| change) };
+        let change =
+            if membership.is_joint() { Some(Change::LeaveJoint) } else { decided.map(|(_, change)| change) };
         change.filter(|_| consensus.can_change_members())
     }
 
@@ -96,10 +97,13 @@ impl Reconfigure {
         let members = &situation.membership.members;
         let has_live_namesake = |learner: &Member| {
             let mut voters = members.iter().filter(|member| member.role.votes());
-            voters.any(|voter| voter.peer.name == learner.peer.name && situation.peers.is_live(voter.peer.id, situation.now))
+            voters.any(|voter| {
+                voter.peer.name == learner.peer.name && situation.peers.is_live(voter.peer.id, situation.now)
+            })
         };
-        let is_ghost =
-            |member: &&Member| !member.role.votes() && self.is_dead(situation, member.peer.id) && has_live_namesake(member);
+        let is_ghost = |member: &&Member| {
+            !member.role.votes() && self.is_dead(situation, member.peer.id) && has_live_namesake(member)
+        };
         if let Some(ghost) = members.iter().find(is_ghost) {
             self.decide(situation, Change::Remove(ghost.peer.id));
         }
@@ -108,7 +112,9 @@ impl Reconfigure {
     /// Works on an operator's order. `None` means not yet.
     pub fn order(&mut self, situation: &mut Situation, step: Step) -> Option<Result<(), Refusal>> {
         let (Step::Remove(id) | Step::Transfer(id)) = step;
-        if step == Step::Transfer(situation.me) || step == Step::Remove(id) && situation.membership.removed.contains(&id) {
+        if step == Step::Transfer(situation.me)
+            || step == Step::Remove(id) && situation.membership.removed.contains(&id)
+        {
             return Some(Ok(()));
         }
         // Until then an earlier try may still be on its way, and the leader cannot tell who is live.
@@ -127,7 +133,9 @@ impl Reconfigure {
         others.retain(|other| *other != id);
         let live_others = others.iter().filter(|id| is_live(id)).count();
         let objection = match step {
-            Step::Transfer(_) if !member.role.votes() => format!("cannot transfer to {name:?}: it is still a learner"),
+            Step::Transfer(_) if !member.role.votes() => {
+                format!("cannot transfer to {name:?}: it is still a learner")
+            }
             Step::Transfer(_) if !is_live(&id) => format!("cannot transfer to {name:?}: it does not answer"),
             Step::Remove(_) if others.is_empty() => format!("cannot remove {name:?}: it is the only voter"),
             Step::Remove(_) if live_others <= others.len() / 2 => format!(

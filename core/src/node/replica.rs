@@ -8,8 +8,8 @@ use super::message::{Body, RaftKind, RaftMessage};
 use super::offers::Offers;
 use super::outbox::{Outbox, Sender};
 use super::peers::Peers;
-use super::scrub::Scrub;
 use super::reconfigure::{Reconfigure, Situation};
+use super::scrub::Scrub;
 use super::{Changes, Config, Status};
 use crate::fault::Fault;
 use crate::limits::Limits;
@@ -39,9 +39,21 @@ pub(super) struct Replica {
 }
 
 impl Replica {
-    pub fn new(machine: Machine, wal: Wal, config: &Config, rng: &mut fastrand::Rng, outbox: &Outbox) -> Self {
+    pub fn new(
+        machine: Machine,
+        wal: Wal,
+        config: &Config,
+        rng: &mut fastrand::Rng,
+        outbox: &Outbox,
+    ) -> Self {
         Self {
-            consensus: Consensus::new(outbox.me, wal, machine.store.view().applied(), &machine.membership, config),
+            consensus: Consensus::new(
+                outbox.me,
+                wal,
+                machine.store.view().applied(),
+                &machine.membership,
+                config,
+            ),
             machine,
             me: outbox.me,
             leadership: None,
@@ -84,10 +96,18 @@ impl Replica {
     }
 
     /// Takes a peer's message. Returns an index if this node can only reach it through a checkpoint.
-    pub fn receive(&mut self, sender: &Sender, body: Body, config: &Config, outbox: &mut Outbox) -> Option<RaftIndex> {
+    pub fn receive(
+        &mut self,
+        sender: &Sender,
+        body: Body,
+        config: &Config,
+        outbox: &mut Outbox,
+    ) -> Option<RaftIndex> {
         let (now, membership) = (outbox.now.uptime, &self.machine.membership);
         // Until the removal is in a checkpoint a crash could undo it here, and the node might be needed again.
-        if membership.removed.contains(&sender.id) && self.machine.store.checkpointed().index >= membership.changed_at {
+        if membership.removed.contains(&sender.id)
+            && self.machine.store.checkpointed().index >= membership.changed_at
+        {
             outbox.reply(sender, Body::Removed);
             return None;
         }
@@ -95,7 +115,8 @@ impl Replica {
         match (body, &mut self.leadership) {
             (Body::Raft(message), _) => {
                 self.peers.note(sender, now);
-                let missing = self.can_take(&message, &config.limits).then(|| self.consensus.step(sender.id, message));
+                let missing =
+                    self.can_take(&message, &config.limits).then(|| self.consensus.step(sender.id, message));
                 self.follow_role(now);
                 return missing.flatten();
             }
@@ -113,7 +134,9 @@ impl Replica {
                 self.as_leader(now, |reconfigure, situation| reconfigure.join(situation, peer));
             }
             (Body::Order { ask, step }, Some(_)) => {
-                if let Some(Some(result)) = self.as_leader(now, |reconfigure, situation| reconfigure.order(situation, step)) {
+                if let Some(Some(result)) =
+                    self.as_leader(now, |reconfigure, situation| reconfigure.order(situation, step))
+                {
                     outbox.reply(sender, Body::Ordered { ask, result });
                 }
             }
@@ -130,7 +153,11 @@ impl Replica {
         }
     }
 
-    fn as_leader<T>(&mut self, now: Uptime, act: impl FnOnce(&mut Reconfigure, &mut Situation) -> T) -> Option<T> {
+    fn as_leader<T>(
+        &mut self,
+        now: Uptime,
+        act: impl FnOnce(&mut Reconfigure, &mut Situation) -> T,
+    ) -> Option<T> {
         let Self { consensus, machine, peers, me, leadership, .. } = self;
         let mut situation = Situation { consensus, membership: &machine.membership, peers, me: *me, now };
         leadership.as_mut().map(|leadership| act(&mut leadership.reconfigure, &mut situation))
@@ -172,8 +199,14 @@ impl Replica {
         }
         self.offers.tick(now);
         self.scrub.tick(&self.machine.store, outbox);
-        let durable = if planted::is_on(Bug::WalRecycledEarly) { self.applied() } else { self.machine.store.checkpointed().index };
-        self.consensus.wal_mut().release(self.offers.oldest_pinned().map_or(durable, |pinned| pinned.min(durable)));
+        let durable = if planted::is_on(Bug::WalRecycledEarly) {
+            self.applied()
+        } else {
+            self.machine.store.checkpointed().index
+        };
+        self.consensus
+            .wal_mut()
+            .release(self.offers.oldest_pinned().map_or(durable, |pinned| pinned.min(durable)));
 
         if now >= self.next_slow_tick {
             self.next_slow_tick = now.after_ms(config.timing.retry_ms());
@@ -192,7 +225,10 @@ impl Replica {
         let join = Body::Join { peer, relayed: false };
         match self.consensus.leader() {
             Some(leader) => outbox.send(leader.id, join),
-            None => outbox.contacts().into_iter().for_each(|address| outbox.send_to_address(address, join.clone())),
+            None => outbox
+                .contacts()
+                .into_iter()
+                .for_each(|address| outbox.send_to_address(address, join.clone())),
         }
     }
 
@@ -246,15 +282,24 @@ impl Replica {
         if std::mem::replace(&mut self.published, true) { Changes::Only(signals) } else { Changes::Unknown }
     }
 
-    pub fn finish(&mut self, finished: Finished, config: &Config, outbox: &mut Outbox) -> Result<(), Trouble> {
+    pub fn finish(
+        &mut self,
+        finished: Finished,
+        config: &Config,
+        outbox: &mut Outbox,
+    ) -> Result<(), Trouble> {
         let result = match finished {
             Finished::Wal(done) => self.consensus.finish(done).map_err(Trouble::Wal),
             Finished::Store(done) => self.machine.store.finish(done).map_err(Trouble::Store),
             Finished::Chunk(done) => self.offers.finish(done, outbox).map_err(Trouble::Store),
-            Finished::Verified(result) => self.scrub.finish(result, outbox.now.uptime).map_err(Trouble::Store),
+            Finished::Verified(result) => {
+                self.scrub.finish(result, outbox.now.uptime).map_err(Trouble::Store)
+            }
             Finished::Staged(_) => Ok(()),
         };
-        let Err(Trouble::Wal(fault @ Fault::DiskFull { .. }) | Trouble::Store(fault @ Fault::DiskFull { .. })) = &result
+        let Err(
+            Trouble::Wal(fault @ Fault::DiskFull { .. }) | Trouble::Store(fault @ Fault::DiskFull { .. }),
+        ) = &result
         else {
             return result;
         };

@@ -27,7 +27,9 @@ pub(super) struct Search {
 pub(super) fn answer(identity: &Identity, config: &Config, sender: &Sender, outbox: &mut Outbox) {
     match (&identity.standing, &config.bootstrap) {
         (Standing::Member(founding), _) => outbox.reply(sender, Body::Welcome(founding.clone())),
-        (Standing::Blank, Bootstrap::Peers(_)) => outbox.reply(sender, Body::Blank { name: config.name.clone() }),
+        (Standing::Blank, Bootstrap::Peers(_)) => {
+            outbox.reply(sender, Body::Blank { name: config.name.clone() })
+        }
         _ => {}
     }
 }
@@ -52,7 +54,8 @@ impl Search {
                 outbox.send_to_address(address, Body::Hello);
             }
         }
-        self.blank.retain(|_, (_, heard)| now.ms_since(*heard) < RETRIES_UNTIL_STALE * config.timing.retry_ms());
+        self.blank
+            .retain(|_, (_, heard)| now.ms_since(*heard) < RETRIES_UNTIL_STALE * config.timing.retry_ms());
         self.blank.insert(config.name.clone(), (identity.id, now));
 
         let alone = [(config.name.clone(), config.peer_address.clone())];
@@ -64,7 +67,9 @@ impl Search {
         };
         let voters = listed
             .iter()
-            .map(|(name, address)| Some(Peer { id: self.blank.get(name)?.0, name: name.clone(), address: address.clone() }))
+            .map(|(name, address)| {
+                Some(Peer { id: self.blank.get(name)?.0, name: name.clone(), address: address.clone() })
+            })
             .collect::<Option<_>>()?;
         Some(Founding { cluster: ClusterId(rng.u64(1..)), voters, version: SUPPORTED_VERSION })
     }

@@ -101,7 +101,8 @@ impl Writer {
             self.seal(config.limits.batch_bytes);
         }
         for batch in self.in_flight.range(self.sent..) {
-            let oldest = if planted::is_on(Bug::BatchOvertakes) { batch.number } else { self.in_flight[0].number };
+            let oldest =
+                if planted::is_on(Bug::BatchOvertakes) { batch.number } else { self.in_flight[0].number };
             outbox.send(leader.id, Body::Forward { oldest, data: batch.data.clone() });
         }
         self.sent = self.in_flight.len();
@@ -126,15 +127,19 @@ impl Writer {
             return Ok(());
         }
         let progress = origin::progress(view, self.next.origin)?;
-        let applied = |batch: &&Batch| progress.epoch == self.next.epoch && batch.number < progress.next_batch;
+        let applied =
+            |batch: &&Batch| progress.epoch == self.next.epoch && batch.number < progress.next_batch;
         while let Some(batch) = self.in_flight.front().filter(applied) {
-            for (caller, answer) in batch.callers.iter().zip(origin::answers(view, self.next.origin, batch.number)?) {
+            for (caller, answer) in
+                batch.callers.iter().zip(origin::answers(view, self.next.origin, batch.number)?)
+            {
                 if let Some(Caller { id, .. }) = *caller {
                     outbox.push(Output::Written { id, result: answer.into_result() });
                 }
             }
             self.in_flight.pop_front();
-            (self.sent, self.last_progress, self.patience) = (self.sent.saturating_sub(1), outbox.now.uptime, 1);
+            (self.sent, self.last_progress, self.patience) =
+                (self.sent.saturating_sub(1), outbox.now.uptime, 1);
         }
         Ok(())
     }
