@@ -57,6 +57,11 @@ pub(super) struct FileStart {
 }
 
 impl WalJob {
+    /// Whether it writes entries, rather than keeps house.
+    pub fn is_write(&self) -> bool {
+        matches!(self.task, Task::Write(_))
+    }
+
     /// Does the work.
     pub fn run(self) -> WalDone {
         let Self { files, task } = self;
