@@ -193,8 +193,11 @@ impl Staging {
 
     fn start_file(&self, name: Name, contents: Contents) -> Result<Building, Fault> {
         let target = unfinished(name);
-        let is_likely =
-            |local: &&Local| matches!(name.id, FileId::Segment(..)) || local.file.ends_with(UNFINISHED);
+        // Whatever had the final name was wrong, and is gone.
+        let is_likely = |local: &&Local| match name.id {
+            FileId::Segment(..) => local.file != name.to_string(),
+            FileId::Run(_) => local.file.ends_with(UNFINISHED),
+        };
         let likely = self.locals.get(&name.id).into_iter().flatten().filter(is_likely);
         if let Some(local) = likely.max_by_key(|local| (local.file == target, local.size)) {
             let length = local.size.min(contents.length);

@@ -1,0 +1,11 @@
+//! The store, through its public surface, against a plain model.
+
+mod crashes;
+mod damage;
+mod disk;
+mod formats;
+mod keys;
+mod model;
+mod reads;
+mod transfer;
+mod world;
