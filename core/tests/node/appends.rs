@@ -1,0 +1,78 @@
+use quorlog_core::machine::logs::LogCommand;
+use quorlog_core::model::{Condition, Position};
+
+use super::*;
+
+fn unless_stored(text: &str, since: Option<u64>) -> Append {
+    let condition = Condition { query: Query::tagged(Tag::new("text", text)), since: since.map(Position) };
+    Append { condition: Some(condition), ..append(text) }
+}
+
+#[test]
+fn a_write_on_any_node_is_read_on_every_node() {
+    let mut cluster = Cluster::found(3, Limits::tiny());
+    for node in 0..3 {
+        assert_eq!(store(&mut cluster, node, append(&node.to_string())), Ok(node as u64));
+    }
+    for node in 0..3 {
+        assert_eq!(payloads(&mut cluster, node), ["0", "1", "2"]);
+    }
+}
+
+#[test]
+fn a_condition_sees_the_appends_before_it_in_its_own_entry() {
+    let mut cluster = Cluster::found(1, Limits::default());
+    let [first, second] = [(); 2].map(|()| cluster.begin_write(0, Command::Append(unless_stored("a", None))));
+    assert_eq!(position(cluster.answer(first)), Ok(0));
+    assert_eq!(position(cluster.answer(second)), Err(Reason::ConditionNotMet { position: Position(0) }));
+    assert_eq!(store(&mut cluster, 0, unless_stored("a", Some(1))), Ok(1));
+}
+
+#[test]
+fn a_condition_below_the_tail_cannot_be_checked() {
+    let mut cluster = Cluster::found(1, Limits::default());
+    store(&mut cluster, 0, append("a")).unwrap();
+    cluster.write(0, Command::Log(LogCommand::Trim(LogRef::existing(LOG), Position(1)))).unwrap();
+    assert_eq!(
+        store(&mut cluster, 0, unless_stored("a", Some(0))),
+        Err(Reason::Trimmed { tail: Position(1) })
+    );
+    assert_eq!(store(&mut cluster, 0, unless_stored("a", None)), Ok(1));
+}
+
+#[test]
+fn the_id_of_a_destroyed_log_never_works_again() {
+    let mut cluster = Cluster::found(1, Limits::default());
+    let Ok(Outcome::Appended(old)) = cluster.write(0, Command::Append(append("a"))) else {
+        panic!("not stored")
+    };
+    cluster.write(0, Command::Log(LogCommand::Destroy(LogRef::existing(LOG)))).unwrap();
+    assert_eq!(store(&mut cluster, 0, append("b")), Ok(0));
+    let stale = Append { log: LogRef::exactly(LOG, old.log), ..append("c") };
+    assert_eq!(store(&mut cluster, 0, stale), Err(Reason::LogReplaced));
+}
+
+#[test]
+fn a_write_in_flight_outlives_its_leader() {
+    let mut cluster = Cluster::found(3, Limits::tiny());
+    let (leader, follower) = (cluster.leader(), (cluster.leader() + 1) % 3);
+    let write = cluster.begin_write(follower, Command::Append(append("a")));
+    cluster.kill(leader);
+    assert_eq!(position(cluster.answer(write)), Ok(0));
+    assert_eq!(payloads(&mut cluster, follower), ["a"]);
+}
+
+#[test]
+fn without_a_quorum_a_proposed_write_is_unknown_and_a_later_one_is_refused() {
+    let mut cluster = Cluster::found(3, Limits::tiny());
+    let leader = cluster.leader();
+    let others = [(leader + 1) % 3, (leader + 2) % 3];
+    others.into_iter().for_each(|node| cluster.kill(node));
+    assert!(matches!(cluster.write(leader, Command::Append(append("a"))), Err(Failure::Unknown(_))));
+    assert_eq!(store(&mut cluster, leader, append("b")), Err(Reason::Unavailable));
+    assert_eq!(cluster.read(leader).unwrap_err().reason(), Some(Reason::Unavailable));
+
+    others.into_iter().for_each(|node| cluster.start(node).unwrap());
+    store(&mut cluster, leader, append("c")).unwrap();
+    assert_eq!(payloads(&mut cluster, leader), ["a", "c"]);
+}

@@ -1,0 +1,166 @@
+//! The smallest driver there can be: nodes in one loop, with a perfect network and perfect disks.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use quorlog_core::disk::MemoryDisk;
+use quorlog_core::failure::Failure;
+use quorlog_core::limits::Limits;
+use quorlog_core::machine::{Command, Outcome};
+use quorlog_core::model::{Now, Timestamp, Uptime};
+use quorlog_core::node::{
+    Bootstrap, Config, Health, Input, Message, Node, Order, Output, RequestId, Status, Stop,
+};
+use quorlog_core::store::View;
+
+const STEP_MS: u64 = 5;
+const DEADLINE_MS: u64 = 5000;
+const PATIENCE_MS: u64 = 60_000;
+
+pub struct Cluster {
+    pub disks: Vec<Arc<MemoryDisk>>,
+    pub stops: BTreeMap<usize, Stop>,
+    pub limits: Limits,
+    founders: usize,
+    nodes: Vec<Option<Node>>,
+    now: Now,
+    numbers: u64,
+    written: BTreeMap<RequestId, Result<Outcome, Failure>>,
+    readable: BTreeMap<RequestId, Result<View, Failure>>,
+}
+
+impl Cluster {
+    /// Nodes `0..founders`, each named and addressed by its number.
+    pub fn found(founders: usize, limits: Limits) -> Self {
+        let mut cluster = Self {
+            disks: Vec::new(),
+            stops: BTreeMap::new(),
+            limits,
+            founders,
+            nodes: Vec::new(),
+            now: Now { uptime: Uptime(0), wall: Timestamp(1_700_000_000_000) },
+            numbers: 0,
+            written: BTreeMap::new(),
+            readable: BTreeMap::new(),
+        };
+        for _ in 0..founders {
+            cluster.add();
+        }
+        (0..founders).for_each(|node| cluster.wait_until_ready(node));
+        cluster
+    }
+
+    pub fn add(&mut self) -> usize {
+        self.disks.push(Arc::default());
+        self.nodes.push(None);
+        self.start(self.nodes.len() - 1).expect("an empty disk opens");
+        self.nodes.len() - 1
+    }
+
+    pub fn start(&mut self, node: usize) -> Result<(), Stop> {
+        let names = (0..self.founders).map(|node| node.to_string());
+        let bootstrap = if node < self.founders {
+            Bootstrap::Peers(names.map(|name| (name.clone(), name)).collect())
+        } else {
+            Bootstrap::Join(names.collect())
+        };
+        let alone = Config::alone(&node.to_string(), self.number());
+        let config =
+            Config { peer_address: node.to_string(), bootstrap, limits: self.limits.clone(), ..alone };
+        self.nodes[node] = Some(Node::open(config, self.disks[node].clone(), self.now)?);
+        Ok(())
+    }
+
+    pub fn kill(&mut self, node: usize) {
+        self.nodes[node] = None;
+    }
+
+    pub fn status(&self, node: usize) -> Status {
+        self.nodes[node].as_ref().expect("a running node").status()
+    }
+
+    pub fn leader(&self) -> usize {
+        let leads = |node: &Node| node.status().leader == Some(node.status().id);
+        self.nodes.iter().position(|node| node.as_ref().is_some_and(leads)).expect("a leader")
+    }
+
+    pub fn begin_write(&mut self, node: usize, command: Command) -> RequestId {
+        self.ask(node, |id, deadline| Input::Write { id, command, deadline })
+    }
+
+    pub fn answer(&mut self, id: RequestId) -> Result<Outcome, Failure> {
+        self.run_until(|cluster| cluster.written.contains_key(&id));
+        self.written.remove(&id).expect("just seen")
+    }
+
+    pub fn write(&mut self, node: usize, command: Command) -> Result<Outcome, Failure> {
+        let id = self.begin_write(node, command);
+        self.answer(id)
+    }
+
+    pub fn order(&mut self, node: usize, order: Order) -> Result<Outcome, Failure> {
+        let id = self.ask(node, |id, deadline| Input::Order { id, order, deadline });
+        self.answer(id)
+    }
+
+    pub fn read(&mut self, node: usize) -> Result<View, Failure> {
+        let id = self.ask(node, |id, deadline| Input::Read { id, deadline });
+        self.run_until(|cluster| cluster.readable.contains_key(&id));
+        self.readable.remove(&id).expect("just seen")
+    }
+
+    pub fn wait_until_ready(&mut self, node: usize) {
+        self.run_until(|cluster| cluster.status(node).health == Health::Ready);
+    }
+
+    pub fn run_for(&mut self, ms: u64) {
+        let end = self.now.uptime.after_ms(ms);
+        self.run_until(|cluster| cluster.now.uptime >= end);
+    }
+
+    pub fn run_until(&mut self, done: impl Fn(&Self) -> bool) {
+        let end = self.now.uptime.after_ms(PATIENCE_MS);
+        while !done(self) {
+            assert!(self.now.uptime < end, "the cluster is stuck");
+            self.now =
+                Now { uptime: self.now.uptime.after_ms(STEP_MS), wall: self.now.wall.after_ms(STEP_MS) };
+            self.settle();
+        }
+    }
+
+    fn number(&mut self) -> u64 {
+        self.numbers += 1;
+        self.numbers
+    }
+
+    fn ask(&mut self, node: usize, input: impl FnOnce(RequestId, Uptime) -> Input) -> RequestId {
+        let id = RequestId(self.number());
+        let input = input(id, self.now.uptime.after_ms(DEADLINE_MS));
+        self.nodes[node].as_mut().expect("a running node").handle(self.now, input);
+        id
+    }
+
+    /// Polls every node, and delivers what comes out until nothing does.
+    fn settle(&mut self) {
+        let mut work: VecDeque<_> = (0..self.nodes.len()).map(|node| (node, None)).collect();
+        while let Some((number, input)) = work.pop_front() {
+            let Some(Some(node)) = self.nodes.get_mut(number) else { continue };
+            if let Some(input) = input {
+                node.handle(self.now, input);
+            }
+            while let Some(output) = node.poll(self.now) {
+                match output {
+                    Output::Send { to, message } => {
+                        let message = Message::decode(&message.encode()).expect("a message opens");
+                        work.push_back((to.parse().expect("a number"), Some(Input::Message(message))));
+                    }
+                    Output::Job(job) => work.push_back((number, Some(Input::Done(job.run())))),
+                    Output::Written { id, result } => assert!(self.written.insert(id, result).is_none()),
+                    Output::Readable { id, result } => assert!(self.readable.insert(id, result).is_none()),
+                    Output::Applied { .. } => {}
+                    Output::Stopped(stop) => assert!(self.stops.insert(number, stop).is_none()),
+                }
+            }
+        }
+    }
+}

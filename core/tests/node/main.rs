@@ -1,0 +1,50 @@
+//! The node's behaviour with no faults but those that each test names. The simulator covers the rest.
+
+mod appends;
+mod cluster;
+mod members;
+mod sessions;
+
+use quorlog_core::failure::{Failure, Reason};
+use quorlog_core::limits::Limits;
+use quorlog_core::machine::append::Append;
+use quorlog_core::machine::logs::LogRef;
+use quorlog_core::machine::read::{Direction, Scan, ScanRequest};
+use quorlog_core::machine::{Command, Outcome};
+use quorlog_core::model::{Event, Query, Tag};
+use quorlog_core::store::Budget;
+
+use cluster::Cluster;
+
+const LOG: &str = "log";
+
+/// An append of one event, whose payload is also its tag.
+fn append(text: &str) -> Append {
+    let event = Event { payload: text.into(), tags: vec![Tag::new("text", text)], ..Event::default() };
+    Append::new(LogRef::or_create(LOG), vec![event])
+}
+
+/// The position at which `append` is stored, or why it is refused.
+fn store(cluster: &mut Cluster, node: usize, append: Append) -> Result<u64, Reason> {
+    position(cluster.write(node, Command::Append(append)))
+}
+
+fn position(result: Result<Outcome, Failure>) -> Result<u64, Reason> {
+    match result {
+        Ok(Outcome::Appended(appended)) => Ok(appended.first.0),
+        Err(Failure::Refused(refusal)) => Err(refusal.reason),
+        other => panic!("neither stored nor refused: {other:?}"),
+    }
+}
+
+fn payloads(cluster: &mut Cluster, node: usize) -> Vec<String> {
+    let (log, direction) = (LogRef::existing(LOG), Direction::Forwards);
+    let request = ScanRequest { log, query: Query::all(), from: None, limit: None, direction };
+    let mut scan = Scan::new(cluster.read(node).unwrap(), request, &Limits::default()).unwrap();
+    let mut payloads = Vec::new();
+    while !scan.is_done() {
+        let page = scan.next_page(Budget { events: 7, bytes: 1 << 20 }).unwrap();
+        payloads.extend(page.into_iter().map(|stored| String::from_utf8(stored.event.payload).unwrap()));
+    }
+    payloads
+}
