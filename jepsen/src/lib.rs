@@ -1,8 +1,12 @@
 //! Checks that a log kept its promises, judging only by what its clients saw.
 //!
-//! A [`Recorder`] builds a [`History`]. Nothing here shares code with the store under test, so that one
-//! mistake cannot hide itself by being made twice.
+//! A [`Recorder`] builds a [`History`], and [`check()`] turns that into a [`Report`]. Nothing here shares code
+//! with the store under test, so that one mistake cannot hide itself by being made twice.
 
+mod check;
 pub mod history;
+pub mod model;
+pub mod timeline;
 
+pub use check::{Options, Promise, Report, Verdict, Violation, check, check_with};
 pub use history::{History, Recorder};

@@ -88,3 +88,8 @@ impl Criterion {
             && self.tags.iter().all(|tag| event.tags.contains(tag))
     }
 }
+
+/// Whether two lists hold the same set of tags.
+pub(crate) fn same_tags(a: &[String], b: &[String]) -> bool {
+    a == b || (a.iter().all(|tag| b.contains(tag)) && b.iter().all(|tag| a.contains(tag)))
+}

@@ -97,3 +97,44 @@ pub enum Refusal {
     /// Any other error, in the store's words. It is always a violation.
     Unexpected(String),
 }
+
+impl Operation {
+    /// The answer, if the call succeeded.
+    pub fn reply(&self) -> Option<&Reply> {
+        if let Outcome::Ok(reply) = &self.outcome { Some(reply) } else { None }
+    }
+
+    /// The reason, if the call was refused.
+    pub fn refusal(&self) -> Option<&Refusal> {
+        if let Outcome::Refused(refusal) = &self.outcome { Some(refusal) } else { None }
+    }
+
+    /// The place of its invocation in the order of the history.
+    pub fn start(&self) -> u64 {
+        self.invoked.order
+    }
+
+    /// The place by which it has had any effect that it will have. For an unknown outcome that is never.
+    pub fn end(&self) -> u64 {
+        self.completed.filter(|_| self.outcome != Outcome::Unknown).map_or(u64::MAX, |moment| moment.order)
+    }
+}
+
+/// One line, with the call and the outcome as they are in a history file, cut short if they are long.
+impl fmt::Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const MOST_CHARS: usize = 400;
+        let seconds = |moment: Moment| format!("{:.6}s", moment.time_us as f64 / 1e6);
+        let (from, until) = (seconds(self.invoked), self.completed.map(seconds).unwrap_or_default());
+        write!(f, "{} client {} log {:?} {from}..{until}", self.id, self.client, self.log)?;
+        for (lead, json) in
+            [(" ", serde_json::to_string(&self.call)), (" -> ", serde_json::to_string(&self.outcome))]
+        {
+            let json = json.map_err(|_| fmt::Error)?;
+            let shown: String = json.chars().take(MOST_CHARS).collect();
+            let more = if shown.len() < json.len() { "…" } else { "" };
+            write!(f, "{lead}{}{more}", shown.replace(char::is_control, "\u{fffd}"))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,215 @@
+//! Linearizability again, by porcupine's search over the plain-scan [`Model`].
+//!
+//! It shares no reasoning with the near-linear checker, and is exact, but can take exponential time. So it
+//! runs on logs that are short and narrow, and on those with retags, which only it can follow.
+
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use super::form::LAST_ORDER;
+use super::linearizability::PROMISE;
+use super::log::Log;
+use super::writes::Write;
+use super::{Verdict, Violation};
+use crate::history::{Call, Drained, Found, Operation, Outcome, Read, Reply, Seen, same_tags};
+use crate::model::Model;
+
+/// Each action in flight that no position pins down can double the search.
+const MOST_OVERLAP: usize = 7;
+
+#[derive(Clone, Copy)]
+enum Action<'l, 'h> {
+    Write(&'l Write<'h>),
+    Call(&'h Operation),
+    Drain(&'h Drained),
+}
+
+struct Entry<'l, 'h> {
+    action: Action<'l, 'h>,
+    start: u64,
+    end: u64,
+    /// Whether any order that was tried got past it.
+    fitted: AtomicBool,
+}
+
+#[derive(Clone)]
+struct Attempt<'a> {
+    entry: &'a Entry<'a, 'a>,
+    steps: &'a AtomicU64,
+    budget: u64,
+}
+
+#[derive(Clone)]
+struct Search<'a>(PhantomData<&'a ()>);
+
+pub(super) fn check(log: &Log) -> Result<usize, Violation> {
+    if log.is_retagged() {
+        return search(log, &entries(log));
+    }
+    if log.retention.is_some() || log.operations.len() > log.options.short_operations {
+        return Ok(0);
+    }
+    let entries = entries(log);
+    if is_narrow(&entries) { search(log, &entries) } else { Ok(0) }
+}
+
+#[cfg(test)]
+pub(super) fn check_however_wide(log: &Log) -> Result<usize, Violation> {
+    search(log, &entries(log))
+}
+
+/// An action that may never have happened ends after the drain, where it can do no harm.
+fn entries<'l, 'h>(log: &'l Log<'h>) -> Vec<Entry<'l, 'h>> {
+    let (drain, never) = (LAST_ORDER + 1, LAST_ORDER + 2);
+    let mut entries = Vec::new();
+    let mut add =
+        |action, start, end| entries.push(Entry { action, start, end, fitted: AtomicBool::new(false) });
+    for write in log.writes.all.iter().filter(|write| write.first.is_some() || !log.holes.is_empty()) {
+        let latest = if write.first.is_some() { LAST_ORDER } else { never };
+        if let Some(began) = write.began {
+            // An ack from before the write was sent is the other checker's to report.
+            let end = write.acked.map_or(latest, Operation::end).max(began.start());
+            add(Action::Write(write), began.start(), end);
+        }
+    }
+    for &operation in &log.operations {
+        let changes =
+            matches!(operation.call, Call::Retag(_) | Call::Trim(_) | Call::Archive(_) | Call::Destroy(_));
+        let reads = matches!(operation.call, Call::Read(_) | Call::OpenSession(_));
+        let modelled = changes || reads || matches!(operation.call, Call::Append(_));
+        match (&operation.outcome, log.telling_refusal(operation)) {
+            (_, Some((_, began))) if modelled => add(Action::Call(operation), began.start(), operation.end()),
+            (Outcome::Ok(_), _) if changes || reads => {
+                add(Action::Call(operation), operation.start(), operation.end())
+            }
+            (Outcome::Unknown, _) if changes => add(Action::Call(operation), operation.start(), never),
+            _ => {}
+        }
+    }
+    if let Some(copy) = log.drained.first() {
+        add(Action::Drain(copy), drain, drain);
+    }
+    entries
+}
+
+fn is_narrow(entries: &[Entry]) -> bool {
+    let is_loose = |entry: &&Entry| !matches!(entry.action, Action::Write(Write { first: Some(_), .. }));
+    let loose: Vec<_> = entries.iter().filter(is_loose).collect();
+    // Writes into holes multiply by their orders, and not just by their subsets.
+    let weight = |entry: &Entry| if matches!(entry.action, Action::Write(_)) { 2 } else { 1 };
+    loose.iter().all(|entry| {
+        let in_flight = loose.iter().filter(|other| (other.start..=other.end).contains(&entry.start));
+        in_flight.map(|other| weight(other)).sum::<usize>() <= MOST_OVERLAP
+    })
+}
+
+fn search(log: &Log, entries: &[Entry]) -> Result<usize, Violation> {
+    if let Some(retention) = log.retention {
+        let message = "the model has no retention, and retags need the model; keep them in separate logs";
+        return PROMISE.fail(Verdict::Unfinished, [retention], message);
+    }
+    let (steps, budget) = (AtomicU64::new(0), log.options.search_steps);
+    let history: Vec<_> = entries
+        .iter()
+        .map(|entry| porcupine_rs::Operation::<Search> {
+            client_id: None,
+            call_time: entry.start as i64,
+            return_time: entry.end as i64,
+            op: Attempt { entry, steps: &steps, budget },
+            metadata: None,
+        })
+        .collect();
+    if porcupine_rs::check_operations(&history) {
+        return Ok(entries.iter().filter(|entry| !matches!(entry.action, Action::Drain(_))).count());
+    }
+    if steps.load(Relaxed) > budget {
+        let message =
+            format!("porcupine used up its {budget} steps; shorten the log, or overlap fewer calls");
+        return PROMISE.fail(Verdict::Unfinished, [], message);
+    }
+    let stuck = entries.iter().filter(|entry| !entry.fitted.load(Relaxed)).min_by_key(|entry| entry.end);
+    let involved: Vec<_> = match stuck.map(|entry| entry.action) {
+        Some(Action::Write(write)) => write.witnesses().collect(),
+        Some(Action::Call(operation)) => vec![operation],
+        Some(Action::Drain(_)) => {
+            return PROMISE.broken([], "porcupine finds no order that ends in the drained log");
+        }
+        None => Vec::new(),
+    };
+    let whose = involved
+        .last()
+        .map_or("every answer".to_owned(), |operation| format!("the answer of {}", operation.id));
+    PROMISE.broken(involved, format!("porcupine finds no order that gives {whose}"))
+}
+
+impl<'a> porcupine_rs::Model for Search<'a> {
+    type State = Model;
+    type Op = Attempt<'a>;
+    type Metadata = ();
+
+    fn init() -> Model {
+        Model::default()
+    }
+
+    /// Once the budget is spent nothing fits, so the search backs out at once.
+    fn step(model: &Model, attempt: &Attempt<'a>) -> (bool, Model) {
+        let mut model = model.clone();
+        let fits =
+            attempt.steps.fetch_add(1, Relaxed) < attempt.budget && attempt.entry.action.apply(&mut model);
+        attempt.entry.fitted.fetch_or(fits, Relaxed);
+        (fits, model)
+    }
+}
+
+impl std::fmt::Debug for Attempt<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the action from {} to {}", self.entry.start, self.entry.end)
+    }
+}
+
+impl Action<'_, '_> {
+    /// Whether the model gives the answer that was recorded.
+    fn apply(self, model: &mut Model) -> bool {
+        match self {
+            Self::Write(Write { first: Some(first), .. }) if *first != model.head() => false,
+            Self::Write(write) => {
+                model.append(write.events, write.condition).is_ok()
+                    || (write.first.is_none() && write.acked.is_none())
+            }
+            Self::Call(operation) => call(model, operation),
+            Self::Drain(copy) => {
+                let events = copy.events.iter().cloned().map(Seen::from).collect();
+                model.tail() == copy.tail
+                    && reads(model, &Read::default(), &Found { events, head: copy.head })
+            }
+        }
+    }
+}
+
+fn call(model: &mut Model, operation: &Operation) -> bool {
+    if let Some(refusal) = operation.refusal() {
+        return model.justifies(&operation.call, refusal);
+    }
+    let done = match (&operation.call, operation.reply()) {
+        (Call::Read(read), Some(Reply::Read(found))) => reads(model, read, found),
+        (Call::Trim(trim), Some(Reply::Trim(trimmed))) => model.trim(trim.before) == Ok(trimmed.tail),
+        (Call::Trim(trim), _) => model.trim(trim.before).is_ok(),
+        (Call::Retag(retag), _) => model.retag(retag).is_ok(),
+        (Call::OpenSession(_), _) => model.exists().is_ok(),
+        (Call::Archive(_), _) => model.archive().is_ok(),
+        (Call::Destroy(_), _) => model.destroy().is_ok(),
+        _ => false,
+    };
+    done || operation.outcome == Outcome::Unknown
+}
+
+fn reads(model: &Model, read: &Read, found: &Found) -> bool {
+    let same = |(due, seen): (&Seen, &Seen)| {
+        (due.position, due.id) == (seen.position, seen.id)
+            && due.tags.as_ref().zip(seen.tags.as_ref()).is_none_or(|(due, seen)| same_tags(due, seen))
+    };
+    model.head() == found.head
+        && model.read(read).is_ok_and(|due| {
+            due.events.len() == found.events.len() && due.events.iter().zip(&found.events).all(same)
+        })
+}

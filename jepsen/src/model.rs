@@ -1,0 +1,164 @@
+//! The reference model: one log as a list, and every question answered by a plain scan.
+//!
+//! It knows nothing of sessions, which decide whether an append is tried and not what it does.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use crate::history::{Call, Condition, Event, Found, Position, Read, Refusal, Retag, Seen, Stored};
+
+/// A log. Clones share their events, as a search makes many.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Model {
+    /// Trimmed events stay, so that an index is a position.
+    events: Arc<Vec<Arc<Event>>>,
+    tail: Position,
+    archived: bool,
+    destroyed: bool,
+}
+
+/// The events are left out for speed. Equality still compares them.
+impl Hash for Model {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.head(), self.tail, self.archived, self.destroyed).hash(state);
+    }
+}
+
+impl Model {
+    /// The next position to be written.
+    pub fn head(&self) -> Position {
+        self.events.len() as Position
+    }
+
+    /// The oldest position kept.
+    pub fn tail(&self) -> Position {
+        self.tail
+    }
+
+    /// Stores `events` unless something meets `condition`, and gives the first one's position.
+    pub fn append(&mut self, events: &[Event], condition: Option<&Condition>) -> Result<Position, Refusal> {
+        self.exists()?;
+        if self.archived {
+            return Err(Refusal::ReadOnly);
+        }
+        if let Some(condition) = condition
+            && let Some(position) = self.conflicts(condition)?.next()
+        {
+            return Err(Refusal::Conflict { position: Some(position) });
+        }
+        let first = self.head();
+        Arc::make_mut(&mut self.events).extend(events.iter().cloned().map(Arc::new));
+        Ok(first)
+    }
+
+    /// The events that `read` asks for.
+    pub fn read(&self, read: &Read) -> Result<Found, Refusal> {
+        self.exists()?;
+        self.keeps(read.from)?;
+        let wanted = |at| read.from.is_none_or(|from| if read.backwards { at <= from } else { at >= from });
+        let mut found: Vec<_> =
+            self.kept().filter(|&(at, event)| wanted(at) && read.query.matches(event)).collect();
+        if read.backwards {
+            found.reverse();
+        }
+        found.truncate(read.limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX));
+        let seen = |(position, event): (_, &Event)| Seen::from(Stored { position, event: event.clone() });
+        Ok(Found { events: found.into_iter().map(seen).collect(), head: self.head() })
+    }
+
+    /// Every event kept.
+    pub fn stored(&self) -> Vec<Stored> {
+        self.kept().map(|(position, event)| Stored { position, event: event.clone() }).collect()
+    }
+
+    /// Changes an event's tags.
+    pub fn retag(&mut self, retag: &Retag) -> Result<(), Refusal> {
+        self.exists()?;
+        self.keeps(Some(retag.position))?;
+        if retag.position >= self.head() {
+            return Err(Refusal::OutOfRange { head: Some(self.head()) });
+        }
+        let tags = &mut Arc::make_mut(&mut Arc::make_mut(&mut self.events)[retag.position as usize]).tags;
+        tags.retain(|tag| !retag.remove.contains(tag));
+        tags.extend(retag.add.iter().cloned());
+        tags.sort();
+        tags.dedup();
+        Ok(())
+    }
+
+    /// Drops the events below `before`, and gives the tail.
+    pub fn trim(&mut self, before: Position) -> Result<Position, Refusal> {
+        self.exists()?;
+        if before > self.head() {
+            return Err(Refusal::OutOfRange { head: Some(self.head()) });
+        }
+        self.tail = self.tail.max(before);
+        Ok(self.tail)
+    }
+
+    /// Refuses every later append.
+    pub fn archive(&mut self) -> Result<(), Refusal> {
+        self.exists().map(|()| self.archived = true)
+    }
+
+    /// Refuses every later call.
+    pub fn destroy(&mut self) -> Result<(), Refusal> {
+        self.exists().map(|()| self.destroyed = true)
+    }
+
+    /// Whether `refusal` is a true thing to say to `call` now. Several can be.
+    pub fn justifies(&self, call: &Call, refusal: &Refusal) -> bool {
+        let (head, tail) = (self.head(), self.tail);
+        let condition = if let Call::Append(append) = call { append.condition.as_ref() } else { None };
+        let position = match call {
+            Call::Read(read) => read.from,
+            Call::Retag(retag) => Some(retag.position),
+            _ => condition.and_then(|condition| condition.since),
+        };
+        match *refusal {
+            Refusal::NoLog => self.destroyed || head == 0,
+            _ if self.destroyed => false,
+            Refusal::ReadOnly => self.archived && !matches!(call, Call::Read(_)),
+            Refusal::Conflict { position: named } => condition
+                .and_then(|condition| self.conflicts(condition).ok())
+                .is_some_and(|mut all| all.any(|at| named.is_none_or(|named| named == at))),
+            Refusal::Trimmed { tail: named } => {
+                named.is_none_or(|named| named == tail) && self.keeps(position).is_err()
+            }
+            Refusal::OutOfRange { head: named } => {
+                let past = match call {
+                    Call::Trim(trim) => trim.before > head,
+                    Call::Retag(retag) => retag.position >= head,
+                    _ => position.is_some_and(|position| position > head),
+                };
+                past && named.is_none_or(|named| named == head)
+            }
+            _ => false,
+        }
+    }
+
+    fn conflicts(&self, condition: &Condition) -> Result<impl Iterator<Item = Position>, Refusal> {
+        self.keeps(condition.since)?;
+        let since = condition.since.unwrap_or(0);
+        Ok(self
+            .kept()
+            .filter(move |&(at, event)| at >= since && condition.query.matches(event))
+            .map(|(at, _)| at))
+    }
+
+    fn kept(&self) -> impl Iterator<Item = (Position, &Event)> {
+        (0..).zip(self.events.iter().map(Arc::as_ref)).skip(self.tail as usize)
+    }
+
+    fn keeps(&self, position: Option<Position>) -> Result<(), Refusal> {
+        match position {
+            Some(position) if position < self.tail => Err(Refusal::Trimmed { tail: Some(self.tail) }),
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails once the log is destroyed.
+    pub fn exists(&self) -> Result<(), Refusal> {
+        if self.destroyed { Err(Refusal::NoLog) } else { Ok(()) }
+    }
+}
