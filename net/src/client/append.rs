@@ -1,0 +1,88 @@
+//! Appends, and their answers.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use quorlog_core::model::{Condition, Event, LogUid, Position};
+use tokio::sync::oneshot;
+
+use super::pipeline::Pipeline;
+use super::window::Mode;
+use super::{Client, Error};
+
+/// Events to store, all or none.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Append {
+    /// In the order that they get positions.
+    pub events: Vec<Event>,
+    /// Refuses the append if it finds an event.
+    pub condition: Option<Condition>,
+    /// Refuses the append unless the name still means this log. Give it with any position that was read.
+    pub log_id: Option<LogUid>,
+}
+
+impl Append {
+    /// This append, refused if `condition` finds an event.
+    #[must_use]
+    pub fn unless(self, condition: Condition) -> Self {
+        Self { condition: Some(condition), ..self }
+    }
+}
+
+impl From<Vec<Event>> for Append {
+    fn from(events: Vec<Event>) -> Self {
+        Self { events, ..Self::default() }
+    }
+}
+
+impl From<Event> for Append {
+    fn from(event: Event) -> Self {
+        vec![event].into()
+    }
+}
+
+/// Where an append's events are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Appended {
+    /// The position of the first event.
+    pub first: Position,
+    /// The position after the last.
+    pub head: Position,
+    /// The log that holds them.
+    pub log_id: LogUid,
+}
+
+/// The answer to an append that is on its way. Dropping it does not withdraw the append.
+#[must_use = "an append can fail"]
+pub struct Pending(pub(super) oneshot::Receiver<Result<Appended, Error>>);
+
+impl Future for Pending {
+    type Output = Result<Appended, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(context).map(|answer| {
+            answer.unwrap_or_else(|_| Err(Error::OutcomeUnknown("the client's runtime has stopped".into())))
+        })
+    }
+}
+
+impl Client {
+    /// Stores events once, however many tries it takes, and creates the log if need be.
+    ///
+    /// Concurrent calls share one stream, so many at once are far faster than one after another. They
+    /// have no order among themselves; a [`super::Writer`] gives one.
+    pub async fn append(&self, log: &str, append: impl Into<Append>) -> Result<Appended, Error> {
+        self.pipeline(log).submit(append.into()).await?.await
+    }
+
+    fn pipeline(&self, log: &str) -> Arc<Pipeline> {
+        let mut pipelines = self.pipelines.lock();
+        if let Some(pipeline) = pipelines.get(log).filter(|pipeline| pipeline.is_running()) {
+            return pipeline.clone();
+        }
+        let pipeline = Arc::new(Pipeline::start(self.nodes.clone(), log, Mode::Automatic, None));
+        pipelines.insert(log.to_owned(), pipeline.clone());
+        pipeline
+    }
+}

@@ -1,0 +1,113 @@
+//! Managing logs.
+
+use quorlog_proto::native;
+use quorlog_proto::native::logs_client::LogsClient;
+use quorlog_proto::native::{
+    ArchiveLogRequest, CreateLogRequest, DestroyLogRequest, GetLogRequest, ListLogsRequest,
+};
+use tonic::Response;
+
+use super::error::Failure;
+use super::{Client, Code, Effect, Error, LogUid, Position, Timestamp, id_bytes};
+
+/// A log's entry in the catalog.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LogInfo {
+    /// The log's name.
+    pub name: String,
+    /// Never used again, even if the name is. `None` while the log `default` has not been written.
+    pub log_id: Option<LogUid>,
+    /// The oldest position kept.
+    pub tail: Position,
+    /// The next position to be written.
+    pub head: Position,
+    /// The size of the events kept, before compression.
+    pub bytes: u64,
+    /// Whether the log is read-only.
+    pub archived: bool,
+    /// Log time at its creation.
+    pub created: Timestamp,
+}
+
+impl From<native::LogInfo> for LogInfo {
+    fn from(info: native::LogInfo) -> Self {
+        Self {
+            name: info.name,
+            log_id: LogUid::from_bytes(&info.log_id),
+            tail: Position(info.tail),
+            head: Position(info.head),
+            bytes: info.bytes,
+            archived: info.archived,
+            created: Timestamp(info.created_ms),
+        }
+    }
+}
+
+impl Client {
+    /// Creates an empty log, or fails with `AlreadyExists`.
+    pub async fn create_log(&self, log: &str) -> Result<LogInfo, Error> {
+        let created = self.call(Effect::Write, |attempt| async move {
+            let request = attempt.request(CreateLogRequest { log: log.into() });
+            LogsClient::new(attempt.channel()).create_log(request).await
+        });
+        Ok(created.await?.into())
+    }
+
+    /// Describes a log, or fails with `NotFound`.
+    pub async fn log(&self, log: &str) -> Result<LogInfo, Error> {
+        let info = self.call(Effect::Read, |attempt| async move {
+            LogsClient::new(attempt.channel())
+                .get_log(attempt.request(GetLogRequest { log: log.into() }))
+                .await
+        });
+        Ok(info.await?.into())
+    }
+
+    /// The logs whose names start with `prefix`, in order of name.
+    pub async fn logs(&self, prefix: &str) -> Result<Vec<LogInfo>, Error> {
+        let mut logs = Vec::<LogInfo>::new();
+        loop {
+            let after = logs.last().map_or("", |last| &last.name);
+            let page = self.call(Effect::Read, |attempt| async move {
+                let request = ListLogsRequest { prefix: prefix.into(), after: after.into(), limit: 0 };
+                LogsClient::new(attempt.channel()).list_logs(attempt.request(request)).await
+            });
+            let page = page.await?;
+            let more = page.more && !page.logs.is_empty();
+            logs.extend(page.logs.into_iter().map(LogInfo::from));
+            if !more {
+                return Ok(logs);
+            }
+        }
+    }
+
+    /// Makes a log read-only, for good.
+    pub async fn archive_log(&self, log: &str) -> Result<LogInfo, Error> {
+        let log_id = self.log(log).await?.log_id;
+        let archived = self.call(Effect::Write, |attempt| async move {
+            let request = attempt.request(ArchiveLogRequest { log: log.into(), log_id: id_bytes(log_id) });
+            LogsClient::new(attempt.channel()).archive_log(request).await
+        });
+        Ok(archived.await?.into())
+    }
+
+    /// Deletes a log with everything that belongs to it, and frees its name.
+    pub async fn destroy_log(&self, log: &str) -> Result<(), Error> {
+        // The id keeps a retry from destroying a new log of the same name.
+        let Some(log_id) = self.log(log).await?.log_id else { return Ok(()) };
+        let destroyed = self.call(Effect::Write, |attempt| async move {
+            let request =
+                attempt.request(DestroyLogRequest { log: log.into(), log_id: id_bytes(Some(log_id)) });
+            match LogsClient::new(attempt.channel()).destroy_log(request).await {
+                Ok(_) => Ok(Response::new(())),
+                Err(status) => match Failure::from(status.clone()) {
+                    Failure::Refused(gone) if matches!(gone.code, Code::NotFound | Code::LogReplaced) => {
+                        Ok(Response::new(()))
+                    }
+                    _ => Err(status),
+                },
+            }
+        });
+        destroyed.await
+    }
+}

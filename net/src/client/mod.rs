@@ -1,0 +1,80 @@
+//! The Rust client of the native API.
+//!
+//! A [`Client`] talks to one node at a time and moves to the next when that one dies, hangs or has no
+//! quorum (`nodes`, `retry`). Appends run under a session, so that a retry stores nothing twice: each log
+//! has one task that sends them down one stream (`pipeline`) and accounts for every answer (`window`).
+//! Reads and subscriptions remember their place and go on from it on the next node.
+//!
+//! An [`Error`] is either a refusal, after which nothing was or will be stored, or an unknown outcome.
+//!
+//! With a seed and a connector ([`Config`]) the client uses no clock but tokio's and no other randomness,
+//! so a simulation of it repeats exactly.
+
+mod append;
+mod cluster;
+mod config;
+mod decide;
+mod error;
+mod logs;
+mod nodes;
+mod pipeline;
+mod read;
+mod retry;
+mod session;
+mod subscribe;
+mod window;
+mod writer;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+pub use quorlog_core::model::{
+    Condition, Criterion, Envelope, Event, LogUid, Position, Query, StoredEvent, Tag, Timestamp,
+};
+use tonic::{Response, Status};
+
+pub use self::append::{Append, Appended, Pending};
+pub use self::cluster::{ClusterStatus, Member, Role};
+pub use self::config::Config;
+pub use self::error::{Code, Error, Refusal};
+pub use self::logs::LogInfo;
+use self::nodes::Nodes;
+use self::pipeline::Pipeline;
+pub use self::read::{Read, Reader, Selection};
+use self::retry::Tries;
+pub(crate) use self::retry::{Attempt, Effect};
+pub use self::subscribe::{Subscribe, Subscription};
+pub use self::writer::{Writer, WriterOptions};
+
+/// A handle to a cluster. Clones share one connection, and one session for each log.
+#[derive(Clone)]
+pub struct Client {
+    nodes: Arc<Nodes>,
+    pipelines: Arc<Mutex<BTreeMap<String, Arc<Pipeline>>>>,
+}
+
+impl Client {
+    /// A client that connects when it is first used. Its calls need a tokio runtime.
+    pub fn new(config: Config) -> Result<Self, Error> {
+        Ok(Self { nodes: Arc::new(Nodes::new(config)?), pipelines: Arc::default() })
+    }
+
+    /// Runs `attempt` on a live node, and again on others, until it is answered or the time-out passes.
+    pub(crate) async fn call<T, Answer>(
+        &self,
+        effect: Effect,
+        attempt: impl FnMut(Attempt) -> Answer,
+    ) -> Result<T, Error>
+    where
+        Answer: Future<Output = Result<Response<T>, Status>>,
+    {
+        let (response, _) = Tries::new(&self.nodes, effect).run(attempt).await?;
+        Ok(response.into_inner())
+    }
+}
+
+/// The bytes of an optional log id in a request.
+fn id_bytes(log_id: Option<LogUid>) -> bytes::Bytes {
+    log_id.map(|id| id.to_bytes().to_vec().into()).unwrap_or_default()
+}

@@ -1,0 +1,185 @@
+//! Reads: the matching events as of one moment.
+//!
+//! The first response fixes the head and the log's id. If the stream then breaks, the read goes on from
+//! the next position on another node, and drops what was appended after that head.
+
+use std::sync::Arc;
+
+use quorlog_proto::native::events_client::EventsClient;
+use quorlog_proto::native::{ReadRequest, ReadResponse};
+use tokio::time::timeout_at;
+use tonic::{Status, Streaming};
+
+use super::error::Failure;
+use super::nodes::{Link, Nodes};
+use super::retry::{Effect, Tries};
+use super::{Client, Error, LogUid, Position, Query, StoredEvent, id_bytes};
+use crate::wire::Wire;
+
+/// Room for a batch that ends in the largest event that a node can be set to accept.
+pub(super) const RESPONSE_BYTES: usize = 256 << 20;
+
+/// What to read. The default is every event, oldest first.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Read {
+    /// The events wanted.
+    pub query: Query,
+    /// Inclusive. `None` means the tail, or the newest event when reading backwards.
+    pub from: Option<Position>,
+    /// The most events to return.
+    pub limit: Option<u64>,
+    /// Newest first.
+    pub backwards: bool,
+    /// Fails the read unless the name still means this log.
+    pub log_id: Option<LogUid>,
+}
+
+impl From<Query> for Read {
+    fn from(query: Query) -> Self {
+        Self { query, ..Self::default() }
+    }
+}
+
+/// All that a read found.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Selection {
+    /// The matching events.
+    pub events: Vec<StoredEvent>,
+    /// The log's head at the moment of the read: the `since` for a condition.
+    pub head: Position,
+    /// `None` while the log `default` has not been written.
+    pub log_id: Option<LogUid>,
+}
+
+/// A read in progress, which holds one batch at a time.
+pub struct Reader {
+    nodes: Arc<Nodes>,
+    log: String,
+    /// What is still to be fetched.
+    rest: Read,
+    head: Position,
+    /// Fetched and not yet handed over.
+    batch: Vec<StoredEvent>,
+    stream: Option<(Streaming<ReadResponse>, Arc<Link>)>,
+    finished: bool,
+}
+
+impl Client {
+    /// Starts a read. The time-out applies to each batch.
+    pub async fn read(&self, log: &str, read: impl Into<Read>) -> Result<Reader, Error> {
+        let mut reader = Reader {
+            nodes: self.nodes.clone(),
+            log: log.to_owned(),
+            rest: read.into(),
+            head: Position(0),
+            batch: Vec::new(),
+            stream: None,
+            finished: false,
+        };
+        let first = reader.reopen(&mut Tries::new(&self.nodes, Effect::Read)).await?;
+        reader.head = Position(first.head);
+        reader.rest.log_id = LogUid::from_bytes(&first.log_id);
+        if reader.rest.backwards {
+            let newest = Position(first.head.saturating_sub(1));
+            reader.rest.from = Some(reader.rest.from.map_or(newest, |from| from.min(newest)));
+        }
+        reader.accept(first);
+        Ok(reader)
+    }
+
+    /// Reads all matching events into memory.
+    pub async fn read_all(&self, log: &str, read: impl Into<Read>) -> Result<Selection, Error> {
+        let mut reader = self.read(log, read).await?;
+        let mut events = reader.next().await?.unwrap_or_default();
+        while let Some(batch) = reader.next().await? {
+            events.extend(batch);
+        }
+        Ok(Selection { events, head: reader.head(), log_id: reader.log_id() })
+    }
+}
+
+impl Reader {
+    /// The log's head at the moment of the read: the `since` for a condition.
+    pub fn head(&self) -> Position {
+        self.head
+    }
+
+    /// `None` while the log `default` has not been written.
+    pub fn log_id(&self) -> Option<LogUid> {
+        self.rest.log_id
+    }
+
+    /// The next events, at least one, or `None` at the end. Nothing is lost if it fails or is cancelled.
+    pub async fn next(&mut self) -> Result<Option<Vec<StoredEvent>>, Error> {
+        let nodes = self.nodes.clone();
+        let mut tries = Tries::new(&nodes, Effect::Read);
+        while self.batch.is_empty() {
+            let Some((stream, link)) = &mut self.stream else {
+                if self.finished {
+                    return Ok(None);
+                }
+                let response = self.reopen(&mut tries).await?;
+                self.accept(response);
+                continue;
+            };
+            // The end is awaited even after the last event, since dropping a stream early costs a reset.
+            let failure = match timeout_at(tries.wait_until(), stream.message()).await {
+                Ok(Ok(Some(response))) => {
+                    self.accept(response);
+                    tries = Tries::new(&nodes, Effect::Read);
+                    continue;
+                }
+                Ok(Ok(None)) => None,
+                Ok(Err(status)) => Some(Failure::from(status)),
+                Err(_) => Some(Failure::Silent),
+            };
+            let link = link.clone();
+            self.stream = None;
+            match failure {
+                Some(failure) if !self.finished => tries.recover(&link, failure).await?,
+                _ => self.finished = true,
+            }
+        }
+        Ok(Some(std::mem::take(&mut self.batch)))
+    }
+
+    async fn reopen(&mut self, tries: &mut Tries<'_>) -> Result<ReadResponse, Error> {
+        let (log, rest) = (&self.log, &self.rest);
+        let opening = tries.run(|attempt| async move {
+            let request = attempt.stream_request(ReadRequest {
+                log: log.clone(),
+                log_id: id_bytes(rest.log_id),
+                query: Some(rest.query.clone().into_wire()),
+                from: rest.from.map(|from| from.0),
+                limit: rest.limit,
+                backwards: rest.backwards,
+            });
+            let mut events = EventsClient::new(attempt.channel()).max_decoding_message_size(RESPONSE_BYTES);
+            let mut stream = events.read(request).await?.into_inner();
+            let first =
+                stream.message().await?.ok_or_else(|| Status::internal("the read had no response"))?;
+            Ok((stream, first))
+        });
+        let ((stream, first), link) = opening.await?;
+        self.stream = Some((stream, link));
+        Ok(first)
+    }
+
+    fn accept(&mut self, response: ReadResponse) {
+        self.batch = Wire::from_wire(response.events);
+        if self.batch.last().is_some_and(|last| last.position >= self.head) {
+            self.batch.retain(|event| event.position < self.head);
+            self.finished = true;
+            self.stream = None;
+        }
+        if let Some(limit) = &mut self.rest.limit {
+            *limit = limit.saturating_sub(self.batch.len() as u64);
+        }
+        if let Some(last) = self.batch.last().map(|last| last.position) {
+            self.rest.from =
+                if self.rest.backwards { last.0.checked_sub(1).map(Position) } else { Some(last.next()) };
+            self.finished |= self.rest.from.is_none();
+        }
+        self.finished |= self.rest.limit == Some(0) || self.head == Position(0);
+    }
+}

@@ -1,0 +1,240 @@
+//! The unanswered appends of one session, and what each answer means for them. There is no IO here.
+//!
+//! An append moves from `unsent` to `sent`, and leaves with its answer. If an answer calls for a retry,
+//! sending stops and the remaining answers are still collected, since each one removes a doubt; then the
+//! rest go back to `unsent`, in order and under the same numbers.
+//!
+//! An append is *in doubt* once a try has gone unanswered. Only the session's own record can clear that,
+//! so an append in doubt is never moved to another session, and never reported as refused on other grounds.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use quorlog_proto::native::AppendAnswer;
+use quorlog_proto::native::append_answer::Answer;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::time::Instant;
+
+use super::error::{Code, Error, Failure, Refusal};
+use super::session::Step;
+use super::{Appended, LogUid, Position};
+
+/// The answers that a session keeps. A retry from further back would have an unknown outcome.
+pub(super) const MOST_UNANSWERED: u64 = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Mode {
+    /// Unrelated appends. A lost session is replaced.
+    Automatic,
+    /// A writer's appends. Their order cannot be kept across sessions, so a lost session is the end.
+    Ordered,
+    /// The same, and any failure is the end.
+    Chained,
+}
+
+pub(super) struct Entry {
+    encoded: Bytes,
+    log_id: Option<LogUid>,
+    deadline: Instant,
+    reply: oneshot::Sender<Result<Appended, Error>>,
+    _room: OwnedSemaphorePermit,
+    seq_no: Option<u64>,
+    in_doubt: bool,
+}
+
+impl Entry {
+    pub(super) fn new(
+        encoded: Bytes,
+        log_id: Option<LogUid>,
+        deadline: Instant,
+        reply: oneshot::Sender<Result<Appended, Error>>,
+        room: OwnedSemaphorePermit,
+    ) -> Self {
+        Self { encoded, log_id, deadline, reply, _room: room, seq_no: None, in_doubt: false }
+    }
+
+    fn finish(self, outcome: Result<Appended, Error>) {
+        // The caller may have stopped waiting.
+        let _ = self.reply.send(outcome);
+    }
+
+    fn fail(self, error: Error) {
+        let error = if self.in_doubt { error.doubted() } else { error };
+        self.finish(Err(error));
+    }
+}
+
+/// Why sending has stopped.
+pub(super) enum Setback {
+    /// The same session can go on, on another node.
+    Node(Failure),
+    /// The session cannot go on.
+    Session(Error),
+}
+
+pub(super) struct Window {
+    mode: Mode,
+    unsent: VecDeque<Entry>,
+    sent: VecDeque<Entry>,
+    /// Answered, but to be sent again. Empty unless there is a setback.
+    again: VecDeque<Entry>,
+    last_seq_no: u64,
+    setback: Option<Setback>,
+    /// What a writer that has ended says to every append.
+    ended: Option<Error>,
+}
+
+pub(super) fn chain_broken() -> Error {
+    Error::refused(Code::FailedPrecondition, "an earlier append of this chained writer failed")
+}
+
+impl Window {
+    pub(super) fn new(mode: Mode) -> Self {
+        let [unsent, sent, again] = Default::default();
+        Self { mode, unsent, sent, again, last_seq_no: 0, setback: None, ended: None }
+    }
+
+    /// Numbers appends for a session that was just opened.
+    pub(super) fn begin(&mut self, last_seq_no: u64) {
+        self.last_seq_no = last_seq_no;
+    }
+
+    pub(super) fn push(&mut self, entry: Entry) {
+        match &self.ended {
+            Some(error) => entry.fail(error.clone()),
+            None => self.unsent.push_back(entry),
+        }
+    }
+
+    fn oldest(&self) -> Option<&Entry> {
+        self.again.front().or(self.sent.front()).or(self.unsent.front())
+    }
+
+    /// The earliest deadline, or `None` if nothing is waiting.
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.oldest().map(|entry| entry.deadline)
+    }
+
+    /// The log that the oldest append insists on.
+    pub(super) fn log_id(&self) -> Option<LogUid> {
+        self.oldest()?.log_id
+    }
+
+    pub(super) fn awaits_answers(&self) -> bool {
+        !self.sent.is_empty()
+    }
+
+    /// Whether the stream has nothing more to give.
+    pub(super) fn is_stuck(&self) -> bool {
+        self.setback.is_some() && self.sent.is_empty()
+    }
+
+    pub(super) fn next_to_send(&mut self) -> Option<Step> {
+        let seq_no = self.unsent.front()?.seq_no.unwrap_or(self.last_seq_no + 1);
+        let oldest = self.sent.front().and_then(|entry| entry.seq_no).unwrap_or(seq_no);
+        if self.setback.is_some() || seq_no - oldest >= MOST_UNANSWERED {
+            return None;
+        }
+        let entry = Entry { seq_no: Some(seq_no), ..self.unsent.pop_front()? };
+        self.last_seq_no = self.last_seq_no.max(seq_no);
+        let step = (seq_no, entry.encoded.clone());
+        self.sent.push_back(entry);
+        Some(step)
+    }
+
+    /// Takes the answer to the oldest append sent, and tells whether that append is done with.
+    pub(super) fn answer(&mut self, answer: AppendAnswer) -> bool {
+        let Some(mut entry) = self.sent.pop_front() else { return false };
+        let setback = match outcome(answer) {
+            Ok(appended) => {
+                entry.finish(Ok(appended));
+                return true;
+            }
+            Err(Failure::Refused(refusal)) => match refusal.code {
+                Code::LogReplaced | Code::NotFound if entry.log_id.is_some() => {
+                    // No session counted this number, so the next would wait for it for ever.
+                    self.setback.get_or_insert(Setback::Session(Error::Refused(refusal.clone())));
+                    entry.fail(Error::Refused(refusal));
+                    return true;
+                }
+                // Behind a retry, `OutOfOrder` is expected, and the earlier setback stands.
+                Code::Fenced
+                | Code::SessionExpired
+                | Code::LogReplaced
+                | Code::NotFound
+                | Code::OutOfOrder => Setback::Session(Error::Refused(refusal)),
+                _ => {
+                    self.refuse(entry, refusal);
+                    return true;
+                }
+            },
+            Err(failure) => {
+                entry.in_doubt |= failure.leaves_doubt();
+                Setback::Node(failure)
+            }
+        };
+        self.setback.get_or_insert(setback);
+        self.again.push_back(entry);
+        false
+    }
+
+    fn refuse(&mut self, mut entry: Entry, refusal: Refusal) {
+        // These are judged after dedup, so every try gets the same answer. A node may give others by itself.
+        if matches!(
+            refusal.code,
+            Code::ConditionNotMet | Code::Trimmed | Code::OutOfRange | Code::FailedPrecondition
+        ) {
+            entry.in_doubt = false;
+        }
+        entry.fail(Error::Refused(refusal));
+        if self.mode == Mode::Chained {
+            self.setback.get_or_insert(Setback::Session(chain_broken()));
+        }
+    }
+
+    /// The stream is over, through `failure` if it broke. Everything unanswered is to be sent again.
+    pub(super) fn rewind(&mut self, failure: Option<Failure>) -> Option<Setback> {
+        self.sent.iter_mut().for_each(|entry| entry.in_doubt = true);
+        self.again.append(&mut self.sent);
+        self.again.append(&mut self.unsent);
+        std::mem::swap(&mut self.again, &mut self.unsent);
+        self.setback.take().or(failure.map(Setback::Node))
+    }
+
+    /// Leaves the session, after [`Window::rewind`]. Appends that can move to a new one are kept for it.
+    pub(super) fn leave_session(&mut self, error: &Error, now: Instant) {
+        if self.mode != Mode::Automatic {
+            self.ended = Some(error.clone());
+        }
+        let ended = self.ended.is_some();
+        self.fail_where(error, |entry| ended || entry.in_doubt || entry.deadline <= now);
+        self.unsent.iter_mut().for_each(|entry| entry.seq_no = None);
+    }
+
+    /// Fails the appends that would get the oldest one's verdict on opening a session.
+    pub(super) fn fail_like_oldest(&mut self, error: &Error) {
+        let log_id = self.log_id();
+        self.fail_where(error, |entry| entry.log_id == log_id);
+    }
+
+    fn fail_where(&mut self, error: &Error, fails: impl Fn(&Entry) -> bool) {
+        for entry in std::mem::take(&mut self.unsent) {
+            if fails(&entry) { entry.fail(error.clone()) } else { self.unsent.push_back(entry) }
+        }
+    }
+}
+
+fn outcome(answer: AppendAnswer) -> Result<Appended, Failure> {
+    let malformed = || Failure::Lost("its answer to an append was malformed".into());
+    match answer.answer.ok_or_else(malformed)? {
+        Answer::Appended(appended) => Ok(Appended {
+            first: Position(appended.first),
+            head: Position(appended.head),
+            log_id: LogUid::from_bytes(&appended.log_id).ok_or_else(malformed)?,
+        }),
+        Answer::Error(error) => Err(error.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests;
