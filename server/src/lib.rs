@@ -1,1 +1,4 @@
 //! A replicated, durable log: event store, broker, ingest tier and scheduler.
+
+pub mod bench;
+pub mod commands;

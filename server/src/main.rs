@@ -1,16 +1,20 @@
 //! The `quorlog` binary: it parses the command line and hands it to one verb.
 
-use std::io;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use quorlog::{bench, commands};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A replicated, durable log.
 #[derive(Parser)]
-#[command(name = "quorlog", version)]
+#[command(
+    name = "quorlog",
+    version,
+    after_help = "Exit codes: 0 success, 1 failure, 2 usage, 3 condition not met."
+)]
 struct Cli {
     #[command(subcommand)]
     verb: Verb,
@@ -18,22 +22,27 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Verb {
+    /// Store one event, or one for each line of standard input
+    Append(commands::append::AppendArgs),
+    /// Print a log's events
+    Read(commands::read::ReadArgs),
+    /// List, show, create, archive and destroy logs
+    Log(commands::log::LogArgs),
+    /// Show the cluster's members
+    Cluster(commands::cluster::ClusterArgs),
+    /// Measure a running cluster
+    Bench(bench::BenchArgs),
     /// Print a completion script for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions(commands::completions::CompletionsArgs),
 }
 
 fn main() -> ExitCode {
-    let outcome: anyhow::Result<()> = match Cli::parse().verb {
-        Verb::Completions { shell } => {
-            clap_complete::generate(shell, &mut Cli::command(), "quorlog", &mut io::stdout());
-            Ok(())
-        }
-    };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("quorlog: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    commands::exit::conclude(match Cli::parse().verb {
+        Verb::Append(args) => commands::append::run(args),
+        Verb::Read(args) => commands::read::run(args),
+        Verb::Log(args) => commands::log::run(args),
+        Verb::Cluster(args) => commands::cluster::run(args),
+        Verb::Bench(args) => bench::run(args),
+        Verb::Completions(args) => commands::completions::run(args, Cli::command()),
+    })
 }

@@ -100,7 +100,9 @@ impl From<native::Error> for Failure {
 
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
-        use tonic::Code::{DeadlineExceeded, InvalidArgument, OutOfRange, PermissionDenied, Unauthenticated, Unimplemented};
+        use tonic::Code::{
+            DeadlineExceeded, InvalidArgument, OutOfRange, PermissionDenied, Unauthenticated, Unimplemented,
+        };
         if !status.details().is_empty()
             && let Ok(error) = native::Error::decode(status.details())
         {

@@ -1,0 +1,110 @@
+//! `quorlog cluster`.
+
+use std::io;
+
+use clap::{Args, Subcommand};
+use quorlog_net::client::{ClusterStatus, Member, Role};
+use serde_json::{Value, json};
+
+use super::flags::{ClientArgs, Format};
+use super::output::Output;
+
+/// The arguments of `quorlog cluster`.
+#[derive(Args)]
+pub struct ClusterArgs {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Show the leader and the members, as the first node that answers knows them
+    Status,
+}
+
+/// Carries out the action.
+pub fn run(args: ClusterArgs) -> anyhow::Result<()> {
+    args.client.run(async |client| {
+        let mut output = Output::new();
+        match args.action {
+            Action::Status => {
+                let status = client.cluster_status().await?;
+                match args.client.output {
+                    Format::Json => output.json(&to_json(&status))?,
+                    Format::Text => print(&mut output, &status)?,
+                }
+            }
+        }
+        Ok(output.flush()?)
+    })
+}
+
+fn to_json(status: &ClusterStatus) -> Value {
+    let members = status.members.iter().map(|member| {
+        json!({
+            "name": member.name,
+            "role": role(member),
+            "id": member.id,
+            "peer_address": member.peer_address,
+            "client_address": known(&member.client_address),
+            "matched_index": member.matched_index,
+        })
+    });
+    json!({
+        "node": status.node,
+        "cluster_id": known(&status.cluster_id),
+        "leader": known(&status.leader),
+        "members": members.collect::<Vec<_>>(),
+        "term": status.term,
+        "committed_index": status.committed_index,
+        "applied_index": status.applied_index,
+        "checkpoint_index": status.checkpoint_index,
+        "checkpoints_installed": status.checkpoints_installed,
+        "ready": status.ready,
+        "condition": known(&status.condition),
+    })
+}
+
+fn print(output: &mut Output, status: &ClusterStatus) -> io::Result<()> {
+    let or_dash = |text: &str| known(text).unwrap_or("-").to_owned();
+    let readiness = if status.ready { "ready".into() } else { format!("not ready: {}", status.condition) };
+    let ClusterStatus { committed_index, applied_index, checkpoint_index, .. } = status;
+    output.fields([
+        ("cluster", or_dash(&status.cluster_id)),
+        ("leader", or_dash(&status.leader)),
+        ("term", status.term.to_string()),
+        ("node", format!("{} ({readiness})", status.node)),
+        (
+            "index",
+            format!("{committed_index} committed, {applied_index} applied, checkpoint at {checkpoint_index}"),
+        ),
+    ])?;
+    output.bytes(b"\n")?;
+    let rows = status.members.iter().map(|member| {
+        [
+            member.name.clone(),
+            role(member).into(),
+            or_dash(&member.id),
+            or_dash(&member.client_address),
+            or_dash(&member.peer_address),
+            member.matched_index.map_or("-".into(), |index| index.to_string()),
+        ]
+    });
+    output.table(
+        [["NAME", "ROLE", "ID", "CLIENTS", "PEERS", "MATCHED"].map(String::from)].into_iter().chain(rows),
+    )
+}
+
+fn known(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+fn role(member: &Member) -> &'static str {
+    match member.role() {
+        Role::Voter => "voter",
+        Role::Learner => "learner",
+        Role::Unspecified => "unknown",
+    }
+}

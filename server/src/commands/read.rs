@@ -1,0 +1,113 @@
+//! `quorlog read`.
+
+use std::io;
+
+use clap::Args;
+use quorlog_net::client::{Client, Code, Position, Read, StoredEvent, Subscribe, Tag};
+
+use super::event_json::EventJson;
+use super::flags::{self, ClientArgs, Format};
+use super::lines::had_newline;
+use super::output::{Output, note};
+
+/// The arguments of `quorlog read`.
+#[derive(Args)]
+pub struct ReadArgs {
+    /// The log
+    log: String,
+    /// The first position to look at
+    #[arg(long, value_name = "N")]
+    from: Option<u64>,
+    /// Only events with all of these tags
+    #[arg(long, value_name = "K=V", value_parser = flags::tag)]
+    tag: Vec<Tag>,
+    /// Only events with one of these types
+    #[arg(long = "type", value_name = "T")]
+    kind: Vec<String>,
+    /// Stop after this many events
+    #[arg(long, value_name = "N")]
+    limit: Option<u64>,
+    /// Newest first
+    #[arg(long)]
+    backwards: bool,
+    /// Go on to print new events as they are stored
+    #[arg(long, short, conflicts_with = "backwards")]
+    follow: bool,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+/// Prints the matching events.
+pub fn run(args: ReadArgs) -> anyhow::Result<()> {
+    args.client.run(async |client| {
+        let mut printer = Printer { output: Output::new(), format: args.client.output, owes_newline: false };
+        if args.follow {
+            follow(&client, &args, &mut printer).await
+        } else {
+            read(&client, &args, &mut printer).await
+        }
+    })
+}
+
+async fn read(client: &Client, args: &ReadArgs, printer: &mut Printer) -> anyhow::Result<()> {
+    let read = Read {
+        query: flags::query(&args.tag, &args.kind),
+        from: args.from.map(Position),
+        limit: args.limit,
+        backwards: args.backwards,
+        log_id: None,
+    };
+    let mut reader = client.read(&args.log, read).await?;
+    while let Some(events) = reader.next().await? {
+        printer.print(events)?;
+    }
+    Ok(())
+}
+
+async fn follow(client: &Client, args: &ReadArgs, printer: &mut Printer) -> anyhow::Result<()> {
+    let query = flags::query(&args.tag, &args.kind);
+    let subscribe = Subscribe { query, from: args.from.map(Position), log_id: None };
+    let mut subscription = client.subscribe(&args.log, subscribe).await?;
+    let mut wanted = args.limit.unwrap_or(u64::MAX);
+    while wanted > 0 {
+        match subscription.next().await {
+            Ok(mut events) => {
+                events.truncate(usize::try_from(wanted).unwrap_or(usize::MAX));
+                wanted -= events.len() as u64;
+                printer.print(events)?;
+            }
+            Err(error) if error.code() == Code::Unavailable => {
+                note(format_args!("quorlog: still trying: {error}"))
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}
+
+struct Printer {
+    output: Output,
+    format: Format,
+    /// The last event had no newline when it was written, and gets one only if another event follows.
+    owes_newline: bool,
+}
+
+impl Printer {
+    fn print(&mut self, events: Vec<StoredEvent>) -> io::Result<()> {
+        for stored in events {
+            if self.format == Format::Json {
+                self.output.json(&EventJson::from(stored))?;
+                continue;
+            }
+            if self.owes_newline {
+                self.output.bytes(b"\n")?;
+            }
+            self.output.payload(&stored.event.payload)?;
+            self.owes_newline = !had_newline(&stored.event) && !self.output.is_terminal;
+            if !self.owes_newline {
+                self.output.bytes(b"\n")?;
+            }
+        }
+        self.output.flush()
+    }
+}
