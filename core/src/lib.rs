@@ -11,6 +11,7 @@ pub mod codec;
 pub mod disk;
 pub mod failure;
 pub mod fault;
+pub mod filter;
 pub mod limits;
 pub mod machine;
 pub mod model;

@@ -1,0 +1,174 @@
+//! Which events must stay in order with which. A policy picks an event's key, and equal keys share a lane.
+//!
+//! A group's progress is stored by lane, so the hash is fixed for ever: XXH3-64 over the parts of the key,
+//! each after its length as eight little-endian bytes. An absent part is empty, so events with no key stay
+//! in order with one another.
+
+use bincode::{Decode, Encode};
+use serde_json::Value as Json;
+use serde_json_path::JsonPath;
+use smallvec::SmallVec;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{FILTER_TEXT_BYTES, path};
+use crate::model::{Event, StoredEvent};
+
+/// How an ordered group spreads events over its lanes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub enum LanePolicy {
+    /// One lane for all events.
+    #[default]
+    Single,
+    /// No two events need be in order.
+    ByPosition,
+    /// By the routing key, else the value of the first tag.
+    ByRoutingKey,
+    /// By the values of these metadata keys together.
+    ByMetadata(Vec<String>),
+    /// By the first of these that the event has. If it has none, by the fallback of the first property of
+    /// its type, or else of the first property.
+    ByProperty(Vec<Property>),
+    /// By the first values of these tag keys together.
+    ByTags(Vec<String>),
+}
+
+/// Where one type of event keeps its key.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Property {
+    /// The type.
+    pub kind: String,
+    /// A JSONPath to text, a number or a boolean in the payload.
+    pub path: String,
+    /// For an event that has none.
+    pub fallback: Fallback,
+}
+
+/// The policies that take no parameters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum Fallback {
+    /// As [`LanePolicy::Single`].
+    Single,
+    /// As [`LanePolicy::ByPosition`].
+    ByPosition,
+    /// As [`LanePolicy::ByRoutingKey`].
+    ByRoutingKey,
+}
+
+/// Why a [`LanePolicy`] cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LanePolicyError {
+    /// Its list is empty.
+    #[error("this lane policy needs at least one key or property")]
+    NoParameters,
+    /// Its list is too long.
+    #[error("the parameters of a lane policy may have at most {FILTER_TEXT_BYTES} bytes")]
+    TooLarge,
+    /// What is wrong with the path of a property.
+    #[error("{0}")]
+    BadPath(String),
+}
+
+/// A compiled [`LanePolicy`].
+#[derive(Clone, Debug)]
+pub struct LaneKey {
+    policy: LanePolicy,
+    /// One for each property.
+    paths: Vec<JsonPath>,
+}
+
+impl LanePolicy {
+    /// Whether [`LanePolicy::compile`] succeeds.
+    pub fn validate(&self) -> Result<(), LanePolicyError> {
+        self.compile().map(drop)
+    }
+
+    /// The form that hashes events.
+    pub fn compile(&self) -> Result<LaneKey, LanePolicyError> {
+        let paths = match self {
+            Self::Single | Self::ByPosition | Self::ByRoutingKey => Vec::new(),
+            Self::ByMetadata(keys) | Self::ByTags(keys) => {
+                check_sizes(keys.iter().map(String::len)).map(|()| Vec::new())?
+            }
+            Self::ByProperty(properties) => {
+                check_sizes(properties.iter().map(|property| property.kind.len() + property.path.len()))?;
+                let paths = properties.iter().map(|property| path::compile(&property.path));
+                paths.collect::<Result<_, _>>().map_err(LanePolicyError::BadPath)?
+            }
+        };
+        Ok(LaneKey { policy: self.clone(), paths })
+    }
+}
+
+fn check_sizes(sizes: impl Iterator<Item = usize>) -> Result<(), LanePolicyError> {
+    match sizes.map(|bytes| bytes + 1).sum() {
+        0 => Err(LanePolicyError::NoParameters),
+        1..=FILTER_TEXT_BYTES => Ok(()),
+        _ => Err(LanePolicyError::TooLarge),
+    }
+}
+
+impl LaneKey {
+    /// The hash of the event's key. All its bits are equally good.
+    pub fn hash(&self, stored: &StoredEvent) -> u64 {
+        let event = &stored.event;
+        match &self.policy {
+            LanePolicy::Single => Fallback::Single.hash(stored),
+            LanePolicy::ByPosition => Fallback::ByPosition.hash(stored),
+            LanePolicy::ByRoutingKey => Fallback::ByRoutingKey.hash(stored),
+            LanePolicy::ByMetadata(keys) => {
+                hash_parts(keys.iter().map(|key| event.metadata.get(key).map_or(&[][..], String::as_bytes)))
+            }
+            LanePolicy::ByTags(keys) => hash_parts(keys.iter().map(|key| {
+                event.tags.iter().find(|tag| tag.key == key.as_bytes()).map_or(&[][..], |tag| &tag.value)
+            })),
+            LanePolicy::ByProperty(properties) => self.hash_property(properties, stored),
+        }
+    }
+
+    fn hash_property(&self, properties: &[Property], stored: &StoredEvent) -> u64 {
+        let mut own =
+            properties.iter().zip(&self.paths).filter(|(each, _)| each.kind == stored.event.kind).peekable();
+        let Some(&(first, _)) = own.peek() else { return properties[0].fallback.hash(stored) };
+        let payload: Option<Json> = serde_json::from_slice(&stored.event.payload).ok();
+        // Of several matches the least hash wins, as the order of an object's members is not fixed.
+        own.find_map(|(_, path)| path.query(payload.as_ref()?).into_iter().filter_map(hash_scalar).min())
+            .unwrap_or_else(|| first.fallback.hash(stored))
+    }
+}
+
+impl Fallback {
+    fn hash(self, stored: &StoredEvent) -> u64 {
+        match self {
+            Self::Single => 0,
+            Self::ByPosition => hash_parts([&stored.position.0.to_le_bytes()[..]]),
+            Self::ByRoutingKey => hash_parts([routing_key(&stored.event)]),
+        }
+    }
+}
+
+/// The routing key, else the value of the first tag.
+pub(super) fn routing_key(event: &Event) -> &[u8] {
+    match event.tags.first() {
+        Some(tag) if event.routing_key.is_empty() => &tag.value,
+        _ => &event.routing_key,
+    }
+}
+
+/// `7` and `"7"` are one key. A fraction goes by its bits, as libraries differ in how they print it.
+fn hash_scalar(json: &Json) -> Option<u64> {
+    Some(match json {
+        Json::String(text) => hash_parts([text.as_bytes()]),
+        Json::Number(number) if number.is_f64() => hash_parts([&number.as_f64()?.to_le_bytes()[..]]),
+        Json::Number(_) | Json::Bool(_) => hash_parts([json.to_string().as_bytes()]),
+        Json::Null | Json::Array(_) | Json::Object(_) => return None,
+    })
+}
+
+fn hash_parts<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u64 {
+    let mut bytes = SmallVec::<[u8; 128]>::new();
+    for part in parts {
+        bytes.extend_from_slice(&(part.len() as u64).to_le_bytes());
+        bytes.extend_from_slice(part);
+    }
+    xxh3_64(&bytes)
+}

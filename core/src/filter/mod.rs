@@ -1,0 +1,124 @@
+//! Which events a reader gets, and in which lane.
+//!
+//! Two languages, Axon's (`axon`) and EnSQL (`ensql`), compile to one tree (`expression`) over loosely
+//! typed values (`value`). All that can be wrong with a filter is found when it is compiled, and has a
+//! column. Evaluation never fails: what is missing or makes no sense equals nothing.
+//!
+//! A group stores a [`FilterSource`] and a [`LanePolicy`], and compiles them when it needs them.
+
+mod axon;
+mod cursor;
+mod ensql;
+mod expression;
+mod function;
+mod lanes;
+mod path;
+mod select;
+mod value;
+
+use std::sync::Arc;
+
+use bincode::{Decode, Encode};
+
+pub use lanes::{Fallback, LaneKey, LanePolicy, LanePolicyError, Property};
+pub use select::{Column, Select};
+
+use self::expression::{Expression, Subject};
+use crate::model::StoredEvent;
+
+/// The longest text of a filter, and the most that its parameters may hold.
+pub const FILTER_TEXT_BYTES: usize = 16 << 10;
+
+/// How deep parentheses, lists, calls and negations may nest.
+pub const FILTER_NESTING: usize = 64;
+
+/// Why a text is not a filter.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("bad filter at column {column}: {problem}")]
+pub struct FilterError {
+    /// In characters from the start of the text. The first is 1.
+    pub column: usize,
+    /// What is wrong there.
+    pub problem: String,
+}
+
+/// A test of one event. Clones are cheap, and the default passes every event.
+#[derive(Clone, Debug, Default)]
+pub struct Filter(Option<Arc<Expression>>);
+
+impl Filter {
+    /// Compiles Axon's filter language. Blank text passes every event.
+    pub fn parse_axon(text: &str) -> Result<Self, FilterError> {
+        axon::parse(text).map(Self::all_of)
+    }
+
+    fn all_of(conditions: impl IntoIterator<Item = Expression>) -> Self {
+        let conditions: Vec<_> = conditions.into_iter().collect();
+        Self((!conditions.is_empty()).then(|| Arc::new(Expression::All(conditions))))
+    }
+
+    /// Whether there is nothing to test.
+    pub fn matches_all(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Whether `event` passes.
+    pub fn matches(&self, event: &StoredEvent) -> bool {
+        self.0.as_ref().is_none_or(|expression| expression.holds(&Subject::new(event)))
+    }
+}
+
+/// The language of a [`FilterSource`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub enum Language {
+    /// Axon's filter language.
+    #[default]
+    Axon,
+    /// A whole `SELECT`.
+    EnSql,
+}
+
+/// A filter as it is stored. The default passes every event.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct FilterSource {
+    /// How to read the text.
+    pub language: Language,
+    /// As the user wrote it.
+    pub text: String,
+    /// Only EnSQL refers to these.
+    pub parameters: Vec<Parameter>,
+}
+
+impl FilterSource {
+    /// The filter. Of a `SELECT` that is its type, version and `WHERE`; [`Select::parse`] gives the rest.
+    pub fn compile(&self) -> Result<Filter, FilterError> {
+        match self.language {
+            Language::Axon => Filter::parse_axon(&self.text),
+            Language::EnSql => Select::parse(&self.text, &self.parameters).map(|select| select.filter),
+        }
+    }
+}
+
+/// A value that a query refers to by place (`?`, `$1`) or by name (`:name`, `@name`, `$name`).
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Parameter {
+    /// May be empty.
+    pub name: String,
+    /// Never read as part of the query's text.
+    pub value: ParameterValue,
+}
+
+/// The value of a [`Parameter`].
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum ParameterValue {
+    /// A whole number.
+    Integer(i64),
+    /// By [`f64::to_bits`], so that every source equals itself.
+    FloatBits(u64),
+    /// True or false.
+    Boolean(bool),
+    /// Compared as text, so they must be UTF-8.
+    Bytes(Vec<u8>),
+    /// Text.
+    Text(String),
+}

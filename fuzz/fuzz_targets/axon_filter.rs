@@ -1,0 +1,18 @@
+//! Any text is refused at a column inside it, or is a filter that disagrees with its own negation.
+
+#![no_main]
+
+use quorlog_core::filter::Filter;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let (text, stored) = quorlog_fuzz::split(input);
+    match Filter::parse_axon(&text) {
+        Ok(filter) => {
+            let passes = filter.matches(&stored);
+            if let Ok(negation) = Filter::parse_axon(&format!("not ({text})")) {
+                assert_ne!(passes, negation.matches(&stored));
+            }
+        }
+        Err(error) => assert!((1..=text.chars().count() + 1).contains(&error.column)),
+    }
+});
