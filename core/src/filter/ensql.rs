@@ -82,7 +82,7 @@ impl Statement<'_> {
         let is_kind = kind.as_ref().map(|kind| {
             Expression::compare(Comparison::Equal, Expression::Field(Field::Kind), Expression::text(kind))
         });
-        let (version, is_version) = version.unzip();
+        let (is_version, version) = version.unzip();
         let filter = Filter::all_of([is_kind, is_version, condition].into_iter().flatten());
         Ok(Select {
             topic,
@@ -130,8 +130,8 @@ impl Statement<'_> {
         Ok(columns)
     }
 
-    /// What follows the topic. A version comes with the test for it.
-    fn kind_and_version(&mut self) -> Parsed<(Option<String>, Option<(String, Expression)>)> {
+    /// What follows the topic: a type, and the test for a version.
+    fn kind_and_version(&mut self) -> Parsed<(Option<String>, Option<Shown>)> {
         if !self.cursor.symbol('.') {
             return Ok((None, None));
         }
@@ -148,14 +148,14 @@ impl Statement<'_> {
         Ok((kind, Some(version)))
     }
 
-    fn version(&mut self) -> Parsed<Option<(String, Expression)>> {
+    fn version(&mut self) -> Parsed<Option<Shown>> {
         let at = self.cursor.mark();
         let numbers = separated(1..=3, digit1.parse_to::<u32>().map(|number| number.to_string()), '.');
         let Some::<Vec<_>>(numbers) = self.cursor.take(terminated(numbers, not(one_of(is_word)))) else {
             return Ok(None);
         };
         let pattern = self.cursor.pattern(at, &format!(r"{}(\..*)?", numbers.join(r"\.")))?;
-        Ok(Some((numbers.join("."), Expression::Matches(Expression::Field(Field::Version).into(), pattern))))
+        Ok(Some((Expression::Matches(Expression::Field(Field::Version).into(), pattern), numbers.join("."))))
     }
 
     fn count(&mut self) -> Parsed<u64> {
