@@ -2,3 +2,4 @@
 
 pub mod bench;
 pub mod commands;
+pub mod serve;

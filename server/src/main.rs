@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use quorlog::{bench, commands};
+use quorlog::{bench, commands, serve};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -22,6 +22,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Verb {
+    /// Run a node
+    Serve(serve::ServeArgs),
     /// Store one event, or one for each line of standard input
     Append(commands::append::AppendArgs),
     /// Print a log's events
@@ -38,6 +40,7 @@ enum Verb {
 
 fn main() -> ExitCode {
     commands::exit::conclude(match Cli::parse().verb {
+        Verb::Serve(args) => serve::run(args),
         Verb::Append(args) => commands::append::run(args),
         Verb::Read(args) => commands::read::run(args),
         Verb::Log(args) => commands::log::run(args),

@@ -1,0 +1,50 @@
+//! A failure as Axon's clients expect it: a gRPC code, and for some an error code in a trailer.
+
+use quorlog_core::failure::{Failure, Reason, Thing};
+use quorlog_core::fault::Fault;
+use tonic::metadata::MetadataValue;
+use tonic::{Code, Status};
+
+/// Clients know a conflict by this text, so it is exact, and is used for nothing else.
+const CONDITION_NOT_MET: &str =
+    "io.axoniq.axonserver.eventstore.api.ConsistencyConditionException: Consistency condition is not met.";
+
+pub(super) fn status(failure: impl Into<Failure>) -> Status {
+    let failure = failure.into();
+    let (code, axon_code) = match &failure {
+        Failure::Refused(refusal) => codes(refusal.reason),
+        Failure::Unknown(_) => (Code::Unknown, None),
+        Failure::Fault(Fault::Damaged { .. }) => (Code::DataLoss, None),
+        Failure::Fault(_) => (Code::Unavailable, None),
+    };
+    let mut status = match failure.reason() {
+        Some(Reason::ConditionNotMet { .. }) => Status::new(code, CONDITION_NOT_MET),
+        _ => Status::new(code, failure.to_string()),
+    };
+    if let Some(axon_code) = axon_code {
+        status.metadata_mut().insert("axoniq-errorcode", MetadataValue::from_static(axon_code));
+    }
+    status
+}
+
+fn codes(reason: Reason) -> (Code, Option<&'static str>) {
+    match reason {
+        Reason::ConditionNotMet { .. } => (Code::Cancelled, Some("AXONIQ-0001")),
+        Reason::TokenMissing => (Code::PermissionDenied, Some("AXONIQ-1000")),
+        Reason::TokenInvalid | Reason::PermissionDenied => (Code::PermissionDenied, Some("AXONIQ-1001")),
+        Reason::NotFound(Thing::Log) | Reason::LogReplaced => (Code::NotFound, Some("AXONIQ-1302")),
+        Reason::LimitExceeded => (Code::InvalidArgument, Some("AXONIQ-2001")),
+        Reason::BadFilter => (Code::InvalidArgument, Some("AXONIQ-2511")),
+        Reason::NotFound(Thing::Timer) => (Code::InvalidArgument, Some("AXONIQ-2610")),
+        Reason::NotFound(_) => (Code::NotFound, None),
+        Reason::Invalid => (Code::InvalidArgument, None),
+        Reason::AlreadyExists => (Code::AlreadyExists, None),
+        Reason::Trimmed { .. } | Reason::OutOfRange { .. } => (Code::OutOfRange, None),
+        Reason::Unavailable => (Code::Unavailable, None),
+        Reason::ReadOnly
+        | Reason::Fenced
+        | Reason::OutOfOrder
+        | Reason::SessionExpired
+        | Reason::FailedPrecondition => (Code::FailedPrecondition, None),
+    }
+}

@@ -1,0 +1,142 @@
+//! One call from a client: who asks, and until when.
+//!
+//! Doors reach the node's logs only through these methods, each of which sees both the token and the log.
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, future};
+use quorlog_core::failure::Failure;
+use quorlog_core::machine::logs::{self, LogInfo, LogRef};
+use quorlog_core::machine::read::{Scan, ScanRequest, Subscription};
+use quorlog_core::machine::{Command, Outcome};
+use quorlog_core::model::{Position, Query, Uptime};
+use quorlog_core::store::View;
+use tonic::metadata::MetadataMap;
+
+use crate::driver::pages::{self, Page, Pages};
+use crate::driver::{Answer, Handle};
+
+/// How long a request waits if its caller has set no deadline.
+const DEFAULT_TIMEOUT_MS: u64 = 10_000;
+
+/// The context of one call, by any door.
+#[derive(Clone)]
+pub struct Call {
+    handle: Handle,
+    token: Option<String>,
+    /// A little before the caller's own.
+    deadline: Option<Uptime>,
+}
+
+impl Call {
+    /// The context of a call with these headers. Each door knows where its clients put the token.
+    pub fn new(handle: &Handle, headers: &MetadataMap, token: Option<&str>) -> Self {
+        let timeout_ms = headers.get("grpc-timeout").and_then(|value| parse_timeout_ms(value.to_str().ok()?));
+        let tick_ms = handle.config().timing.tick_ms();
+        let deadline = timeout_ms.map(|ms| handle.host().uptime().after_ms(ms - margin_ms(ms, tick_ms)));
+        Self { handle: handle.clone(), token: token.map(str::to_owned), deadline }
+    }
+
+    /// The node.
+    pub fn handle(&self) -> &Handle {
+        &self.handle
+    }
+
+    /// The token that the caller has shown.
+    pub fn token(&self) -> Option<&str> {
+        self.token.as_deref()
+    }
+
+    /// When a request that is made now gives up.
+    pub fn deadline(&self) -> Uptime {
+        self.deadline.unwrap_or_else(|| self.default_deadline())
+    }
+
+    fn default_deadline(&self) -> Uptime {
+        self.handle.host().uptime().after_ms(DEFAULT_TIMEOUT_MS)
+    }
+
+    /// Makes a change.
+    pub async fn write(&self, command: Command) -> Result<Outcome, Failure> {
+        self.handle.write(command, self.deadline()).await
+    }
+
+    /// Submits one of a stream's writes. If it has to wait for room, await that before submitting the next.
+    pub fn submit(&self, command: Command) -> Result<Answer, BoxFuture<'static, Answer>> {
+        // A stream's deadline may be days away, and its writes should not wait that long.
+        let deadline = self.default_deadline().min(self.deadline.unwrap_or(Uptime(u64::MAX)));
+        self.handle.try_submit(command, deadline).map_err(|command| {
+            // A task of its own, or a stream whose client has stalled would sit on the room it is given.
+            let handle = self.handle.clone();
+            #[expect(clippy::async_yields_async, reason = "the answer is awaited later, in its turn")]
+            let task = tokio::spawn(async move { handle.submit(*command, deadline).await });
+            let lost = |_| Answer::failed(Failure::Unknown("the node is stopping".into()));
+            task.then(move |answer| future::ready(answer.unwrap_or_else(lost))).boxed()
+        })
+    }
+
+    /// A linearizable view, for a read that is about no one log.
+    pub async fn read(&self) -> Result<View, Failure> {
+        self.handle.read(self.deadline()).await
+    }
+
+    /// The log as it is now; `None` for the default log before its first write.
+    pub async fn lookup(&self, log: &LogRef) -> Result<Option<LogInfo>, Failure> {
+        logs::lookup(&self.read().await?, log)
+    }
+
+    /// Starts a linearizable scan, for [`pages::scan`].
+    pub async fn scan(&self, request: ScanRequest) -> Result<Scan, Failure> {
+        Scan::new(self.read().await?, request, self.handle.limits())
+    }
+
+    /// The matches of `query` from `from`, or from the tail, without end.
+    pub async fn subscribe(
+        &self,
+        log: LogRef,
+        query: Query,
+        from: Option<Position>,
+    ) -> Result<Pages<Page>, Failure> {
+        self.handle.check_not_dismissing()?;
+        let subscription = Subscription::new(&self.read().await?, log, query, from, self.handle.limits())?;
+        Ok(pages::follow(self.handle.clone(), subscription))
+    }
+}
+
+/// How much sooner than its caller a call gives up. The node's error says whether a write may be stored,
+/// and the caller's own time-out cannot, so the node's should arrive first. It can be a tick late.
+fn margin_ms(timeout_ms: u64, tick_ms: u64) -> u64 {
+    const TRAVEL_MS: std::ops::RangeInclusive<u64> = 50..=500;
+    (tick_ms + (timeout_ms / 10).clamp(*TRAVEL_MS.start(), *TRAVEL_MS.end())).min(timeout_ms / 2)
+}
+
+/// The value of a `grpc-timeout` header: digits, then a unit.
+fn parse_timeout_ms(text: &str) -> Option<u64> {
+    let (digits, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+    let count: u64 = digits.parse().ok()?;
+    match unit {
+        "H" => Some(count.saturating_mul(3_600_000)),
+        "M" => Some(count.saturating_mul(60_000)),
+        "S" => Some(count.saturating_mul(1000)),
+        "m" => Some(count),
+        "u" => Some(count / 1000),
+        "n" => Some(count / 1_000_000),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timeout_is_read_in_every_unit_and_nonsense_is_ignored() {
+        let read = ["2H", "2M", "2S", "2m", "2000u", "2000000n"].map(parse_timeout_ms);
+        assert_eq!(read, [7_200_000, 120_000, 2000, 2, 2, 2].map(Some));
+        assert_eq!(["", "S", "5", "-1S", "5é"].map(parse_timeout_ms), [None; 5]);
+    }
+
+    #[test]
+    fn the_margin_covers_a_tick_and_never_takes_more_than_half() {
+        assert_eq!([0, 40, 1000, 60_000].map(|timeout_ms| margin_ms(timeout_ms, 25)), [0, 20, 125, 525]);
+    }
+}

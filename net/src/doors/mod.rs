@@ -1,0 +1,82 @@
+//! The client port, and the doors on it.
+//!
+//! A door is a folder that translates one API to the core's commands and back. It holds no rule, and
+//! imports no other door. What they share is here: every request passes the `intake`, and reaches the
+//! node through a [`Call`].
+
+mod axon;
+mod call;
+mod intake;
+mod native;
+mod probes;
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use quorlog_core::failure::Failure;
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+use tonic::server::NamedService;
+use tonic::service::Routes;
+use tower::Service;
+
+pub use call::Call;
+
+use crate::driver::Handle;
+use crate::host::Listener;
+use crate::port::{self, Http};
+use intake::Intake;
+
+/// Every door.
+const DOORS: &[fn(&mut Services)] = &[native::mount, axon::mount];
+
+/// The stream window is what each waiting request holds outside the limit on bytes in flight.
+const HTTP: Http = Http {
+    stream_window_bytes: 512 << 10,
+    connection_window_bytes: 16 << 20,
+    streams: 16_384,
+    ping_interval: Duration::from_secs(60),
+};
+
+/// The gRPC services of the doors.
+struct Services {
+    handle: Handle,
+    routes: Routes,
+    names: Vec<&'static str>,
+}
+
+/// Adds a generated server behind the intake, which takes the place of tonic's limit on messages.
+/// `$status` is how the door words a failure.
+macro_rules! add_service {
+    ($services:expr, $server:expr, $status:expr) => {{
+        let server = $server.max_decoding_message_size(usize::MAX);
+        $services.add(server, $status)
+    }};
+}
+use add_service;
+
+impl Services {
+    fn add<S>(&mut self, service: S, status: fn(Failure) -> Status)
+    where
+        S: Service<axum::extract::Request, Response = http::Response<tonic::body::Body>, Error = Infallible>,
+        S: NamedService + Clone + Send + Sync + 'static,
+        S::Future: Send,
+    {
+        self.names.push(S::NAME);
+        let service = Intake::new(service, self.handle.clone(), status);
+        self.routes = std::mem::take(&mut self.routes).add_service(service);
+    }
+}
+
+/// Serves the client port. See [`port::serve`].
+pub(crate) async fn serve(listener: Listener, handle: Handle, closing: CancellationToken) {
+    let mut services = Services { handle, routes: Routes::default(), names: Vec::new() };
+    DOORS.iter().for_each(|mount| mount(&mut services));
+    let (routes, report_health) = probes::add(services);
+    // Health goes first, so that it is set before the first call.
+    tokio::select! {
+        biased;
+        never = report_health => match never {},
+        () = port::serve(listener, HTTP, routes, closing) => {}
+    }
+}

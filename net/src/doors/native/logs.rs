@@ -1,0 +1,84 @@
+//! The `Logs` service. An empty name is refused here: nobody should destroy `default` by leaving one out.
+
+use quorlog_core::machine::logs::{self, Expect, LogCommand, LogInfo, LogRef};
+use quorlog_core::machine::{Command, Outcome};
+use quorlog_proto::native::logs_server::Logs;
+use quorlog_proto::native::{
+    self, ArchiveLogRequest, CreateLogRequest, DestroyLogRequest, DestroyLogResponse, GetLogRequest,
+    ListLogsRequest, ListLogsResponse,
+};
+use tonic::{Request, Response, Status};
+
+use super::error::status;
+use super::{Door, log_id, log_ref};
+use crate::doors::Call;
+
+const PAGE_LOGS: usize = 1000;
+
+type Described = Result<Response<native::LogInfo>, Status>;
+
+#[tonic::async_trait]
+impl Logs for Door {
+    async fn create_log(&self, request: Request<CreateLogRequest>) -> Described {
+        let (call, request) = self.begin(request);
+        change(&call, LogCommand::Create(request.log)).await
+    }
+
+    async fn get_log(&self, request: Request<GetLogRequest>) -> Described {
+        let (call, request) = self.begin(request);
+        let log = LogRef::existing(request.log);
+        let found = call.lookup(&log).await.map_err(status)?;
+        Ok(Response::new(found.map_or(native::LogInfo { name: log.name, ..Default::default() }, describe)))
+    }
+
+    async fn list_logs(
+        &self,
+        request: Request<ListLogsRequest>,
+    ) -> Result<Response<ListLogsResponse>, Status> {
+        let (call, ListLogsRequest { prefix, after, limit }) = self.begin(request);
+        let most = if limit == 0 { PAGE_LOGS } else { PAGE_LOGS.min(limit as usize) };
+        let view = call.read().await.map_err(status)?;
+        let list = move || logs::list(&view, &prefix, &after, most + 1);
+        let found = self.0.blocking(list).await.map_err(status)?;
+        let more = found.len() > most;
+        Ok(Response::new(ListLogsResponse {
+            logs: found.into_iter().take(most).map(describe).collect(),
+            more,
+        }))
+    }
+
+    async fn archive_log(&self, request: Request<ArchiveLogRequest>) -> Described {
+        let (call, request) = self.begin(request);
+        let log = log_ref(request.log, &request.log_id, Expect::Existing).map_err(status)?;
+        change(&call, LogCommand::Archive(log)).await
+    }
+
+    async fn destroy_log(
+        &self,
+        request: Request<DestroyLogRequest>,
+    ) -> Result<Response<DestroyLogResponse>, Status> {
+        let (call, request) = self.begin(request);
+        let log = log_ref(request.log, &request.log_id, Expect::Existing).map_err(status)?;
+        call.write(Command::Log(LogCommand::Destroy(log))).await.map_err(status)?;
+        Ok(Response::new(DestroyLogResponse {}))
+    }
+}
+
+async fn change(call: &Call, command: LogCommand) -> Described {
+    let Outcome::Log(log) = call.write(Command::Log(command)).await.map_err(status)? else {
+        unreachable!("a change that leaves a log describes it");
+    };
+    Ok(Response::new(describe(log)))
+}
+
+fn describe(log: LogInfo) -> native::LogInfo {
+    native::LogInfo {
+        name: log.name,
+        log_id: log_id(Some(log.uid)),
+        tail: log.tail.0,
+        head: log.head.0,
+        bytes: log.bytes,
+        archived: log.archived,
+        created_ms: log.created.0,
+    }
+}

@@ -1,0 +1,293 @@
+//! What the rest of the server can ask of the node, from any task.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::FutureExt;
+use parking_lot::Mutex;
+use quorlog_core::codec;
+use quorlog_core::failure::{Failure, Reason, Refusal};
+use quorlog_core::limits::Limits;
+use quorlog_core::machine::{Command, Outcome, Signal};
+use quorlog_core::model::{Criterion, Event, Uptime};
+use quorlog_core::node::{Changes, Config, Health, Input, Message, Order, Status};
+use quorlog_core::store::View;
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use tokio::time::timeout;
+
+use super::room::{Allowance, Room};
+use super::watchers::{Watcher, Watchers};
+use super::{Mail, unavailable};
+use crate::host::Host;
+
+/// What a message may hold beside its events: names, a condition.
+const MESSAGE_SLACK_BYTES: usize = 1 << 20;
+
+/// Peer messages that have been decoded and not yet given to the node.
+const PEER_INBOX_BYTES: usize = 64 << 20;
+
+/// Reads that wait for the disk at one time. More would only take threads from the node's own jobs.
+const BLOCKING_READS: usize = 16;
+
+/// How long a request that is still arriving waits for room. Two of them may be waiting for each other.
+const ARRIVAL_WAIT: Duration = Duration::from_secs(5);
+
+/// A way to the node. Clones are cheap, and outlive it: their requests are then refused.
+#[derive(Clone)]
+pub struct Handle(Arc<Shared>);
+
+struct Shared {
+    config: Config,
+    host: Arc<dyn Host>,
+    inbox: mpsc::UnboundedSender<Mail>,
+    /// Half of `in_flight_bytes` is for requests that are arriving, and half for those that the node has.
+    /// A request holds the one while it waits for the other, so they cannot be the same.
+    arriving: Allowance,
+    writing: Allowance,
+    from_peers: Allowance,
+    blocking_reads: Arc<Semaphore>,
+    view: Mutex<Option<View>>,
+    watchers: Arc<Watchers>,
+    standing: watch::Sender<Standing>,
+}
+
+#[derive(PartialEq)]
+struct Standing {
+    health: Health,
+    /// Whether endless streams should move to another node.
+    dismissing: bool,
+}
+
+/// The end of a write that has its place in the node's order. Dropping it withdraws nothing.
+pub struct Answer(oneshot::Receiver<Result<Outcome, Failure>>);
+
+impl Answer {
+    /// The answer to a write that never reached the node.
+    pub fn failed(failure: impl Into<Failure>) -> Self {
+        let (reply, answer) = oneshot::channel();
+        drop(reply.send(Err(failure.into())));
+        Self(answer)
+    }
+}
+
+impl Future for Answer {
+    type Output = Result<Outcome, Failure>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let stopped = |_| Err(Failure::Unknown("the node stopped before it had an answer".into()));
+        self.0.poll_unpin(context).map(|answer| answer.unwrap_or_else(stopped))
+    }
+}
+
+impl Handle {
+    pub(super) fn new(
+        config: Config,
+        host: Arc<dyn Host>,
+        health: Health,
+    ) -> (Self, mpsc::UnboundedReceiver<Mail>) {
+        let (inbox, mail) = mpsc::unbounded_channel();
+        let half_bytes = config.limits.in_flight_bytes / 2;
+        let shared = Shared {
+            // One append may be counted twice as it arrives: as a message, and as part of a transaction.
+            arriving: Allowance::new(half_bytes.max(2 * message_bytes(&config.limits))),
+            writing: Allowance::new(half_bytes),
+            from_peers: Allowance::new(PEER_INBOX_BYTES),
+            blocking_reads: Arc::new(Semaphore::new(BLOCKING_READS)),
+            view: Mutex::new(None),
+            watchers: Arc::default(),
+            standing: watch::Sender::new(Standing { health, dismissing: false }),
+            config,
+            host,
+            inbox,
+        };
+        (Self(Arc::new(shared)), mail)
+    }
+
+    /// The node's settings.
+    pub fn config(&self) -> &Config {
+        &self.0.config
+    }
+
+    /// The node's limits.
+    pub fn limits(&self) -> &Limits {
+        &self.0.config.limits
+    }
+
+    /// The largest message that a door takes.
+    pub fn message_bytes(&self) -> usize {
+        message_bytes(self.limits())
+    }
+
+    /// The machine, for its clocks.
+    pub fn host(&self) -> &Arc<dyn Host> {
+        &self.0.host
+    }
+
+    /// Makes a change.
+    pub async fn write(&self, command: Command, deadline: Uptime) -> Result<Outcome, Failure> {
+        self.submit(command, deadline).await.await
+    }
+
+    /// Waits for room, and gives `command` its place after every write submitted so far.
+    pub async fn submit(&self, command: Command, deadline: Uptime) -> Answer {
+        let wait = Duration::from_millis(deadline.ms_since(self.0.host.uptime()));
+        match timeout(wait, self.0.writing.take(weight_bytes(&command))).await {
+            Ok(room) => self.ask(|reply| Mail::Write { command, deadline, reply, room }),
+            Err(_) => Answer::failed(self.no_room()),
+        }
+    }
+
+    /// As [`Handle::submit`] if there is room now. Otherwise it gives the command back.
+    pub fn try_submit(&self, command: Command, deadline: Uptime) -> Result<Answer, Box<Command>> {
+        match self.0.writing.try_take(weight_bytes(&command)) {
+            Some(room) => Ok(self.ask(|reply| Mail::Write { command, deadline, reply, room })),
+            None => Err(Box::new(command)),
+        }
+    }
+
+    /// Carries out an operator's order.
+    pub async fn order(&self, order: Order, deadline: Uptime) -> Result<(), Failure> {
+        self.ask(|reply| Mail::Order { order, deadline, reply }).await.map(drop)
+    }
+
+    fn ask(&self, mail: impl FnOnce(super::Reply<Outcome>) -> Mail) -> Answer {
+        let (reply, answer) = oneshot::channel();
+        match self.0.inbox.send(mail(reply)) {
+            Ok(()) => Answer(answer),
+            Err(_) => Answer::failed(unavailable(&Health::Stopping)),
+        }
+    }
+
+    /// A view with every write that has been acknowledged so far, by any node.
+    pub async fn read(&self, deadline: Uptime) -> Result<View, Failure> {
+        let (reply, view) = oneshot::channel();
+        self.post(Mail::Read { deadline, reply });
+        view.await.map_err(|_| unavailable(&Health::Stopping))?
+    }
+
+    /// The newest view on this node, at once. It may be behind other nodes.
+    pub fn latest(&self) -> Result<View, Refusal> {
+        self.0.view.lock().clone().ok_or_else(|| unavailable(&self.health()))
+    }
+
+    /// Hears of every change after this call that raises one of `signals`. Look at the latest view next.
+    pub fn watch(&self, signals: Vec<Signal>) -> Watcher {
+        self.0.watchers.watch(signals)
+    }
+
+    /// Runs a long read of a view away from the runtime's threads.
+    pub async fn blocking<T: Send + 'static>(&self, read: impl FnOnce() -> T + Send + 'static) -> T {
+        let turn = self.0.blocking_reads.clone().acquire_owned().await;
+        let read = move || {
+            let _turn = turn;
+            read()
+        };
+        self.0.host.blocking(read).await
+    }
+
+    /// Room for `bytes` of a request that is still arriving.
+    pub async fn reserve(&self, bytes: usize) -> Result<Room, Refusal> {
+        timeout(ARRIVAL_WAIT, self.0.arriving.take(bytes)).await.map_err(|_| self.no_room())
+    }
+
+    fn no_room(&self) -> Refusal {
+        Reason::Unavailable.refusal(format!(
+            "this node has no room for the request: the limit max-in-flight-bytes is {}; try again later",
+            self.limits().in_flight_bytes
+        ))
+    }
+
+    /// What the node knows of itself and its cluster.
+    pub async fn status(&self) -> Result<Status, Refusal> {
+        let (reply, status) = oneshot::channel();
+        self.post(Mail::Status(reply));
+        status.await.map_err(|_| unavailable(&Health::Stopping))
+    }
+
+    /// Whether the node can serve, as of its last tick.
+    pub fn health(&self) -> Health {
+        self.0.standing.borrow().health.clone()
+    }
+
+    /// Waits until the node's health is `wanted`.
+    pub async fn until_health(&self, wanted: impl Fn(&Health) -> bool) -> Health {
+        self.until(|standing| wanted(&standing.health)).await
+    }
+
+    /// Waits until endless streams must end, because the node is stopping or has long been cut off.
+    pub async fn dismissal(&self) -> Refusal {
+        unavailable(&self.until(|standing| standing.dismissing).await)
+    }
+
+    /// Refuses if [`Handle::dismissal`] would not wait.
+    pub fn check_not_dismissing(&self) -> Result<(), Refusal> {
+        let standing = self.0.standing.borrow();
+        if standing.dismissing { Err(unavailable(&standing.health)) } else { Ok(()) }
+    }
+
+    async fn until(&self, wanted: impl FnMut(&Standing) -> bool) -> Health {
+        let mut standing = self.0.standing.subscribe();
+        standing.wait_for(wanted).await.expect("this handle keeps the sender").health.clone()
+    }
+
+    /// Gives the node a peer's message, which took `bytes` on the wire.
+    pub(crate) async fn deliver(&self, message: Message, bytes: usize) {
+        let room = self.0.from_peers.take(bytes).await;
+        self.post(Mail::Message(message, room));
+    }
+
+    /// Tells the node and its streams that the process is about to stop.
+    pub(crate) fn drain(&self) {
+        self.post(Mail::Input(Input::Drain));
+        self.publish_health(Health::Stopping, true);
+    }
+
+    pub(crate) fn has_unanswered_writes(&self) -> bool {
+        !self.0.writing.is_unused()
+    }
+
+    /// Mail for a node that has stopped is dropped, and any reply with it.
+    pub(super) fn post(&self, mail: Mail) {
+        drop(self.0.inbox.send(mail));
+    }
+
+    pub(super) fn publish_view(&self, view: View, changes: &Changes) {
+        // The old view may be the last holder of much memory, so it is dropped outside the lock.
+        let _old = self.0.view.lock().replace(view);
+        self.0.watchers.wake(changes);
+    }
+
+    pub(super) fn publish_health(&self, health: Health, dismissing: bool) {
+        let new = Standing { dismissing: dismissing || health == Health::Stopping, health };
+        self.0.standing.send_if_modified(|old| {
+            if *old == new || old.health == Health::Stopping {
+                return false;
+            }
+            if old.health != new.health {
+                tracing::info!(health = %new.health, "the node's health has changed");
+            }
+            *old = new;
+            true
+        });
+    }
+}
+
+fn message_bytes(limits: &Limits) -> usize {
+    limits.append_bytes + MESSAGE_SLACK_BYTES
+}
+
+/// About what holding `command` costs.
+fn weight_bytes(command: &Command) -> usize {
+    const REQUEST_BYTES: usize = 512;
+    let Command::Append(append) = command else { return REQUEST_BYTES + codec::encode(command).len() };
+    let event_bytes = |event: &Event| size_of::<Event>() + event.size_bytes();
+    let criterion_bytes = |criterion: &Criterion| {
+        let tags = criterion.tags.iter().map(|tag| size_of_val(tag) + tag.key.len() + tag.value.len());
+        let kinds = criterion.kinds.iter().map(|kind| size_of_val(kind) + kind.len());
+        size_of::<Criterion>() + tags.chain(kinds).sum::<usize>()
+    };
+    let criteria = append.condition.iter().flat_map(|condition| &condition.query.criteria);
+    REQUEST_BYTES + append.events.iter().map(event_bytes).chain(criteria.map(criterion_bytes)).sum::<usize>()
+}

@@ -1,0 +1,148 @@
+//! Scans and subscriptions as streams of pages, for every door.
+//!
+//! A page is read only when it is asked for, so a stalled reader holds one page and no queue. The first
+//! page of a read, and each page of a subscription that has caught up, is small and is read in place:
+//! most reads end there, and a hand-off to another thread would cost more than they do. A reader with
+//! more to come moves to large pages, off the runtime's threads.
+
+use std::time::Duration;
+
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use quorlog_core::failure::Failure;
+use quorlog_core::machine::read::{Scan, Subscription};
+use quorlog_core::model::{LogUid, Position, StoredEvent};
+use quorlog_core::store::Budget;
+
+use super::{Handle, Watcher};
+
+const SMALL: Budget = Budget { events: 128, bytes: 64 << 10 };
+const LARGE: Budget = Budget { events: 2048, bytes: 512 << 10 };
+
+/// Only a page of one event is larger than this. Stock clients take messages of up to 4 MiB.
+const PAGE_BYTES: usize = 1 << 20;
+
+/// How often a subscription that nothing wakes moves its position past the events it does not want.
+const IDLE_STEP: Duration = Duration::from_secs(1);
+
+/// A stream that ends at its first failure.
+pub type Pages<T> = BoxStream<'static, Result<T, Failure>>;
+
+/// A subscription's next events.
+pub struct Page {
+    /// The matches. There may be none, when only `next` has moved.
+    pub events: Vec<StoredEvent>,
+    /// Every match below this is in this page or an earlier one.
+    pub next: Position,
+    /// The log; `None` for the default log before its first write.
+    pub log: Option<LogUid>,
+}
+
+/// All that `scan` finds. There is at least one page, and only the first can be empty.
+pub fn scan(handle: Handle, mut scan: Scan) -> Pages<Vec<StoredEvent>> {
+    let first = match scan.next_page(SMALL) {
+        Ok(events) => stream::iter(split(events)).map(Ok),
+        Err(fault) => return stream::iter([Err(fault.into())]).boxed(),
+    };
+    if scan.is_done() {
+        return first.boxed();
+    }
+    let rest = stream::try_unfold((handle, scan), async |(handle, mut scan)| {
+        if scan.is_done() {
+            return Ok::<_, Failure>(None);
+        }
+        let (events, scan) = handle.blocking(move || (scan.next_page(LARGE), scan)).await;
+        let pages = split(events?).into_iter().filter(|page| !page.is_empty());
+        Ok(Some((stream::iter(pages).map(Ok), (handle, scan))))
+    });
+    first.chain(rest.try_flatten()).boxed()
+}
+
+/// All that `subscription` finds, until the node dismisses its streams. The first page comes at once.
+pub fn follow(handle: Handle, subscription: Subscription) -> Pages<Page> {
+    let watcher = handle.watch(subscription.signals());
+    let follower = Follower { handle, subscription, watcher, pace: Pace::Look, told: None };
+    let pages = stream::try_unfold(follower, async |follower| {
+        let (pages, follower) = follower.advance().await?;
+        Ok::<_, Failure>(Some((stream::iter(pages).map(Ok), follower)))
+    });
+    pages.try_flatten().boxed()
+}
+
+struct Follower {
+    handle: Handle,
+    subscription: Subscription,
+    watcher: Watcher,
+    pace: Pace,
+    /// The position and the log of the last page.
+    told: Option<(Position, Option<LogUid>)>,
+}
+
+#[derive(PartialEq)]
+enum Pace {
+    /// Read a small page now.
+    Look,
+    /// Read a small page once something has changed.
+    Wait,
+    /// Read a large page.
+    CatchUp,
+}
+
+impl Follower {
+    /// Reads once, and gives no page if there is nothing new to tell.
+    async fn advance(mut self) -> Result<(Vec<Page>, Self), Failure> {
+        if self.pace == Pace::Wait {
+            tokio::select! {
+                biased;
+                () = self.watcher.raised() => {}
+                refusal = self.handle.dismissal() => return Err(refusal.into()),
+                () = tokio::time::sleep(IDLE_STEP) => {}
+            }
+        }
+        self.handle.check_not_dismissing()?;
+        let (view, watched_log) = (self.handle.latest()?, self.subscription.log());
+        let events;
+        if self.pace == Pace::CatchUp {
+            let mut subscription = self.subscription;
+            let read = move || (subscription.next_page(&view, LARGE), subscription);
+            (events, self.subscription) = self.handle.blocking(read).await;
+        } else {
+            events = self.subscription.next_page(&view, SMALL);
+        }
+        let (events, next, log) = (events?, self.subscription.next(), self.subscription.log());
+
+        self.pace = if self.subscription.is_caught_up() { Pace::Wait } else { Pace::CatchUp };
+        if log != watched_log {
+            // The new watcher has missed whatever came after `view`.
+            (self.watcher, self.pace) = (self.handle.watch(self.subscription.signals()), Pace::Look);
+        }
+        if self.told.replace((next, log)) == Some((next, log)) {
+            return Ok((Vec::new(), self));
+        }
+        let mut pages: Vec<Page> = Vec::new();
+        for events in split(events) {
+            if let Some(before) = pages.last_mut() {
+                before.next = events[0].position;
+            }
+            pages.push(Page { events, next, log });
+        }
+        Ok((pages, self))
+    }
+}
+
+/// Cuts `events` into pages of at most [`PAGE_BYTES`]: a budget is overrun by the event that fills it.
+fn split(mut events: Vec<StoredEvent>) -> Vec<Vec<StoredEvent>> {
+    let mut pages = Vec::with_capacity(1);
+    loop {
+        let mut bytes = 0;
+        let overflow = events.iter().position(|stored| {
+            bytes += stored.event.size_bytes();
+            bytes > PAGE_BYTES
+        });
+        let rest = events.split_off(overflow.map_or(events.len(), |overflow| overflow.max(1)));
+        pages.push(std::mem::replace(&mut events, rest));
+        if events.is_empty() {
+            return pages;
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! All that a server takes from the machine it runs on, apart from its disk and tokio's timers.
+//!
+//! The binary gives it real clocks, sockets and threads. The simulator gives it its own, and since the
+//! only randomness is the seed in the node's configuration, a run then repeats exactly.
+
+use std::io;
+
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use quorlog_core::model::{Now, Timestamp, Uptime};
+use quorlog_core::node::{Done, Job};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::oneshot;
+
+/// A machine.
+pub trait Host: Send + Sync + 'static {
+    /// The clock that never steps. It runs at about the rate of tokio's.
+    fn uptime(&self) -> Uptime;
+
+    /// The calendar clock.
+    fn wall(&self) -> Timestamp;
+
+    /// Takes a `HOST:PORT`.
+    fn listen<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Listener>>;
+
+    /// Connects to a `HOST:PORT`. The caller sets the time-out.
+    fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Socket>>>;
+
+    /// Runs `job` without holding up the caller, then calls `done`. An urgent job waits for no other kind.
+    fn run_job(&self, job: Job, done: Box<dyn FnOnce(Done) + Send>);
+
+    /// Runs work that may wait for the disk.
+    fn run_blocking(&self, work: Box<dyn FnOnce() + Send>);
+}
+
+/// One end of a connection. It sends small writes at once.
+pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+
+/// A port that has been taken.
+pub struct Listener {
+    /// Its address, with the real port where 0 was asked for.
+    pub address: String,
+    /// Its connections. An error does not end them.
+    pub sockets: BoxStream<'static, io::Result<Box<dyn Socket>>>,
+}
+
+impl dyn Host {
+    pub(crate) fn now(&self) -> Now {
+        Now { uptime: self.uptime(), wall: self.wall() }
+    }
+
+    /// The result of `work`, which may wait for the disk.
+    pub(crate) async fn blocking<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let (reply, result) = oneshot::channel();
+        self.run_blocking(Box::new(move || drop(reply.send(work()))));
+        match result.await {
+            Ok(result) => result,
+            // A host drops work only as it goes down, and takes this task with it.
+            Err(_) => std::future::pending().await,
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! The real clocks, sockets and threads.
+
+use std::io;
+use std::sync::mpsc;
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, stream};
+use quorlog_core::model::{Timestamp, Uptime};
+use quorlog_core::node::{Done, Job};
+use quorlog_net::host::{Host, Listener, Socket};
+use tokio::net::{TcpListener, TcpStream};
+
+type Finish = Box<dyn FnOnce(Done) + Send>;
+
+pub(super) struct RealHost {
+    started: Instant,
+    /// WAL writes have a thread of their own, so that they wait for nothing else.
+    urgent: mpsc::Sender<(Job, Finish)>,
+}
+
+impl RealHost {
+    pub fn new() -> io::Result<Self> {
+        let (urgent, jobs) = mpsc::channel::<(Job, Finish)>();
+        let work = move || jobs.into_iter().for_each(|(job, done)| done(job.run()));
+        std::thread::Builder::new().name("wal".into()).spawn(work)?;
+        Ok(Self { started: Instant::now(), urgent })
+    }
+}
+
+impl Host for RealHost {
+    fn uptime(&self) -> Uptime {
+        Uptime(self.started.elapsed().as_millis() as u64)
+    }
+
+    fn wall(&self) -> Timestamp {
+        match SystemTime::now().duration_since(UNIX_EPOCH) {
+            Ok(after) => Timestamp(after.as_millis() as i64),
+            Err(before) => Timestamp(-(before.duration().as_millis() as i64)),
+        }
+    }
+
+    fn listen<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Listener>> {
+        Box::pin(async move {
+            let listener = TcpListener::bind(address).await?;
+            let address = listener.local_addr()?.to_string();
+            let accepted = stream::poll_fn(move |context| listener.poll_accept(context).map(Some));
+            Ok(Listener { address, sockets: accepted.map(|accepted| undelayed(accepted?.0)).boxed() })
+        })
+    }
+
+    fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Socket>>> {
+        TcpStream::connect(address).map(|socket| undelayed(socket?)).boxed()
+    }
+
+    fn run_job(&self, job: Job, done: Finish) {
+        if job.is_urgent() {
+            self.urgent.send((job, done)).expect("the WAL's thread lives as long as the host");
+        } else {
+            tokio::task::spawn_blocking(move || done(job.run()));
+        }
+    }
+
+    fn run_blocking(&self, work: Box<dyn FnOnce() + Send>) {
+        tokio::task::spawn_blocking(work);
+    }
+}
+
+fn undelayed(socket: TcpStream) -> io::Result<Box<dyn Socket>> {
+    socket.set_nodelay(true)?;
+    Ok(Box::new(socket))
+}

@@ -1,0 +1,90 @@
+//! `quorlog serve`: a server on the real disk, clocks and network.
+
+mod directory;
+mod disk;
+mod flags;
+mod host;
+mod logging;
+mod settings;
+mod values;
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use quorlog_net::{Ports, Server};
+use tokio::signal::unix::{SignalKind, signal};
+
+pub use directory::DataDirectory;
+pub use disk::RealDisk;
+pub use settings::ServeArgs;
+
+use flags::Flags;
+use host::RealHost;
+
+/// Serves until a signal asks it to stop, or the node cannot go on.
+pub fn run(args: ServeArgs) -> anyhow::Result<()> {
+    let flags = args.0;
+    logging::start(flags.log_format, flags.log_level);
+    abort_on_panic();
+    #[cfg(feature = "planted-bugs")]
+    plant_bug()?;
+    let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
+    let result = runtime.block_on(serve(&flags));
+    // A merge may take minutes, and the files are safe wherever it is cut off.
+    runtime.shutdown_background();
+    result
+}
+
+async fn serve(flags: &Flags) -> anyhow::Result<()> {
+    let shutdown = stop_signal().context("cannot listen for signals")?;
+    let host = Arc::new(RealHost::new().context("cannot start the thread that writes the WAL")?);
+    let ports = Ports::bind(&*host, &flags.listen, flags.peer_listen()).await?;
+    let seed = getrandom::u64().map_err(|error| anyhow::anyhow!("cannot get a random seed: {error}"))?;
+    let config = flags.config(&ports, seed);
+    let disk = Arc::new(DataDirectory::open(&flags.data_dir)?.into_disk()?);
+
+    let (name, address) = (config.name.clone(), ports.client.address.clone());
+    let peer_address = ports.peer.as_ref().map(|port| port.address.clone());
+    let in_directory = || format!("the node in {:?}", flags.data_dir);
+    let server = Server::start(config, disk, host, ports).await;
+    let server = server.with_context(|| format!("{} cannot start", in_directory()))?;
+    let version = env!("CARGO_PKG_VERSION");
+    tracing::info!(name, address, peer_address, data_dir = ?flags.data_dir, version, "listening");
+    server.run(shutdown).await.with_context(|| format!("{} has stopped", in_directory()))?;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+/// Takes over SIGTERM and SIGINT now, and waits for either.
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// A server that lost one thread to a panic would look alive and do nothing.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+}
+
+#[cfg(feature = "planted-bugs")]
+fn plant_bug() -> anyhow::Result<()> {
+    use quorlog_core::planted::{self, Bug};
+    let Some(name) = std::env::var("QUORLOG_PLANTED_BUG").ok().filter(|name| !name.is_empty()) else {
+        return Ok(());
+    };
+    let letters = name.replace(['-', '_'], "");
+    let bug = Bug::ALL.iter().find(|bug| format!("{bug:?}").eq_ignore_ascii_case(&letters));
+    let bug = bug.with_context(|| format!("QUORLOG_PLANTED_BUG is {name:?}, not one of {:?}", Bug::ALL))?;
+    tracing::warn!(?bug, "running with a planted bug; this server is not safe");
+    planted::plant(Some(*bug));
+    Ok(())
+}
