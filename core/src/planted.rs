@@ -69,6 +69,14 @@ bugs! {
     TransferNeverResumed,
     /// A retry under a session is stored again.
     NoDedup,
+    /// Ingest judges a batch by its last record, and so stores an overlap again.
+    IngestDedupsByBatch,
+    /// An ingest session with no mark yet drops offset 0 as a repeat.
+    NoMarkTakenForZero,
+    /// An ingest batch applies although an earlier one of its stream was refused.
+    IngestBatchOvertakes,
+    /// An ingest door acknowledges a batch before it is committed.
+    IngestAcksEarly,
 }
 
 #[cfg(feature = "planted-bugs")]

@@ -3,6 +3,8 @@
 //! A session numbers its appends without gaps, and keeps the answers to the latest ones, refusals
 //! included. A number that has been used gets its first answer again, whatever has happened since.
 //! Opening a session gives it a new epoch, after which the earlier holder can store nothing.
+//!
+//! The sessions of [`super::ingest`] have the same epochs and steps. They keep a mark in place of answers.
 
 use std::ops::Bound;
 
@@ -11,8 +13,9 @@ use bincode::{Decode, Encode};
 use super::agenda::{Alarm, Owner};
 use super::append::{Append, Appended};
 use super::command::Answer;
-use super::logs::{LogRef, check_name};
-use super::{Apply, Command, Outcome};
+use super::ingest::Progress;
+use super::logs::{LogInfo, LogRef, check_name};
+use super::{Apply, Command, Outcome, Signal};
 use crate::failure::{Failure, Reason, Refusal, Thing};
 use crate::fault::Fault;
 use crate::model::{LogId, LogUid, Timestamp};
@@ -56,6 +59,17 @@ pub struct Opened {
     pub events: u64,
 }
 
+/// What a session is for. It stays so until the session ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum Kind {
+    /// Appends, whose answers it keeps.
+    Native,
+    /// An agent's records.
+    Agent,
+    /// An edge's records for one topic. It never expires.
+    Edge,
+}
+
 /// A session's row, filed in its log's scope under its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Session {
@@ -67,6 +81,10 @@ pub struct Session {
     pub events: u64,
     /// Log time at its last use.
     pub last_used: Timestamp,
+    /// What it is for.
+    pub kind: Kind,
+    /// How far its records have come. A native session has none.
+    pub progress: Progress,
     /// Its first epoch, which also names its answers. An epoch below this is from an earlier life.
     id: u64,
     /// Whether the present holder's last append was refused.
@@ -97,6 +115,11 @@ impl Row for Kept {
 }
 
 impl Session {
+    /// When it ends, unless it is used before then.
+    pub fn expires(&self) -> Option<Timestamp> {
+        (self.kind != Kind::Edge).then(|| self.last_used.after_ms(self.idle_ms))
+    }
+
     fn slot(&self, seq_no: u64) -> (u64, u32) {
         (self.id, (seq_no % u64::from(self.answer_slots)) as u32)
     }
@@ -124,6 +147,21 @@ impl SessionCommand {
     }
 }
 
+/// The session `name` of `log`.
+pub fn lookup(view: &View, log: &LogInfo, name: &String) -> Result<Session, Failure> {
+    check_name("session", name)?;
+    view.get(log.uid.log, name)?.map_or_else(|| not_found(&log.name, name), Ok)
+}
+
+fn not_found<T>(log: &str, name: &str) -> Result<T, Failure> {
+    Reason::NotFound(Thing::Session).refuse(format!("the log {log:?} has no session named {name:?}"))
+}
+
+/// Raised when the session `name` of `log` is opened or ends, and so when its holder loses it.
+pub fn signal(log: LogId, name: &str) -> Signal {
+    Signal::named("session", &[&log.0.to_be_bytes(), name.as_bytes()].concat())
+}
+
 /// Up to `most` sessions of `log` whose names sort after `after`, in order.
 pub fn list(view: &View, log: LogId, after: &str, most: usize) -> Result<Vec<(String, Session)>, Fault> {
     view.scan::<Session>(log, (Bound::Excluded(after.to_owned()), Bound::Unbounded)).take(most).collect()
@@ -142,17 +180,13 @@ pub(super) fn apply(apply: &mut Apply, command: SessionCommand) -> Result<Outcom
     match command {
         SessionCommand::Open(log, name) => {
             let log = apply.log_or_create(&log)?.id;
-            let Session { epoch, last_seq_no, events, .. } = open(apply, log, &name)?;
+            let Session { epoch, last_seq_no, events, .. } = open(apply, log, &name, Kind::Native)?;
             Ok(Outcome::Opened(Opened { log: apply.uid(log), epoch, last_seq_no, events }))
         }
         SessionCommand::Delete(named, name) => {
             let log = apply.existing_log(&named)?.id;
-            let Some(session) = apply.view().get::<Session>(log, &name)? else {
-                return Reason::NotFound(Thing::Session)
-                    .refuse(format!("the log {:?} has no session named {name:?}", named.name));
-            };
-            apply.clear_alarm(&session.alarm(log, &name));
-            delete(apply, log, &name, &session);
+            let Some(session) = apply.view().get(log, &name)? else { return not_found(&named.name, &name) };
+            end(apply, log, &name, &session);
             Ok(Outcome::Done)
         }
         SessionCommand::Refuse(log, step, refusal) => {
@@ -162,9 +196,16 @@ pub(super) fn apply(apply: &mut Apply, command: SessionCommand) -> Result<Outcom
     }
 }
 
-fn open(apply: &mut Apply, log: LogId, name: &String) -> Result<Session, Fault> {
+/// Starts the session, or takes it over.
+pub(super) fn open(apply: &mut Apply, log: LogId, name: &String, kind: Kind) -> Result<Session, Failure> {
+    let found = apply.view().get::<Session>(log, name)?;
+    if found.is_some_and(|session| session.kind != kind) {
+        return Reason::FailedPrecondition.refuse(format!(
+            "the session {name:?} was opened through another door; choose another name, or delete that session"
+        ));
+    }
     let (epoch, last_used) = (apply.fresh_id(), apply.now());
-    let session = match apply.view().get::<Session>(log, name)? {
+    let session = match found {
         Some(session) => Session { epoch, last_used, halted: false, ..session },
         None => {
             let idle_ms = apply.rules.session_idle_ms;
@@ -173,18 +214,48 @@ fn open(apply: &mut Apply, log: LogId, name: &String) -> Result<Session, Fault> 
                 last_seq_no: 0,
                 events: 0,
                 last_used,
+                kind,
+                progress: Progress::default(),
                 id: epoch,
                 halted: false,
-                answer_slots: apply.rules.session_results.max(1),
+                answer_slots: if kind == Kind::Native { apply.rules.session_results.max(1) } else { 0 },
                 idle_ms,
                 review: last_used.after_ms(idle_ms),
             };
-            apply.set_alarm(session.alarm(log, name))?;
+            if session.expires().is_some() {
+                apply.set_alarm(session.alarm(log, name))?;
+            }
             session
         }
     };
     apply.store().put(log, name, &session);
+    apply.signal(signal(log, name));
     Ok(session)
+}
+
+/// The session of `step`, if the step's epoch still holds it.
+pub(super) fn held(view: &View, log: LogId, step: &SessionStep) -> Result<Session, Failure> {
+    let session = alive(view, log, step)?;
+    if step.epoch == session.epoch { Ok(session) } else { fenced(&step.name) }
+}
+
+/// The session of `step`, if it has not ended since the step's epoch.
+fn alive(view: &View, log: LogId, SessionStep { name, epoch, .. }: &SessionStep) -> Result<Session, Failure> {
+    match view.get::<Session>(log, name)? {
+        Some(session) if session.id <= *epoch => Ok(session),
+        _ => Reason::SessionExpired
+            .refuse(format!("the session {name:?} has expired, or was never opened; open it")),
+    }
+}
+
+/// Refuses a step that is not the session's next.
+pub(super) fn check_turn(session: &Session, step: &SessionStep) -> Result<(), Refusal> {
+    let (SessionStep { name, seq_no, .. }, next) = (step, session.last_seq_no + 1);
+    if *seq_no != next {
+        return Reason::OutOfOrder
+            .refuse(format!("the session {name:?} needs seq_no {next} before {seq_no}"));
+    }
+    Ok(())
 }
 
 /// Runs `append` if `step` is the session's next, and keeps its answer. A used step gets the kept answer.
@@ -195,11 +266,11 @@ pub(super) fn once(
     append: impl FnOnce(&mut Apply) -> Result<Appended, Failure>,
 ) -> Result<Outcome, Failure> {
     let SessionStep { name, epoch, seq_no, chained } = step;
-    let Some(mut session) = apply.view().get::<Session>(log, name)?.filter(|session| session.id <= *epoch)
-    else {
-        return Reason::SessionExpired
-            .refuse(format!("the session {name:?} has expired, or was never opened; open it"));
-    };
+    let mut session = alive(apply.view(), log, step)?;
+    if session.kind != Kind::Native {
+        return Reason::FailedPrecondition
+            .refuse(format!("the session {name:?} belongs to an agent or an edge, and takes no appends"));
+    }
     if *seq_no <= session.last_seq_no {
         tracing::debug!(rare = "in_doubt_retry");
         if planted::is_on(Bug::NoDedup) {
@@ -210,11 +281,8 @@ pub(super) fn once(
     if *epoch != session.epoch {
         return fenced(name);
     }
-    let next = session.last_seq_no + 1;
-    if *seq_no != next {
-        return Reason::OutOfOrder
-            .refuse(format!("the session {name:?} needs seq_no {next} before {seq_no}"));
-    }
+    check_turn(&session, step)?;
+    let next = *seq_no;
 
     let result = if *chained && session.halted {
         Reason::FailedPrecondition.refuse(format!("an earlier append of the session {name:?} was refused"))
@@ -278,6 +346,14 @@ pub(super) fn expire(apply: &mut Apply, alarm: &Alarm) -> Result<usize, Fault> {
     Ok(0)
 }
 
+/// Forgets the session before its time.
+pub(super) fn end(apply: &mut Apply, log: LogId, name: &String, session: &Session) {
+    if session.expires().is_some() {
+        apply.clear_alarm(&session.alarm(log, name));
+    }
+    delete(apply, log, name, session);
+}
+
 /// Returns roughly the bytes of tombstones written.
 fn delete(apply: &mut Apply, log: LogId, name: &String, session: &Session) -> usize {
     const TOMBSTONE_BYTES: usize = 128;
@@ -286,5 +362,6 @@ fn delete(apply: &mut Apply, log: LogId, name: &String, session: &Session) -> us
         apply.store().delete::<Kept>(log, &session.slot(seq_no));
     }
     apply.store().delete::<Session>(log, name);
+    apply.signal(signal(log, name));
     used as usize * TOMBSTONE_BYTES
 }

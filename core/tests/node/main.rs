@@ -2,6 +2,8 @@
 
 mod appends;
 mod cluster;
+mod edges;
+mod ingest;
 mod members;
 mod sessions;
 
