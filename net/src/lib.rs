@@ -7,6 +7,7 @@
 pub mod client;
 pub mod doors;
 pub mod driver;
+pub mod groups;
 pub mod host;
 mod peer;
 mod port;

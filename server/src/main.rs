@@ -28,10 +28,40 @@ enum Verb {
     Append(commands::append::AppendArgs),
     /// Print a log's events
     Read(commands::read::ReadArgs),
+    /// Print a log's events as a member of a group, and acknowledge them
+    Consume(commands::consume::ConsumeArgs),
+    /// Store the events of a JSON Lines file
+    Import(commands::import::ImportArgs),
+    /// Print a log's events as JSON Lines, losing nothing
+    Export(commands::export::ExportArgs),
     /// List, show, create, archive and destroy logs
     Log(commands::log::LogArgs),
+    /// Manage consumer groups and their parked events
+    Group(commands::group::GroupArgs),
+    /// Schedule events, and manage their timers
+    Timer(commands::timer::TimerArgs),
+    /// Manage applications' saved state
+    Snapshot(commands::snapshot::SnapshotArgs),
+    /// Show and change the tags of a stored event
+    Tag(commands::tag::TagArgs),
+    /// List, show and delete writers' sessions
+    Session(commands::session::SessionArgs),
+    /// Manage schemas, and the logs that enforce them
+    Schema(commands::schema::SchemaArgs),
+    /// Manage the registry of Danube edges
+    Edge(commands::edge::EdgeArgs),
+    /// Create, list and revoke access tokens
+    Token(commands::token::TokenArgs),
     /// Show the cluster's members
     Cluster(commands::cluster::ClusterArgs),
+    /// Copy a running cluster's data into a directory
+    Backup(commands::backup::BackupArgs),
+    /// Make a new one-node cluster from a backup
+    Restore(commands::restore::RestoreArgs),
+    /// Check every file of a stopped node or of a backup
+    Verify(commands::verify::VerifyArgs),
+    /// Make a stopped node a cluster of one, after a majority is lost for good
+    Recover(commands::recover::RecoverArgs),
     /// Measure a running cluster
     Bench(bench::BenchArgs),
     /// Print a completion script for a shell
@@ -43,8 +73,23 @@ fn main() -> ExitCode {
         Verb::Serve(args) => serve::run(args),
         Verb::Append(args) => commands::append::run(args),
         Verb::Read(args) => commands::read::run(args),
+        Verb::Consume(args) => commands::consume::run(args),
+        Verb::Import(args) => commands::import::run(args),
+        Verb::Export(args) => commands::export::run(args),
         Verb::Log(args) => commands::log::run(args),
+        Verb::Group(args) => commands::group::run(args),
+        Verb::Timer(args) => commands::timer::run(args),
+        Verb::Snapshot(args) => commands::snapshot::run(args),
+        Verb::Tag(args) => commands::tag::run(args),
+        Verb::Session(args) => commands::session::run(args),
+        Verb::Schema(args) => commands::schema::run(args),
+        Verb::Edge(args) => commands::edge::run(args),
+        Verb::Token(args) => commands::token::run(args),
         Verb::Cluster(args) => commands::cluster::run(args),
+        Verb::Backup(args) => commands::backup::run(args),
+        Verb::Restore(args) => commands::restore::run(args),
+        Verb::Verify(args) => commands::verify::run(args),
+        Verb::Recover(args) => commands::recover::run(args),
         Verb::Bench(args) => bench::run(args),
         Verb::Completions(args) => commands::completions::run(args, Cli::command()),
     })

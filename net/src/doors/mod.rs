@@ -4,8 +4,11 @@
 //! imports no other door. What they share is here: every request passes the `intake`, and reaches the
 //! node through a [`Call`].
 
+mod agent;
 mod axon;
 mod call;
+mod danube;
+mod ensign;
 mod intake;
 mod native;
 mod probes;
@@ -28,7 +31,7 @@ use crate::port::{self, Http};
 use intake::Intake;
 
 /// Every door.
-const DOORS: &[fn(&mut Services)] = &[native::mount, axon::mount];
+const DOORS: &[fn(&mut Services)] = &[native::mount, axon::mount, ensign::mount, agent::mount, danube::mount];
 
 /// The stream window is what each waiting request holds outside the limit on bytes in flight.
 const HTTP: Http = Http {

@@ -4,12 +4,27 @@
 //! standard output, all else to standard error. [`exit`] turns its result into a message and an exit code.
 
 pub mod append;
+pub mod backup;
 pub mod cluster;
 pub mod completions;
+pub mod consume;
+pub mod edge;
 pub mod event_json;
 pub mod exit;
+pub mod export;
 pub(crate) mod flags;
+pub mod group;
+pub mod import;
 mod lines;
 pub mod log;
 pub(crate) mod output;
 pub mod read;
+pub mod recover;
+pub mod restore;
+pub mod schema;
+pub mod session;
+pub mod snapshot;
+pub mod tag;
+pub mod timer;
+pub mod token;
+pub mod verify;

@@ -2,9 +2,17 @@
 
 mod append_stream;
 mod cluster;
+mod edges;
 mod error;
 mod events;
+mod groups;
 mod logs;
+mod schemas;
+mod sessions;
+mod snapshots;
+mod tags;
+mod timers;
+mod tokens;
 
 use bytes::Bytes;
 use quorlog_core::failure::{Reason, Refusal};
@@ -22,7 +30,15 @@ pub(super) fn mount(services: &mut Services) {
     let door = Door(services.handle.clone());
     add_service!(services, EventsServer::new(door.clone()), error::status);
     add_service!(services, LogsServer::new(door.clone()), error::status);
-    add_service!(services, ClusterServer::new(door), error::status);
+    add_service!(services, ClusterServer::new(door.clone()), error::status);
+    edges::mount(services, &door);
+    groups::mount(services, &door);
+    schemas::mount(services, &door);
+    sessions::mount(services, &door);
+    snapshots::mount(services, &door);
+    tags::mount(services, &door);
+    timers::mount(services, &door);
+    tokens::mount(services, &door);
 }
 
 #[derive(Clone)]

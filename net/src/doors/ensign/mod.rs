@@ -1,0 +1,3 @@
+//! The API of Ensign.
+
+pub(super) fn mount(_services: &mut super::Services) {}

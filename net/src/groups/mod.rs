@@ -1,0 +1,1 @@
+//! Consumers of groups, for the doors.
