@@ -7,8 +7,8 @@
 
 use std::time::Duration;
 
+use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
 use quorlog_core::failure::Failure;
 use quorlog_core::machine::read::{Scan, Subscription};
 use quorlog_core::model::{LogUid, Position, StoredEvent};
@@ -17,10 +17,8 @@ use quorlog_core::store::Budget;
 use super::{Handle, Watcher};
 
 const SMALL: Budget = Budget { events: 128, bytes: 64 << 10 };
-const LARGE: Budget = Budget { events: 2048, bytes: 512 << 10 };
-
 /// Only a page of one event is larger than this. Stock clients take messages of up to 4 MiB.
-const PAGE_BYTES: usize = 1 << 20;
+const LARGE: Budget = Budget { events: 2048, bytes: 512 << 10 };
 
 /// How often a subscription that nothing wakes moves its position past the events it does not want.
 const IDLE_STEP: Duration = Duration::from_secs(1);
@@ -40,33 +38,37 @@ pub struct Page {
 
 /// All that `scan` finds. There is at least one page, and only the first can be empty.
 pub fn scan(handle: Handle, mut scan: Scan) -> Pages<Vec<StoredEvent>> {
-    let first = match scan.next_page(SMALL) {
-        Ok(events) => stream::iter(split(events)).map(Ok),
-        Err(fault) => return stream::iter([Err(fault.into())]).boxed(),
-    };
-    if scan.is_done() {
-        return first.boxed();
+    let first = scan.next_page(SMALL).map_err(Failure::from);
+    if first.is_err() || scan.is_done() {
+        return stream::iter([first]).boxed();
     }
     let rest = stream::try_unfold((handle, scan), async |(handle, mut scan)| {
-        if scan.is_done() {
-            return Ok::<_, Failure>(None);
+        while !scan.is_done() {
+            let events;
+            (events, scan) = handle.blocking(move || (scan.next_page(LARGE), scan)).await;
+            let events = events?;
+            if !events.is_empty() {
+                return Ok(Some((events, (handle, scan))));
+            }
         }
-        let (events, scan) = handle.blocking(move || (scan.next_page(LARGE), scan)).await;
-        let pages = split(events?).into_iter().filter(|page| !page.is_empty());
-        Ok(Some((stream::iter(pages).map(Ok), (handle, scan))))
+        Ok(None)
     });
-    first.chain(rest.try_flatten()).boxed()
+    stream::iter([first]).chain(rest).boxed()
 }
 
 /// All that `subscription` finds, until the node dismisses its streams. The first page comes at once.
 pub fn follow(handle: Handle, subscription: Subscription) -> Pages<Page> {
     let watcher = handle.watch(subscription.signals());
     let follower = Follower { handle, subscription, watcher, pace: Pace::Look, told: None };
-    let pages = stream::try_unfold(follower, async |follower| {
-        let (pages, follower) = follower.advance().await?;
-        Ok::<_, Failure>(Some((stream::iter(pages).map(Ok), follower)))
+    let pages = stream::try_unfold(follower, async |mut follower| {
+        loop {
+            match follower.advance().await? {
+                (Some(page), follower) => return Ok(Some((page, follower))),
+                (None, unmoved) => follower = unmoved,
+            }
+        }
     });
-    pages.try_flatten().boxed()
+    pages.boxed()
 }
 
 struct Follower {
@@ -90,7 +92,7 @@ enum Pace {
 
 impl Follower {
     /// Reads once, and gives no page if there is nothing new to tell.
-    async fn advance(mut self) -> Result<(Vec<Page>, Self), Failure> {
+    async fn advance(mut self) -> Result<(Option<Page>, Self), Failure> {
         if self.pace == Pace::Wait {
             tokio::select! {
                 biased;
@@ -116,33 +118,7 @@ impl Follower {
             // The new watcher has missed whatever came after `view`.
             (self.watcher, self.pace) = (self.handle.watch(self.subscription.signals()), Pace::Look);
         }
-        if self.told.replace((next, log)) == Some((next, log)) {
-            return Ok((Vec::new(), self));
-        }
-        let mut pages: Vec<Page> = Vec::new();
-        for events in split(events) {
-            if let Some(before) = pages.last_mut() {
-                before.next = events[0].position;
-            }
-            pages.push(Page { events, next, log });
-        }
-        Ok((pages, self))
-    }
-}
-
-/// Cuts `events` into pages of at most [`PAGE_BYTES`]: a budget is overrun by the event that fills it.
-fn split(mut events: Vec<StoredEvent>) -> Vec<Vec<StoredEvent>> {
-    let mut pages = Vec::with_capacity(1);
-    loop {
-        let mut bytes = 0;
-        let overflow = events.iter().position(|stored| {
-            bytes += stored.event.size_bytes();
-            bytes > PAGE_BYTES
-        });
-        let rest = events.split_off(overflow.map_or(events.len(), |overflow| overflow.max(1)));
-        pages.push(std::mem::replace(&mut events, rest));
-        if events.is_empty() {
-            return pages;
-        }
+        let is_news = self.told.replace((next, log)) != Some((next, log));
+        Ok((is_news.then_some(Page { events, next, log }), self))
     }
 }

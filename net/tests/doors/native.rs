@@ -1,0 +1,229 @@
+//! The native API.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use futures::{StreamExt, TryStreamExt, stream};
+use prost::Message;
+use quorlog_core::limits::Limits;
+use quorlog_proto::native::append_answer::Answer;
+use quorlog_proto::native::cluster_client::ClusterClient;
+use quorlog_proto::native::error::Code;
+use quorlog_proto::native::events_client::EventsClient;
+use quorlog_proto::native::logs_client::LogsClient;
+use quorlog_proto::native::*;
+use tonic::{Request, Status};
+
+use crate::harness::{TestServer, soon};
+
+fn tagged(value: &str) -> Vec<Tag> {
+    vec![Tag { key: "k".into(), value: value.to_owned().into() }]
+}
+
+fn about(value: &str) -> Option<Query> {
+    Some(Query { criteria: vec![Criterion { tags: tagged(value), types: vec![] }] })
+}
+
+fn append(value: &str, payload_bytes: usize) -> AppendRequest {
+    let event = Event { tags: tagged(value), payload: vec![7; payload_bytes].into(), ..Event::default() };
+    AppendRequest { events: vec![event], ..AppendRequest::default() }
+}
+
+fn append_once(value: &str) -> AppendRequest {
+    AppendRequest { condition: Some(Condition { query: about(value), since: None }), ..append(value, 0) }
+}
+
+fn error(status: &Status) -> Error {
+    Error::decode(status.details()).unwrap()
+}
+
+async fn answers(server: &TestServer, requests: Vec<AppendRequest>) -> Vec<Result<Answer, Status>> {
+    let answers = EventsClient::new(server.channel()).append_stream(stream::iter(requests)).await.unwrap();
+    soon(answers.into_inner().map_ok(|answer| answer.answer.unwrap()).collect()).await
+}
+
+async fn read(server: &TestServer, request: ReadRequest) -> Vec<ReadResponse> {
+    EventsClient::new(server.channel()).read(request).await.unwrap().into_inner().try_collect().await.unwrap()
+}
+
+fn positions(responses: &[ReadResponse]) -> Vec<u64> {
+    responses.iter().flat_map(|response| &response.events).map(|event| event.position).collect()
+}
+
+#[tokio::test]
+async fn a_refused_condition_names_the_conflicting_position() {
+    let server = TestServer::start().await;
+    let mut events = EventsClient::new(server.channel());
+    events.append(append_once("a")).await.unwrap();
+    events.append(append_once("b")).await.unwrap();
+    let status = events.append(append_once("b")).await.unwrap_err();
+    assert_eq!(status.code(), tonic::Code::Aborted);
+    assert_eq!((error(&status).code(), error(&status).position), (Code::ConditionNotMet, Some(1)));
+}
+
+#[tokio::test]
+async fn a_stream_answers_in_order_through_refusals_with_or_without_room() {
+    for in_flight_bytes in [1, Limits::default().in_flight_bytes] {
+        let server = TestServer::with_limits(Limits { in_flight_bytes, ..Limits::default() }).await;
+        let requests = (0..200).flat_map(|number: u64| {
+            let request = append_once(&number.to_string());
+            [request.clone(), AppendRequest { log_id: "short".into(), ..request.clone() }, request]
+        });
+        let answers = answers(&server, requests.collect()).await;
+        assert_eq!(answers.len(), 600);
+        for (number, three) in (0..).zip(answers.chunks(3)) {
+            let [Ok(Answer::Appended(stored)), Ok(Answer::Error(bad)), Ok(Answer::Error(conflict))] = three
+            else {
+                panic!("{three:?}");
+            };
+            assert_eq!(
+                (stored.first, bad.code(), conflict.position),
+                (number, Code::InvalidArgument, Some(number))
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_oversized_message_names_the_limit_after_the_answers_before_it() {
+    let server = TestServer::with_limits(Limits { append_bytes: 1000, ..Limits::default() }).await;
+    let answers = answers(&server, vec![append("a", 1), append("a", 5000), append("a", 2 << 20)]).await;
+    let [Ok(Answer::Appended(_)), Ok(Answer::Error(refused)), Err(ended)] = &answers[..] else {
+        panic!("{answers:?}");
+    };
+    let unary = EventsClient::new(server.channel()).append(append("a", 2 << 20)).await.unwrap_err();
+    for error in [refused, &error(ended), &error(&unary)] {
+        assert_eq!(error.code(), Code::LimitExceeded);
+        assert!(error.message.contains("max-append-bytes"), "{error:?}");
+    }
+}
+
+#[tokio::test]
+async fn large_appends_beyond_the_room_wait_their_turn_and_come_back_in_pages_that_clients_take() {
+    let limits = Limits { append_bytes: 4 << 20, in_flight_bytes: 1 << 20, ..Limits::default() };
+    let server = TestServer::with_limits(limits).await;
+    let sizes = [400_000, (4 << 20) - 5000, 400_000, 3 << 20, 3 << 20, 3 << 20];
+    let calls = sizes.map(|bytes| {
+        let mut events = EventsClient::new(server.channel());
+        async move { events.append(append("a", bytes)).await.unwrap() }
+    });
+    join_all(calls).await;
+    assert_eq!(positions(&read(&server, ReadRequest::default()).await), [0, 1, 2, 3, 4, 5]);
+}
+
+#[tokio::test]
+async fn a_read_gives_the_head_in_every_response_and_at_least_one_response() {
+    let server = TestServer::start().await;
+    assert_eq!(read(&server, ReadRequest::default()).await, [ReadResponse::default()]);
+    let events = (0..5000).flat_map(|number| append(["even", "odd"][number % 2], 10).events).collect();
+    EventsClient::new(server.channel()).append(AppendRequest { events, ..Default::default() }).await.unwrap();
+
+    let all = read(&server, ReadRequest::default()).await;
+    assert_eq!(positions(&all), Vec::from_iter(0..5000));
+    assert!(all.len() > 1 && all.iter().all(|response| response.head == 5000 && response.log_id.len() == 16));
+    let last =
+        ReadRequest { query: about("even"), backwards: true, limit: Some(2), ..ReadRequest::default() };
+    assert_eq!(positions(&read(&server, last).await), [4998, 4996]);
+}
+
+#[tokio::test]
+async fn a_subscription_answers_at_once_catches_up_and_moves_past_what_it_does_not_want() {
+    let server = TestServer::start().await;
+    let mut events = EventsClient::new(server.channel());
+    let request = SubscribeRequest { query: about("a"), ..SubscribeRequest::default() };
+    let mut responses = events.subscribe(request).await.unwrap().into_inner();
+    assert_eq!(soon(responses.message()).await.unwrap(), Some(SubscribeResponse::default()));
+
+    let many = AppendRequest { events: vec![append("a", 0).events.remove(0); 3000], ..Default::default() };
+    for (request, head, expected) in
+        [(many, 3000, 0..3000), (append("b", 0), 3001, 0..0), (append("a", 0), 3002, 3001..3002)]
+    {
+        events.append(request).await.unwrap();
+        let (mut seen, mut next) = (Vec::new(), 0);
+        while next < head {
+            let response = soon(responses.message()).await.unwrap().unwrap();
+            seen.extend(response.events.iter().map(|event| event.position));
+            next = response.next;
+        }
+        assert_eq!(seen, Vec::from_iter(expected));
+    }
+
+    let destroy = DestroyLogRequest { log: "default".into(), ..DestroyLogRequest::default() };
+    LogsClient::new(server.channel()).destroy_log(destroy).await.unwrap();
+    assert_eq!(error(&soon(responses.message()).await.unwrap_err()).code(), Code::LogReplaced);
+}
+
+#[tokio::test]
+async fn a_retry_in_a_session_is_stored_once_and_a_later_holder_fences_it() {
+    let server = TestServer::start().await;
+    let mut events = EventsClient::new(server.channel());
+    let open = OpenSessionRequest { name: "s".into(), ..OpenSessionRequest::default() };
+    let epoch = events.open_session(open.clone()).await.unwrap().into_inner().epoch;
+    let step = |seq_no| AppendRequest {
+        session: Some(SessionStep { name: "s".into(), epoch, seq_no, chained: false }),
+        ..append("a", 0)
+    };
+    for _ in 0..2 {
+        assert_eq!(events.append(step(1)).await.unwrap().into_inner().head, 1);
+    }
+    let reopened = events.open_session(open).await.unwrap().into_inner();
+    assert_eq!((reopened.last_seq_no, reopened.events), (1, 1));
+    assert_eq!(error(&events.append(step(2)).await.unwrap_err()).code(), Code::Fenced);
+}
+
+#[tokio::test]
+async fn logs_are_created_listed_in_pages_and_archived() {
+    let server = TestServer::start().await;
+    let mut logs = LogsClient::new(server.channel());
+    for name in ["b2", "a", "b1", "b3"] {
+        logs.create_log(CreateLogRequest { log: name.into() }).await.unwrap();
+    }
+    for (after, names, more) in [("", vec!["b1", "b2"], true), ("b1", vec!["b2", "b3"], false)] {
+        let request = ListLogsRequest { prefix: "b".into(), after: after.into(), limit: 2 };
+        let page = logs.list_logs(request).await.unwrap().into_inner();
+        assert_eq!((page.logs.iter().map(|log| log.name.as_str()).collect(), page.more), (names, more));
+    }
+    logs.archive_log(ArchiveLogRequest { log: "a".into(), ..Default::default() }).await.unwrap();
+    assert!(logs.get_log(GetLogRequest { log: "a".into() }).await.unwrap().into_inner().archived);
+    assert_eq!(
+        error(&logs.destroy_log(DestroyLogRequest::default()).await.unwrap_err()).code(),
+        Code::InvalidArgument
+    );
+}
+
+async fn status(server: &TestServer) -> StatusResponse {
+    ClusterClient::new(server.channel()).status(StatusRequest {}).await.unwrap().into_inner()
+}
+
+#[tokio::test]
+async fn a_cluster_outlives_its_leader_and_without_a_quorum_says_so_before_the_deadline() {
+    let mut servers = TestServer::cluster(3).await;
+    let first = status(&servers[0]).await;
+    assert_eq!((first.members.len(), first.node.as_str()), (3, "n0"));
+    let leader = servers.iter().position(|server| server.handle.config().name == first.leader).unwrap_or(0);
+    servers.remove(leader).stop().await;
+
+    let mut events = EventsClient::new(servers[0].channel());
+    events.append(append("a", 3 << 20)).await.unwrap();
+    assert_eq!(positions(&read(&servers[1], ReadRequest::default()).await), [0]);
+    let mut responses = events.subscribe(SubscribeRequest::default()).await.unwrap().into_inner();
+    responses.message().await.unwrap();
+
+    servers.remove(1).stop().await;
+    let mut request = Request::new(append("a", 0));
+    request.set_timeout(Duration::from_secs(5));
+    let code = error(&events.append(request).await.unwrap_err()).code();
+    assert!(matches!(code, Code::Unavailable | Code::OutcomeUnknown), "{code:?}");
+    assert_eq!(error(&soon(responses.message()).await.unwrap_err()).code(), Code::Unavailable);
+    assert!(status(&servers[0]).await.condition.contains("no quorum"));
+}
+
+#[tokio::test]
+async fn a_shutdown_ends_an_open_append_stream_as_unavailable() {
+    let server = TestServer::start().await;
+    let requests = stream::iter([append("a", 0)]).chain(stream::pending());
+    let mut answers = EventsClient::new(server.channel()).append_stream(requests).await.unwrap().into_inner();
+    answers.message().await.unwrap().unwrap();
+    server.stop().await;
+    assert_eq!(error(&soon(answers.message()).await.unwrap_err()).code(), Code::Unavailable);
+}
