@@ -14,6 +14,8 @@ pub struct Limits {
     pub tags_per_event: usize,
     /// Criteria in one query.
     pub criteria_per_query: usize,
+    /// The key of a snapshot.
+    pub snapshot_key_bytes: usize,
     /// Logs in the cluster.
     pub logs: u64,
     /// Lanes in one group.
@@ -54,6 +56,7 @@ impl Default for Limits {
             append_bytes: 32 * MIB,
             tags_per_event: 256,
             criteria_per_query: 1024,
+            snapshot_key_bytes: 4 * KIB,
             logs: 100_000,
             lanes_per_group: 1024,
             in_flight_bytes: 256 * MIB,

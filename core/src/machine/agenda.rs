@@ -2,10 +2,17 @@
 //!
 //! They are rows, in order of time. When log time reaches the first, the leader proposes a tick, and
 //! applying it rings a bounded number of them. An alarm is removed by the entry that acts on it.
+//!
+//! Rung and cleared alarms leave tombstones, which a search for the first row would have to cross again and
+//! again. So the earliest alarms are also kept in memory. That copy only saves time: which alarms a tick
+//! rings depends on the rows alone.
+
+use std::collections::BTreeSet;
+use std::ops::Bound;
 
 use bincode::{Decode, Encode};
 
-use super::{Apply, groups, retention, sessions, timers};
+use super::{Apply, groups, retention, sessions, snapshots, timers};
 use crate::fault::Fault;
 use crate::model::{LogId, Timestamp};
 use crate::store::{Key, Row, Table, View};
@@ -14,21 +21,26 @@ use crate::store::{Key, Row, Table, View};
 const ALARMS_PER_TICK: usize = 512;
 const BYTES_PER_TICK: usize = 4 << 20;
 
+/// The most alarms kept in memory, and how many are read at a time.
+const ALARMS_IN_MEMORY: usize = 8 * ALARMS_PER_TICK;
+const ALARMS_PER_LOAD: usize = ALARMS_PER_TICK;
+
 /// How long after a destroy or a trim its files go. Waiting lets many of them share a checkpoint.
 const RECLAIM_DELAY_MS: u64 = 1000;
 
 /// Whose alarm it is. The numbers are stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
 pub(crate) enum Owner {
     Checkpoint,
     Session,
     Timer,
     Group,
     Retention,
+    Snapshot,
 }
 
-/// A request to be called at a time.
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+/// A request to be called at a time. Alarms sort as their keys do.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Alarm {
     pub due: Timestamp,
     pub owner: Owner,
@@ -50,12 +62,6 @@ impl Key for Alarm {
     }
 }
 
-impl Alarm {
-    fn rank(&self) -> (Timestamp, u8, LogId, &[u8]) {
-        (self.due, self.owner as u8, self.log, &self.subject)
-    }
-}
-
 #[derive(Encode, Decode)]
 struct Pending;
 
@@ -64,38 +70,63 @@ impl Row for Pending {
     type Key = Alarm;
 }
 
-/// No alarm sorts below this. Scans start here, and so skip the tombstones of all that have rung.
-#[derive(Encode, Decode)]
-struct Floor(Alarm);
-
-impl Row for Floor {
-    const TABLE: Table = Table::cluster(5);
-    type Key = ();
+/// The earliest alarms, in memory.
+#[derive(Default)]
+pub(super) struct Agenda {
+    /// Every alarm that sorts below `frontier`.
+    near: BTreeSet<Alarm>,
+    /// Where the alarms that are only in the store begin. `None` if there are none.
+    frontier: Option<Alarm>,
 }
 
-fn pending(view: &View, most: usize) -> Result<Vec<Alarm>, Fault> {
-    let Some(Floor(floor)) = view.get(LogId::CLUSTER, &())? else { return Ok(Vec::new()) };
-    view.scan::<Pending>(LogId::CLUSTER, floor..).take(most).map(|row| row.map(|(alarm, _)| alarm)).collect()
-}
+impl Agenda {
+    pub fn open(view: &View) -> Result<Self, Fault> {
+        let mut agenda = Self::default();
+        agenda.load(view, Bound::Unbounded)?;
+        Ok(agenda)
+    }
 
-pub(super) fn next_due(view: &View) -> Result<Option<Timestamp>, Fault> {
-    Ok(pending(view, 1)?.first().map(|alarm| alarm.due))
+    /// No alarm is due before this.
+    pub fn next_due(&self) -> Option<Timestamp> {
+        self.near.first().or(self.frontier.as_ref()).map(|alarm| alarm.due)
+    }
+
+    fn first(&mut self, view: &View) -> Result<Option<&Alarm>, Fault> {
+        if let Some(frontier) = self.frontier.take_if(|_| self.near.is_empty()) {
+            self.load(view, Bound::Included(frontier))?;
+        }
+        Ok(self.near.first())
+    }
+
+    fn load(&mut self, view: &View, from: Bound<Alarm>) -> Result<(), Fault> {
+        let rows = view.scan::<Pending>(LogId::CLUSTER, (from, Bound::Unbounded));
+        let mut alarms = rows.map(|row| row.map(|(alarm, _)| alarm));
+        self.near = alarms.by_ref().take(ALARMS_PER_LOAD).collect::<Result<_, _>>()?;
+        self.frontier = alarms.next().transpose()?;
+        Ok(())
+    }
+
+    fn insert(&mut self, alarm: Alarm) {
+        if self.frontier.as_ref().is_none_or(|frontier| alarm < *frontier) {
+            self.near.insert(alarm);
+        }
+        if self.near.len() > ALARMS_IN_MEMORY {
+            self.frontier = self.near.pop_last();
+        }
+    }
 }
 
 impl Apply<'_> {
     /// Sets `alarm`. Setting the same one twice is setting it once.
     pub(crate) fn set_alarm(&mut self, alarm: Alarm) -> Result<(), Fault> {
         self.store().put(LogId::CLUSTER, &alarm, &Pending);
-        self.machine.next_alarm = Some(self.machine.next_alarm.map_or(alarm.due, |due| due.min(alarm.due)));
-        let floor = self.view().get::<Floor>(LogId::CLUSTER, &())?;
-        if floor.is_none_or(|floor| alarm.rank() < floor.0.rank()) {
-            self.store().put(LogId::CLUSTER, &(), &Floor(alarm));
-        }
+        self.machine.agenda.insert(alarm);
         Ok(())
     }
 
     pub(crate) fn clear_alarm(&mut self, alarm: &Alarm) {
         self.store().delete::<Pending>(LogId::CLUSTER, alarm);
+        self.machine.agenda.near.remove(alarm);
     }
 
     /// Files are deleted at checkpoints, and a quiet cluster might not take one for a long time.
@@ -110,17 +141,17 @@ pub(super) fn ring(apply: &mut Apply) -> Result<(), Fault> {
     let mut added_bytes = 0;
     for _ in 0..ALARMS_PER_TICK {
         // One at a time, because an owner may set or clear other alarms.
-        let Some(alarm) = pending(apply.view(), 1)?.pop() else { break };
-        apply.store().put(LogId::CLUSTER, &(), &Floor(alarm.clone()));
-        if alarm.due > apply.now() || added_bytes >= BYTES_PER_TICK {
+        let now = apply.now();
+        let first = apply.machine.agenda.first(apply.machine.store.view())?;
+        let Some(alarm) = first.filter(|alarm| alarm.due <= now && added_bytes < BYTES_PER_TICK).cloned()
+        else {
             break;
-        }
+        };
         apply.clear_alarm(&alarm);
         if alarm.log == LogId::CLUSTER || apply.view().span(alarm.log)?.is_some() {
             added_bytes += dispatch(apply, &alarm)?;
         }
     }
-    apply.machine.next_alarm = next_due(apply.view())?;
     Ok(())
 }
 
@@ -135,5 +166,6 @@ fn dispatch(apply: &mut Apply, alarm: &Alarm) -> Result<usize, Fault> {
         Owner::Timer => timers::ring(apply, alarm),
         Owner::Group => groups::ring(apply, alarm),
         Owner::Retention => retention::ring(apply, alarm),
+        Owner::Snapshot => snapshots::ring(apply, alarm),
     }
 }

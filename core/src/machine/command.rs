@@ -96,12 +96,14 @@ pub struct Rules {
     pub session_idle_ms: u64,
     /// See [`Limits::tags_per_event`].
     pub tags_per_event: usize,
+    /// See [`Limits::event_bytes`].
+    pub event_bytes: usize,
 }
 
 impl From<&Limits> for Rules {
     fn from(limits: &Limits) -> Self {
-        let Limits { logs, session_results, session_idle_ms, tags_per_event, .. } = *limits;
-        Self { logs, session_results, session_idle_ms, tags_per_event }
+        let Limits { logs, session_results, session_idle_ms, tags_per_event, event_bytes, .. } = *limits;
+        Self { logs, session_results, session_idle_ms, tags_per_event, event_bytes }
     }
 }
 

@@ -71,8 +71,7 @@ pub(crate) struct Machine {
     pub store: Store,
     pub membership: Membership,
     counters: Counters,
-    /// No alarm is due before this.
-    next_alarm: Option<Timestamp>,
+    agenda: agenda::Agenda,
     /// What has changed since the node last told its readers.
     signals: Vec<Signal>,
     /// Bytes of entries since the last freeze, which a restart would have to replay.
@@ -105,7 +104,7 @@ impl Machine {
         Ok(Self {
             membership,
             counters: store.view().get(LogId::CLUSTER, &())?.unwrap_or_default(),
-            next_alarm: agenda::next_due(store.view())?,
+            agenda: agenda::Agenda::open(store.view())?,
             store,
             signals: Vec::new(),
             replay_bytes: 0,
@@ -162,7 +161,7 @@ impl Machine {
 
     /// Whether an entry stamped `stamp` would ring an alarm.
     pub fn alarm_is_due(&self, stamp: Timestamp) -> bool {
-        self.next_alarm.is_some_and(|due| due <= stamp)
+        self.agenda.next_due().is_some_and(|due| due <= stamp)
     }
 
     pub fn take_signals(&mut self) -> Vec<Signal> {

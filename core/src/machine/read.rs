@@ -11,7 +11,7 @@ use super::logs::{self, Expect, LogInfo, LogRef};
 use crate::failure::{Failure, Reason};
 use crate::fault::Fault;
 use crate::limits::Limits;
-use crate::model::{LogUid, Position, Query, StoredEvent};
+use crate::model::{LogUid, Position, Query, StoredEvent, Timestamp};
 use crate::planted::{self, Bug};
 use crate::store::{Budget, View};
 
@@ -51,7 +51,7 @@ pub struct Scan {
     wanted: u64,
 }
 
-fn check_kept(log: &LogInfo, from: Position) -> Result<(), Failure> {
+pub(super) fn check_kept(log: &LogInfo, from: Position) -> Result<(), Failure> {
     let LogInfo { name, tail, .. } = log;
     if from < *tail {
         return Reason::Trimmed { tail: *tail }.refuse(format!(
@@ -59,6 +59,14 @@ fn check_kept(log: &LogInfo, from: Position) -> Result<(), Failure> {
         ));
     }
     Ok(())
+}
+
+/// The lowest position whose event's own timestamp is at or after `time`, or else the head.
+///
+/// Writers choose timestamps, so later events may have earlier ones.
+pub fn position_at(view: &View, log: &LogRef, time: Timestamp) -> Result<Position, Failure> {
+    let Some(log) = logs::lookup(view, log)? else { return Ok(Position(0)) };
+    Ok(view.position_at(log.uid.log, time)?)
 }
 
 impl Scan {

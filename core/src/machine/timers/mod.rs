@@ -1,0 +1,224 @@
+//! Timers: events to append at a given time.
+//!
+//! A timer belongs to a log, and has an alarm in the [agenda](super::agenda). The entry that rings the alarm
+//! appends the event and ends the timer, so it fires once whatever fails. A cancel is an entry too: it comes
+//! either before that one, and wins, or after it, and says so.
+//!
+//! An ended timer drops its event, and is remembered for as long as an idle session. That is what lets a
+//! retry be answered truthfully after the timer has fired. Its alarm is then set for forgetting it.
+
+mod read;
+mod rows;
+mod token;
+
+use bincode::{Decode, Encode};
+use xxhash_rust::xxh3::xxh3_64;
+
+pub use read::{Cursor, Page, Timer, get, list};
+use rows::{Body, Claim, Record};
+pub use token::TimerToken;
+
+use super::agenda::Alarm;
+use super::append::check_events;
+use super::logs::{self, LogRef, check_name};
+use super::{Apply, Outcome};
+use crate::codec;
+use crate::failure::{Failure, Reason, Refusal, Thing};
+use crate::fault::Fault;
+use crate::limits::Limits;
+use crate::model::{Event, LogId, Position, Timestamp};
+use crate::planted::{self, Bug};
+
+/// A change to timers. Tokens are as the client gave them: text that is no token names no timer.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum TimerCommand {
+    /// Gives [`TimerOutcome::Scheduled`].
+    Schedule(Box<Schedule>),
+    /// Stops the timer with this token, if it still waits. Gives [`TimerOutcome::Cancelled`].
+    Cancel(LogRef, String),
+}
+
+/// A new timer, which may take the place of another.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Schedule {
+    /// Where the event goes.
+    pub log: LogRef,
+    /// When. A past time means at once.
+    pub due: Timestamp,
+    /// `None` takes over the event of the replaced timer, which must then still wait.
+    pub event: Option<Event>,
+    /// The token of a timer to stop in the same step, if it still waits.
+    pub replaces: Option<String>,
+    /// The caller's name for this request. A repeat gets the first answer, and makes no second timer.
+    pub id: Option<String>,
+}
+
+impl Schedule {
+    /// A timer that replaces none, and has no id.
+    pub fn new(log: LogRef, due: Timestamp, event: Event) -> Self {
+        Self { log, due, event: Some(event), replaces: None, id: None }
+    }
+}
+
+/// What a [`TimerCommand`] gives back.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum TimerOutcome {
+    /// The timer is set.
+    Scheduled(Scheduled),
+    /// The state in which the cancel found the timer; `None` if it is unknown or forgotten. The cancel won if
+    /// that state [is waiting](TimerState::is_waiting).
+    Cancelled(Option<TimerState>),
+}
+
+/// The answer to a [`Schedule`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Scheduled {
+    /// Names the new timer.
+    pub token: TimerToken,
+    /// Whether it stopped the timer that it was to replace.
+    pub replaced: bool,
+}
+
+/// Where a timer is in its life.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum TimerState {
+    /// Its time has not come.
+    Pending,
+    /// Its time came, and its event was refused for this reason. It stays until it is cancelled.
+    Parked(String),
+    /// Its event is at this position.
+    Fired(Position),
+    /// A cancel won.
+    Cancelled,
+    /// This timer took its place.
+    Replaced(TimerToken),
+}
+
+impl TimerState {
+    /// Whether the timer still holds its event.
+    pub fn is_waiting(&self) -> bool {
+        matches!(self, Self::Pending | Self::Parked(_))
+    }
+}
+
+impl TimerCommand {
+    pub(super) fn check(&self, limits: &Limits) -> Result<(), Refusal> {
+        let schedule = match self {
+            Self::Schedule(schedule) => schedule,
+            Self::Cancel(log, _) => return log.check(),
+        };
+        schedule.log.check()?;
+        schedule.id.as_ref().map_or(Ok(()), |id| check_name("timer", id))?;
+        if schedule.event.is_none() && schedule.replaces.is_none() {
+            return Reason::Invalid.refuse("a timer needs an event");
+        }
+        check_events(schedule.event.as_slice(), limits)
+    }
+}
+
+impl From<Schedule> for TimerCommand {
+    fn from(schedule: Schedule) -> Self {
+        Self::Schedule(Box::new(schedule))
+    }
+}
+
+pub(super) fn apply(apply: &mut Apply, command: TimerCommand) -> Result<Outcome, Failure> {
+    Ok(Outcome::Timer(match command {
+        TimerCommand::Schedule(request) => TimerOutcome::Scheduled(schedule(apply, *request)?),
+        TimerCommand::Cancel(log, token) => TimerOutcome::Cancelled(cancel(apply, &log, &token)?),
+    }))
+}
+
+fn schedule(apply: &mut Apply, request: Schedule) -> Result<Scheduled, Failure> {
+    let Schedule { log: named, due, event, replaces, id } = request;
+    let id = id.map(|id| (id, xxh3_64(&codec::encode(&(due, &event, &replaces)))));
+    let mut old = None;
+    if let Some(log) = apply.log_for_write(&named)? {
+        if let Some((id, fingerprint)) = &id
+            && let Some(claim) = apply.view().get::<Claim>(log.id, id)?
+        {
+            return repeat(id, *fingerprint, &claim);
+        }
+        log.check_writable(&named.name)?;
+        if let Some(token) = &replaces {
+            old = Record::find(apply.view(), log.id, token)?.filter(|old| old.state.is_waiting());
+        }
+    }
+    if event.is_none() && old.is_none() {
+        return Reason::NotFound(Thing::Timer).refuse(format!(
+            "the timer has fired, was stopped or never existed in the log {:?}; give an event to schedule it anew",
+            named.name
+        ));
+    }
+
+    let log = apply.log_or_create(&named)?.id;
+    let token = TimerToken { number: apply.fresh_id(), cluster: apply.cluster() };
+    let scheduled = Scheduled { token, replaced: old.is_some() };
+    // The event stays in its row, so that a small command never copies a large event.
+    let body = old.as_ref().map_or(token.number, |old| old.body);
+    if let Some(old) = old {
+        old.end(apply, log, TimerState::Replaced(token))?;
+    }
+    if let Some(event) = event {
+        apply.store().put(log, &body, &Body(event));
+    }
+    let id = id.map(|(id, fingerprint)| {
+        apply.store().put(log, &id, &Claim { fingerprint, answer: scheduled });
+        id
+    });
+    let remember_ms = apply.rules.session_idle_ms;
+    Record { token, due, state: TimerState::Pending, id, body, remember_ms }.begin(apply, log)?;
+    Ok(scheduled)
+}
+
+/// Answers a request whose id has been used.
+fn repeat(id: &str, fingerprint: u64, claim: &Claim) -> Result<Scheduled, Failure> {
+    if claim.fingerprint != fingerprint {
+        return Reason::AlreadyExists.refuse(format!(
+            "the id {id:?} belongs to the timer {}, which has another time or event; reschedule that, or use a new id",
+            claim.answer.token
+        ));
+    }
+    tracing::debug!(rare = "timer_retry");
+    Ok(claim.answer)
+}
+
+fn cancel(apply: &mut Apply, named: &LogRef, token: &str) -> Result<Option<TimerState>, Failure> {
+    let Some(log) = apply.log_for_write(named)? else { return Ok(None) };
+    let Some(timer) = Record::find(apply.view(), log.id, token)? else { return Ok(None) };
+    let found = timer.state.clone();
+    if found.is_waiting() {
+        timer.end(apply, log.id, TimerState::Cancelled)?;
+    } else {
+        tracing::debug!(rare = "timer_cancel_lost");
+    }
+    Ok(Some(found))
+}
+
+/// Fires a pending timer or forgets an ended one, and returns roughly how many bytes of work that was.
+pub(super) fn ring(apply: &mut Apply, alarm: &Alarm) -> Result<usize, Fault> {
+    let Some(timer) = Record::of_alarm(apply.view(), alarm)? else { return Ok(0) };
+    if planted::is_on(Bug::TimerRemovedLater) && timer.state.is_waiting() && alarm.due > timer.due {
+        timer.end(apply, alarm.log, TimerState::Cancelled)?;
+    } else if timer.state.is_waiting() {
+        return fire(apply, alarm.log, timer);
+    } else {
+        timer.forget(apply, alarm.log);
+    }
+    Ok(0)
+}
+
+fn fire(apply: &mut Apply, log: LogId, timer: Record) -> Result<usize, Fault> {
+    if let Some(log) = logs::lookup_id(apply.view(), log)?.filter(|log| log.archived) {
+        tracing::debug!(rare = "timer_parked");
+        return timer.park(apply, log.uid.log, format!("the log {:?} is archived", log.name)).map(|()| 0);
+    }
+    let event = Event { timestamp: apply.now(), ..timer.event(apply.view(), log)? };
+    let position = apply.append(log, std::slice::from_ref(&event))?.first;
+    if planted::is_on(Bug::TimerRemovedLater) {
+        apply.set_alarm(timer.alarm(log, apply.now().after_ms(100)))?;
+    } else {
+        timer.end(apply, log, TimerState::Fired(position))?;
+    }
+    Ok(event.size_bytes())
+}
