@@ -182,7 +182,11 @@ impl Window {
         // These are judged after dedup, so every try gets the same answer. A node may give others by itself.
         if matches!(
             refusal.code,
-            Code::ConditionNotMet | Code::Trimmed | Code::OutOfRange | Code::FailedPrecondition
+            Code::ConditionNotMet
+                | Code::Trimmed
+                | Code::OutOfRange
+                | Code::ReadOnly
+                | Code::FailedPrecondition
         ) {
             entry.in_doubt = false;
         }
@@ -194,7 +198,17 @@ impl Window {
 
     /// The stream is over, through `failure` if it broke. Everything unanswered is to be sent again.
     pub(super) fn rewind(&mut self, failure: Option<Failure>) -> Option<Setback> {
-        self.sent.iter_mut().for_each(|entry| entry.in_doubt = true);
+        // A node that ends a stream with a verdict has first answered every append that it took.
+        if failure.as_ref().is_none_or(Failure::leaves_doubt) {
+            self.sent.iter_mut().for_each(|entry| entry.in_doubt = true);
+        }
+        if let Some(Failure::Refused(refusal)) = &failure
+            && let Some(culprit) = self.sent.pop_front()
+        {
+            culprit.fail(Error::Refused(refusal.clone()));
+            // Its number is unused, and would stay a gap.
+            self.setback = Some(Setback::Session(Error::Refused(refusal.clone())));
+        }
         self.again.append(&mut self.sent);
         self.again.append(&mut self.unsent);
         std::mem::swap(&mut self.again, &mut self.unsent);

@@ -10,6 +10,7 @@ use std::thread;
 
 use anyhow::{Context, anyhow, bail};
 use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
 use quorlog_core::limits::Limits;
 use quorlog_net::client::{
     self, Append, Appended, Client, Code, Condition, Event, Pending, Position, Tag, Writer, WriterOptions,
@@ -27,6 +28,7 @@ const BATCHES_IN_FLIGHT: usize = 8;
 #[derive(Args)]
 pub struct AppendArgs {
     /// The log, which is created if need be
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     log: String,
     /// The event's payload; without it, each line of standard input is an event
     payload: Option<OsString>,

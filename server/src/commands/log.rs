@@ -2,6 +2,7 @@
 
 use std::io;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Subcommand};
 use quorlog_net::client::LogInfo;
 use serde_json::{Value, json};
@@ -28,6 +29,7 @@ enum Action {
     /// Describe a log
     Show {
         /// The log
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
         log: String,
     },
     /// Create an empty log
@@ -38,12 +40,14 @@ enum Action {
     /// Make a log read-only, for good
     Archive {
         /// The log
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
         log: String,
     },
     /// Delete a log with all its events, and free its name
     #[command(visible_alias = "delete")]
     Destroy {
         /// The log
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
         log: String,
     },
 }

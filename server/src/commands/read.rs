@@ -3,6 +3,7 @@
 use std::io;
 
 use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
 use quorlog_net::client::{Client, Code, Position, Read, StoredEvent, Subscribe, Tag};
 
 use super::event_json::EventJson;
@@ -14,6 +15,7 @@ use super::output::{Output, note};
 #[derive(Args)]
 pub struct ReadArgs {
     /// The log
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     log: String,
     /// The first position to look at
     #[arg(long, value_name = "N")]
