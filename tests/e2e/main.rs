@@ -1,0 +1,31 @@
+//! End-to-end tests of the `quorlog` binary, one module a topic. They share one test binary, to link once.
+//!
+//! Run them with `cargo test --test e2e`. Set `QUORLOG_TEST_BINARY` to an absolute path to test another build.
+
+mod bench;
+mod catch_up;
+mod client;
+mod command_line;
+mod errors;
+mod failover;
+mod quorum;
+mod racing;
+
+use quorlog_net::client::{Event, StoredEvent};
+use quorlog_tests::Quorlog;
+
+fn quorlog() -> Quorlog {
+    Quorlog::new(env!("CARGO_BIN_EXE_quorlog"))
+}
+
+fn event(payload: impl ToString) -> Event {
+    Event { payload: payload.to_string().into(), ..Event::default() }
+}
+
+fn payloads(events: &[StoredEvent]) -> Vec<String> {
+    events.iter().map(|stored| String::from_utf8_lossy(&stored.event.payload).into_owned()).collect()
+}
+
+fn numbered_lines(numbers: std::ops::Range<u64>) -> String {
+    numbers.map(|number| format!("line {number}\n")).collect()
+}
