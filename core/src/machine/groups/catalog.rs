@@ -1,0 +1,158 @@
+//! Which groups a log has, and the commands that make, change and delete them.
+
+use bincode::{Decode, Encode};
+
+use super::lanes::Roster;
+use super::queue::Queue;
+use super::settings::{Kind, Settings, Start, Update};
+use super::{Group, GroupKey, GroupRef, State, members, parked};
+use crate::failure::{Failure, Reason, Thing};
+use crate::fault::Fault;
+use crate::machine::Apply;
+use crate::model::{LogId, Position, Timestamp};
+use crate::store::{Row, Table, View};
+
+/// A group's number, filed under its name.
+#[derive(Encode, Decode)]
+pub(super) struct Named(pub u64);
+
+impl Row for Named {
+    const TABLE: Table = Table::groups(0);
+    type Key = String;
+}
+
+/// What rarely changes about a group. Acks never read it.
+#[derive(Encode, Decode)]
+pub(super) struct Definition {
+    pub settings: Settings,
+    pub created: Timestamp,
+}
+
+impl Row for Definition {
+    const TABLE: Table = Table::groups(1);
+    type Key = u64;
+}
+
+impl Group {
+    pub(super) fn named(view: &View, log: LogId, named: &GroupRef) -> Result<Self, Failure> {
+        match view.get::<Named>(log, &named.name)? {
+            Some(Named(id)) => Ok(Self { log, id }),
+            None => not_found(named),
+        }
+    }
+
+    /// The rows of a group whose name has just been found.
+    pub(super) fn rows(self, view: &View) -> Result<(Definition, State), Fault> {
+        Ok(view.get(self.log, &self.id)?.zip(self.state(view)?).expect("a group with a name has its rows"))
+    }
+}
+
+pub(super) fn not_found<T>(named: &GroupRef) -> Result<T, Failure> {
+    Reason::NotFound(Thing::Group)
+        .refuse(format!("the log {:?} has no group named {:?}", named.log.name, named.name))
+}
+
+pub(super) fn wrong_kind<T>(wanted: &str) -> Result<T, Failure> {
+    Reason::FailedPrecondition.refuse(format!("this can be asked only of {wanted} group"))
+}
+
+pub(super) fn find(apply: &Apply, named: &GroupRef) -> Result<Group, Failure> {
+    match apply.log_for_write(&named.log)? {
+        Some(log) => Group::named(apply.view(), log.id, named),
+        None => not_found(named),
+    }
+}
+
+/// The state of the group `key`, which must still exist.
+pub(super) fn state(apply: &Apply, key: GroupKey) -> Result<State, Failure> {
+    if key.log.cluster != apply.cluster() {
+        return Reason::LogReplaced.refuse("the group is from another cluster, or from before a restore");
+    }
+    Group::from(key).state(apply.view())?.map_or_else(
+        || Reason::NotFound(Thing::Group).refuse("the group has been deleted, or its log destroyed"),
+        Ok,
+    )
+}
+
+pub(super) fn create(
+    apply: &mut Apply,
+    named: &GroupRef,
+    settings: Settings,
+    start: Start,
+) -> Result<(), Failure> {
+    let (log, start) = match apply.log_for_write(&named.log)? {
+        Some(log) if apply.view().get::<Named>(log.id, &named.name)?.is_some() => {
+            return Reason::AlreadyExists
+                .refuse(format!("the log {:?} already has a group named {:?}", named.log.name, named.name));
+        }
+        Some(log) => (log.id, start.position(apply.view(), log.id)?),
+        None => {
+            let start = if let Start::At(position) = start { position } else { Position::default() };
+            (apply.create_log(&named.log.name)?.id, start)
+        }
+    };
+    let group = Group { log, id: apply.fresh_id() };
+    match &settings.kind {
+        Kind::Ordered(ordered) => Roster::create(apply, group, ordered, start)?,
+        Kind::Shared(shared) => Queue::create(apply, group, *shared, start)?,
+    }
+    let definition = Definition { settings, created: apply.now() };
+    apply.store().put(log, &named.name, &Named(group.id));
+    apply.store().put(log, &group.id, &definition);
+    Ok(())
+}
+
+pub(super) fn update(apply: &mut Apply, named: &GroupRef, update: Update) -> Result<(), Failure> {
+    let group = find(apply, named)?;
+    let (mut definition, state) = group.rows(apply.view())?;
+    let settings = &mut definition.settings;
+    match (&mut settings.kind, state, update.lanes, update.shared) {
+        (.., None, None) => {}
+        (Kind::Ordered(ordered), State::Ordered(roster), Some(lanes), None) => {
+            roster.resize(apply, group, lanes)?;
+            ordered.lanes = lanes;
+        }
+        (Kind::Shared(old), State::Shared(queue), None, Some(shared)) => {
+            queue.configure(apply, group, shared)?;
+            *old = shared;
+        }
+        (Kind::Ordered(_), ..) => return wrong_kind("a shared"),
+        (Kind::Shared(_), ..) => return wrong_kind("an ordered"),
+    }
+    if let Some(name) = update.display_name {
+        settings.display_name = name;
+    }
+    settings.door = update.door.or(settings.door.take());
+    apply.store().put(group.log, &group.id, &definition);
+    apply.signal(group.changed());
+    Ok(())
+}
+
+pub(super) fn reset(apply: &mut Apply, named: &GroupRef, start: Start) -> Result<(), Failure> {
+    let group = find(apply, named)?;
+    let start = start.position(apply.view(), group.log)?;
+    match group.rows(apply.view())?.1 {
+        State::Ordered(roster) => roster.reset(apply, group, start)?,
+        State::Shared(queue) => queue.reset(apply, group, start)?,
+    }
+    apply.signal(group.changed());
+    Ok(())
+}
+
+pub(super) fn delete(apply: &mut Apply, named: &GroupRef) -> Result<(), Failure> {
+    let group = find(apply, named)?;
+    let state = group.rows(apply.view())?.1;
+    members::forget_all(apply, group, &state)?;
+    match state {
+        State::Ordered(roster) => roster.delete(apply, group),
+        State::Shared(queue) => {
+            queue.drop_leases(apply, group);
+            parked::sweep(apply, group, Position::default())?;
+        }
+    }
+    apply.store().delete::<Named>(group.log, &named.name);
+    apply.store().delete::<Definition>(group.log, &group.id);
+    apply.store().delete::<State>(group.log, &group.id);
+    apply.signal(group.changed());
+    Ok(())
+}
