@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -51,6 +52,7 @@ struct Shared {
     view: Mutex<Option<View>>,
     watchers: Arc<Watchers>,
     standing: watch::Sender<Standing>,
+    numbers: AtomicU64,
 }
 
 #[derive(PartialEq)]
@@ -97,6 +99,7 @@ impl Handle {
             blocking_reads: Arc::new(Semaphore::new(BLOCKING_READS)),
             view: Mutex::new(None),
             watchers: Arc::default(),
+            numbers: AtomicU64::new(0),
             standing: watch::Sender::new(Standing { health, dismissing: false }),
             config,
             host,
@@ -123,6 +126,11 @@ impl Handle {
     /// The machine, for its clocks.
     pub fn host(&self) -> &Arc<dyn Host> {
         &self.0.host
+    }
+
+    /// A number that this node has not given out since it started.
+    pub(crate) fn fresh_number(&self) -> u64 {
+        self.0.numbers.fetch_add(1, Ordering::Relaxed)
     }
 
     /// Makes a change.
