@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::doors::Settings;
 use crate::driver::{Driver, Handle};
 use crate::host::{Host, Listener};
 use crate::{doors, peer, port};
@@ -73,14 +74,25 @@ impl Server {
         host: Arc<dyn Host>,
         ports: Ports,
     ) -> Result<Self, Stop> {
-        let (settings, now) = (config.clone(), host.now());
-        let node = host.blocking(move || Node::open(settings, disk, now)).await?;
+        Self::start_with(config, Settings::default(), disk, host, ports).await
+    }
+
+    /// As [`Server::start`], with these settings for the doors.
+    pub async fn start_with(
+        config: Config,
+        settings: Settings,
+        disk: Arc<dyn Disk>,
+        host: Arc<dyn Host>,
+        ports: Ports,
+    ) -> Result<Self, Stop> {
+        let (nodes_config, now) = (config.clone(), host.now());
+        let node = host.blocking(move || Node::open(nodes_config, disk, now)).await?;
         let (node, handle) = Driver::new(node, config, host);
         let (mut driver, mut client_port, mut peer_port) = (JoinSet::new(), JoinSet::new(), JoinSet::new());
         let closing = CancellationToken::new();
 
         driver.spawn(node.run());
-        client_port.spawn(doors::serve(ports.client, handle.clone(), closing.clone()));
+        client_port.spawn(doors::serve(ports.client, handle.clone(), settings, closing.clone()));
         if let Some(listener) = ports.peer {
             peer_port.spawn(port::serve(
                 listener,

@@ -12,6 +12,7 @@ mod ensign;
 mod intake;
 mod native;
 mod probes;
+mod settings;
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -24,6 +25,7 @@ use tonic::service::Routes;
 use tower::Service;
 
 pub use call::Call;
+pub use settings::{EnsignRevision, Settings};
 
 use crate::driver::Handle;
 use crate::host::Listener;
@@ -44,6 +46,7 @@ const HTTP: Http = Http {
 /// The gRPC services of the doors.
 struct Services {
     handle: Handle,
+    settings: Settings,
     routes: Routes,
     names: Vec<&'static str>,
 }
@@ -72,8 +75,13 @@ impl Services {
 }
 
 /// Serves the client port. See [`port::serve`].
-pub(crate) async fn serve(listener: Listener, handle: Handle, closing: CancellationToken) {
-    let mut services = Services { handle, routes: Routes::default(), names: Vec::new() };
+pub(crate) async fn serve(
+    listener: Listener,
+    handle: Handle,
+    settings: Settings,
+    closing: CancellationToken,
+) {
+    let mut services = Services { handle, settings, routes: Routes::default(), names: Vec::new() };
     DOORS.iter().for_each(|mount| mount(&mut services));
     let (routes, report_health) = probes::add(services);
     // Health goes first, so that it is set before the first call.

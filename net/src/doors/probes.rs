@@ -21,7 +21,7 @@ const OWN_SERVICES: [&str; 3] = [
 
 /// All routes of the port, and the work that keeps gRPC health up to date.
 pub(super) fn add(services: Services) -> (axum::Router, impl Future<Output = Infallible>) {
-    let Services { handle, routes, names } = services;
+    let Services { handle, routes, names, .. } = services;
     let reflection = || {
         let described = tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(quorlog_proto::DESCRIPTORS)

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use quorlog_core::limits::Limits;
 use quorlog_core::node::{Bootstrap, Config, Timing};
+use quorlog_net::doors::{EnsignRevision, Settings};
 use quorlog_net::{MAX_APPEND_BYTES, Ports};
 
 use super::logging::LogFormat;
@@ -41,7 +42,18 @@ pub(super) struct Flags {
     #[command(flatten)]
     cluster: ClusterFlags,
     #[command(flatten)]
+    doors: DoorFlags,
+    #[command(flatten)]
     limits: LimitFlags,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Doors")]
+struct DoorFlags {
+    /// The revision of Ensign's API that its clients speak: latest or 2023-05
+    #[arg(long, value_name = "REVISION", default_value = "latest")]
+    ensign_revision: EnsignRevision,
 }
 
 #[derive(Clone, Debug, clap::Args)]
@@ -195,6 +207,10 @@ impl Flags {
             timing: Timing { election_ms: u64::from(*election_ms), ..Timing::default() },
             seed,
         }
+    }
+
+    pub fn doors(&self) -> Settings {
+        Settings { ensign_revision: self.doors.ensign_revision }
     }
 
     pub fn limits(&self) -> Limits {

@@ -46,7 +46,7 @@ async fn serve(flags: &Flags) -> anyhow::Result<()> {
     let (name, address) = (config.name.clone(), ports.client.address.clone());
     let peer_address = ports.peer.as_ref().map(|port| port.address.clone());
     let in_directory = || format!("the node in {:?}", flags.data_dir);
-    let server = Server::start(config, disk, host, ports).await;
+    let server = Server::start_with(config, flags.doors(), disk, host, ports).await;
     let server = server.with_context(|| format!("{} cannot start", in_directory()))?;
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(name, address, peer_address, data_dir = ?flags.data_dir, version, "listening");
