@@ -191,9 +191,6 @@ async fn whole(input: &mut Input) -> anyhow::Result<Vec<Event>> {
 fn explain(error: anyhow::Error, args: &AppendArgs, tally: &Tally, events: u64) -> anyhow::Error {
     let cause = error.downcast_ref::<client::Error>();
     let unknown = cause.is_some_and(|cause| cause.code() == Code::OutcomeUnknown);
-    if let Some(position) = cause.and_then(client::Error::conflict) {
-        return error.context(format!("nothing was stored (conflict at position {position})"));
-    }
     let atomic = args.payload.is_some() || args.condition().is_some() || events == 0;
     let stored = tally.skipped + tally.stored;
     let lines = match events {
