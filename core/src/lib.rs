@@ -4,6 +4,7 @@
 //!
 //! - [`model`] is the vocabulary: events, queries, positions, times.
 //! - [`disk`] is the only way to a file. [`wal`] and [`store`] are the formats on it.
+//! - [`schema`] parses schemas, validates payloads and compares versions.
 //! - [`machine`] turns committed commands into state. It is a pure function of the two.
 //! - [`node`] ties these to Raft. Its [`node::Node`] takes inputs and yields outputs, and a driver does the rest.
 
@@ -17,5 +18,6 @@ pub mod machine;
 pub mod model;
 pub mod node;
 pub mod planted;
+pub mod schema;
 pub mod store;
 pub mod wal;

@@ -5,6 +5,7 @@ mod cluster;
 mod edges;
 mod ingest;
 mod members;
+mod schemas;
 mod sessions;
 
 use quorlog_core::failure::{Failure, Reason};

@@ -1,0 +1,237 @@
+//! Subjects and their versions.
+
+use std::fmt;
+use std::ops::Bound;
+
+use bincode::{Decode, Encode};
+use sha2::{Digest, Sha256};
+
+use super::{SchemaOutcome, enforcement};
+use crate::failure::{Failure, Reason, Refusal, Thing};
+use crate::fault::Fault;
+use crate::machine::{Apply, edges};
+use crate::model::{LogId, Timestamp};
+use crate::schema::{Mode, SchemaType};
+use crate::store::{Row, Table, View};
+
+/// The most versions of one subject, which bounds the work of deleting it.
+pub const VERSIONS: u32 = 1000;
+
+/// A subject's row, filed under its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Subject {
+    /// The same for all its versions, and never given to another subject.
+    pub id: u64,
+    /// Its latest version.
+    pub latest: u32,
+    /// The type of its latest version.
+    pub kind: SchemaType,
+    /// What its next version must keep to.
+    pub mode: Mode,
+    /// Above 0, and replaced at each change by a number that nothing has had.
+    pub(super) revision: u64,
+}
+
+impl Row for Subject {
+    const TABLE: Table = Table::schemas(0);
+    type Key = String;
+}
+
+/// A version without its text, so that finding a fingerprint reads little.
+#[derive(Encode, Decode)]
+struct Version {
+    kind: SchemaType,
+    fingerprint: Fingerprint,
+    created: Timestamp,
+}
+
+impl Row for Version {
+    const TABLE: Table = Table::schemas(1);
+    /// The subject's id, and the version.
+    type Key = (u64, u32);
+}
+
+#[derive(Encode, Decode)]
+struct Text(String);
+
+impl Row for Text {
+    const TABLE: Table = Table::schemas(2);
+    type Key = (u64, u32);
+}
+
+/// The SHA-256 of a schema's text. It prints as `sha256:` and lower-case hex.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Fingerprint([u8; 32]);
+
+impl Fingerprint {
+    /// The fingerprint of exactly these bytes.
+    pub fn of(text: &str) -> Self {
+        Self(Sha256::digest(text).into())
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("sha256:")?;
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
+/// One version of a subject.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SchemaVersion {
+    /// The subject's name.
+    pub subject: String,
+    /// The subject's id.
+    pub id: u64,
+    /// From 1.
+    pub version: u32,
+    /// The language of `text`.
+    pub kind: SchemaType,
+    /// The schema as it was given.
+    pub text: String,
+    /// Of `text`.
+    pub fingerprint: Fingerprint,
+    /// The subject's mode now.
+    pub mode: Mode,
+    /// Log time when it was added.
+    pub created: Timestamp,
+}
+
+/// A schema on its way to becoming a version.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct NewVersion {
+    pub(super) subject: String,
+    pub(super) kind: SchemaType,
+    pub(super) text: String,
+    pub(super) mode: Option<Mode>,
+    pub(super) review: Option<Review>,
+}
+
+/// What the node that took a new version made of it.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub(super) struct Review {
+    /// The subject's revision as that node saw it, or 0 if it saw no such subject.
+    pub revision: u64,
+    pub objection: Option<Refusal>,
+}
+
+impl NewVersion {
+    /// `mode` holds for this version and later ones. With none the subject keeps its own, at first `backward`.
+    pub fn new(
+        subject: impl Into<String>,
+        kind: SchemaType,
+        text: impl Into<String>,
+        mode: Option<Mode>,
+    ) -> Self {
+        Self { subject: subject.into(), kind, text: text.into(), mode, review: None }
+    }
+}
+
+pub(super) fn find(view: &View, name: &str) -> Result<Option<Subject>, Fault> {
+    view.get(LogId::CLUSTER, &name.to_owned())
+}
+
+pub(super) fn existing(view: &View, name: &str) -> Result<Subject, Failure> {
+    let missing = || Reason::NotFound(Thing::Schema).refuse(format!("there is no subject named {name:?}"));
+    find(view, name)?.map_or_else(missing, Ok)
+}
+
+fn read(view: &View, name: &str, subject: Subject, version: u32) -> Result<Option<SchemaVersion>, Fault> {
+    let (Subject { id, mode, .. }, key) = (subject, (subject.id, version));
+    let rows = view.get(LogId::CLUSTER, &key)?.zip(view.get(LogId::CLUSTER, &key)?);
+    Ok(rows.map(|(Version { kind, fingerprint, created }, Text(text))| SchemaVersion {
+        subject: name.to_owned(),
+        id,
+        version,
+        kind,
+        text,
+        fingerprint,
+        mode,
+        created,
+    }))
+}
+
+/// The latest version of the subject `name`, if there is such a subject.
+pub fn latest(view: &View, name: &str) -> Result<Option<SchemaVersion>, Fault> {
+    find(view, name)?.map_or(Ok(None), |subject| read(view, name, subject, subject.latest))
+}
+
+/// The given version of the subject `name`, or else its latest.
+pub fn lookup(view: &View, name: &str, version: Option<u32>) -> Result<SchemaVersion, Failure> {
+    let subject = existing(view, name)?;
+    let (version, latest) = (version.unwrap_or(subject.latest), subject.latest);
+    read(view, name, subject, version)?.ok_or_else(|| {
+        let message = format!("the subject {name:?} has versions 1 to {latest}, and no version {version}");
+        Reason::NotFound(Thing::Schema).refusal(message).into()
+    })
+}
+
+/// Up to `most` subjects whose names sort after `after`, in order.
+pub fn list(view: &View, after: &str, most: usize) -> Result<Vec<(String, Subject)>, Fault> {
+    let range = (Bound::Excluded(after.to_owned()), Bound::Unbounded);
+    view.scan::<Subject>(LogId::CLUSTER, range).take(most).collect()
+}
+
+/// The version of `subject` that already has the text of `new`.
+pub(super) fn known(view: &View, subject: Subject, new: &NewVersion) -> Result<Option<u32>, Fault> {
+    let wanted = (new.kind, Fingerprint::of(&new.text));
+    for row in view.scan::<Version>(LogId::CLUSTER, (subject.id, 1)..=(subject.id, subject.latest)) {
+        let ((_, number), version) = row?;
+        if (version.kind, version.fingerprint) == wanted {
+            return Ok(Some(number));
+        }
+    }
+    Ok(None)
+}
+
+pub(super) fn add(apply: &mut Apply, new: NewVersion) -> Result<SchemaOutcome, Failure> {
+    let (name, found) = (&new.subject, find(apply.view(), &new.subject)?);
+    if let Some(subject) = found
+        && let Some(version) = known(apply.view(), subject, &new)?
+    {
+        if let Some(mode) = new.mode.filter(|&mode| mode != subject.mode) {
+            save(apply, name, Subject { mode, ..subject })?;
+        }
+        return Ok(SchemaOutcome::Version { id: subject.id, version, is_new: false });
+    }
+
+    let revision = found.map_or(0, |subject| subject.revision);
+    let Some(review) = new.review.filter(|review| review.revision == revision) else {
+        tracing::debug!(rare = "schema_review_outdated");
+        return Reason::Unavailable
+            .refuse(format!("the subject {name:?} changed while the new version was checked; try again"));
+    };
+    review.objection.map_or(Ok(()), Err)?;
+    let version = found.map_or(0, |subject| subject.latest) + 1;
+    if version > VERSIONS {
+        return Reason::LimitExceeded.refuse(format!(
+            "the subject {name:?} has {VERSIONS} versions, which is the limit; start another"
+        ));
+    }
+
+    let id = found.map_or_else(|| apply.fresh_id(), |subject| subject.id);
+    let mode = new.mode.or(found.map(|subject| subject.mode)).unwrap_or(Mode::Backward);
+    let row = Version { kind: new.kind, fingerprint: Fingerprint::of(&new.text), created: apply.now() };
+    apply.store().put(LogId::CLUSTER, &(id, version), &row);
+    apply.store().put(LogId::CLUSTER, &(id, version), &Text(new.text));
+    save(apply, name, Subject { id, latest: version, kind: new.kind, mode, revision })?;
+    Ok(SchemaOutcome::Version { id, version, is_new: true })
+}
+
+fn save(apply: &mut Apply, name: &String, subject: Subject) -> Result<(), Fault> {
+    let subject = Subject { revision: apply.fresh_id(), ..subject };
+    apply.store().put(LogId::CLUSTER, name, &subject);
+    edges::subject_changed(apply, name)
+}
+
+pub(super) fn delete(apply: &mut Apply, name: &String) -> Result<(), Failure> {
+    let subject = existing(apply.view(), name)?;
+    enforcement::release(apply, name, subject.id)?;
+    for version in 1..=subject.latest {
+        apply.store().delete::<Version>(LogId::CLUSTER, &(subject.id, version));
+        apply.store().delete::<Text>(LogId::CLUSTER, &(subject.id, version));
+    }
+    apply.store().delete::<Subject>(LogId::CLUSTER, name);
+    Ok(edges::subject_changed(apply, name)?)
+}

@@ -1,0 +1,150 @@
+//! Avro. The library parses a schema, which is then flattened into a table of types that refer to each
+//! other by number, so that recursive types need no special case. A logical type counts as the type under it.
+
+mod datum;
+mod evolution;
+
+use std::collections::BTreeMap;
+
+use apache_avro::Schema;
+use apache_avro::schema::{Aliases, DecimalSchema, InnerDecimalSchema, Name, UuidSchema};
+use serde_json::Value;
+
+use super::{Flaw, NAME_BYTES, parse_json};
+
+/// A place in [`AvroSchema::types`]. The whole schema is at 0.
+type TypeId = usize;
+
+pub(super) struct AvroSchema {
+    types: Vec<Type>,
+}
+
+#[derive(PartialEq)]
+enum Type {
+    Null,
+    Boolean,
+    Int,
+    Long,
+    Float,
+    Double,
+    Bytes,
+    String,
+    Decimal { precision: usize, scale: usize, stored_as: TypeId },
+    Array(TypeId),
+    Map(TypeId),
+    Union(Vec<TypeId>),
+    Record(Names, Vec<Field>),
+    Enum { names: Names, symbols: Vec<String>, has_default: bool },
+    Fixed(Names, usize),
+}
+
+/// A name without its namespace, as schema resolution compares it, and its earlier names.
+#[derive(PartialEq)]
+struct Names {
+    name: String,
+    aliases: Vec<String>,
+}
+
+#[derive(PartialEq)]
+struct Field {
+    names: Names,
+    kind: TypeId,
+    has_default: bool,
+}
+
+impl AvroSchema {
+    pub fn parse(text: &str) -> Result<Self, Flaw> {
+        let document = parse_json(text.as_bytes())?;
+        check_names(&document)?;
+        let mut flattened = Self { types: Vec::new() };
+        flattened.add(&Schema::parse(document).map_err(Flaw::new)?, &mut BTreeMap::new())?;
+        Ok(flattened)
+    }
+
+    fn add(&mut self, schema: &Schema, defined: &mut BTreeMap<String, TypeId>) -> Result<TypeId, Flaw> {
+        if let Schema::Ref { name } = schema {
+            let name = name.fullname(None);
+            return defined.get(&name).copied().ok_or_else(|| Flaw::new(format!("{name:?} is not defined")));
+        }
+        let id = self.types.len();
+        self.types.push(Type::Null);
+        if let Some(name) = schema.name().map(|name| name.fullname(None))
+            && defined.insert(name.clone(), id).is_some()
+        {
+            return Err(Flaw::new(format!("{name:?} is defined twice")));
+        }
+        self.types[id] = match schema {
+            Schema::Null | Schema::Ref { .. } => Type::Null,
+            Schema::Boolean => Type::Boolean,
+            Schema::Int | Schema::Date | Schema::TimeMillis => Type::Int,
+            Schema::Long
+            | Schema::TimeMicros
+            | Schema::TimestampMillis
+            | Schema::TimestampMicros
+            | Schema::TimestampNanos
+            | Schema::LocalTimestampMillis
+            | Schema::LocalTimestampMicros
+            | Schema::LocalTimestampNanos => Type::Long,
+            Schema::Float => Type::Float,
+            Schema::Double => Type::Double,
+            Schema::Bytes | Schema::BigDecimal | Schema::Uuid(UuidSchema::Bytes) => Type::Bytes,
+            Schema::String | Schema::Uuid(UuidSchema::String) => Type::String,
+            Schema::Fixed(fixed) | Schema::Duration(fixed) | Schema::Uuid(UuidSchema::Fixed(fixed)) => {
+                Type::Fixed(Names::of(&fixed.name, &fixed.aliases), fixed.size)
+            }
+            Schema::Decimal(DecimalSchema { precision, scale, inner }) => {
+                self.types.push(match inner {
+                    InnerDecimalSchema::Bytes => Type::Bytes,
+                    InnerDecimalSchema::Fixed(fixed) => {
+                        Type::Fixed(Names::of(&fixed.name, &fixed.aliases), fixed.size)
+                    }
+                });
+                Type::Decimal { precision: precision.get(), scale: *scale, stored_as: id + 1 }
+            }
+            Schema::Array(array) => Type::Array(self.add(&array.items, defined)?),
+            Schema::Map(map) => Type::Map(self.add(&map.types, defined)?),
+            Schema::Union(union) => {
+                let branches = union.variants().iter().map(|branch| self.add(branch, defined));
+                Type::Union(branches.collect::<Result<_, _>>()?)
+            }
+            Schema::Enum(schema) => Type::Enum {
+                names: Names::of(&schema.name, &schema.aliases),
+                symbols: schema.symbols.clone(),
+                has_default: schema.default.is_some(),
+            },
+            Schema::Record(record) => {
+                let mut fields = Vec::new();
+                for field in &record.fields {
+                    let kind = self.add(&field.schema, defined).map_err(|flaw| flaw.within(&field.name))?;
+                    let names = Names { name: field.name.clone(), aliases: field.aliases.clone() };
+                    fields.push(Field { names, kind, has_default: field.default.is_some() });
+                }
+                Type::Record(Names::of(&record.name, &record.aliases), fields)
+            }
+        };
+        Ok(id)
+    }
+}
+
+impl Names {
+    fn of(name: &Name, aliases: &Aliases) -> Self {
+        let aliases = aliases.iter().flatten().map(|alias| alias.name().to_owned());
+        Self { name: name.name().to_owned(), aliases: aliases.collect() }
+    }
+
+    fn all(&self) -> impl Iterator<Item = &String> {
+        [&self.name].into_iter().chain(&self.aliases)
+    }
+}
+
+fn check_names(value: &Value) -> Result<(), Flaw> {
+    let is_long = |key: &&str| value[key].as_str().is_some_and(|name| name.len() > NAME_BYTES);
+    match value {
+        Value::Object(_) if ["name", "namespace"].iter().any(is_long) => {
+            Err(Flaw::new(format!("a name in it has more than {NAME_BYTES} bytes")))
+        }
+        Value::Object(members) => members.values().try_for_each(check_names),
+        Value::Array(items) => items.iter().try_for_each(check_names),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,85 @@
+//! Protobuf. A schema is one `.proto` file, which may import the well-known types and nothing else.
+//! Payloads are encodings of its first message.
+
+mod evolution;
+mod wire;
+
+use prost_reflect::MessageDescriptor;
+use protox::file::{File, FileResolver, GoogleFileResolver};
+
+use super::{Flaw, NAME_BYTES, NESTING};
+
+/// The name under which the schema's text is compiled.
+const FILE: &str = "schema.proto";
+
+pub(super) struct ProtobufSchema {
+    message: MessageDescriptor,
+}
+
+/// Finds the schema and the well-known types, all of which are in memory.
+struct Files(File);
+
+impl FileResolver for Files {
+    fn open_file(&self, name: &str) -> Result<File, protox::Error> {
+        if name == FILE { Ok(self.0.clone()) } else { GoogleFileResolver::new().open_file(name) }
+    }
+}
+
+impl ProtobufSchema {
+    pub fn parse(text: &str) -> Result<Self, Flaw> {
+        check_tokens(text)?;
+        // The debug form is the one that has the line and column.
+        let flaw = |error: protox::Error| Flaw::new(format!("{error:?}"));
+        let file = File::from_source(FILE, text).map_err(flaw)?;
+        let declared = file.file_descriptor_proto();
+        if declared.package().len() > NAME_BYTES {
+            return Err(long_name());
+        }
+        let is_foreign = |name: &&String| GoogleFileResolver::new().open_file(name).is_err();
+        if let Some(name) = declared.dependency.iter().find(is_foreign) {
+            return Err(Flaw::new(format!(
+                "it imports {name:?}, and only the well-known types can be imported; copy in what it needs"
+            )));
+        }
+        let mut compiler = protox::Compiler::with_file_resolver(Files(file));
+        let pool = compiler.open_file(FILE).map_err(flaw)?.descriptor_pool();
+        let first = pool.get_file_by_name(FILE).and_then(|file| file.messages().next());
+        first.map(|message| Self { message }).ok_or_else(|| Flaw::new("it declares no message"))
+    }
+}
+
+/// Bounds nesting and names before the compiler, which recurses into the values of options, sees them.
+fn check_tokens(text: &str) -> Result<(), Flaw> {
+    let (mut rest, mut depth, mut word) = (text.as_bytes(), 0_usize, 0);
+    let past = |rest: &[u8], end: &[u8]| {
+        rest.windows(end.len()).position(|each| each == end).map_or(rest.len(), |at| at + end.len())
+    };
+    while let Some(&byte) = rest.split_off_first() {
+        word = if byte.is_ascii_alphanumeric() || byte == b'_' { word + 1 } else { 0 };
+        match (byte, rest.first()) {
+            (b'{' | b'<' | b'[', _) => depth += 1,
+            (b'}' | b'>' | b']', _) => depth = depth.saturating_sub(1),
+            (b'/', Some(b'/')) | (b'#', _) => rest = &rest[past(rest, b"\n")..],
+            (b'/', Some(b'*')) => rest = &rest[1 + past(&rest[1..], b"*/")..],
+            (b'"' | b'\'', _) => {
+                while let Some(&inner) = rest.split_off_first().filter(|&&inner| inner != byte) {
+                    if inner == b'\\' {
+                        rest.split_off_first();
+                    }
+                }
+            }
+            _ => {}
+        }
+        if depth > NESTING {
+            return Err(Flaw::too_deep());
+        }
+        if word > NAME_BYTES {
+            return Err(long_name());
+        }
+    }
+    Ok(())
+}
+
+fn long_name() -> Flaw {
+    Flaw::new(format!("a name in it has more than {NAME_BYTES} bytes"))
+}

@@ -1,0 +1,83 @@
+use super::*;
+
+const AVRO: SchemaType = SchemaType::Avro;
+
+pub const LIST: &str = r#"{"type": "record", "name": "List", "namespace": "a.b", "fields": [
+    {"name": "label", "type": "string"}, {"name": "next", "type": ["null", "List"], "default": null}]}"#;
+
+#[test]
+fn validation_reads_the_binary_encoding_and_names_the_field() {
+    let list = schema(AVRO, LIST);
+    assert_eq!(list.validate(b"\x02a\x02\x02b\x00"), Ok(()));
+    assert_eq!(fault(list.validate(b"\x02a\x02\x02\xff\x00")).unwrap(), "next.label");
+    assert_eq!(fault(list.validate(b"\x02a\x04")).unwrap(), "next");
+    assert_eq!(fault(list.validate(b"\x7ea")).unwrap(), "label");
+    assert!(list.validate(b"\x02a\x00!").unwrap_err().to_string().contains("1 bytes follow"));
+}
+
+#[test]
+fn blocks_may_carry_their_size() {
+    let map = schema(AVRO, r#"{"type": "map", "values": {"type": "int", "logicalType": "date"}}"#);
+    assert_eq!(map.validate(b"\x02\x02k\x06\x01\x06\x02l\x08\x00"), Ok(()));
+    assert!(map.validate(b"\x01\x08\x02l\x08\x00").is_err());
+}
+
+#[test]
+fn a_small_payload_cannot_claim_endless_work_or_depth() {
+    let nulls = schema(AVRO, r#"{"type": "array", "items": "null"}"#);
+    let flaw = nulls.validate(b"\xfe\xff\xff\xff\xff\xff\xff\xff\x7f\x00").unwrap_err();
+    assert!(flaw.to_string().contains("too many values"));
+    let flaw = schema(AVRO, LIST).validate(&b"\x00\x02".repeat(100_000)).unwrap_err();
+    assert!(flaw.to_string().contains("nested"));
+}
+
+#[test]
+fn a_default_that_contains_itself_is_refused() {
+    let text = r#"{"type": "record", "name": "A", "fields": [{"name": "b", "type":
+        {"type": "record", "name": "B", "fields": [{"name": "b", "type": "B", "default": {}}]}},
+        {"name": "c", "type": "B", "default": {}}]}"#;
+    assert!(!refusal(AVRO, text).is_empty());
+}
+
+#[test]
+fn the_deepest_schema_fits_the_stack() {
+    let text = format!("{}\"int\"{}", r#"{"type": "array", "items": "#.repeat(64), "}".repeat(64));
+    assert_eq!(schema(AVRO, &text).reads(&schema(AVRO, &text)), Ok(()));
+}
+
+#[test]
+fn compatibility_follows_schema_resolution_and_names_the_field() {
+    let a = |kind: &str| format!(r#"{{"name": "a", "type": {kind}}}"#);
+    let (int, long, nullable) = (a(r#""int""#), a(r#""long""#), a(r#"["null", "long"]"#));
+    let symbols = |rest: &str| a(&format!(r#"{{"type": "enum", "name": "E", "symbols": {rest}}}"#));
+    let decimal = |scale| {
+        a(&format!(r#"{{"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": {scale}}}"#))
+    };
+    let inner = |kind: &str| {
+        a(&format!(
+            r#"{{"type": "array", "items": {{"type": "record", "name": "I", "fields": [
+            {{"name": "up", "type": ["null", "R"]}}, {{"name": "n", "type": "{kind}"}}]}}}}"#
+        ))
+    };
+    check_evolution(
+        AVRO,
+        |fields| format!(r#"{{"type": "record", "name": "R", "fields": [{fields}]}}"#),
+        &[
+            (&long, &int, None),
+            (&int, &long, Some("R.a")),
+            ("", &int, None),
+            (&int, "", Some("R.a")),
+            (r#"{"name": "a", "type": "int", "default": 0}"#, "", None),
+            (r#"{"name": "b", "type": "int", "aliases": ["a"]}"#, &int, None),
+            (&nullable, &int, None),
+            (&long, &nullable, Some("R.a")),
+            (&symbols(r#"["X", "Y"]"#), &symbols(r#"["X"]"#), None),
+            (&symbols(r#"["X"]"#), &symbols(r#"["X", "Y"]"#), Some("R.a")),
+            (&symbols(r#"["X"], "default": "X""#), &symbols(r#"["X", "Y"]"#), None),
+            (&decimal(2), &decimal(2), None),
+            (&decimal(2), &decimal(3), Some("R.a")),
+            (&inner("double"), &inner("float"), None),
+            (&inner("float"), &inner("double"), Some("I.n")),
+        ],
+    );
+}
