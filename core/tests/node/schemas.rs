@@ -1,6 +1,8 @@
 use quorlog_core::machine::logs::LogCommand;
 use quorlog_core::machine::schemas::{self, NewVersion, SchemaCommand, SchemaOutcome};
 use quorlog_core::machine::sessions::{SessionCommand, SessionStep};
+use quorlog_core::machine::timers::Schedule;
+use quorlog_core::model::Timestamp;
 use quorlog_core::schema::{Mode, SchemaType};
 
 use super::*;
@@ -130,4 +132,15 @@ fn a_subject_cannot_be_deleted_while_a_log_enforces_it() {
     cluster.write(0, Command::Log(LogCommand::Destroy(LogRef::existing(LOG)))).unwrap();
     assert_eq!(store(&mut cluster, 0, append("x")), Ok(0), "a new log of the name enforces nothing");
     assert_eq!(change(&mut cluster, delete), Ok(Outcome::Done));
+}
+
+#[test]
+fn a_timers_event_must_fit_when_it_is_scheduled() {
+    let mut cluster = enforcing(1, INTEGER);
+    for (text, refusal) in [("x", Some(Reason::Invalid)), ("1", None)] {
+        let timer = Schedule::new(LogRef::existing(LOG), Timestamp(0), append(text).events.remove(0));
+        assert_eq!(cluster.write(0, Command::Timer(timer.into())).err().and_then(|no| no.reason()), refusal);
+    }
+    cluster.run_for(1000);
+    assert_eq!(payloads(&mut cluster, 0), ["1"]);
 }

@@ -19,13 +19,14 @@ pub use chain::Chain;
 
 use super::append::check_append_bytes;
 use super::logs::{LogRef, check_name};
-use super::schemas::{self, Validated};
+use super::schemas::{self, Validated, Validators};
 use super::sessions::{self, Kind, SessionStep};
 use super::{Apply, Outcome, edges};
 use crate::failure::{Failure, Refusal};
 use crate::limits::Limits;
 use crate::model::Event;
 use crate::planted::{self, Bug};
+use crate::store::View;
 
 /// A lone record may pass the limit on batches by this much, as a door adds to what it has received.
 const RECORD_SLACK_BYTES: usize = 2 << 20;
@@ -89,6 +90,17 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// Notes the records that do not fit their log's schema, which apply then sets aside.
+    pub(super) fn validate(&mut self, validators: &mut Validators, view: &View) -> Result<(), Failure> {
+        if let Some(demand) = validators.demand(view, &self.log.name)? {
+            self.validated = demand.validated;
+            for record in &mut self.records {
+                record.flaw = demand.judge(&record.event).err().map(|why| format!("the record {why}"));
+            }
+        }
+        Ok(())
+    }
+
     /// The records' size, as limits count it.
     pub fn size_bytes(&self) -> usize {
         self.records.iter().map(|record| record.event.size_bytes()).sum()

@@ -15,8 +15,23 @@ use crate::store::{Row, Table, View};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub struct Validated(pub(super) u64);
 
-/// A node's finding that a command's events do not fit. It goes through the log, because that node may
-/// not have seen the subject's latest version, and because a session's seq_no must leave no gap.
+/// What a node made of events that are stored together. Even a refusal goes through the log, because that
+/// node may not have seen the subject's latest version.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct Verdict {
+    pub(super) validated: Validated,
+    pub(super) refusal: Option<Refusal>,
+}
+
+impl Verdict {
+    /// Passes if the events fit what `log` enforces now.
+    pub(in crate::machine) fn check(self, apply: &Apply, log: LogId) -> Result<(), Failure> {
+        check_current(apply, log, self.validated)?;
+        self.refusal.map_or(Ok(()), |refusal| Err(refusal.into()))
+    }
+}
+
+/// An append that has been found not to fit, without its events. In a session it uses the append's seq_no.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub struct Rejection {
     pub(super) log: LogRef,

@@ -12,7 +12,7 @@ mod validators;
 use bincode::{Decode, Encode};
 
 pub(super) use enforcement::check_current;
-pub use enforcement::{Rejection, Validated, enforced_by, enforcers};
+pub use enforcement::{Rejection, Validated, Verdict, enforced_by, enforcers};
 pub use subjects::{Fingerprint, NewVersion, SchemaVersion, Subject, VERSIONS, latest, list, lookup};
 pub(crate) use validators::Validators;
 
@@ -32,7 +32,7 @@ pub enum SchemaCommand {
     Enforce(LogRef, String),
     /// Lets the log take any event again. Gives [`Outcome::Done`].
     Unenforce(LogRef),
-    /// Stands in for a command whose events do not fit, and is always refused.
+    /// Stands in for an append whose events do not fit.
     Reject(Rejection),
 }
 

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::SchemaCommand;
-use super::enforcement::{self, Rejection, Validated};
+use super::enforcement::{self, Rejection, Validated, Verdict};
 use super::subjects::{self, NewVersion, Review, Subject};
 use crate::failure::{Failure, Reason, Refusal};
 use crate::machine::Command;
+use crate::machine::ingest::IngestCommand;
 use crate::machine::logs::{Log, LogRef};
-use crate::machine::sessions::SessionStep;
+use crate::machine::timers::TimerCommand;
 use crate::model::{Event, LogId};
 use crate::schema::{Mode, Schema};
 use crate::store::View;
@@ -46,21 +47,28 @@ impl Demand<'_> {
 impl Validators {
     /// Judges `command` by the schemas in `view`, and returns what to propose.
     pub fn admit(&mut self, view: &View, mut command: Command) -> Result<Command, Failure> {
-        let rejection = match &mut command {
-            Command::Append(append) => self.all_or_none(
-                view,
-                &append.log,
-                &append.events,
-                append.session.as_ref(),
-                &mut append.validated,
-            )?,
-            Command::Schema(SchemaCommand::Add(new)) => {
-                new.review = Some(self.review(view, new)?);
-                None
+        match &mut command {
+            Command::Append(append) => {
+                let Verdict { validated, refusal } = self.verdict(view, &append.log, &append.events)?;
+                if let Some(refusal) = refusal {
+                    let (log, step) = (append.log.clone(), append.session.take());
+                    return Ok(Command::Schema(SchemaCommand::Reject(Rejection {
+                        log,
+                        step,
+                        validated,
+                        refusal,
+                    })));
+                }
+                append.validated = validated;
             }
-            _ => None,
-        };
-        Ok(rejection.map_or(command, |rejection| Command::Schema(SchemaCommand::Reject(rejection))))
+            Command::Timer(TimerCommand::Schedule(timer)) => {
+                timer.verdict = self.verdict(view, &timer.log, timer.event.as_slice())?;
+            }
+            Command::Ingest(IngestCommand::Store(batch)) => batch.validate(self, view)?,
+            Command::Schema(SchemaCommand::Add(new)) => new.review = Some(self.review(view, new)?),
+            _ => {}
+        }
+        Ok(command)
     }
 
     /// What the log named `log` demands in `view`, if anything.
@@ -76,22 +84,12 @@ impl Validators {
         }))
     }
 
-    /// Stamps events that are stored together, or rejects them all for the first that does not fit.
-    fn all_or_none(
-        &mut self,
-        view: &View,
-        log: &LogRef,
-        events: &[Event],
-        step: Option<&SessionStep>,
-        validated: &mut Validated,
-    ) -> Result<Option<Rejection>, Failure> {
-        let Some(demand) = self.demand(view, &log.name)? else { return Ok(None) };
-        *validated = demand.validated;
+    /// Judges events that are stored together. The first that does not fit refuses them all.
+    pub fn verdict(&mut self, view: &View, log: &LogRef, events: &[Event]) -> Result<Verdict, Failure> {
+        let Some(demand) = self.demand(view, &log.name)? else { return Ok(Verdict::default()) };
         let misfit = (1..).zip(events).find_map(|(number, event)| Some((number, demand.judge(event).err()?)));
-        Ok(misfit.map(|(number, why)| {
-            let refusal = Reason::Invalid.refusal(format!("event {number} {why}"));
-            Rejection { log: log.clone(), step: step.cloned(), validated: *validated, refusal }
-        }))
+        let refusal = misfit.map(|(number, why)| Reason::Invalid.refusal(format!("event {number} {why}")));
+        Ok(Verdict { validated: demand.validated, refusal })
     }
 
     fn review(&mut self, view: &View, new: &NewVersion) -> Result<Review, Failure> {

@@ -21,6 +21,7 @@ pub use token::TimerToken;
 use super::agenda::Alarm;
 use super::append::check_events;
 use super::logs::{self, LogRef, check_name};
+use super::schemas::Verdict;
 use super::{Apply, Outcome};
 use crate::codec;
 use crate::failure::{Failure, Reason, Refusal, Thing};
@@ -51,12 +52,14 @@ pub struct Schedule {
     pub replaces: Option<String>,
     /// The caller's name for this request. A repeat gets the first answer, and makes no second timer.
     pub id: Option<String>,
+    /// Set by the node that takes the request.
+    pub verdict: Verdict,
 }
 
 impl Schedule {
     /// A timer that replaces none, and has no id.
     pub fn new(log: LogRef, due: Timestamp, event: Event) -> Self {
-        Self { log, due, event: Some(event), replaces: None, id: None }
+        Self { log, due, event: Some(event), replaces: None, id: None, verdict: Verdict::default() }
     }
 }
 
@@ -130,7 +133,7 @@ pub(super) fn apply(apply: &mut Apply, command: TimerCommand) -> Result<Outcome,
 }
 
 fn schedule(apply: &mut Apply, request: Schedule) -> Result<Scheduled, Failure> {
-    let Schedule { log: named, due, event, replaces, id } = request;
+    let Schedule { log: named, due, event, replaces, id, verdict } = request;
     let id = id.map(|id| (id, xxh3_64(&codec::encode(&(due, &event, &replaces)))));
     let mut old = None;
     if let Some(log) = apply.log_for_write(&named)? {
@@ -140,6 +143,7 @@ fn schedule(apply: &mut Apply, request: Schedule) -> Result<Scheduled, Failure> 
             return repeat(id, *fingerprint, &claim);
         }
         log.check_writable(&named.name)?;
+        verdict.check(apply, log.id)?;
         if let Some(token) = &replaces {
             old = Record::find(apply.view(), log.id, token)?.filter(|old| old.state.is_waiting());
         }

@@ -70,7 +70,14 @@ fn explain(reader: &Value, writer: &Value, places: &Places, proof: &Proof) -> Re
     {
         return Ok(Flaw::new("the writer may write it, and the reader forbids it").within(name));
     }
-    let lost = proof.lost(places).map(|lost| format!(": {lost}")).unwrap_or_default();
+    let lost = proof.lost(places);
+    let needed =
+        lost.iter().filter_map(|lost| lost["required"].as_array()).flatten().filter_map(Value::as_str);
+    let is_new = |name: &&str| read.properties.contains_key(*name) && !written.properties.contains_key(*name);
+    if let Some(name) = needed.into_iter().find(is_new) {
+        return Ok(Flaw::new("the reader declares it, and the writer may give it another value").within(name));
+    }
+    let lost = lost.map(|lost| format!(": {lost}")).unwrap_or_default();
     Ok(Flaw::new(match proof.covers(places) {
         Some(false) => format!("the writer allows values that the reader rejects{lost}"),
         _ => "the reader cannot be shown to accept all that the writer allows".to_owned(),
