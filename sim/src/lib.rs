@@ -1,1 +1,37 @@
 //! Deterministic simulation of quorlog under faults.
+//!
+//! A seed becomes a [`Plan`]: a cluster, some [`workload`]s and a list of [`Fault`]s. [`Plan::run`] plays it
+//! on one thread, in simulated time, and gives a [`Report`]. The same plan always gives the same report.
+//!
+//! The `world` holds what the hosts share. Each `machine` has a `disk` and a `clock`, and runs one `process`
+//! after another, of either [`Tier`]. The `director` injects the faults, heals them and demands progress.
+//! A [`Sweep`] runs many seeds, and [`shrink()`] cuts a failure down.
+
+mod agreement;
+mod clock;
+mod dice;
+mod director;
+mod disk;
+mod fault;
+mod machine;
+mod network;
+mod observer;
+mod plan;
+mod process;
+mod report;
+mod runtime;
+mod shrink;
+mod sweep;
+mod tier;
+mod watched;
+pub mod workload;
+mod world;
+
+pub use dice::Dice;
+pub use disk::{Harm, Part};
+pub use fault::{Fault, Step, Who};
+pub use plan::Plan;
+pub use report::{Counts, Report};
+pub use shrink::shrink;
+pub use sweep::{Summary, Sweep};
+pub use tier::Tier;

@@ -242,6 +242,9 @@ impl Consensus {
         let entries: Vec<_> =
             self.raft.raft_log.unstable_entries().iter().map(raft_log::entry_from_raft).collect();
         if let Some(last) = entries.last().map(|entry| entry.id) {
+            if entries[0].id.index <= self.wal().last().index {
+                tracing::debug!(rare = "entries_replaced", from = %entries[0].id.index);
+            }
             self.wal_mut().append(entries);
             self.raft.raft_log.stable_entries(last.index.0, last.term.0);
             if planted::is_on(Bug::CommitBeforeSync) {
@@ -268,6 +271,9 @@ impl Consensus {
             _ => term_is_synced,
         };
         for (to, message) in self.held.extract_if(.., may_leave) {
+            if message.kind == RaftKind::VoteAnswer && message.rejected.is_none() {
+                tracing::debug!(rare = "vote_granted", %to, term = %message.term);
+            }
             outbox.send(to, Body::Raft(message));
         }
         self.held.drain(..self.held.len().saturating_sub(MOST_HELD));

@@ -284,7 +284,7 @@ impl Node {
             (body, Phase::Serving(replica)) if self.restart.is_none() => {
                 let missing = replica.receive(&sender, body, &self.config, &mut self.outbox);
                 if let Some(index) = missing.filter(|_| self.fetch.is_none()) {
-                    tracing::info!(%index, "the leader's WAL no longer reaches back to this node; fetching a checkpoint");
+                    tracing::info!(rare = "checkpoint_needed", %index, "the leader's WAL no longer reaches back to this node; fetching a checkpoint");
                     self.fetch = Some(Fetch::new(index, Some(sender.address)));
                 }
             }

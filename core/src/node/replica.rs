@@ -167,7 +167,10 @@ impl Replica {
     fn follow_role(&mut self, now: Uptime) {
         let term = Some(self.consensus.term()).filter(|_| self.consensus.is_leader());
         if self.leadership.as_ref().map(|leadership| leadership.term) != term {
-            tracing::info!(term = %self.consensus.term(), "{}", if term.is_some() { "leading" } else { "no longer leading" });
+            match term {
+                Some(term) => tracing::info!(rare = "elected", %term, "leading"),
+                None => tracing::info!(term = %self.consensus.term(), "no longer leading"),
+            }
             // Tickets start again in each term.
             self.consensus.take_confirmed().for_each(drop);
             self.leadership = term.map(|term| Leadership::new(term, now));

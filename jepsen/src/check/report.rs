@@ -116,7 +116,8 @@ impl fmt::Display for Violation {
             Verdict::Unfinished => "could not be checked",
             Verdict::Malformed => "is malformed",
         };
-        write!(f, "{} {verdict} in the log {:?}: {}", self.promise, self.log, self.message)
+        let place = if self.log.is_empty() { String::new() } else { format!(" in the log {:?}", self.log) };
+        write!(f, "{} {verdict}{place}: {}", self.promise, self.message)
     }
 }
 

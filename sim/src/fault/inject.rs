@@ -1,0 +1,306 @@
+//! Plays one step of a plan: begins the fault, lets it last, and ends it.
+//!
+//! A fault that is still on when the time for faults is over stays on until its machine is healed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::future::join_all;
+use jepsen::history::NoteKind;
+use quorlog_core::node::Order;
+use tokio::sync::oneshot;
+
+use super::{Fault, Step, Who, tolerance};
+use crate::disk::Death;
+use crate::machine::{Duty, Machine, State};
+use crate::network::{Link, Network};
+use crate::process::Mail;
+use crate::runtime::{self, sleep_ms, unless, within};
+use crate::world::{Stage, Trap, World, now_ms};
+use crate::{Dice, Harm, Part};
+
+pub(crate) async fn play(world: Arc<World>, step: Step) {
+    sleep_ms(step.at_ms).await;
+    let mut culprit = None;
+    if let Some(path) = step.on {
+        let (sprung, passer) = oneshot::channel();
+        let death = match step.fault {
+            Fault::Crash => Some(Death::Crash),
+            Fault::PowerCut => Some(Death::PowerCut),
+            _ => None,
+        };
+        let death = death.filter(|_| matches!(step.who, Who::Culprit | Who::All));
+        world.traps.lock().push(Trap { path, death, sprung });
+        culprit = passer.await.ok();
+    }
+    if world.stage() == Stage::Faults {
+        let injection = Injection { world: &world, step, dice: Dice::new(step.seed, "fault") };
+        injection.strike(&injection.victims(culprit)).await;
+    }
+}
+
+struct Injection<'a> {
+    world: &'a World,
+    step: Step,
+    dice: Dice,
+}
+
+impl<'a> Injection<'a> {
+    fn victims(&self, culprit: Option<usize>) -> Vec<&'a Machine> {
+        let mut machines =
+            self.dice.shuffled(self.world.machines.iter().filter(|machine| machine.is_in_use()));
+        let leader = self.world.agreement.lock().latest_leader();
+        // With no leader, the one in front is as good as any.
+        machines.sort_by_key(|machine| leader.is_none() || machine.state.peek().id != leader);
+        let count = machines.len();
+        match self.step.who {
+            Who::Node(index) => machines.retain(|machine| machine.index == index),
+            Who::Culprit => machines.retain(|machine| Some(machine.index) == culprit),
+            Who::Leader => machines.truncate(1),
+            Who::Follower => machines = machines.split_off(count - 1),
+            Who::Followers => machines = machines.split_off(1),
+            Who::Anyone => machines = vec![self.dice.pick(&machines)],
+            Who::Several => machines = self.dice.shuffled(machines).split_off(self.dice.below(count)),
+            Who::All => {}
+        }
+        machines
+    }
+
+    async fn strike(&self, victims: &[&'a Machine]) {
+        let (dice, beat) = (&self.dice, self.world.beats(1));
+        let inside: Vec<_> = victims.iter().map(|machine| machine.index).collect();
+        let outside = dice.shuffled((0..self.world.machines.len()).filter(|index| !inside.contains(index)));
+        let (left, right) = outside.split_at(outside.len() / 2);
+        match self.step.fault {
+            Fault::Partition => self.cut(victims, both_ways(&inside, &outside)).await,
+            Fault::Deafness => self.cut(victims, links(&outside, &inside)).await,
+            Fault::Muteness => self.cut(victims, links(&inside, &outside)).await,
+            Fault::Bridge => self.cut(victims, both_ways(left, right)).await,
+            Fault::Loss => {
+                self.weather(|network| &mut network.loss_percent, dice.pick(&[2, 10, 30, 60])).await
+            }
+            Fault::Duplication => {
+                self.weather(|network| &mut network.duplicate_percent, dice.pick(&[10, 50])).await
+            }
+            Fault::Delay => {
+                self.weather(|network| &mut network.delay_ms, dice.pick(&[beat / 4, beat, 4 * beat])).await
+            }
+            Fault::Join => self.join().await,
+            _ => drop(join_all(victims.iter().map(|victim| self.afflict(victim))).await),
+        }
+    }
+
+    async fn afflict(&self, victim: &'a Machine) {
+        let (world, dice) = (self.world, &self.dice);
+        match self.step.fault {
+            Fault::Crash => self.down(victim, async { victim.kill(Death::Crash) }).await,
+            Fault::PowerCut => self.down(victim, async { victim.kill(Death::PowerCut) }).await,
+            Fault::CrashInJob => self.down(victim, self.kill_in_job(victim, Death::Crash)).await,
+            Fault::PowerCutInJob => self.down(victim, self.kill_in_job(victim, Death::PowerCut)).await,
+            Fault::Shutdown => self.down(victim, self.shut_down(victim)).await,
+            Fault::Pause => self.count(victim, |state| &mut state.paused, self.last(victim)).await,
+            Fault::Clog => {
+                sleep_ms(dice.roll(..=self.step.lasts_ms / 2)).await;
+                let clogged = both_ways(&[victim.index], &Vec::from_iter(0..world.machines.len()));
+                let lasts_ms = dice.roll(self.step.lasts_ms / 2..=self.step.lasts_ms);
+                let victims = [victim];
+                let lasting = self.shown(&victims, self.endure(lasts_ms, world.reached(Stage::Healed)));
+                self.block(|network| &mut network.clogs, &clogged, lasting).await;
+            }
+            Fault::SlowDisk => {
+                let extra_ms = world.beats(dice.pick(&[1, 2, 4, 12])) / 2;
+                victim.state.peek().slowness_ms += extra_ms;
+                self.last(victim).await;
+                victim.state.peek().slowness_ms -= extra_ms;
+            }
+            Fault::FailedSync => {
+                victim.disk.lock().failing_sync = Some(dice.roll(..6));
+                self.last(victim).await;
+                victim.disk.lock().failing_sync = None;
+            }
+            Fault::IoError => {
+                victim.disk.lock().failing_call = Some(dice.roll(..40));
+                self.last(victim).await;
+                victim.disk.lock().failing_call = None;
+            }
+            Fault::FullDisk => {
+                victim.disk.lock().leave_free(Some(dice.pick(&[0, 0, 100, 1000, 10_000])));
+                self.last(victim).await;
+                victim.disk.lock().leave_free(None);
+            }
+            Fault::Damage(part, harm) => self.damage(victim, part, harm).await,
+            Fault::Wipe if tolerance::can_lose(world, victim) => {
+                self.down(victim, async { wipe(victim) }).await
+            }
+            Fault::ClockStep => {
+                let size_ms = dice.pick(&[20, 1000, 30_000, 3_600_000]);
+                let step_ms = dice.roll(1..=size_ms) as i64 * dice.pick(&[-1, 1]);
+                victim.clock.lock().step(step_ms);
+                self.last(victim).await;
+                victim.clock.lock().step(-step_ms);
+            }
+            Fault::ClockDrift => {
+                victim.clock.lock().drift(now_ms(), dice.pick(&[-60, -10, 10, 150]));
+                self.last(victim).await;
+                victim.clock.lock().drift(now_ms(), 0);
+            }
+            Fault::Remove if tolerance::can_remove(world, victim) => {
+                victim.state.update(|state| state.duty = Duty::Leaving);
+                self.order(victim, Order::Remove(victim.name.clone())).await;
+            }
+            Fault::Transfer => self.order(victim, Order::Transfer(victim.name.clone())).await,
+            _ => {}
+        }
+    }
+
+    /// Counts the fault, and draws it on the timeline for as long as `lasting` takes.
+    async fn shown(&self, victims: &[&Machine], lasting: impl Future<Output = ()>) {
+        let (ledger, text) = (&self.world.ledger, format!("{:?}", self.step.fault));
+        let names: Vec<_> = victims.iter().map(|machine| machine.name.as_str()).collect();
+        self.world.say(None, format_args!("FAULT {text} {names:?}"));
+        ledger.lock().faults.add(&self.step.fault.name(), 1);
+        let lanes = names.iter().copied().map(Some).chain(names.is_empty().then_some(None));
+        let begin = |lane| ledger.lock().recorder.begin(runtime::elapsed(), lane, NoteKind::Fault, &text);
+        let notes: Vec<_> = lanes.map(begin).collect();
+        lasting.await;
+        self.world.say(None, format_args!("end of {text} {names:?}"));
+        notes.into_iter().for_each(|note| ledger.lock().recorder.end(runtime::elapsed(), note));
+    }
+
+    async fn endure(&self, ms: u64, healing: impl Future<Output = ()>) {
+        if unless(self.world.reached(Stage::Majority), sleep_ms(ms)).await.is_none() {
+            healing.await;
+        }
+    }
+
+    /// Lets a fault of one machine last.
+    async fn last(&self, victim: &Machine) {
+        self.shown(&[victim], self.endure(self.step.lasts_ms, victim.state.until(|state| state.healed)))
+            .await;
+    }
+
+    async fn count(
+        &self,
+        victim: &Machine,
+        counter: fn(&mut State) -> &mut u32,
+        lasting: impl Future<Output = ()>,
+    ) {
+        victim.state.update(|state| *counter(state) += 1);
+        lasting.await;
+        victim.state.update(|state| *counter(state) -= 1);
+    }
+
+    /// Keeps `victim` from starting, from before its `end` until the fault is over.
+    async fn down(&self, victim: &Machine, end: impl Future<Output = ()>) {
+        let lasting = async {
+            end.await;
+            self.last(victim).await;
+        };
+        self.count(victim, |state| &mut state.held_down, lasting).await;
+    }
+
+    async fn kill_in_job(&self, victim: &Machine, death: Death) {
+        let calls = self.dice.pick(&[2, 8, 24]);
+        victim.disk.lock().fuse = Some((self.dice.roll(..calls), death));
+        if let Some(process) = victim.process() {
+            within(self.world.beats(1), process.death()).await;
+        }
+        victim.kill(death);
+    }
+
+    async fn shut_down(&self, victim: &Machine) {
+        if let Some(process) = victim.process() {
+            process.post(Mail::Terminate);
+            unless(victim.state.until(|state| state.healed), process.death()).await;
+        }
+        victim.kill(Death::Crash);
+    }
+
+    async fn damage(&self, victim: &Machine, part: Part, harm: Harm) {
+        // A lone node is given back its file when it names it, and only a flipped bit is simple to give back.
+        let survivable = match self.world.machines.len() {
+            1 => harm == Harm::BitFlip && victim.disk.lock().damaged_files().is_empty(),
+            _ => tolerance::can_lose(self.world, victim),
+        };
+        let Some(file) = survivable.then(|| victim.disk.lock().harm(part, harm, &self.dice)).flatten() else {
+            return;
+        };
+        self.world.note(victim, format!("{harm:?} in {file}"));
+        victim.state.update(|state| {
+            state.harmed.push(part);
+            state.is_unsound = true;
+        });
+        // A running node may never look at the file again, so most are made to.
+        if harm == Harm::LostFile || self.dice.chance(60) {
+            self.down(victim, async { victim.kill(Death::Crash) }).await;
+        } else {
+            self.shown(&[victim], async {}).await;
+        }
+    }
+
+    async fn cut(&self, victims: &[&Machine], links: Vec<Link>) {
+        if !links.is_empty() {
+            let lasting =
+                self.shown(victims, self.endure(self.step.lasts_ms, self.world.reached(Stage::Healed)));
+            self.block(|network| &mut network.cuts, &links, lasting).await;
+        }
+    }
+
+    async fn block(
+        &self,
+        counters: fn(&mut Network) -> &mut BTreeMap<Link, u32>,
+        links: &[Link],
+        lasting: impl Future<Output = ()>,
+    ) {
+        let network = &self.world.network;
+        network.update(|network| {
+            links.iter().for_each(|link| *counters(network).entry(*link).or_default() += 1)
+        });
+        lasting.await;
+        network.update(|network| {
+            links.iter().for_each(|link| *counters(network).entry(*link).or_default() -= 1)
+        });
+    }
+
+    /// Makes every link worse. That would touch the healed majority too, so it ends with the time for faults.
+    async fn weather(&self, setting: fn(&mut Network) -> &mut u64, amount: u64) {
+        *setting(&mut self.world.network.peek()) += amount;
+        self.shown(&[], self.endure(self.step.lasts_ms, async {})).await;
+        *setting(&mut self.world.network.peek()) -= amount;
+    }
+
+    async fn join(&self) {
+        let spare = self.world.machines.iter().find(|machine| machine.duty() == Duty::Spare);
+        if let Some(spare) = spare.filter(|_| tolerance::is_founded(self.world)) {
+            spare.state.update(|state| state.duty = Duty::Member);
+            self.shown(&[spare], async {}).await;
+        }
+    }
+
+    /// Gives an order to any node. Whether it is carried out is up to the other faults.
+    async fn order(&self, subject: &Machine, order: Order) {
+        let asking = async {
+            if let Some(process) = self.dice.pick(&Vec::from_iter(&self.world.machines)).process() {
+                process.ask(|reply| Mail::Order(order, reply)).await;
+            }
+        };
+        self.shown(&[subject], asking).await;
+    }
+}
+
+fn wipe(victim: &Machine) {
+    victim.kill(Death::Crash);
+    victim.disk.lock().wipe();
+    victim.state.update(|state| {
+        (state.id, state.memberships, state.harmed, state.is_unsound) =
+            (None, [None, None], Vec::new(), true);
+    });
+}
+
+fn links(from: &[usize], to: &[usize]) -> Vec<Link> {
+    from.iter().flat_map(|&from| to.iter().map(move |&to| (from, to))).collect()
+}
+
+fn both_ways(one: &[usize], other: &[usize]) -> Vec<Link> {
+    [links(one, other), links(other, one)].concat()
+}

@@ -1,0 +1,125 @@
+//! What can go wrong, to whom, and when. `inject` does it, and `tolerance` keeps it survivable.
+
+mod inject;
+pub(crate) mod tolerance;
+
+use std::fmt;
+
+pub(crate) use inject::play;
+
+use crate::{Harm, Part};
+
+/// One kind of trouble. How much of it, such as which file or how slow, is drawn when it begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The process dies. The page cache lives on.
+    Crash,
+    /// The machine dies, and with it any of what was not synced.
+    PowerCut,
+    /// A crash between two calls to the disk.
+    CrashInJob,
+    /// A power cut between two calls to the disk.
+    PowerCutInJob,
+    /// The process is asked to stop.
+    Shutdown,
+    /// The process stands still while time passes.
+    Pause,
+
+    /// The victims reach each other, and nobody else.
+    Partition,
+    /// The victims hear nobody else, but are heard.
+    Deafness,
+    /// The victims hear everybody, but are not heard.
+    Muteness,
+    /// The others are split in two, and only the victims reach both halves.
+    Bridge,
+    /// One victim after another has its traffic held back. They are freed in another order.
+    Clog,
+    /// Datagrams are lost on every link.
+    Loss,
+    /// Datagrams arrive again, much later.
+    Duplication,
+    /// Messages are late, and so out of order.
+    Delay,
+
+    /// Disk jobs take as long as several elections.
+    SlowDisk,
+    /// One sync fails, and drops the pages that it should have written.
+    FailedSync,
+    /// One call to the disk fails.
+    IoError,
+    /// The disk has little or no room.
+    FullDisk,
+    /// A file is damaged at rest.
+    Damage(Part, Harm),
+    /// The machine gets an empty disk.
+    Wipe,
+
+    /// The calendar clock is wrong by anything from milliseconds to an hour, and later set right.
+    ClockStep,
+    /// Both clocks run fast or slow.
+    ClockDrift,
+
+    /// A spare machine joins the cluster.
+    Join,
+    /// An operator removes a member.
+    Remove,
+    /// An operator moves leadership.
+    Transfer,
+}
+
+/// The victims of a fault, found when it begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Who {
+    /// The machine of this index, from 0.
+    Node(usize),
+    /// The leader of the latest term.
+    Leader,
+    /// Any one that is not the leader.
+    Follower,
+    /// All but the leader.
+    Followers,
+    /// Any one.
+    Anyone,
+    /// Any number.
+    Several,
+    /// Every machine.
+    All,
+    /// The machine that passed [`Step::on`].
+    Culprit,
+}
+
+/// A fault in a plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Step {
+    /// When it begins, or begins to wait.
+    pub at_ms: u64,
+    /// A rare path that it waits for, or `acknowledged` for the next write to be answered.
+    pub on: Option<&'static str>,
+    /// What happens.
+    pub fault: Fault,
+    /// To whom.
+    pub who: Who,
+    /// For how long. A machine that died stays down for this long.
+    pub lasts_ms: u64,
+    /// Decides all that the other fields leave open.
+    pub seed: u64,
+}
+
+impl Fault {
+    /// Its name in a summary.
+    pub(crate) fn name(self) -> String {
+        match self {
+            Self::Damage(_, harm) => format!("{harm:?}"),
+            other => format!("{other:?}"),
+        }
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { at_ms, on, fault, who, lasts_ms, .. } = self;
+        let on = on.map(|path| format!(", on the next {path}")).unwrap_or_default();
+        write!(f, "at {at_ms} ms{on}: {fault:?} of {who:?} for {lasts_ms} ms")
+    }
+}

@@ -1,0 +1,235 @@
+//! A machine: a disk, a clock, and a supervisor that starts the node again whenever it may.
+//!
+//! It also remembers what has been done to it. A node that stops, repairs itself or takes a new id when
+//! nothing calls for that has lost data by its own fault, however well it then recovers.
+
+use std::sync::Arc;
+
+use jepsen::history::{NoteId, NoteKind};
+use parking_lot::Mutex;
+use quorlog_core::fault::Fault;
+use quorlog_core::machine::membership::Membership;
+use quorlog_core::model::NodeId;
+use quorlog_core::node::{Bootstrap, Config, Health, Status, Stop};
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use crate::clock::Clock;
+use crate::disk::{Death, FaultyDisk, Life};
+use crate::process::{Mail, Process};
+use crate::runtime::{self, PEER_PORT, sleep_ms, unless};
+use crate::watched::Watched;
+use crate::world::World;
+use crate::{Dice, Part, Plan};
+
+/// The port of the doors, in the stack tier.
+pub(crate) const CLIENT_PORT: u16 = 8124;
+
+/// A machine's place in the operator's plans.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Duty {
+    /// It has not been started.
+    #[default]
+    Spare,
+    Member,
+    /// Its removal has been ordered.
+    Leaving,
+    Retired,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub duty: Duty,
+    pub process: Option<Arc<Process>>,
+    /// How many faults keep it from starting.
+    pub held_down: u32,
+    /// How many faults keep its process from running.
+    pub paused: u32,
+    /// How much longer its disk takes over a job, at most.
+    pub slowness_ms: u64,
+    /// Set when its faults must end.
+    pub healed: bool,
+    /// The id of its data directory, once seen.
+    pub id: Option<NodeId>,
+    /// What the running process last said of itself.
+    pub status: Option<Status>,
+    /// The members as it has applied them, and as it would find them after a restart.
+    pub memberships: [Option<Membership>; 2],
+    /// Whether it has ever been in a cluster.
+    pub has_joined: bool,
+    /// The parts of its disk that have ever been harmed.
+    pub harmed: Vec<Part>,
+    /// Whether it may have damage that it has not got over.
+    pub is_unsound: bool,
+    term_note: Option<NoteId>,
+}
+
+pub(crate) struct Machine {
+    pub index: usize,
+    pub name: String,
+    pub disk: Arc<Mutex<FaultyDisk>>,
+    pub clock: Mutex<Clock>,
+    pub dice: Dice,
+    pub state: Watched<State>,
+}
+
+impl Machine {
+    pub fn new(index: usize, plan: &Plan) -> Self {
+        let name = format!("n{}", index + 1);
+        let duty = if index < plan.founders { Duty::Member } else { Duty::Spare };
+        Self {
+            index,
+            disk: Arc::new(Mutex::new(FaultyDisk::new(Dice::new(plan.seed, &format!("disk of {name}"))))),
+            clock: Mutex::default(),
+            dice: Dice::new(plan.seed, &name),
+            state: Watched::new(State { duty, ..State::default() }),
+            name,
+        }
+    }
+
+    pub fn address(&self, port: u16) -> String {
+        format!("{}:{port}", self.name)
+    }
+
+    pub fn duty(&self) -> Duty {
+        self.state.peek().duty
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        matches!(self.duty(), Duty::Member | Duty::Leaving)
+    }
+
+    /// The process that runs now.
+    pub fn process(&self) -> Option<Arc<Process>> {
+        self.state.peek().process.clone().filter(|process| process.is_alive())
+    }
+
+    pub fn kill(&self, death: Death) {
+        let life = self.process().map_or_else(Life::default, |process| process.life.clone());
+        self.disk.lock().kill(&life, death);
+    }
+
+    /// Runs one process after another, for ever. `run` returns when its process ends by itself.
+    pub async fn supervise<Run: Future<Output = Result<(), Stop>>>(
+        &self,
+        world: &Arc<World>,
+        run: impl Fn(Arc<Process>, Config, UnboundedReceiver<Mail>) -> Run,
+    ) {
+        loop {
+            let may_start =
+                |state: &State| matches!(state.duty, Duty::Member | Duty::Leaving) && state.held_down == 0;
+            self.state.until(may_start).await;
+            let (process, mail) = Process::new(world.clone(), self.index);
+            self.state.update(|state| state.process = Some(process.clone()));
+            self.disk.lock().has_failed = false;
+            world.note(self, "starts".to_owned());
+            let end = unless(process.death(), run(process.clone(), self.config(world), mail)).await;
+            let stop = end.and_then(Result::err).filter(|_| process.is_alive());
+            process.life.update(|alive| *alive = false);
+            let note = self.state.update(|state| {
+                (state.process, state.status) = (None, None);
+                state.term_note.take()
+            });
+            note.inspect(|note| world.ledger.lock().recorder.end(runtime::elapsed(), *note));
+            if let Some(stop) = &stop {
+                world.note(self, format!("stops: {stop}"));
+                world.check("no fault of its own", self.excuse(world, stop));
+            }
+            sleep_ms(if stop.is_some() { world.beats(1) / 2 } else { 6 }).await;
+        }
+    }
+
+    fn config(&self, world: &World) -> Config {
+        let plan = &world.plan;
+        let peer = |machine: &Machine| (machine.name.clone(), machine.address(PEER_PORT));
+        let (founders, spares) = world.machines.split_at(plan.founders);
+        let bootstrap = if spares.iter().any(|spare| spare.duty() != Duty::Spare) {
+            Bootstrap::Join(world.machines.iter().map(|machine| machine.address(PEER_PORT)).collect())
+        } else if founders.len() == 1 {
+            Bootstrap::Alone
+        } else {
+            Bootstrap::Peers(founders.iter().map(peer).collect())
+        };
+        Config {
+            name: self.name.clone(),
+            peer_address: self.address(PEER_PORT),
+            client_address: self.address(CLIENT_PORT),
+            bootstrap,
+            limits: plan.limits.clone(),
+            timing: plan.timing,
+            seed: self.dice.roll(..),
+        }
+    }
+
+    /// Finds the injected cause of a stop, and does what an operator would do about it.
+    fn excuse(&self, world: &World, stop: &Stop) -> Result<(), String> {
+        let mut disk = self.disk.lock();
+        match stop {
+            Stop::Fault(Fault::Io { .. } | Fault::DiskFull { .. }) if disk.has_failed => {}
+            Stop::Fault(Fault::Damaged { file, .. })
+                if world.machines.len() == 1 && disk.damaged_files().contains(&file.as_str()) =>
+            {
+                disk.mend();
+                world.ledger.lock().rare_paths.add("lone_node_names_damage", 1);
+            }
+            Stop::Removed if matches!(self.duty(), Duty::Leaving | Duty::Retired) => {
+                self.state.update(|state| state.duty = Duty::Retired);
+            }
+            _ => return Err(format!("{} stopped with no cause: {stop}", self.name)),
+        }
+        Ok(())
+    }
+
+    /// The node has taken a rare path.
+    pub fn passed(&self, world: &World, path: &str, detail: &str) {
+        let cause = match path {
+            "repair" => Some(Part::Store),
+            "new_identity" => Some(Part::Promises),
+            "checkpoint_install" | "torn_tail" | "disk_full" | "membership_change" => None,
+            _ => return,
+        };
+        let text = format!("{path}{detail}");
+        if cause.is_some_and(|part| !self.state.peek().harmed.contains(&part)) {
+            world.check(
+                "no fault of its own",
+                Err(format!("{} found damage that nobody did: {text}", self.name)),
+            );
+        }
+        world.ledger.lock().recorder.note(runtime::elapsed(), Some(&self.name), NoteKind::Info, text);
+    }
+
+    /// Takes what the running node says of itself.
+    pub fn observe(&self, world: &World, status: Status) {
+        if let Some(leader) = status.leader {
+            let agreed = world.agreement.lock().leader(&self.name, status.term, leader);
+            world.check("agreement", agreed);
+        }
+        let mut state = self.state.peek();
+        if state.id.replace(status.id).is_some_and(|old| old != status.id)
+            && !state.harmed.contains(&Part::Promises)
+        {
+            world.check("no fault of its own", Err(format!("{} took a new id with no cause", self.name)));
+        }
+        if let Some(membership) = &status.membership {
+            state.has_joined = true;
+            let known = if status.checkpointed >= membership.changed_at { 2 } else { 1 };
+            for slot in state.memberships[..known].iter_mut().filter(|slot| slot.as_ref() != Some(membership))
+            {
+                *slot = Some(membership.clone());
+            }
+            if state.is_unsound && status.health == Health::Ready {
+                state.is_unsound = !self.disk.lock().damaged_files().is_empty();
+            }
+        }
+        let role = |status: &Status| (status.term, status.leader == Some(status.id));
+        if state.status.as_ref().map(role) != Some(role(&status)) {
+            let (recorder, now) = (&mut world.ledger.lock().recorder, runtime::elapsed());
+            let kind = if role(&status).1 { NoteKind::Leader } else { NoteKind::Term };
+            let note = recorder.begin(now, Some(&self.name), kind, format!("term {}", status.term));
+            state.term_note.replace(note).inspect(|old| recorder.end(now, *old));
+        }
+        if state.status.as_ref().is_none_or(|old| old.health != status.health || old.id != status.id) {
+            world.say(Some(self), format_args!("{} is {}, at {}", status.id, status.health, status.applied));
+        }
+        state.status = Some(status);
+    }
+}

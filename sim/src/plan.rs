@@ -1,0 +1,223 @@
+//! All that a seed decides before the run begins. A plan is plain data, so it can be shrunk or written by hand.
+
+use std::fmt;
+
+use quorlog_core::limits::Limits;
+use quorlog_core::node::Timing;
+
+use crate::workload::{self, Workload};
+use crate::{Counts, Dice, Fault, Harm, Part, Step, Tier, Who};
+
+/// Rare paths after which a fault does the most harm, and how a write's answer is named among them.
+const MOMENTS: &[&str] = &[
+    "acknowledged",
+    "acknowledged",
+    "vote_granted",
+    "elected",
+    "elected",
+    "entries_replaced",
+    "checkpoint_needed",
+    "checkpoint_install",
+    "membership_change",
+    "new_identity",
+    "repair",
+    "wal_recycle",
+    "torn_tail",
+];
+
+/// One run.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// What the machines run.
+    pub tier: Tier,
+    /// The source of every choice that is left to the run.
+    pub seed: u64,
+    /// Machines that found the cluster.
+    pub founders: usize,
+    /// Machines that may join it.
+    pub spares: usize,
+    /// Every node's limits.
+    pub limits: Limits,
+    /// Every node's time-outs.
+    pub timing: Timing,
+    /// The longest that a write to a healthy disk takes.
+    pub disk_ms: u64,
+    /// The longest that a client waits between operations.
+    pub think_ms: u64,
+    /// How often a client's request is held up, or its answer lost.
+    pub mishap_percent: u64,
+    /// What the clients do.
+    pub workloads: Vec<&'static Workload>,
+    /// The most operations that each client named here may begin.
+    pub quotas: Counts,
+    /// How long faults and new operations go on.
+    pub faults_ms: u64,
+    /// The faults.
+    pub steps: Vec<Step>,
+}
+
+impl Plan {
+    /// The run of `seed`.
+    pub fn draw(tier: Tier, seed: u64) -> Self {
+        let dice = Dice::new(seed, "faults");
+        let mut plan = Self::calm(tier, seed, dice.pick(&[1, 3, 3, 3, 3, 3, 5]));
+        plan.spares = dice.pick(&[0, 0, 0, 0, 0, 0, 1, 2]);
+        plan.mishap_percent = dice.pick(&[0, 2, 10]);
+        // Each run has only some kinds of fault. With all of them on, the harsh ones would hide the subtle.
+        let percent = dice.pick(&[15, 30, 60]);
+        let mut kinds: Vec<_> = plan.kinds_of_fault().into_iter().filter(|_| dice.chance(percent)).collect();
+        kinds.extend([Fault::Join, Fault::Remove].repeat(plan.spares));
+        kinds.push(dice.pick(&[Fault::Partition, Fault::PowerCut, Fault::PowerCutInJob]));
+        let first_ms = plan.timing.election_ms * dice.pick(&[0, 3, 3, 3]);
+        plan.steps =
+            (0..dice.roll(2..=20)).map(|_| plan.draw_step(dice.pick(&kinds), first_ms, &dice)).collect();
+        plan.steps.sort_by_key(|step| step.at_ms);
+        plan
+    }
+
+    /// The limits and workloads of `seed`, on `founders` machines and with no faults.
+    pub fn calm(tier: Tier, seed: u64, founders: usize) -> Self {
+        let dice = Dice::new(seed, "setting");
+        let beat = if tier == Tier::Core { 120 } else { Timing::default().election_ms };
+        // Ranked one by one, so that a new workload changes only the runs that it is in.
+        let mut workloads = workload::all(tier);
+        workloads.sort_by_key(|workload| Dice::new(seed, workload.name).roll(..));
+        workloads.truncate(dice.pick(&[1, 1, 2]));
+        Self {
+            tier,
+            seed,
+            founders,
+            spares: 0,
+            limits: draw_limits(beat, &dice),
+            timing: Timing {
+                election_ms: beat,
+                silence_ms: 5 * beat,
+                transfer_idle_ms: beat * dice.pick(&[2, 8]),
+                scrub_pause_ms: beat * dice.pick(&[1, 100]),
+            },
+            disk_ms: dice.pick(&[0, 2, 2, 8, 25]),
+            think_ms: beat / dice.pick(&[1, 2, 4]),
+            mishap_percent: 0,
+            workloads,
+            quotas: Counts::default(),
+            faults_ms: beat * dice.roll(16..=28),
+            steps: Vec::new(),
+        }
+    }
+
+    /// Has the clients do only the workload of this name.
+    ///
+    /// # Panics
+    /// If the tier has no such workload.
+    #[must_use]
+    pub fn only(mut self, name: &str) -> Self {
+        self.workloads =
+            workload::all(self.tier).into_iter().filter(|workload| workload.name == name).collect();
+        assert!(!self.workloads.is_empty(), "the {} tier has no workload named {name:?}", self.tier);
+        self
+    }
+
+    /// Adds a fault that lasts from one time to another.
+    #[must_use]
+    pub fn during(self, ms: std::ops::Range<u64>, fault: Fault, who: Who) -> Self {
+        self.with(ms.start, None, fault, who, ms.end - ms.start)
+    }
+
+    /// Adds a fault that begins when a node next takes the rare `path`, from `at_ms` on.
+    #[must_use]
+    pub fn upon(self, at_ms: u64, path: &'static str, fault: Fault, who: Who, lasts_ms: u64) -> Self {
+        self.with(at_ms, Some(path), fault, who, lasts_ms)
+    }
+
+    fn with(mut self, at_ms: u64, on: Option<&'static str>, fault: Fault, who: Who, lasts_ms: u64) -> Self {
+        let seed = Dice::new(self.seed, &format!("step {}", self.steps.len())).roll(..);
+        self.steps.push(Step { at_ms, on, fault, who, lasts_ms, seed });
+        self.faults_ms = self.faults_ms.max(at_ms + lasts_ms + 4 * self.timing.election_ms);
+        self
+    }
+
+    /// Whether a session can be idle for long enough to expire.
+    pub(crate) fn sessions_expire(&self) -> bool {
+        self.limits.session_idle_ms < Limits::default().session_idle_ms
+    }
+
+    fn kinds_of_fault(&self) -> Vec<Fault> {
+        use Fault::*;
+        let mut kinds = vec![Crash, PowerCut, CrashInJob, PowerCutInJob, Shutdown, Pause];
+        kinds.extend([SlowDisk, FailedSync, IoError, FullDisk, ClockStep, ClockDrift]);
+        kinds.extend([Damage(Part::Promises, Harm::BitFlip), Damage(Part::Store, Harm::BitFlip)]);
+        if self.founders + self.spares > 1 {
+            kinds.extend([
+                Partition,
+                Deafness,
+                Muteness,
+                Bridge,
+                Clog,
+                Loss,
+                Duplication,
+                Delay,
+                Wipe,
+                Transfer,
+            ]);
+        }
+        kinds
+    }
+
+    fn draw_step(&self, fault: Fault, first_ms: u64, dice: &Dice) -> Step {
+        let fault = match fault {
+            Fault::Damage(part, _) if self.founders > 1 => Fault::Damage(
+                part,
+                dice.pick(&[Harm::BitFlip, Harm::Truncation, Harm::MisdirectedWrite, Harm::LostFile]),
+            ),
+            other => other,
+        };
+        let on = dice.chance(30).then(|| dice.pick(MOMENTS));
+        let who = match on {
+            Some(_) if dice.chance(70) => Who::Culprit,
+            _ if fault == Fault::Clog => dice.pick(&[Who::Several, Who::All]),
+            _ => dice.pick(&[
+                Who::Leader,
+                Who::Leader,
+                Who::Follower,
+                Who::Anyone,
+                Who::Anyone,
+                Who::Several,
+                Who::All,
+            ]),
+        };
+        let longest_ms = self.timing.election_ms * dice.pick(&[1, 6, 12, 12, 40]) / 4;
+        let (at_ms, lasts_ms) = (dice.roll(first_ms..self.faults_ms), dice.roll(..=longest_ms));
+        Step { at_ms, on, fault, who, lasts_ms, seed: dice.roll(..) }
+    }
+}
+
+fn draw_limits(beat: u64, dice: &Dice) -> Limits {
+    const KIB: usize = 1 << 10;
+    let usual = Limits::default();
+    Limits {
+        event_bytes: 4 * KIB,
+        append_bytes: 16 * KIB,
+        session_results: dice.pick(&[2, 8, 64]),
+        session_idle_ms: dice.pick(&[3 * beat, usual.session_idle_ms, usual.session_idle_ms]),
+        batch_bytes: dice.pick(&[64, 512, 4 * KIB]),
+        wal_file_bytes: dice.pick(&[4 * KIB, 8 * KIB, 16 * KIB]),
+        wal_cache_bytes: dice.pick(&[0, KIB, 16 * KIB]),
+        wal_retained_bytes: dice.pick(&[0, 2 * KIB, 16 * KIB]),
+        checkpoint_bytes: dice.pick(&[4 * KIB, 8 * KIB, 24 * KIB]),
+        segment_bytes: dice.pick(&[KIB, 2 * KIB, 8 * KIB]),
+        block_bytes: dice.pick(&[128, 256, KIB]),
+        cache_bytes: dice.pick(&[4 * KIB, 64 * KIB]),
+        merge_runs: dice.pick(&[2, 3, 4]),
+        chunk_bytes: dice.pick(&[KIB, 4 * KIB, 16 * KIB]),
+        ..usual
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { founders, spares, faults_ms, .. } = self;
+        let workloads: Vec<_> = self.workloads.iter().map(|workload| workload.name).collect();
+        write!(f, "{founders} nodes and {spares} spare, {} for {faults_ms} ms", workloads.join(" and "))?;
+        self.steps.iter().try_for_each(|step| write!(f, "\n  {step}"))
+    }
+}

@@ -1,0 +1,149 @@
+//! One start of a node, as the rest of the simulation sees it in either tier.
+
+use std::sync::Arc;
+
+use quorlog_core::disk::Disk;
+use quorlog_core::failure::Failure;
+use quorlog_core::machine::{Command, Outcome};
+use quorlog_core::model::{Now, RaftIndex};
+use quorlog_core::node::{Done, Input, Job, Order};
+use quorlog_core::store::View;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::disk::{Life, Mount};
+use crate::machine::Machine;
+use crate::observer;
+use crate::runtime::{self, sleep_ms, unless};
+use crate::watched::Watched;
+use crate::world::{World, now_ms};
+
+pub(crate) type Reply<T> = oneshot::Sender<Result<T, Failure>>;
+
+/// What a process can be sent.
+pub(crate) enum Mail {
+    Write(Command, Reply<Outcome>),
+    Read(Reply<View>),
+    Order(Order, Reply<Outcome>),
+    /// The signal to shut down.
+    Terminate,
+    /// In the core tier, a peer's message or a finished job.
+    Input(Input),
+}
+
+pub(crate) struct Process {
+    pub world: Arc<World>,
+    index: usize,
+    pub life: Life,
+    mail: mpsc::UnboundedSender<Mail>,
+    view: Watched<Option<View>>,
+}
+
+impl Process {
+    pub fn new(world: Arc<World>, index: usize) -> (Arc<Self>, mpsc::UnboundedReceiver<Mail>) {
+        let (mail, inbox) = mpsc::unbounded_channel();
+        (
+            Arc::new(Self {
+                world,
+                index,
+                life: Arc::new(Watched::new(true)),
+                mail,
+                view: Watched::default(),
+            }),
+            inbox,
+        )
+    }
+
+    pub fn machine(&self) -> &Machine {
+        &self.world.machines[self.index]
+    }
+
+    pub fn is_alive(&self) -> bool {
+        *self.life.peek()
+    }
+
+    pub async fn death(&self) {
+        self.life.until(|alive| !alive).await;
+    }
+
+    /// Waits until it is not paused.
+    pub async fn awake(&self) {
+        self.machine().state.until(|state| state.paused == 0).await;
+    }
+
+    pub fn disk(&self) -> Arc<dyn Disk> {
+        Arc::new(Mount { disk: self.machine().disk.clone(), life: self.life.clone() })
+    }
+
+    /// Reads the clocks. A driver does so before each turn, which shows whose code is running.
+    pub fn now(&self) -> Now {
+        observer::attribute_to(Some(self.index));
+        self.machine().clock.lock().read(now_ms())
+    }
+
+    /// Mail for a dead process is lost.
+    pub fn post(&self, mail: Mail) {
+        drop(self.mail.send(mail));
+    }
+
+    /// The answer to a request, unless the process dies first.
+    pub async fn ask<T>(&self, mail: impl FnOnce(Reply<T>) -> Mail) -> Option<Result<T, Failure>> {
+        let (reply, answer) = oneshot::channel();
+        self.post(mail(reply));
+        answer.await.ok()
+    }
+
+    /// Sends an answer, which a dead process cannot do.
+    pub fn answer<T>(&self, reply: Reply<T>, result: Result<T, Failure>) {
+        if self.is_alive() {
+            drop(reply.send(result));
+        }
+    }
+
+    /// Runs `job` after a while, and calls `done` a while after that.
+    pub fn start_job(self: &Arc<Self>, job: Job, done: impl FnOnce(Done) + Send + 'static) {
+        let (process, machine) = (self.clone(), self.machine());
+        let usual_ms = self.world.plan.disk_ms * if job.is_urgent() { 1 } else { 3 };
+        let total_ms = machine.dice.roll(..=usual_ms + machine.state.peek().slowness_ms);
+        let before_ms = machine.dice.roll(..=total_ms);
+        runtime::spawn(async move {
+            sleep_ms(before_ms).await;
+            process.awake().await;
+            if process.is_alive() {
+                observer::attribute_to(Some(process.index));
+                let finished = job.run();
+                sleep_ms(total_ms - before_ms).await;
+                done(finished);
+            }
+        });
+    }
+
+    /// Takes the node's newest view, and holds it against those of the other nodes.
+    pub fn publish(&self, view: View) {
+        let (world, name, applied) = (&self.world, &self.machine().name, view.applied());
+        let before = self.view.update(|newest| newest.replace(view.clone())).map(|old| old.applied().index);
+        if before > Some(applied.index) {
+            return world
+                .check("agreement", Err(format!("the view of {name} went back to {}", applied.index)));
+        }
+        let agreed = world.agreement.lock().applied(name, applied);
+        world.check("agreement", agreed);
+        if before != Some(applied.index) && world.agreement.lock().wants_digest(applied.index) {
+            self.compare(&view);
+        }
+    }
+
+    /// Holds all of `view` against the other nodes' state at its index. False if the disk could not be read.
+    pub fn compare(&self, view: &View) -> bool {
+        let Ok(digest) = view.digest() else { return false };
+        let agreed = self.world.agreement.lock().digest(&self.machine().name, view.applied().index, digest);
+        self.world.check("agreement", agreed);
+        true
+    }
+
+    /// The newest view once it has reached `index`, unless the process dies first.
+    pub async fn view_from(&self, index: RaftIndex) -> Option<View> {
+        let reached = self.view.until(|view| view.as_ref().is_some_and(|view| view.applied().index >= index));
+        unless(self.death(), reached).await?;
+        self.view.peek().clone()
+    }
+}

@@ -1,0 +1,72 @@
+//! Conditional appends, reads and trims, by clients that contend for one log and never retry.
+
+use futures::future::join_all;
+use jepsen::history::{Append, Condition, Read};
+use quorlog_core::planted::Bug;
+
+use super::{Checked, Client, Context, Log, Workload};
+
+pub(super) const WORKLOAD: Workload = Workload {
+    name: "appends",
+    rare_paths: &[],
+    bugs: &[
+        Bug::CommitBeforeSync,
+        Bug::VoteBeforeSync,
+        Bug::LateSyncCredited,
+        Bug::LocalRead,
+        Bug::ReadContextReused,
+        Bug::DamageTakenForTornTail,
+        Bug::WipedNodeKeepsVote,
+        Bug::WalRecycledEarly,
+        Bug::DirectoryNotSynced,
+        Bug::FailedSyncTrusted,
+        Bug::ConditionMissesOwnEntry,
+        Bug::IndexMissesRunEdge,
+        Bug::ValidAppendRefused,
+        Bug::BatchOvertakes,
+        Bug::DeposedLeaderRefuses,
+        Bug::ApplyReadsLocalClock,
+        Bug::TrimmedConditionPasses,
+        Bug::TransferNeverResumed,
+    ],
+    run: |context| Box::pin(run(context)),
+};
+
+async fn run(context: Context) -> Checked {
+    let log = context.client().create_log("appends").await;
+    let trim_percent = context.dice.pick(&[0, 0, 4]);
+    join_all((0..context.dice.roll(2..=4)).map(|_| contend(context.client(), &log, trim_percent))).await;
+    context.settled().await;
+    context.drain(&log).await;
+    Ok(0)
+}
+
+async fn contend(client: Client, log: &Log, trim_percent: u64) {
+    while client.proceed().await {
+        if client.dice.chance(trim_percent) {
+            drop(client.trim(client.node(), log, client.draw_position(log)).await);
+        } else if client.dice.chance(15) {
+            decide(&client, log).await;
+        } else if client.dice.chance(10) {
+            // Sent to one node at one moment, these share an entry.
+            let node = client.node();
+            join_all((0..3).map(|_| client.append(node, log, client.draw_append(log)))).await;
+        } else {
+            client.append_or_read(log).await;
+        }
+    }
+}
+
+/// Reads, and then appends unless what it read has changed.
+async fn decide(client: &Client, log: &Log) {
+    let query = client.draw_query();
+    let read = Read { query: query.clone(), from: None, limit: Some(1), backwards: true };
+    if let Ok(found) = client.scan(client.node(), log, read).await {
+        let condition = Some(Condition { query, since: Some(found.head) });
+        drop(
+            client
+                .append(client.node(), log, Append { events: client.draw_events(), condition, session: None })
+                .await,
+        );
+    }
+}

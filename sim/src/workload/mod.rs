@@ -1,0 +1,64 @@
+//! What the clients of a run do.
+//!
+//! A workload is one file with one `async fn`, and a line in the list below:
+//!
+//! ```text
+//! async fn run(context: Context) -> Checked {
+//!     let log = context.client().create_log("orders").await;
+//!     join_all((0..3).map(|_| write(context.client(), &log))).await;   // each: while client.proceed().await
+//!     context.settled().await;                                         // the faults are over and healed
+//!     context.drain(&log).await;
+//!     Ok(0)                                                            // or the verdict of its own checker
+//! }
+//! ```
+//!
+//! [`Client::write`] and [`Client::read`] reach the state machine in either tier. The calls in `calls` wrap
+//! them and record a history, which the checkers of the `jepsen` crate judge at the end of the run.
+
+mod appends;
+mod calls;
+mod client;
+mod context;
+pub mod events;
+mod lifecycle;
+mod sessions;
+mod subscriptions;
+
+pub use calls::Log;
+pub use client::{Client, NodeIndex};
+pub use context::Context;
+use futures::future::LocalBoxFuture;
+use jepsen::Violation;
+use quorlog_core::planted::Bug;
+
+use crate::Tier;
+
+/// The workloads that run in both tiers.
+const WORKLOADS: &[&Workload] =
+    &[&appends::WORKLOAD, &lifecycle::WORKLOAD, &sessions::WORKLOAD, &subscriptions::WORKLOAD];
+
+/// How many operations a workload's own checker has passed, or the promise that it found broken.
+pub type Checked = Result<usize, Violation>;
+
+/// One kind of client.
+#[derive(Debug)]
+pub struct Workload {
+    /// Its name, for `WORKLOAD=`. Its logs are named after it, as other workloads share the cluster.
+    pub name: &'static str,
+    /// Rare paths that it must reach in a sweep.
+    pub rare_paths: &'static [&'static str],
+    /// Planted bugs that it must catch.
+    pub bugs: &'static [Bug],
+    /// All that it does, from the start of the run to its verdict.
+    pub run: fn(Context) -> LocalBoxFuture<'static, Checked>,
+}
+
+/// The workloads that `tier` can run.
+pub fn all(_tier: Tier) -> Vec<&'static Workload> {
+    WORKLOADS.to_vec()
+}
+
+/// The verdict that `promise` is broken.
+pub fn broken<T>(promise: &'static str, message: impl Into<String>) -> Result<T, Violation> {
+    Err(crate::world::violation(promise, message.into()))
+}

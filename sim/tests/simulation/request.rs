@@ -1,0 +1,51 @@
+//! What the environment asks for.
+
+use std::env;
+use std::ops::Range;
+
+use sim::{Plan, Tier, workload};
+
+/// `SEED`: run this one.
+pub fn seed() -> Option<u64> {
+    env::var("SEED").ok().map(|seed| seed.parse().expect("SEED is a number, such as 123"))
+}
+
+/// `SEEDS`: run these.
+pub fn seeds() -> Option<Range<u64>> {
+    let parse = |text: String| {
+        let (start, end) = text.split_once("..")?;
+        Some(start.parse().ok()?..end.parse().ok()?).filter(|seeds| !seeds.is_empty())
+    };
+    env::var("SEEDS").ok().map(|text| parse(text).expect("SEEDS is a range, such as 0..5000"))
+}
+
+/// Whether to run the usual tests, rather than chosen seeds.
+pub fn is_usual() -> bool {
+    seed().is_none() && seeds().is_none()
+}
+
+/// `WORKLOAD`: give every run this one.
+pub fn workload() -> Option<String> {
+    env::var("WORKLOAD").ok()
+}
+
+/// `TIER`: run only this one. A workload limits the tiers too.
+pub fn tiers() -> Vec<Tier> {
+    let is_named = |tier: &Tier| env::var("TIER").ok().is_none_or(|name| name == tier.to_string());
+    let has_workload =
+        |tier: &Tier| workload().is_none_or(|name| workload::all(*tier).iter().any(|each| each.name == name));
+    let tiers: Vec<_> = Tier::ALL.iter().copied().filter(is_named).filter(has_workload).collect();
+    assert!(!tiers.is_empty(), "TIER is core or stack, and WORKLOAD names one of its workloads");
+    tiers
+}
+
+/// The run of `seed`.
+pub fn plan(tier: Tier, seed: u64) -> Plan {
+    workload().iter().fold(Plan::draw(tier, seed), |plan, name| plan.only(name))
+}
+
+/// The command that runs `plan` again.
+pub fn replay(plan: &Plan) -> String {
+    let workload = workload().map(|name| format!("WORKLOAD={name} ")).unwrap_or_default();
+    format!("SEED={} TIER={} {workload}cargo test -p sim seeds -- --nocapture", plan.seed, plan.tier)
+}

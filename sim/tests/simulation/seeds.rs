@@ -1,0 +1,74 @@
+//! Random runs: a fixed range, every seed that ever failed, or those that the environment names.
+
+use std::path::Path;
+
+use sim::{Plan, Report, Sweep, Tier, shrink};
+
+use crate::request;
+
+/// A sweep of fewer seeds may miss a rare path by chance.
+const SEEDS_FOR_EVERY_PATH: u64 = 200;
+
+const SHRINKING_RUNS: usize = 400;
+
+/// Each seed that has found a bug, and what it found.
+const REGRESSIONS: &[(Tier, u64, &str)] = &[];
+
+#[test]
+fn seeds_keep_every_promise() {
+    for tier in request::tiers() {
+        match request::seed() {
+            Some(seed) => replay(&request::plan(tier, seed)),
+            None => sweep(tier),
+        }
+    }
+}
+
+#[test]
+fn seeds_that_once_failed_pass() {
+    for &(tier, seed, bug) in REGRESSIONS.iter().filter(|_| request::is_usual()) {
+        let report = Plan::draw(tier, seed).run();
+        assert!(report.passed(), "{}\nthis seed once found that {bug}", describe(&report));
+    }
+}
+
+fn describe(failure: &Report) -> String {
+    format!("{failure}\nreplay: {}", request::replay(&failure.plan))
+}
+
+fn sweep(tier: Tier) {
+    let seeds = request::seeds().unwrap_or(if tier == Tier::Core { 0..300 } else { 0..30 });
+    let summary = Sweep::of(seeds).run(|seed| request::plan(tier, seed).run());
+    println!("{tier} tier: {summary}");
+    let failures: Vec<_> = summary.failures.iter().map(describe).collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+    if summary.runs >= SEEDS_FOR_EVERY_PATH && request::workload().is_none() {
+        assert_eq!(
+            summary.paths_never_taken(tier),
+            [""; 0],
+            "rare paths that no seed of the {tier} tier took"
+        );
+    }
+}
+
+/// Runs one seed. If it fails it is shrunk, unless its log was asked for.
+fn replay(plan: &Plan) {
+    let report = plan.run();
+    println!("{report}");
+    if std::env::var_os("TIMELINE").is_some() || !report.passed() {
+        write_timeline(&report, "");
+    }
+    if !report.passed() && std::env::var_os("LOG").is_none() {
+        let smallest = shrink(report.clone(), SHRINKING_RUNS, Plan::run);
+        println!("\nshrunk to {smallest}");
+        write_timeline(&smallest, "-shrunk");
+    }
+    assert!(report.passed(), "{}", describe(&report));
+}
+
+fn write_timeline(report: &Report, suffix: &str) {
+    let name = format!("{}-{}{suffix}.html", report.plan.tier, report.plan.seed);
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    std::fs::write(&path, report.timeline()).expect("the build folder can be written");
+    println!("timeline: {}", path.display());
+}
