@@ -7,6 +7,9 @@ mod ingest;
 mod members;
 mod schemas;
 mod sessions;
+mod snapshots;
+mod tags;
+mod timers;
 
 use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::limits::Limits;

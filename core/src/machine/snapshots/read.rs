@@ -72,6 +72,8 @@ pub struct Listing {
     view: View,
     log: LogId,
     shelf: u64,
+    /// The next to return.
+    ahead: Option<Shelved>,
     /// Every row here is wanted.
     unread: Range<Position>,
     /// The wanted ones below that, among rows that a sweep has yet to erase.
@@ -81,36 +83,35 @@ pub struct Listing {
 impl Listing {
     /// Lists the snapshots whose positions are in `range`.
     pub fn new(view: View, log: &LogRef, key: &[u8], range: Range<Position>) -> Result<Self, Failure> {
-        let Some((log, shelf)) = find(&view, log, key)? else {
-            return Ok(Self {
-                view,
-                log: LogId::CLUSTER,
-                shelf: 0,
-                unread: Range::default(),
-                spared: Vec::new(),
-            });
-        };
+        let found = find(&view, log, key)?;
+        let (unread, spared) = Default::default();
+        let mut listing = Self { view, log: LogId::CLUSTER, shelf: 0, ahead: None, unread, spared };
+        let Some((log, shelf)) = found else { return Ok(listing) };
         let mut unread = range.start.max(shelf.lowest)..range.end.min(shelf.highest.next());
-        let mut spared = Vec::new();
-        if let Some(sweep) = view.get::<Sweep>(log, &shelf.id)? {
-            spared.extend(sweep.spared.into_iter().filter(|position| unread.contains(position)));
+        if let Some(sweep) = listing.view.get::<Sweep>(log, &shelf.id)? {
+            listing.spared.extend(sweep.spared.into_iter().filter(|position| unread.contains(position)));
             unread.start = unread.start.max(sweep.end);
         }
-        Ok(Self { view, log, shelf: shelf.id, unread, spared })
+        (listing.log, listing.shelf, listing.unread) = (log, shelf.id, unread);
+        listing.ahead = listing.next_snapshot()?;
+        Ok(listing)
     }
 
     /// Whether every snapshot has been returned.
     pub fn is_done(&self) -> bool {
-        self.unread.is_empty() && self.spared.is_empty()
+        self.ahead.is_none()
     }
 
-    /// The next snapshots: at least one if there is one, and only the last may pass the budget.
+    /// The next snapshots. Only a page of one can be over the budget.
     pub fn next_page(&mut self, budget: Budget) -> Result<Vec<Shelved>, Fault> {
         let (mut page, mut bytes) = (Vec::new(), 0);
-        while page.is_empty() || page.len() < budget.events && bytes < budget.bytes {
-            let Some(next) = self.next_snapshot()? else { break };
+        while let Some(next) = &self.ahead {
             bytes += next.snapshot.size_bytes();
-            page.push(next);
+            if !page.is_empty() && (page.len() >= budget.events || bytes > budget.bytes) {
+                break;
+            }
+            let following = self.next_snapshot()?;
+            page.extend(std::mem::replace(&mut self.ahead, following));
         }
         Ok(page)
     }
