@@ -3,6 +3,7 @@
 //! Nothing is judged here: every message has a model value, and limits are the core's business.
 
 use bytes::Bytes;
+use quorlog_core::machine::snapshots::{Shelved, Snapshot};
 use quorlog_core::model::{
     Condition, Criterion, Envelope, Event, Position, Query, StoredEvent, Tag, Timestamp,
 };
@@ -165,6 +166,39 @@ impl Wire for Condition {
             query: Query::from_wire(condition.query.unwrap_or_default()),
             since: condition.since.map(Position),
         }
+    }
+}
+
+impl Wire for Snapshot {
+    type Message = native::Snapshot;
+
+    fn into_wire(self) -> native::Snapshot {
+        let Self { kind, version, timestamp, metadata, payload } = self;
+        native::Snapshot {
+            r#type: kind,
+            version,
+            timestamp_ms: timestamp.0,
+            metadata,
+            payload: payload.into(),
+        }
+    }
+
+    fn from_wire(snapshot: native::Snapshot) -> Self {
+        let native::Snapshot { r#type: kind, version, timestamp_ms, metadata, payload } = snapshot;
+        Self { kind, version, timestamp: Timestamp(timestamp_ms), metadata, payload: copied(payload) }
+    }
+}
+
+impl Wire for Shelved {
+    type Message = native::StoredSnapshot;
+
+    fn into_wire(self) -> native::StoredSnapshot {
+        native::StoredSnapshot { position: self.position.0, snapshot: Some(self.snapshot.into_wire()) }
+    }
+
+    fn from_wire(stored: native::StoredSnapshot) -> Self {
+        let snapshot = Snapshot::from_wire(stored.snapshot.unwrap_or_default());
+        Self { position: Position(stored.position), snapshot }
     }
 }
 

@@ -10,6 +10,9 @@ mod errors;
 mod failover;
 mod quorum;
 mod racing;
+mod snapshots;
+mod tags;
+mod timers;
 
 use quorlog_net::client::{Event, StoredEvent};
 use quorlog_tests::Quorlog;

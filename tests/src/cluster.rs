@@ -147,6 +147,13 @@ impl Node {
         self.earlier_logs.clone() + &self.process.as_ref().map(Process::stderr).unwrap_or_default()
     }
 
+    /// The most memory that it has had resident in this run, where the system tells.
+    pub fn peak_memory_bytes(&self) -> Option<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.as_ref()?.id())).ok()?;
+        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?;
+        Some(kib.trim().parse::<u64>().ok()? << 10)
+    }
+
     fn running(&mut self) -> &mut Process {
         self.process.as_mut().unwrap_or_else(|| panic!("{} has not been started", self.name))
     }

@@ -97,6 +97,11 @@ impl Nodes {
         format!("client-{:016x}", self.random.lock().u64(..))
     }
 
+    /// An id that no other request has.
+    pub(super) fn request_id(&self) -> String {
+        format!("{:032x}", self.random.lock().u128(..))
+    }
+
     /// A pause that doubles with `round`, with jitter so that clients do not return all at once.
     pub(super) fn backoff(&self, first: Duration, round: u32) -> Duration {
         let longest = first * (1 << round.min(5));

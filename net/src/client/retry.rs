@@ -24,6 +24,8 @@ pub(crate) enum Effect {
     Read,
     /// It may have changed something. The call must be safe to repeat.
     Write,
+    /// It may yet change something, and would undo a later call if it landed after it. So there is no other try.
+    WriteOnce,
 }
 
 /// One try on one node.
@@ -107,7 +109,7 @@ impl<'a> Tries<'a> {
 
     /// Takes note of a failure. It returns when the next try is due, or with the call's error.
     pub(super) async fn recover(&mut self, link: &Arc<Link>, failure: Failure) -> Result<(), Error> {
-        self.in_doubt |= self.effect == Effect::Write && failure.leaves_doubt();
+        self.in_doubt |= self.effect != Effect::Read && failure.leaves_doubt();
         let hopeless = matches!(failure, Failure::Rejected(_));
         let cause = match failure {
             Failure::Refused(refusal) => {
@@ -129,7 +131,7 @@ impl<'a> Tries<'a> {
         self.nodes.abandon(link);
         self.failures += 1;
         let round = self.failures / self.nodes.count();
-        if hopeless && round > 0 {
+        if hopeless && round > 0 || self.in_doubt && self.effect == Effect::WriteOnce {
             return Err(self.exhausted());
         }
         if round > 0 {

@@ -84,6 +84,16 @@ impl Call {
         logs::lookup(&self.read().await?, log)
     }
 
+    /// Runs `read` on a linearizable view of what belongs to `log`, off the runtime's threads.
+    pub async fn inspect<T: Send + 'static>(
+        &self,
+        log: LogRef,
+        read: impl FnOnce(View, LogRef) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let view = self.read().await?;
+        self.handle.blocking(move || read(view, log)).await
+    }
+
     /// Starts a linearizable scan, for [`pages::scan`].
     pub async fn scan(&self, request: ScanRequest) -> Result<Scan, Failure> {
         Scan::new(self.read().await?, request, self.handle.limits())

@@ -17,7 +17,9 @@ use super::flags;
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct EventJson {
+    #[serde(skip_serializing_if = "Option::is_none")]
     position: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     committed_ms: Option<i64>,
     id: String,
     #[serde(rename = "type")]
@@ -53,13 +55,17 @@ struct EnvelopeJson {
 
 impl From<StoredEvent> for EventJson {
     fn from(StoredEvent { position, committed, event, .. }: StoredEvent) -> Self {
+        Self { position: Some(position.0), committed_ms: Some(committed.0), ..event.into() }
+    }
+}
+
+impl From<Event> for EventJson {
+    fn from(event: Event) -> Self {
         let (payload, payload_base64) = text_or_base64(event.payload);
         let (routing_key, routing_key_base64) = text_or_base64(event.routing_key);
-        let shown = |tag: &Tag| [&tag.key, &tag.value].map(|bytes| String::from_utf8_lossy(bytes)).join("=");
-        let exact = |tag: &Tag| [&tag.key, &tag.value].map(|bytes| STANDARD.encode(bytes));
         Self {
-            position: Some(position.0),
-            committed_ms: Some(committed.0),
+            position: None,
+            committed_ms: None,
             id: event.id,
             kind: event.kind,
             version: unless_empty(event.version),
@@ -67,8 +73,8 @@ impl From<StoredEvent> for EventJson {
             content_type: unless_empty(event.content_type),
             routing_key: routing_key.and_then(unless_empty),
             routing_key_base64,
-            tags: event.tags.iter().map(shown).collect(),
-            tags_base64: (!event.tags.iter().all(is_plain)).then(|| event.tags.iter().map(exact).collect()),
+            tags: event.tags.iter().map(shown_tag).collect(),
+            tags_base64: exact_tags(&event.tags),
             metadata: event.metadata,
             payload,
             payload_base64,
@@ -107,6 +113,17 @@ impl TryFrom<EventJson> for Event {
             envelope: envelope.transpose()?,
         })
     }
+}
+
+/// The tag as `K=V`.
+pub(super) fn shown_tag(tag: &Tag) -> String {
+    [&tag.key, &tag.value].map(|bytes| String::from_utf8_lossy(bytes)).join("=")
+}
+
+/// The tags in base64, if one of them cannot be told from its `K=V` form.
+pub(super) fn exact_tags(tags: &[Tag]) -> Option<Vec<[String; 2]>> {
+    let exact = |tag: &Tag| [&tag.key, &tag.value].map(|bytes| STANDARD.encode(bytes));
+    (!tags.iter().all(is_plain)).then(|| tags.iter().map(exact).collect())
 }
 
 fn is_plain(tag: &Tag) -> bool {

@@ -28,3 +28,4 @@ pub mod tag;
 pub mod timer;
 pub mod token;
 pub mod verify;
+mod when;

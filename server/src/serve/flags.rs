@@ -101,6 +101,10 @@ struct LimitFlags {
     #[arg(long, value_name = "N", value_parser = count(1..=65_536))]
     #[arg(default_value_t = Limits::default().criteria_per_query as u32)]
     max_criteria: u32,
+    /// The longest key of a snapshot
+    #[arg(long, value_name = "SIZE", value_parser = size(1..=64 << 10))]
+    #[arg(default_value_t = Size(Limits::default().snapshot_key_bytes))]
+    max_snapshot_key_bytes: Size,
     /// The most logs in the cluster
     #[arg(long, value_name = "N", value_parser = count(1..=u32::MAX))]
     #[arg(default_value_t = Limits::default().logs as u32)]
@@ -220,6 +224,7 @@ impl Flags {
             append_bytes: flags.max_append_bytes.0,
             tags_per_event: flags.max_tags as usize,
             criteria_per_query: flags.max_criteria as usize,
+            snapshot_key_bytes: flags.max_snapshot_key_bytes.0,
             logs: flags.max_logs.into(),
             lanes_per_group: flags.max_lanes,
             in_flight_bytes: flags.max_in_flight_bytes.0,

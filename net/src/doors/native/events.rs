@@ -95,7 +95,7 @@ impl Events for Door {
     }
 }
 
-fn log_or_default(name: String, id: &[u8], unset: Expect) -> Result<LogRef, Refusal> {
+pub(super) fn log_or_default(name: String, id: &[u8], unset: Expect) -> Result<LogRef, Refusal> {
     log_ref(if name.is_empty() { DEFAULT_LOG.to_owned() } else { name }, id, unset)
 }
 

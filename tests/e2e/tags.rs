@@ -1,0 +1,32 @@
+//! Changing tags, and finding a position by its time.
+
+use quorlog_net::client::{Event, Position, Timestamp};
+
+use crate::{numbered_lines, quorlog};
+
+const LOG: &str = "l";
+
+#[test]
+fn reads_and_conditions_follow_changed_tags_across_a_restart() {
+    let mut cluster = quorlog().cluster(1, &["--max-tags", "3"]);
+    cluster.pipe(numbered_lines(0..2), &["append", LOG, "--tag", "m=1"]).ok();
+    assert_eq!(cluster.run(&["tag", "add", LOG, "1", "z=1", "m=1", "a=1"]).text(), "m=1\nz=1\na=1\n");
+    cluster.run(&["tag", "add", LOG, "1", "b=1"]).fails(1, &["max-tags is 3"]);
+    cluster.run(&["tag", "remove", LOG, "1", "m=1"]).ok();
+    cluster.nodes[0].restart();
+    assert_eq!(cluster.run(&["tag", "list", LOG, "1", "--output", "json"]).json()["tags"][0], "z=1");
+    assert_eq!(cluster.run(&["read", LOG, "--tag", "m=1"]).text(), "line 0\n");
+    assert_eq!(cluster.run(&["read", LOG, "--tag", "a=1"]).text(), "line 1\n");
+    cluster.run(&["append", LOG, "x", "--unless-tag", "z=1"]).fails(3, &["position 1"]);
+    cluster.run(&["tag", "list", LOG, "2"]).fails(1, &["no event at position 2"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_time_finds_the_first_event_at_or_after_it() {
+    let cluster = quorlog().cluster(1, &[]);
+    let client = cluster.client(0);
+    let events = [10, 30, 20].map(|time| Event { timestamp: Timestamp(time), ..Event::default() });
+    client.append(LOG, Vec::from(events)).await.unwrap();
+    assert_eq!(client.position_at(LOG, Timestamp(20)).await, Ok(Position(1)));
+    assert_eq!(client.position_at(LOG, Timestamp(31)).await, Ok(Position(3)));
+}
