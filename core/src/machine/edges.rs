@@ -204,10 +204,11 @@ fn pairs<T: Row<Key = (String, String)>>(
     rows.map(|row| row.map(|((_, second), row)| (second, row)))
 }
 
-/// The session in which `edge` writes `topic`, once it has sent a batch.
-pub fn session(view: &View, edge: &str, topic: &String) -> Result<Option<Session>, Fault> {
+/// The session in which `edge` writes `topic`, and its name, once the edge has sent a batch.
+pub fn session(view: &View, edge: &str, topic: &String) -> Result<Option<(String, Session)>, Fault> {
     let Some(log) = view.get::<logs::Log>(LogId::CLUSTER, topic)? else { return Ok(None) };
-    view.get(log.id, &session_name(edge))
+    let name = session_name(edge);
+    Ok(view.get(log.id, &name)?.map(|session| (name, session)))
 }
 
 /// The edge's version, and the topics that have changed since the version that it `knows`.

@@ -14,7 +14,7 @@ use super::agenda::{Alarm, Owner};
 use super::append::{Append, Appended};
 use super::command::Answer;
 use super::ingest::Progress;
-use super::logs::{LogInfo, LogRef, check_name};
+use super::logs::{self, LogRef, check_name};
 use super::{Apply, Command, Outcome, Signal};
 use crate::failure::{Failure, Reason, Refusal, Thing};
 use crate::fault::Fault;
@@ -148,9 +148,10 @@ impl SessionCommand {
 }
 
 /// The session `name` of `log`.
-pub fn lookup(view: &View, log: &LogInfo, name: &String) -> Result<Session, Failure> {
+pub fn lookup(view: &View, log: &LogRef, name: &String) -> Result<Session, Failure> {
     check_name("session", name)?;
-    view.get(log.uid.log, name)?.map_or_else(|| not_found(&log.name, name), Ok)
+    let session = logs::lookup(view, log)?.map_or(Ok(None), |found| view.get(found.uid.log, name))?;
+    session.map_or_else(|| not_found(&log.name, name), Ok)
 }
 
 fn not_found<T>(log: &str, name: &str) -> Result<T, Failure> {
@@ -163,8 +164,10 @@ pub fn signal(log: LogId, name: &str) -> Signal {
 }
 
 /// Up to `most` sessions of `log` whose names sort after `after`, in order.
-pub fn list(view: &View, log: LogId, after: &str, most: usize) -> Result<Vec<(String, Session)>, Fault> {
-    view.scan::<Session>(log, (Bound::Excluded(after.to_owned()), Bound::Unbounded)).take(most).collect()
+pub fn list(view: &View, log: &LogRef, after: &str, most: usize) -> Result<Vec<(String, Session)>, Failure> {
+    let Some(log) = logs::lookup(view, log)? else { return Ok(Vec::new()) };
+    let range = (Bound::Excluded(after.to_owned()), Bound::Unbounded);
+    Ok(view.scan::<Session>(log.uid.log, range).take(most).collect::<Result<_, _>>()?)
 }
 
 /// What to do about an append that its own node refuses. In a session the refusal goes through the log:
@@ -243,8 +246,9 @@ pub(super) fn held(view: &View, log: LogId, step: &SessionStep) -> Result<Sessio
 fn alive(view: &View, log: LogId, SessionStep { name, epoch, .. }: &SessionStep) -> Result<Session, Failure> {
     match view.get::<Session>(log, name)? {
         Some(session) if session.id <= *epoch => Ok(session),
-        _ => Reason::SessionExpired
-            .refuse(format!("the session {name:?} has expired, or was never opened; open it")),
+        _ => Reason::SessionExpired.refuse(format!(
+            "the session {name:?} has expired, has been deleted, or was never opened; open it"
+        )),
     }
 }
 

@@ -1,5 +1,5 @@
 use quorlog_core::machine::ingest::{Chain, IngestCommand, IngestOutcome, Mark, Progress, Record};
-use quorlog_core::machine::logs::{self, LogCommand};
+use quorlog_core::machine::logs::LogCommand;
 use quorlog_core::machine::sessions::{self, SessionCommand};
 
 use super::*;
@@ -67,8 +67,7 @@ fn records_are_skipped_one_by_one_and_zero_is_a_number() {
     assert_eq!(payloads(&mut cluster, 0), ["0", "1", "5", "9", "10"]);
 
     let view = cluster.read(0).unwrap();
-    let log = logs::lookup(&view, &LogRef::existing(LOG)).unwrap().unwrap();
-    let session = sessions::lookup(&view, &log, &"s".into()).unwrap();
+    let session = sessions::lookup(&view, &LogRef::existing(LOG), &"s".into()).unwrap();
     assert_eq!((session.events, session.progress.skipped), (5, 4));
 }
 

@@ -8,7 +8,7 @@ use super::{Batch, Mark, Record};
 use crate::failure::Failure;
 use crate::limits::Limits;
 use crate::machine::Signal;
-use crate::machine::logs::LogRef;
+use crate::machine::logs::{self, LogRef};
 use crate::machine::schemas::Validated;
 use crate::machine::sessions::{self, Session, SessionStep};
 use crate::model::LogUid;
@@ -80,7 +80,7 @@ impl Chain {
 
     /// Refuses if the hold is lost in `view`, which must be no older than the opening.
     pub fn check_held(&self, view: &View) -> Result<(), Failure> {
-        crate::machine::logs::lookup(view, &LogRef::exactly(&self.log, self.uid))?;
+        logs::lookup(view, &LogRef::exactly(&self.log, self.uid))?;
         sessions::held(view, self.uid.log, &self.step).map(drop)
     }
 }
