@@ -9,6 +9,7 @@ mod axon;
 mod call;
 mod danube;
 mod ensign;
+mod feed;
 mod intake;
 mod native;
 mod probes;
