@@ -92,6 +92,7 @@ pub enum Thing {
     Schema,
     Edge,
     Token,
+    Grant,
 }
 
 impl Reason {

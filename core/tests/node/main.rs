@@ -3,6 +3,7 @@
 mod appends;
 mod cluster;
 mod edges;
+mod groups;
 mod ingest;
 mod members;
 mod schemas;

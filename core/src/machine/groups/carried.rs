@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bincode::{Decode, Encode};
 
-use super::{Grant, Group, GroupKey, MemberId, State, catalog};
-use crate::failure::{Failure, Reason};
+use super::{Grant, Group, GroupKey, MemberId, State};
+use crate::failure::{Failure, Reason, Thing};
 use crate::fault::Fault;
 use crate::machine::Apply;
 use crate::model::Position;
@@ -45,9 +45,10 @@ impl Ack {
     }
 }
 
-fn fenced<T>(position: Position) -> Result<T, Failure> {
+/// Not `Fenced`, which a writer takes as the end of its session.
+fn stale<T>(position: Position) -> Result<T, Failure> {
     tracing::debug!(rare = "carried_ack_fenced");
-    Reason::Fenced.refuse(format!(
+    Reason::NotFound(Thing::Grant).refuse(format!(
         "the append acks the event at {position}, which has been acked already or is no longer this consumer's; \
          nothing was stored"
     ))
@@ -55,17 +56,18 @@ fn fenced<T>(position: Position) -> Result<T, Failure> {
 
 /// Refuses an ack that an append carries, if it would not count. Changes nothing.
 pub(in crate::machine) fn check_carried(apply: &Apply, ack: &Ack) -> Result<(), Failure> {
-    if ack.receipts.is_empty() {
+    let Some(first) = ack.receipts.first() else {
         return Reason::Invalid.refuse("an append's ack needs at least one receipt");
-    }
+    };
     let (group, view) = (Group::from(ack.group), apply.view());
-    match catalog::state(apply, ack.group)? {
-        State::Ordered(roster) => {
+    match group.state(view)?.filter(|_| ack.group.log.cluster == apply.cluster()) {
+        None => stale(first.position),
+        Some(State::Ordered(roster)) => {
             let head = view.span(group.log)?.unwrap_or_default().head;
             for (grant, (least, highest)) in ack.by_grant() {
-                let Some(lane) = roster.lane_under(grant) else { return fenced(least) };
+                let Some(lane) = roster.lane_under(grant) else { return stale(least) };
                 if least < group.progress(view, lane)?.next {
-                    return fenced(least);
+                    return stale(least);
                 }
                 if highest >= head {
                     return Reason::OutOfRange { head }
@@ -74,12 +76,12 @@ pub(in crate::machine) fn check_carried(apply: &Apply, ack: &Ack) -> Result<(), 
             }
             Ok(())
         }
-        State::Shared(_) => {
+        Some(State::Shared(_)) => {
             let leases = group.leases(view, ack.member)?;
             let held = leases.items().map(|(grant, item)| Receipt { grant, position: item.position });
             let held: BTreeSet<_> = held.collect();
-            let stale = ack.receipts.iter().find(|receipt| !held.contains(receipt));
-            stale.map_or(Ok(()), |receipt| fenced(receipt.position))
+            let unheld = ack.receipts.iter().find(|receipt| !held.contains(receipt));
+            unheld.map_or(Ok(()), |receipt| stale(receipt.position))
         }
     }
 }

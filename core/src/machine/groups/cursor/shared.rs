@@ -281,6 +281,10 @@ fn fetch(
             last = parcel.position;
         }
         for stored in scene.view.read(scene.group().log, &Query::all(), first..last.next(), left)?.events {
+            // A read gives its first event whatever its size.
+            if stored.event.size_bytes() > left.bytes && !deliveries.is_empty() {
+                return Ok(deliveries);
+            }
             left.events = left.events.saturating_sub(1);
             left.bytes = left.bytes.saturating_sub(stored.event.size_bytes());
             if let Some(parcel) = parcels.pop_front_if(|parcel| parcel.position == stored.position) {

@@ -1,0 +1,281 @@
+//! Groups, with real cursors for members.
+
+mod ordered;
+mod shared;
+
+use std::collections::BTreeMap;
+
+use quorlog_core::failure::{Failure, Reason, Thing};
+use quorlog_core::limits::Limits;
+use quorlog_core::machine::Command;
+use quorlog_core::machine::append::Append;
+use quorlog_core::machine::groups::{
+    self, Ack, Cursor, Delivery, Feedback, GroupCommand, GroupInfo, GroupRef, Kind, Notice, Permits,
+    Settings, Start, Ticket,
+};
+use quorlog_core::machine::logs::{LogCommand, LogRef};
+use quorlog_core::model::{Event, Position};
+use quorlog_core::store::Budget;
+
+use crate::cluster::Cluster;
+use crate::{LOG, position};
+
+const BUDGET: Budget = Budget { events: 100, bytes: 1 << 20 };
+const STALE: Result<u64, Reason> = Err(Reason::NotFound(Thing::Grant));
+
+/// A cluster with one group, which is managed through node 0.
+struct Scene {
+    cluster: Cluster,
+    tickets: u64,
+}
+
+struct Member {
+    node: usize,
+    cursor: Cursor,
+    /// The lanes that have been opened or closed since this was last emptied.
+    lane_news: Vec<(&'static str, u32)>,
+}
+
+fn group() -> GroupRef {
+    GroupRef { log: LogRef::or_create(LOG), name: "g".into() }
+}
+
+fn positions(deliveries: &[Delivery]) -> Vec<u64> {
+    deliveries.iter().map(|delivery| delivery.stored.position.0).collect()
+}
+
+impl Scene {
+    fn new(nodes: usize, kind: Kind) -> Self {
+        Self::with_settings(nodes, Settings::new(kind))
+    }
+
+    fn with_settings(nodes: usize, settings: Settings) -> Self {
+        let mut scene = Self { cluster: Cluster::found(nodes, Limits::default()), tickets: 0 };
+        scene.command(GroupCommand::Create(group(), Box::new(settings), Start::Tail)).unwrap();
+        scene
+    }
+
+    fn command(&mut self, command: GroupCommand) -> Result<quorlog_core::machine::Outcome, Failure> {
+        self.cluster.write(0, Command::Group(command))
+    }
+
+    /// Appends an event for each routing key. An empty one is no key.
+    fn append<'a>(&mut self, keys: impl IntoIterator<Item = &'a str>) {
+        let event = |key: &str| Event { routing_key: key.into(), kind: key.into(), ..Event::default() };
+        let append = Append::new(LogRef::existing(LOG), keys.into_iter().map(event).collect());
+        self.cluster.write(0, Command::Append(append)).unwrap();
+    }
+
+    fn trim(&mut self, tail: u64) {
+        self.cluster.write(0, Command::Log(LogCommand::Trim(LogRef::existing(LOG), Position(tail)))).unwrap();
+    }
+
+    fn info(&mut self) -> GroupInfo {
+        groups::lookup(&self.cluster.read(0).unwrap(), &group()).unwrap()
+    }
+
+    fn join(&mut self, node: usize, permits: Permits) -> Member {
+        self.tickets += 1;
+        let cursor = Cursor::new(&self.info(), Ticket(self.tickets), "c".into(), permits).unwrap();
+        let mut member = Member { node, cursor, lane_news: Vec::new() };
+        self.flush(&mut member);
+        member
+    }
+
+    /// Writes the member's commands, and says whether there were any.
+    fn flush(&mut self, member: &mut Member) -> bool {
+        let mut wrote = false;
+        while let Some(command) = member.cursor.next_command() {
+            let result = self.cluster.write(member.node, Command::Group(command.clone()));
+            member.cursor.answered(command, result).unwrap();
+            wrote = true;
+        }
+        wrote
+    }
+
+    /// Runs the member until it has nothing more to do, and returns what it has delivered.
+    fn try_run(&mut self, member: &mut Member) -> Result<Vec<Delivery>, Failure> {
+        let mut delivered = Vec::new();
+        loop {
+            let view = self.cluster.read(member.node).unwrap();
+            for notice in member.cursor.advance(&view, BUDGET, true)? {
+                match notice {
+                    Notice::Opened { lane, .. } => member.lane_news.push(("opened", lane)),
+                    Notice::Closed { lane, .. } => member.lane_news.push(("closed", lane)),
+                    Notice::Events { deliveries, .. } => delivered.extend(deliveries),
+                }
+            }
+            if !self.flush(member) && !member.cursor.has_more() {
+                return Ok(delivered);
+            }
+        }
+    }
+
+    fn run(&mut self, member: &mut Member) -> Vec<Delivery> {
+        self.try_run(member).unwrap()
+    }
+
+    fn tell(&mut self, member: &mut Member, feedback: impl IntoIterator<Item = Feedback>) {
+        feedback.into_iter().for_each(|each| member.cursor.feed(each));
+        self.flush(member);
+    }
+
+    fn ack(&mut self, member: &mut Member, deliveries: &[Delivery]) {
+        self.tell(member, deliveries.iter().map(|delivery| Feedback::Ack(delivery.receipt())));
+    }
+
+    fn leave(&mut self, mut member: Member) {
+        member.cursor.close();
+        self.flush(&mut member);
+        assert!(member.cursor.has_left());
+    }
+
+    /// Appends to another log, with an ack of `delivery`.
+    fn answer(&mut self, member: &Member, delivery: &Delivery) -> Result<u64, Reason> {
+        let (group, receipts) = (self.info().key, vec![delivery.receipt()]);
+        let ack = Some(Ack { group, member: member.cursor.member().unwrap(), receipts });
+        let append = Append { ack, ..Append::new(LogRef::or_create("out"), vec![Event::default()]) };
+        position(self.cluster.write(0, Command::Append(append)))
+    }
+}
+
+fn both_kinds() -> [Kind; 2] {
+    [ordered::lanes(2), Kind::Shared(groups::Shared::default())]
+}
+
+#[test]
+fn a_group_behind_the_tail_is_told_so_until_it_is_reset() {
+    for kind in both_kinds() {
+        let mut scene = Scene::new(1, kind);
+        scene.append(["a", "b", "c"]);
+        scene.trim(2);
+        let mut member = scene.join(0, Permits::Unlimited);
+        let failure = scene.try_run(&mut member).unwrap_err();
+        assert_eq!(failure.reason(), Some(Reason::Trimmed { tail: Position(2) }));
+        assert!(scene.info().is_behind_tail());
+        scene.leave(member);
+
+        scene.command(GroupCommand::Reset(group(), Start::Tail)).unwrap();
+        let mut member = scene.join(0, Permits::Unlimited);
+        assert_eq!(positions(&scene.run(&mut member)), [2]);
+    }
+}
+
+#[test]
+fn deleting_a_group_or_destroying_its_log_ends_its_members() {
+    let destroy = Command::Log(LogCommand::Destroy(LogRef::existing(LOG)));
+    for kind in both_kinds() {
+        for (command, gone) in
+            [(Command::Group(GroupCommand::Delete(group())), Thing::Group), (destroy.clone(), Thing::Log)]
+        {
+            let mut scene = Scene::new(1, kind.clone());
+            let mut member = scene.join(0, Permits::Unlimited);
+            scene.cluster.write(0, command).unwrap();
+            let settings = Box::new(Settings::new(kind.clone()));
+            scene.command(GroupCommand::Create(group(), settings, Start::Tail)).unwrap();
+
+            assert_eq!(scene.try_run(&mut member).unwrap_err().reason(), Some(Reason::NotFound(gone)));
+            scene.leave(member);
+            assert_eq!(scene.info().members, []);
+        }
+    }
+}
+
+#[test]
+fn only_the_first_append_that_acks_a_delivery_is_stored() {
+    for kind in both_kinds() {
+        let mut scene = Scene::new(1, kind);
+        scene.append(["a", "b"]);
+        let mut first = scene.join(0, Permits::Unlimited);
+        let deliveries = scene.run(&mut first);
+        assert_eq!(scene.answer(&first, &deliveries[0]), Ok(0));
+        assert_eq!(scene.answer(&first, &deliveries[0]), STALE);
+
+        scene.command(GroupCommand::Leave(Ticket(1))).unwrap();
+        let mut second = scene.join(0, Permits::Unlimited);
+        let again = scene.run(&mut second);
+        assert_eq!(positions(&again), [1]);
+        assert_eq!(scene.answer(&first, &deliveries[1]), STALE);
+        assert_eq!(scene.answer(&second, &again[0]), Ok(1));
+    }
+}
+
+#[test]
+fn events_that_the_filter_drops_count_as_done() {
+    for kind in both_kinds() {
+        let mut settings = Settings::new(kind);
+        settings.filter.text = r#"payloadType = "b""#.into();
+        let mut scene = Scene::with_settings(1, settings);
+        scene.append(["a", "b", "a"]);
+        let mut member = scene.join(0, Permits::Unlimited);
+        let deliveries = scene.run(&mut member);
+        assert_eq!(positions(&deliveries), [1]);
+        member.cursor.tick();
+        scene.run(&mut member);
+        assert!(scene.info().next <= Position(1), "progress waits for the ack");
+
+        scene.ack(&mut member, &deliveries);
+        scene.append(["a"; 300]);
+        scene.run(&mut member);
+        member.cursor.tick();
+        scene.run(&mut member);
+        let info = scene.info();
+        assert_eq!((info.next, info.lag_events, info.oldest_pending), (Position(303), 0, None));
+    }
+}
+
+#[test]
+fn lag_is_given_in_events_and_in_time() {
+    for kind in both_kinds() {
+        let mut scene = Scene::new(1, kind);
+        scene.append(["a", "a"]);
+        scene.cluster.run_for(1000);
+        scene.append(["a"]);
+        let info = scene.info();
+        let now = quorlog_core::machine::log_time(&scene.cluster.read(0).unwrap()).unwrap();
+        assert_eq!(info.lag_events, 3);
+        assert!((1000..1100).contains(&info.lag_ms(now)), "{}", info.lag_ms(now));
+    }
+}
+
+#[test]
+fn all_members_of_a_silent_node_are_ended_and_no_others() {
+    let mut scene = Scene::new(3, ordered::lanes(4));
+    let doomed: Vec<_> = (0..70).map(|_| scene.join(1, Permits::Unlimited)).collect();
+    let survivor = scene.join(2, Permits::Unlimited);
+    scene.cluster.kill(1);
+    scene.cluster.run_for(6000);
+    let held: BTreeMap<_, _> = scene.info().members.iter().map(|member| (member.id, member.held)).collect();
+    assert_eq!(held, [(survivor.cursor.member().unwrap(), 4)].into());
+    drop(doomed);
+}
+
+#[test]
+fn a_cursor_whose_member_was_ended_joins_again() {
+    for kind in both_kinds() {
+        let mut scene = Scene::new(1, kind);
+        scene.append(["a"]);
+        let mut member = scene.join(0, Permits::Unlimited);
+        let first = scene.run(&mut member);
+        scene.command(GroupCommand::Leave(Ticket(1))).unwrap();
+        let second = scene.run(&mut member);
+        assert_eq!(positions(&second), [0]);
+        assert!(second[0].grant > first[0].grant);
+    }
+}
+
+#[test]
+fn bad_settings_are_refused() {
+    let mut scene = Scene::new(1, ordered::lanes(1));
+    let mut create = |name: &str, settings| {
+        let named = GroupRef { name: name.into(), ..group() };
+        scene.command(GroupCommand::Create(named, Box::new(settings), Start::Tail)).unwrap_err().reason()
+    };
+    let mut bad_filter = Settings::new(ordered::lanes(1));
+    bad_filter.filter.text = "payloadType =".into();
+    assert_eq!(create("g", Settings::new(ordered::lanes(1))), Some(Reason::AlreadyExists));
+    assert_eq!(create("", Settings::new(ordered::lanes(1))), Some(Reason::Invalid));
+    assert_eq!(create("h", Settings::new(ordered::lanes(0))), Some(Reason::Invalid));
+    assert_eq!(create("h", Settings::new(ordered::lanes(1025))), Some(Reason::LimitExceeded));
+    assert_eq!(create("h", bad_filter), Some(Reason::BadFilter));
+}
