@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 use quorlog_core::model::{Condition, Event, LogUid, Position};
 use tokio::sync::oneshot;
 
+use super::groups::Ack;
 use super::pipeline::Pipeline;
 use super::window::Mode;
 use super::{Client, Error};
@@ -20,6 +21,8 @@ pub struct Append {
     pub condition: Option<Condition>,
     /// Refuses the append unless the name still means this log. Give it with any position that was read.
     pub log_id: Option<LogUid>,
+    /// Stored with the events. Refuses the append, with `StaleAck`, if it would not count.
+    pub ack: Option<Ack>,
 }
 
 impl Append {
@@ -27,6 +30,12 @@ impl Append {
     #[must_use]
     pub fn unless(self, condition: Condition) -> Self {
         Self { condition: Some(condition), ..self }
+    }
+
+    /// This append as the answer to the deliveries in `ack`, of which only one can be stored.
+    #[must_use]
+    pub fn acking(self, ack: Ack) -> Self {
+        Self { ack: Some(ack), ..self }
     }
 }
 

@@ -31,7 +31,7 @@ impl Client {
                 return Ok(None);
             }
             let condition = Some(Condition { query: query.clone(), since: Some(seen.head) });
-            match self.append(log, Append { events, condition, log_id: seen.log_id }).await {
+            match self.append(log, Append { events, condition, log_id: seen.log_id, ack: None }).await {
                 Err(error) if is_stale(&error) && Instant::now() < deadline => {}
                 appended => return Ok(Some(appended?)),
             }

@@ -21,6 +21,7 @@ use super::retry::{Effect, Tries};
 use super::session::{AppendStream, Session};
 use super::window::{Entry, MOST_UNANSWERED, Mode, Setback, Window};
 use super::{Append, Pending, id_bytes};
+use crate::groups::wire::ack_message;
 use crate::wire::Wire;
 
 /// The most that unanswered appends may hold. A larger append travels alone.
@@ -52,12 +53,13 @@ impl Pipeline {
     }
 
     pub(super) async fn submit(&self, append: Append) -> Result<Pending, Error> {
-        let Append { events, condition, log_id } = append;
+        let Append { events, condition, log_id, ack } = append;
         let event_bytes: usize = events.iter().map(Event::size_bytes).sum();
         let request = AppendRequest {
             log_id: id_bytes(log_id),
             events: events.into_wire(),
             condition: condition.into_wire(),
+            ack: ack.map(ack_message),
             ..AppendRequest::default()
         };
         let encoded = request.encode_to_vec();

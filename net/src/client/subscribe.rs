@@ -126,7 +126,7 @@ impl Subscription {
 }
 
 /// Returns once the node says that it cannot serve.
-async fn until_unready(nodes: &Nodes, link: &Link) -> Failure {
+pub(super) async fn until_unready(nodes: &Nodes, link: &Link) -> Failure {
     loop {
         sleep(nodes.config.patience).await;
         let status = once(nodes, link, Instant::now() + nodes.config.patience, |attempt| async move {

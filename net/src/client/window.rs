@@ -186,6 +186,7 @@ impl Window {
                 | Code::Trimmed
                 | Code::OutOfRange
                 | Code::ReadOnly
+                | Code::StaleAck
                 | Code::FailedPrecondition
         ) {
             entry.in_doubt = false;

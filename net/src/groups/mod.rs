@@ -6,6 +6,7 @@
 //! one batch ahead of the door.
 
 mod member;
+pub(crate) mod wire;
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -23,6 +24,7 @@ use member::{Channels, Member};
 
 /// Batches of feedback that may wait for the task. It never waits for a client, so they soon go.
 const FEEDBACK_BATCHES: usize = 64;
+const FEEDBACK_PER_BATCH: usize = 512;
 
 /// Which group to join, and how.
 pub struct Joining {
@@ -58,7 +60,8 @@ pub async fn lookup(call: &Call, group: &GroupRef) -> Result<GroupInfo, Failure>
     groups::lookup(&call.read().await?, group)
 }
 
-async fn find_or_create(
+/// The group as it is now, made first if it is missing and `create` says how.
+pub async fn find_or_create(
     call: &Call,
     group: &GroupRef,
     create: Option<(Settings, Start)>,
@@ -76,7 +79,6 @@ async fn find_or_create(
 impl Consumer {
     /// Returns once the membership has committed.
     pub async fn join(call: &Call, joining: Joining) -> Result<Self, Failure> {
-        call.handle().check_not_dismissing()?;
         let group = find_or_create(call, &joining.group, joining.create).await?;
         Self::join_found(call, group, joining.client, joining.permits).await
     }
@@ -88,6 +90,7 @@ impl Consumer {
         client: String,
         permits: Permits,
     ) -> Result<Self, Failure> {
+        call.handle().check_not_dismissing()?;
         let cursor = Cursor::new(&group, Ticket(call.handle().fresh_number()), client, permits)?;
         let (feeder, feedback) = mpsc::channel(FEEDBACK_BATCHES);
         let (notices, batches) = mpsc::channel(1);
@@ -146,8 +149,12 @@ impl Stream for Consumer {
 impl Feeder {
     /// Passes on what the client has said. Give as much at once as there is, so that it shares one write.
     /// It is dropped if the consumer has ended.
-    pub async fn feed(&self, feedback: Vec<Feedback>) {
-        drop(self.0.send(feedback).await);
+    pub async fn feed(&self, feedback: impl IntoIterator<Item = Feedback, IntoIter: Send>) {
+        let mut feedback = feedback.into_iter().peekable();
+        while feedback.peek().is_some() {
+            let batch = feedback.by_ref().take(FEEDBACK_PER_BATCH).collect();
+            drop(self.0.send(batch).await);
+        }
     }
 }
 

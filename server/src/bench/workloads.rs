@@ -83,7 +83,11 @@ impl<'a> Target<'a> {
             let same_student =
                 |event: &Event| Criterion { tags: event.tags[..1].to_vec(), kinds: Vec::new() };
             let query = conditional.then(|| Query { criteria: events.iter().map(same_student).collect() });
-            Append { events, condition: query.map(|query| Condition { query, since: None }), log_id: None }
+            Append {
+                events,
+                condition: query.map(|query| Condition { query, since: None }),
+                ..Append::default()
+            }
         };
         self.write(if conditional { "conditional" } else { "append" }, load, append).await
     }

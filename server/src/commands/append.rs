@@ -159,7 +159,7 @@ async fn send(mut writer: Writer, mut input: Input, condition: Option<Condition>
                 }
                 let count = events.len() as u64;
                 let pending =
-                    writer.send(Append { events, condition: condition.clone(), log_id: None }).await;
+                    writer.send(Append { events, condition: condition.clone(), ..Append::default() }).await;
                 (count, pending.map_err(Into::into))
             }
         };

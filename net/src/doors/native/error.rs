@@ -1,7 +1,7 @@
 //! A failure as the native API tells it: an `Error` message, inside a gRPC status with the nearest code.
 
 use prost::Message;
-use quorlog_core::failure::{Failure, Reason};
+use quorlog_core::failure::{Failure, Reason, Thing};
 use quorlog_core::fault::Fault;
 use quorlog_proto::native::Error;
 use quorlog_proto::native::error::Code;
@@ -35,6 +35,7 @@ fn codes(failure: &Failure) -> (Code, Grpc) {
         Reason::ConditionNotMet { .. } => (Code::ConditionNotMet, Grpc::Aborted),
         Reason::Invalid | Reason::BadFilter => (Code::InvalidArgument, Grpc::InvalidArgument),
         Reason::LimitExceeded => (Code::LimitExceeded, Grpc::ResourceExhausted),
+        Reason::NotFound(Thing::Grant) => (Code::StaleAck, Grpc::Aborted),
         Reason::NotFound(_) => (Code::NotFound, Grpc::NotFound),
         Reason::AlreadyExists => (Code::AlreadyExists, Grpc::AlreadyExists),
         Reason::ReadOnly => (Code::ReadOnly, Grpc::FailedPrecondition),

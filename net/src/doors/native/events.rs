@@ -20,6 +20,7 @@ use super::append_stream::AppendStream;
 use super::error::status;
 use super::{Door, log_id, log_ref};
 use crate::driver::pages::{self, Page};
+use crate::groups::wire;
 use crate::wire::Wire;
 
 #[tonic::async_trait]
@@ -106,6 +107,7 @@ pub(super) fn append_command(request: AppendRequest) -> Result<Command, Refusal>
     Ok(Command::Append(Append {
         condition: Wire::from_wire(request.condition),
         session: request.session.map(step),
+        ack: request.ack.map(wire::ack).transpose()?,
         ..Append::new(log, Wire::from_wire(request.events))
     }))
 }
