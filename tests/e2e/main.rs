@@ -8,6 +8,7 @@ mod client;
 mod command_line;
 mod errors;
 mod failover;
+mod groups;
 mod quorum;
 mod racing;
 mod snapshots;

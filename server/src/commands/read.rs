@@ -42,7 +42,7 @@ pub struct ReadArgs {
 /// Prints the matching events.
 pub fn run(args: ReadArgs) -> anyhow::Result<()> {
     args.client.run(async |client| {
-        let mut printer = Printer { output: Output::new(), format: args.client.output, owes_newline: false };
+        let mut printer = Printer::new(args.client.output);
         if args.follow {
             follow(&client, &args, &mut printer).await
         } else {
@@ -87,7 +87,7 @@ async fn follow(client: &Client, args: &ReadArgs, printer: &mut Printer) -> anyh
     Ok(())
 }
 
-struct Printer {
+pub(super) struct Printer {
     output: Output,
     format: Format,
     /// The last event had no newline when it was written, and gets one only if another event follows.
@@ -95,7 +95,12 @@ struct Printer {
 }
 
 impl Printer {
-    fn print(&mut self, events: Vec<StoredEvent>) -> io::Result<()> {
+    pub(super) fn new(format: Format) -> Self {
+        Self { output: Output::new(), format, owes_newline: false }
+    }
+
+    /// Returns once the events have been flushed.
+    pub(super) fn print(&mut self, events: Vec<StoredEvent>) -> io::Result<()> {
         for stored in events {
             if self.format == Format::Json {
                 self.output.json(&EventJson::from(stored))?;
