@@ -6,7 +6,9 @@
 mod check;
 pub mod history;
 pub mod model;
+pub mod snapshots;
 pub mod timeline;
+pub mod timers;
 
 pub use check::{Options, Promise, Report, Verdict, Violation, check, check_with};
 pub use history::{History, Recorder};

@@ -55,7 +55,7 @@ pub struct Report {
 }
 
 impl Promise {
-    pub(super) fn broken<'h, T>(
+    pub(crate) fn broken<'h, T>(
         self,
         operations: impl IntoIterator<Item = &'h Operation>,
         message: impl Into<String>,

@@ -22,7 +22,10 @@ mod context;
 pub mod events;
 mod lifecycle;
 mod sessions;
+mod snapshots;
 mod subscriptions;
+mod tags;
+mod timers;
 
 pub use calls::Log;
 pub use client::{Client, NodeIndex};
@@ -34,8 +37,15 @@ use quorlog_core::planted::Bug;
 use crate::Tier;
 
 /// The workloads that run in both tiers.
-const WORKLOADS: &[&Workload] =
-    &[&appends::WORKLOAD, &lifecycle::WORKLOAD, &sessions::WORKLOAD, &subscriptions::WORKLOAD];
+const WORKLOADS: &[&Workload] = &[
+    &appends::WORKLOAD,
+    &lifecycle::WORKLOAD,
+    &sessions::WORKLOAD,
+    &snapshots::WORKLOAD,
+    &subscriptions::WORKLOAD,
+    &tags::WORKLOAD,
+    &timers::WORKLOAD,
+];
 
 /// How many operations a workload's own checker has passed, or the promise that it found broken.
 pub type Checked = Result<usize, Violation>;
