@@ -4,10 +4,12 @@
 
 use bytes::Bytes;
 use quorlog_core::machine::snapshots::{Shelved, Snapshot};
+use quorlog_core::machine::tokens::{Grant, Right};
 use quorlog_core::model::{
     Condition, Criterion, Envelope, Event, Position, Query, StoredEvent, Tag, Timestamp,
 };
 use quorlog_proto::native;
+use quorlog_proto::native::{TokenGrant, token_grant};
 
 /// A model type that has a message in the native API.
 pub trait Wire: Sized {
@@ -200,6 +202,23 @@ impl Wire for Shelved {
         let snapshot = Snapshot::from_wire(stored.snapshot.unwrap_or_default());
         Self { position: Position(stored.position), snapshot }
     }
+}
+
+const RIGHTS: [(Right, token_grant::Right); 3] = [
+    (Right::Read, token_grant::Right::Read),
+    (Right::Write, token_grant::Right::Write),
+    (Right::Admin, token_grant::Right::Admin),
+];
+
+pub(crate) fn grant_into_wire(Grant { right, prefix }: Grant) -> TokenGrant {
+    let right = RIGHTS.into_iter().find(|(ours, _)| *ours == right).map_or(0, |(_, wire)| wire.into());
+    TokenGrant { right, prefix }
+}
+
+/// `None` for a right that is unset, or from a later release.
+pub(crate) fn grant_from_wire(grant: TokenGrant) -> Option<Grant> {
+    let (right, _) = RIGHTS.into_iter().find(|(_, wire)| *wire == grant.right())?;
+    Some(Grant { right, prefix: grant.prefix })
 }
 
 #[cfg(test)]

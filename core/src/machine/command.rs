@@ -17,7 +17,7 @@ use super::sessions::{Opened, SessionCommand};
 use super::snapshots::{self, SnapshotCommand};
 use super::tags::{self, TagCommand};
 use super::timers::{self, TimerCommand, TimerOutcome};
-use super::tokens::{self, TokenCommand, TokenOutcome};
+use super::tokens::{self, Token, TokenCommand};
 use super::{Apply, append, logs, membership, sessions};
 use crate::failure::{Failure, Refusal};
 use crate::fault::Fault;
@@ -82,7 +82,7 @@ pub enum Outcome {
     /// See [`schemas`].
     Schema(SchemaOutcome),
     /// See [`tokens`].
-    Token(TokenOutcome),
+    Token(Token),
 }
 
 /// The limits that apply enforces. They travel with each batch, so that every replica uses the same ones.

@@ -3,6 +3,7 @@
 use super::Stop;
 use crate::limits::Limits;
 use crate::machine::logs::check_name;
+use crate::machine::tokens::SecretHash;
 
 /// A node's settings.
 #[derive(Clone, Debug)]
@@ -19,6 +20,8 @@ pub struct Config {
     pub limits: Limits,
     /// Its time-outs.
     pub timing: Timing,
+    /// The token that may do anything. With none, the node lets every caller in.
+    pub root_token: Option<SecretHash>,
     /// All of its randomness, ids included. It must differ from one start to the next.
     pub seed: u64,
 }
@@ -78,6 +81,7 @@ impl Config {
             bootstrap: Bootstrap::Alone,
             limits: Limits::default(),
             timing: Timing::default(),
+            root_token: None,
             seed,
         }
     }

@@ -95,7 +95,7 @@ where
     })
 }
 
-async fn connect_tcp(address: String) -> io::Result<TcpStream> {
+pub(super) async fn connect_tcp(address: String) -> io::Result<TcpStream> {
     let stream = TcpStream::connect(address).await?;
     stream.set_nodelay(true)?;
     Ok(stream)

@@ -29,6 +29,7 @@ pub mod snapshots;
 mod subscribe;
 pub mod tags;
 pub mod timers;
+mod tls;
 pub mod tokens;
 mod window;
 mod writer;
@@ -53,6 +54,7 @@ pub use self::read::{Read, Reader, Selection};
 use self::retry::Tries;
 pub(crate) use self::retry::{Attempt, Effect};
 pub use self::subscribe::{Subscribe, Subscription};
+pub use self::tls::{load_certificates, secure};
 pub use self::writer::{Writer, WriterOptions};
 
 /// A handle to a cluster. Clones share one connection, and one session for each log.

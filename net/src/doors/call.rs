@@ -1,12 +1,14 @@
 //! One call from a client: who asks, and until when.
 //!
-//! Doors reach the node's logs only through these methods, each of which sees both the token and the log.
+//! Doors reach the node only through these methods, so this is the one place that checks a caller's rights.
+//! They are looked up for each request of a stream, so a revoked token stops working at once.
 
 use futures::future::BoxFuture;
 use futures::{FutureExt, future};
-use quorlog_core::failure::Failure;
+use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::machine::logs::{self, LogInfo, LogRef};
 use quorlog_core::machine::read::{Scan, ScanRequest, Subscription};
+use quorlog_core::machine::tokens::{self, ALL_LOGS, Access, Need, Right, SecretHash};
 use quorlog_core::machine::{Command, Outcome};
 use quorlog_core::model::{Position, Query, Uptime};
 use quorlog_core::store::View;
@@ -22,7 +24,7 @@ const DEFAULT_TIMEOUT_MS: u64 = 10_000;
 #[derive(Clone)]
 pub struct Call {
     handle: Handle,
-    token: Option<String>,
+    token: Option<SecretHash>,
     /// A little before the caller's own.
     deadline: Option<Uptime>,
 }
@@ -33,7 +35,11 @@ impl Call {
         let timeout_ms = headers.get("grpc-timeout").and_then(|value| parse_timeout_ms(value.to_str().ok()?));
         let tick_ms = handle.config().timing.tick_ms();
         let deadline = timeout_ms.map(|ms| handle.host().uptime().after_ms(ms - margin_ms(ms, tick_ms)));
-        Self { handle: handle.clone(), token: token.map(str::to_owned), deadline }
+        Self {
+            handle: handle.clone(),
+            token: token.filter(|token| !token.is_empty()).map(SecretHash::of),
+            deadline,
+        }
     }
 
     /// The node.
@@ -41,9 +47,49 @@ impl Call {
         &self.handle
     }
 
-    /// The token that the caller has shown.
-    pub fn token(&self) -> Option<&str> {
-        self.token.as_deref()
+    /// What the caller may do, by this node's latest view.
+    pub fn access(&self) -> Result<Access, Failure> {
+        Access::of(self.handle.config().root_token, self.token, || self.handle.latest())
+    }
+
+    /// Refuses a caller with no valid token. The guard does this for a token in a header.
+    pub async fn authenticate(&self) -> Result<(), Failure> {
+        match self.access() {
+            // The token may be newer than this node's view.
+            Err(failure) if failure.reason() != Some(Reason::TokenMissing) => {
+                self.handle.read(self.deadline()).await?;
+                self.access().map(drop)
+            }
+            checked => checked.map(drop),
+        }
+    }
+
+    /// Waits until the caller's token is revoked. `None` for a caller whose access cannot end.
+    pub fn revocation(&self) -> Option<BoxFuture<'static, Failure>> {
+        let root = self.handle.config().root_token?;
+        let watcher = self.handle.watch(vec![self.token.filter(|token| *token != root)?.signal()]);
+        let call = self.clone();
+        Some(Box::pin(async move {
+            loop {
+                match call.access() {
+                    Ok(_) => watcher.raised().await,
+                    Err(failure) => return failure,
+                }
+            }
+        }))
+    }
+
+    /// Refuses unless the caller has been granted `need`.
+    pub fn check(&self, need: Need) -> Result<(), Failure> {
+        Ok(self.access()?.check(&need)?)
+    }
+
+    fn check_command(&self, command: &Command) -> Result<(), Failure> {
+        let access = self.access()?;
+        if access != Access::Unlimited {
+            tokens::needs(command, &self.handle.latest()?)?.iter().try_for_each(|need| access.check(need))?;
+        }
+        Ok(())
     }
 
     /// When a request that is made now gives up.
@@ -57,11 +103,15 @@ impl Call {
 
     /// Makes a change.
     pub async fn write(&self, command: Command) -> Result<Outcome, Failure> {
+        self.check_command(&command)?;
         self.handle.write(command, self.deadline()).await
     }
 
     /// Submits one of a stream's writes. If it has to wait for room, await that before submitting the next.
     pub fn submit(&self, command: Command) -> Result<Answer, BoxFuture<'static, Answer>> {
+        if let Err(failure) = self.check_command(&command) {
+            return Ok(Answer::failed(failure));
+        }
         // A stream's deadline may be days away, and its writes should not wait that long.
         let deadline = self.default_deadline().min(self.deadline.unwrap_or(Uptime(u64::MAX)));
         self.handle.try_submit(command, deadline).map_err(|command| {
@@ -74,14 +124,31 @@ impl Call {
         })
     }
 
-    /// A linearizable view, for a read that is about no one log.
+    /// A linearizable view, for a read that is about no one log. It needs the read right on all of them.
     pub async fn read(&self) -> Result<View, Failure> {
+        self.read_for(Right::Read.on(ALL_LOGS)).await
+    }
+
+    /// A linearizable view, for a read of what belongs to `log`.
+    pub async fn read_log(&self, log: &LogRef) -> Result<View, Failure> {
+        self.read_for(Right::Read.on(&log.name)).await
+    }
+
+    /// A linearizable view, for a listing that shows only what the access allows.
+    pub async fn read_filtered(&self) -> Result<(View, Access), Failure> {
+        let access = self.access()?;
+        Ok((self.handle.read(self.deadline()).await?, access))
+    }
+
+    /// A linearizable view, for a read with this `need`.
+    pub async fn read_for(&self, need: Need) -> Result<View, Failure> {
+        self.check(need)?;
         self.handle.read(self.deadline()).await
     }
 
     /// The log as it is now; `None` for the default log before its first write.
     pub async fn lookup(&self, log: &LogRef) -> Result<Option<LogInfo>, Failure> {
-        logs::lookup(&self.read().await?, log)
+        logs::lookup(&self.read_for(Need::any_on(&log.name)).await?, log)
     }
 
     /// Runs `read` on a linearizable view of what belongs to `log`, off the runtime's threads.
@@ -96,7 +163,7 @@ impl Call {
 
     /// Starts a linearizable scan, for [`pages::scan`].
     pub async fn scan(&self, request: ScanRequest) -> Result<Scan, Failure> {
-        Scan::new(self.read().await?, request, self.handle.limits())
+        Scan::new(self.read_log(&request.log).await?, request, self.handle.limits())
     }
 
     /// The matches of `query` from `from`, or from the tail, without end.
@@ -107,7 +174,8 @@ impl Call {
         from: Option<Position>,
     ) -> Result<Pages<Page>, Failure> {
         self.handle.check_not_dismissing()?;
-        let subscription = Subscription::new(&self.read().await?, log, query, from, self.handle.limits())?;
+        let subscription =
+            Subscription::new(&self.read_log(&log).await?, log, query, from, self.handle.limits())?;
         Ok(pages::follow(self.handle.clone(), subscription))
     }
 }

@@ -1,7 +1,7 @@
 //! The client port, and the doors on it.
 //!
 //! A door is a folder that translates one API to the core's commands and back. It holds no rule, and
-//! imports no other door. What they share is here: every request passes the `intake`, and reaches the
+//! imports no other door. What they share is here: every request passes the `guard` and the `intake`, and reaches the
 //! node through a [`Call`].
 
 mod agent;
@@ -10,6 +10,7 @@ mod call;
 mod danube;
 mod ensign;
 mod feed;
+mod guard;
 mod intake;
 mod native;
 mod probes;
@@ -31,6 +32,7 @@ pub use settings::{EnsignRevision, Settings};
 use crate::driver::Handle;
 use crate::host::Listener;
 use crate::port::{self, Http};
+use guard::{Guard, TokenIn};
 use intake::Intake;
 
 /// Every door.
@@ -48,11 +50,13 @@ const HTTP: Http = Http {
 struct Services {
     handle: Handle,
     settings: Settings,
+    /// Where the callers of the services that are added next put their token.
+    token_in: TokenIn,
     routes: Routes,
     names: Vec<&'static str>,
 }
 
-/// Adds a generated server behind the intake, which takes the place of tonic's limit on messages.
+/// Adds a generated server behind the guard and the intake, which takes the place of tonic's limit on messages.
 /// `$status` is how the door words a failure.
 macro_rules! add_service {
     ($services:expr, $server:expr, $status:expr) => {{
@@ -71,6 +75,7 @@ impl Services {
     {
         self.names.push(S::NAME);
         let service = Intake::new(service, self.handle.clone(), status);
+        let service = Guard::new(service, self.handle.clone(), self.token_in, status);
         self.routes = std::mem::take(&mut self.routes).add_service(service);
     }
 }
@@ -82,8 +87,12 @@ pub(crate) async fn serve(
     settings: Settings,
     closing: CancellationToken,
 ) {
-    let mut services = Services { handle, settings, routes: Routes::default(), names: Vec::new() };
-    DOORS.iter().for_each(|mount| mount(&mut services));
+    let mut services =
+        Services { handle, settings, token_in: guard::BEARER, routes: Routes::default(), names: Vec::new() };
+    for mount in DOORS {
+        services.token_in = guard::BEARER;
+        mount(&mut services);
+    }
     let (routes, report_health) = probes::add(services);
     // Health goes first, so that it is set before the first call.
     tokio::select! {

@@ -1,5 +1,6 @@
 //! The flags that all client verbs share, and the forms of value that several take.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -19,6 +20,9 @@ pub(crate) struct ClientArgs {
     /// Bearer token to send
     #[arg(long, global = true, env = "QUORLOG_TOKEN", hide_env_values = true)]
     token: Option<String>,
+    /// Use TLS, and trust the certificates in this PEM file
+    #[arg(long, global = true, env = "QUORLOG_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
     /// Form of the output
     #[arg(long, global = true, value_enum, default_value_t = Format::Text)]
     pub(crate) output: Format,
@@ -40,6 +44,9 @@ impl ClientArgs {
         let mut config = Config::new(self.server.iter().map(|address| address.trim())).timeout(self.timeout);
         if let Some(token) = self.token.as_ref().filter(|token| !token.is_empty()) {
             config = config.token(token);
+        }
+        if let Some(path) = &self.tls_ca {
+            config = config.tls(path)?;
         }
         Ok(Client::new(config).map_err(|error| Usage(error.to_string()))?)
     }

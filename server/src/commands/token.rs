@@ -1,10 +1,121 @@
 //! `quorlog token`.
 
-/// The arguments of `quorlog token`.
-#[derive(clap::Args)]
-pub struct TokenArgs {}
+use clap::{Args, Subcommand};
+use quorlog_net::client::tokens::{Grant, Right, Token};
+use serde_json::{Value, json};
 
-/// Runs the verb.
-pub fn run(_args: TokenArgs) -> anyhow::Result<()> {
-    anyhow::bail!("this verb is not built yet")
+use super::flags::{ClientArgs, Format};
+use super::output::{Output, calendar, note};
+
+/// The arguments of `quorlog token`.
+#[derive(Args)]
+pub struct TokenArgs {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Make a token and print its secret, which cannot be shown again
+    Create {
+        /// A name by which to list and revoke it
+        name: String,
+        #[command(flatten)]
+        grants: Grants,
+    },
+    /// List tokens in order of name
+    List,
+    /// End a token, and the streams that it has open
+    #[command(visible_alias = "delete")]
+    Revoke {
+        /// The token's name
+        name: String,
+    },
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = true)]
+struct Grants {
+    /// Allow reading the logs whose names start with this; '' is all logs
+    #[arg(long, value_name = "PREFIX")]
+    read: Vec<String>,
+    /// Allow writing to them
+    #[arg(long, value_name = "PREFIX")]
+    write: Vec<String>,
+    /// Allow anything to them; '' also allows managing the cluster and its tokens
+    #[arg(long, value_name = "PREFIX")]
+    admin: Vec<String>,
+}
+
+impl Grants {
+    fn list(&self) -> Vec<Grant> {
+        [(Right::Read, &self.read), (Right::Write, &self.write), (Right::Admin, &self.admin)]
+            .into_iter()
+            .flat_map(|(right, prefixes)| {
+                prefixes.iter().map(move |prefix| Grant { right, prefix: prefix.clone() })
+            })
+            .collect()
+    }
+}
+
+/// Carries out the action.
+pub fn run(args: TokenArgs) -> anyhow::Result<()> {
+    args.client.run(async |client| {
+        let (mut output, format) = (Output::new(), args.client.output);
+        match (&args.action, format) {
+            (Action::Create { name, grants }, _) => {
+                let new = client.create_token(name, &grants.list()).await?;
+                let mut described = to_json(&new.token);
+                described["secret"] = new.secret.as_str().into();
+                match format {
+                    Format::Json => output.json(&described)?,
+                    Format::Text => output.table([[new.secret]].into_iter())?,
+                }
+                if !new.enforced {
+                    note(format_args!(
+                        "this server lets everyone in; start it with --root-token to require tokens"
+                    ));
+                }
+            }
+            (Action::List, Format::Json) => {
+                client.tokens().await?.iter().try_for_each(|token| output.json(&to_json(token)))?;
+            }
+            (Action::List, Format::Text) => {
+                let tokens = client.tokens().await?;
+                let rows =
+                    tokens.iter().map(|token| [token.name.clone(), calendar(token.created), grants(token)]);
+                output.table([["NAME", "CREATED", "GRANTS"].map(String::from)].into_iter().chain(rows))?;
+            }
+            (Action::Revoke { name }, _) => {
+                client.revoke_token(name).await?;
+                match format {
+                    Format::Json => output.json(&json!({ "name": name, "revoked": true }))?,
+                    Format::Text => note(format_args!("revoked token {name:?}")),
+                }
+            }
+        }
+        Ok(output.flush()?)
+    })
+}
+
+fn word(right: Right) -> &'static str {
+    match right {
+        Right::Read => "read",
+        Right::Write => "write",
+        Right::Admin => "admin",
+    }
+}
+
+fn grants(token: &Token) -> String {
+    let words: Vec<_> =
+        token.grants.iter().map(|grant| format!("{} {:?}", word(grant.right), grant.prefix)).collect();
+    words.join(", ")
+}
+
+fn to_json(token: &Token) -> Value {
+    let grant = |grant: &Grant| json!({ "right": word(grant.right), "prefix": grant.prefix });
+    let grants: Vec<_> = token.grants.iter().map(grant).collect();
+    json!({ "name": token.name, "grants": grants, "created_ms": token.created.0 })
 }

@@ -13,6 +13,7 @@ use quorlog_net::doors::{EnsignRevision, Settings};
 use quorlog_net::{MAX_APPEND_BYTES, Ports};
 
 use super::logging::LogFormat;
+use super::security::SecurityFlags;
 use super::values::{GIB, KIB, MIB, Size, address, count, duration, name, peer, size};
 
 /// The name of a lone node that is given none.
@@ -41,6 +42,8 @@ pub(super) struct Flags {
     pub log_level: tracing::Level,
     #[command(flatten)]
     cluster: ClusterFlags,
+    #[command(flatten)]
+    pub security: SecurityFlags,
     #[command(flatten)]
     doors: DoorFlags,
     #[command(flatten)]
@@ -170,7 +173,7 @@ impl Flags {
                 "other nodes cannot reach this one at {address}; give --peer-advertise an address that they can"
             )
         } else {
-            return Ok(());
+            return self.security.check();
         };
         Err(problem)
     }
@@ -209,6 +212,7 @@ impl Flags {
             bootstrap,
             limits: self.limits(),
             timing: Timing { election_ms: u64::from(*election_ms), ..Timing::default() },
+            root_token: self.security.root_token,
             seed,
         }
     }

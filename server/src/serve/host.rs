@@ -5,11 +5,13 @@ use std::sync::mpsc;
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, stream};
+use futures::{StreamExt, stream};
 use quorlog_core::model::{Timestamp, Uptime};
 use quorlog_core::node::{Done, Job};
+use quorlog_net::client::secure;
 use quorlog_net::host::{Host, Listener, Socket};
 use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsConnector;
 
 type Finish = Box<dyn FnOnce(Done) + Send>;
 
@@ -17,14 +19,15 @@ pub(super) struct RealHost {
     started: Instant,
     /// WAL writes have a thread of their own, so that they wait for nothing else.
     urgent: mpsc::Sender<(Job, Finish)>,
+    to_peers: Option<TlsConnector>,
 }
 
 impl RealHost {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(to_peers: Option<TlsConnector>) -> io::Result<Self> {
         let (urgent, jobs) = mpsc::channel::<(Job, Finish)>();
         let work = move || jobs.into_iter().for_each(|(job, done)| done(job.run()));
         std::thread::Builder::new().name("wal".into()).spawn(work)?;
-        Ok(Self { started: Instant::now(), urgent })
+        Ok(Self { started: Instant::now(), urgent, to_peers })
     }
 }
 
@@ -50,7 +53,11 @@ impl Host for RealHost {
     }
 
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Socket>>> {
-        TcpStream::connect(address).map(|socket| undelayed(socket?)).boxed()
+        Box::pin(async move {
+            let socket = undelayed(TcpStream::connect(address).await?)?;
+            let Some(connector) = &self.to_peers else { return Ok(socket) };
+            Ok(Box::new(secure(connector, address, socket).await?) as Box<dyn Socket>)
+        })
     }
 
     fn run_job(&self, job: Job, done: Finish) {

@@ -5,7 +5,9 @@ mod disk;
 mod flags;
 mod host;
 mod logging;
+mod security;
 mod settings;
+mod tls;
 mod values;
 
 use std::sync::Arc;
@@ -37,8 +39,11 @@ pub fn run(args: ServeArgs) -> anyhow::Result<()> {
 
 async fn serve(flags: &Flags) -> anyhow::Result<()> {
     let shutdown = stop_signal().context("cannot listen for signals")?;
-    let host = Arc::new(RealHost::new().context("cannot start the thread that writes the WAL")?);
-    let ports = Ports::bind(&*host, &flags.listen, flags.peer_listen()).await?;
+    let tls = flags.security.tls()?;
+    let host = RealHost::new(tls.to_peers.clone()).context("cannot start the thread that writes the WAL")?;
+    let host = Arc::new(host);
+    let ports = tls.protect(Ports::bind(&*host, &flags.listen, flags.peer_listen()).await?);
+    flags.security.check_exposure(&ports)?;
     let seed = getrandom::u64().map_err(|error| anyhow::anyhow!("cannot get a random seed: {error}"))?;
     let config = flags.config(&ports, seed);
     let disk = Arc::new(DataDirectory::open(&flags.data_dir)?.into_disk()?);

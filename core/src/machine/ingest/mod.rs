@@ -81,7 +81,7 @@ impl Record {
 /// Records in order of mark, as one step of a session. [`Chain`] makes them.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub struct Batch {
-    log: LogRef,
+    pub(super) log: LogRef,
     step: SessionStep,
     records: Vec<Record>,
     /// The limit on an event at the node that took the batch.

@@ -23,7 +23,7 @@ use quorlog_proto::native::events_server::EventsServer;
 use quorlog_proto::native::logs_server::LogsServer;
 use tonic::Request;
 
-use super::{Call, Services, add_service};
+use super::{Call, Services, add_service, guard};
 use crate::driver::Handle;
 
 pub(super) fn mount(services: &mut Services) {
@@ -48,9 +48,7 @@ impl Door {
     /// The context of a call, and its message.
     fn begin<T>(&self, request: Request<T>) -> (Call, T) {
         let (headers, _, message) = request.into_parts();
-        let authorization = headers.get("authorization").and_then(|value| value.to_str().ok());
-        let token = authorization.and_then(|value| value.strip_prefix("Bearer "));
-        (Call::new(&self.0, &headers, token), message)
+        (Call::new(&self.0, &headers, guard::bearer(&headers)), message)
     }
 }
 

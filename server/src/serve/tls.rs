@@ -1,0 +1,94 @@
+//! TLS on the client port, and mutual TLS between nodes.
+
+use std::future::ready;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use futures::StreamExt;
+use quorlog_net::Ports;
+use quorlog_net::client::load_certificates;
+use quorlog_net::host::{Listener, Socket};
+use tokio_rustls::rustls::pki_types::PrivateKeyDer;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+/// Handshakes run side by side and have a time limit, so that a silent caller holds up nobody.
+const HANDSHAKES: usize = 1024;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(super) struct Tls {
+    from_clients: Option<TlsAcceptor>,
+    from_peers: Option<TlsAcceptor>,
+    pub to_peers: Option<TlsConnector>,
+}
+
+impl Tls {
+    pub fn for_clients(&mut self, certificate: &Path, key: &Path) -> anyhow::Result<()> {
+        let config = ServerConfig::builder().with_no_client_auth();
+        let config = config.with_single_cert(load_certificates(certificate)?, load_key(key)?);
+        let mut config = config.with_context(|| unusable(certificate, key))?;
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        self.from_clients = Some(Arc::new(config).into());
+        Ok(())
+    }
+
+    pub fn for_peers(&mut self, certificate: &Path, key: &Path, authority: &Path) -> anyhow::Result<()> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(load_certificates(authority)?);
+        let (roots, chain) = (Arc::new(roots), load_certificates(certificate)?);
+        let verifier = WebPkiClientVerifier::builder(roots.clone()).build();
+        let verifier = verifier.with_context(|| format!("{authority:?} holds no usable authority"))?;
+
+        let server = ServerConfig::builder().with_client_cert_verifier(verifier);
+        let server = server.with_single_cert(chain.clone(), load_key(key)?);
+        self.from_peers = Some(Arc::new(server.with_context(|| unusable(certificate, key))?).into());
+        let client = ClientConfig::builder().with_root_certificates(roots);
+        self.to_peers = Some(Arc::new(client.with_client_auth_cert(chain, load_key(key)?)?).into());
+        Ok(())
+    }
+
+    /// The same ports, giving only connections whose handshake has succeeded.
+    pub fn protect(&self, Ports { client, peer }: Ports) -> Ports {
+        Ports {
+            client: protect(client, &self.from_clients),
+            peer: peer.map(|peer| protect(peer, &self.from_peers)),
+        }
+    }
+}
+
+fn protect(listener: Listener, acceptor: &Option<TlsAcceptor>) -> Listener {
+    let Some(acceptor) = acceptor.clone() else { return listener };
+    let handshakes = listener.sockets.map(move |socket| handshake(acceptor.clone(), socket));
+    let sockets = handshakes.buffer_unordered(HANDSHAKES).filter_map(|socket| ready(socket.transpose()));
+    Listener { address: listener.address, sockets: sockets.boxed() }
+}
+
+/// `None` if the caller failed. An error is the port's own.
+async fn handshake(
+    acceptor: TlsAcceptor,
+    socket: io::Result<Box<dyn Socket>>,
+) -> io::Result<Option<Box<dyn Socket>>> {
+    let secured = tokio::time::timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket?)).await;
+    match secured.unwrap_or_else(|late| Err(late.into())) {
+        Ok(socket) => Ok(Some(Box::new(socket))),
+        Err(error) => {
+            tracing::debug!(%error, "a TLS handshake has failed");
+            Ok(None)
+        }
+    }
+}
+
+fn load_key(path: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
+    PrivateKeyDer::from_pem_file(path)
+        .map_err(|error| anyhow::anyhow!("cannot read a private key from {path:?}: {error}"))
+}
+
+fn unusable(certificate: &Path, key: &Path) -> String {
+    format!("cannot use the certificate {certificate:?} with the key {key:?}")
+}
