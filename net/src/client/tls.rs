@@ -7,9 +7,11 @@ use std::sync::Arc;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
+use tokio_rustls::rustls::client::WantsClientCert;
+use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+use tokio_rustls::rustls::{ClientConfig, ConfigBuilder, RootCertStore};
 
 use super::Config;
 use super::config::connect_tcp;
@@ -19,7 +21,7 @@ impl Config {
     pub fn tls(self, authorities: &Path) -> io::Result<Self> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(load_certificates(authorities)?);
-        let mut config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        let mut config = trusting(roots.into()).with_no_client_auth();
         config.alpn_protocols = vec![b"h2".to_vec()];
         let connector = TlsConnector::from(Arc::new(config));
         Ok(self.connector(move |address| {
@@ -27,6 +29,12 @@ impl Config {
             async move { secure(&connector, &address, connect_tcp(address.clone()).await?).await }
         }))
     }
+}
+
+/// The start of a client's settings.
+pub fn trusting(roots: Arc<RootCertStore>) -> ConfigBuilder<ClientConfig, WantsClientCert> {
+    let builder = ClientConfig::builder_with_provider(ring::default_provider().into());
+    builder.with_safe_default_protocol_versions().expect("ring has them").with_root_certificates(roots)
 }
 
 /// The certificates in a PEM file, of which there must be at least one.

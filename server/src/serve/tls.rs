@@ -9,12 +9,13 @@ use std::time::Duration;
 use anyhow::Context;
 use futures::StreamExt;
 use quorlog_net::Ports;
-use quorlog_net::client::load_certificates;
+use quorlog_net::client::{load_certificates, trusting};
 use quorlog_net::host::{Listener, Socket};
+use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
-use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio_rustls::rustls::{ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 /// Handshakes run side by side and have a time limit, so that a silent caller holds up nobody.
@@ -30,7 +31,7 @@ pub(super) struct Tls {
 
 impl Tls {
     pub fn for_clients(&mut self, certificate: &Path, key: &Path) -> anyhow::Result<()> {
-        let config = ServerConfig::builder().with_no_client_auth();
+        let config = server().with_no_client_auth();
         let config = config.with_single_cert(load_certificates(certificate)?, load_key(key)?);
         let mut config = config.with_context(|| unusable(certificate, key))?;
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
@@ -42,13 +43,15 @@ impl Tls {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(load_certificates(authority)?);
         let (roots, chain) = (Arc::new(roots), load_certificates(certificate)?);
-        let verifier = WebPkiClientVerifier::builder(roots.clone()).build();
+        let verifier =
+            WebPkiClientVerifier::builder_with_provider(roots.clone(), ring::default_provider().into())
+                .build();
         let verifier = verifier.with_context(|| format!("{authority:?} holds no usable authority"))?;
 
-        let server = ServerConfig::builder().with_client_cert_verifier(verifier);
-        let server = server.with_single_cert(chain.clone(), load_key(key)?);
-        self.from_peers = Some(Arc::new(server.with_context(|| unusable(certificate, key))?).into());
-        let client = ClientConfig::builder().with_root_certificates(roots);
+        let config = server().with_client_cert_verifier(verifier);
+        let config = config.with_single_cert(chain.clone(), load_key(key)?);
+        self.from_peers = Some(Arc::new(config.with_context(|| unusable(certificate, key))?).into());
+        let client = trusting(roots);
         self.to_peers = Some(Arc::new(client.with_client_auth_cert(chain, load_key(key)?)?).into());
         Ok(())
     }
@@ -82,6 +85,11 @@ async fn handshake(
             Ok(None)
         }
     }
+}
+
+fn server() -> ConfigBuilder<ServerConfig, WantsVerifier> {
+    let builder = ServerConfig::builder_with_provider(ring::default_provider().into());
+    builder.with_safe_default_protocol_versions().expect("ring has them")
 }
 
 fn load_key(path: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
