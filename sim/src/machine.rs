@@ -156,6 +156,7 @@ impl Machine {
             bootstrap,
             limits: plan.limits.clone(),
             timing: plan.timing,
+            root_token: None,
             seed: self.dice.roll(..),
         }
     }
