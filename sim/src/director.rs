@@ -117,6 +117,8 @@ async fn serve(world: &World, majority: &[usize]) {
 
 async fn settle(world: &World) {
     loop {
+        // Requests that a fault had held up in a socket arrive first.
+        pause(world).await;
         for machine in world.machines.iter().filter(|machine| machine.duty() == Duty::Leaving) {
             see_off(world, machine).await;
         }
@@ -127,7 +129,6 @@ async fn settle(world: &World) {
         {
             return;
         }
-        pause(world).await;
     }
 }
 

@@ -16,6 +16,8 @@ pub(crate) struct Network {
     pub cuts: BTreeMap<Link, u32>,
     /// How many faults hold back what each link carries.
     pub clogs: BTreeMap<Link, u32>,
+    /// How often each machine has had all its connections reset.
+    pub resets: BTreeMap<usize, u32>,
     /// Machines between which every link works, whatever the faults say.
     pub healed: Vec<usize>,
     pub loss_percent: u64,
@@ -36,6 +38,11 @@ impl Network {
 
     pub fn is_clogged(&self, link: Link) -> bool {
         self.is_in(&self.clogs, link)
+    }
+
+    /// A count that rises whenever the connections of `link` are reset.
+    pub fn disconnections(&self, link: Link) -> u32 {
+        [link.0, link.1].iter().filter_map(|end| self.resets.get(end)).sum()
     }
 
     /// How long one message is delayed.

@@ -82,7 +82,11 @@ impl Plan {
         // Ranked one by one, so that a new workload changes only the runs that it is in.
         let mut workloads = workload::all(tier);
         workloads.sort_by_key(|workload| Dice::new(seed, workload.name).roll(..));
-        workloads.truncate(dice.pick(&[1, 1, 2]));
+        // The doors are what the stack tier is for, so each of its runs has a workload that uses one.
+        if let Some(place) = workloads.iter().position(|workload| workload::needs_stack(workload)) {
+            workloads.swap(0, place);
+        }
+        workloads.truncate(if tier == Tier::Core { dice.pick(&[1, 1, 2]) } else { 2 });
         Self {
             tier,
             seed,
@@ -117,22 +121,23 @@ impl Plan {
         self
     }
 
-    /// Adds a fault that lasts from one time to another.
+    /// Adds a fault that lasts from one time to another, in election time-outs.
     #[must_use]
-    pub fn during(self, ms: std::ops::Range<u64>, fault: Fault, who: Who) -> Self {
-        self.with(ms.start, None, fault, who, ms.end - ms.start)
+    pub fn during(self, beats: std::ops::Range<u64>, fault: Fault, who: Who) -> Self {
+        self.with(beats.start, None, fault, who, beats.end - beats.start)
     }
 
-    /// Adds a fault that begins when a node next takes the rare `path`, from `at_ms` on.
+    /// Adds a fault that begins when a node first takes the rare `path` after the time `from`.
     #[must_use]
-    pub fn upon(self, at_ms: u64, path: &'static str, fault: Fault, who: Who, lasts_ms: u64) -> Self {
-        self.with(at_ms, Some(path), fault, who, lasts_ms)
+    pub fn upon(self, from: u64, path: &'static str, fault: Fault, who: Who, lasts: u64) -> Self {
+        self.with(from, Some(path), fault, who, lasts)
     }
 
-    fn with(mut self, at_ms: u64, on: Option<&'static str>, fault: Fault, who: Who, lasts_ms: u64) -> Self {
-        let seed = Dice::new(self.seed, &format!("step {}", self.steps.len())).roll(..);
-        self.steps.push(Step { at_ms, on, fault, who, lasts_ms, seed });
-        self.faults_ms = self.faults_ms.max(at_ms + lasts_ms + 4 * self.timing.election_ms);
+    fn with(mut self, at: u64, on: Option<&'static str>, fault: Fault, who: Who, lasts: u64) -> Self {
+        let (beat, seed) =
+            (self.timing.election_ms, Dice::new(self.seed, &format!("step {}", self.steps.len())).roll(..));
+        self.steps.push(Step { at_ms: at * beat, on, fault, who, lasts_ms: lasts * beat, seed });
+        self.faults_ms = self.faults_ms.max((at + lasts + 4) * beat);
         self
     }
 
@@ -146,6 +151,9 @@ impl Plan {
         let mut kinds = vec![Crash, PowerCut, CrashInJob, PowerCutInJob, Shutdown, Pause];
         kinds.extend([SlowDisk, FailedSync, IoError, FullDisk, ClockStep, ClockDrift]);
         kinds.extend([Damage(Part::Promises, Harm::BitFlip), Damage(Part::Store, Harm::BitFlip)]);
+        if self.tier == Tier::Stack {
+            kinds.extend([Disconnect, Disconnect]);
+        }
         if self.founders + self.spares > 1 {
             kinds.extend([
                 Partition,

@@ -65,6 +65,10 @@ impl Process {
         self.life.until(|alive| !alive).await;
     }
 
+    pub fn is_paused(&self) -> bool {
+        self.machine().state.peek().paused > 0
+    }
+
     /// Waits until it is not paused.
     pub async fn awake(&self) {
         self.machine().state.until(|state| state.paused == 0).await;
@@ -97,6 +101,14 @@ impl Process {
         if self.is_alive() {
             drop(reply.send(result));
         }
+    }
+
+    /// Sends the answer to a write, which some faults lie in wait for.
+    pub fn acknowledge(&self, reply: Reply<Outcome>, result: Result<Outcome, Failure>) {
+        if result.is_ok() && self.is_alive() {
+            self.world.spring_trap(self.machine(), "acknowledged");
+        }
+        self.answer(reply, result);
     }
 
     /// Runs `job` after a while, and calls `done` a while after that.

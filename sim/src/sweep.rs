@@ -30,7 +30,7 @@ const RARE_PATHS: &[&str] = &[
 /// A range of seeds to run.
 #[derive(Clone, Debug)]
 pub struct Sweep {
-    /// The seeds, which are begun in order.
+    /// The seeds, which are begun in order. A search with no end shows no progress.
     pub seeds: Range<u64>,
     /// No seed is begun once this many have failed.
     pub most_failures: usize,
@@ -89,6 +89,9 @@ impl Sweep {
     /// Writes past the test harness, which would hold the line back until the end.
     fn show_progress(&self, summary: &Summary) {
         let (mut stderr, total) = (std::io::stderr(), self.seeds.end - self.seeds.start);
+        if self.seeds.end == u64::MAX {
+            return;
+        }
         let end = match stderr.is_terminal() {
             true if summary.runs < total => "\r",
             _ if summary.runs.is_multiple_of(1000) || summary.runs == total && total > 1000 => "\n",

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::agreement::Agreement;
-use crate::disk::Death;
+use crate::disk::{Death, Fuse};
 use crate::machine::Machine;
 use crate::network::Network;
 use crate::watched::Watched;
@@ -184,7 +184,7 @@ impl World {
         let Some(place) = traps.iter().position(|trap| trap.path == path) else { return };
         let Trap { death, sprung, .. } = traps.remove(place);
         if sprung.send(machine.index).is_ok() && death.is_some() {
-            machine.disk.lock().fuse = death.map(|death| (0, death));
+            machine.disk.lock().fuse = death.map(|death| Fuse { calls: 0, waits_to_tear: false, death });
         }
     }
 }

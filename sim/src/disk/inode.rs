@@ -14,7 +14,7 @@ pub(super) struct Inode {
     pub cached: Vec<u8>,
     /// What is sure to outlive a power cut.
     pub durable: Vec<u8>,
-    dirty: BTreeSet<usize>,
+    pub dirty: BTreeSet<usize>,
     /// The shortest that it has been cut since the last sync.
     cut_to: Option<usize>,
     /// The sectors that the last sync wrote.

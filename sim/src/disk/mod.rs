@@ -31,6 +31,16 @@ pub(crate) enum Death {
     PowerCut,
 }
 
+/// A death that comes between two calls to the disk.
+#[derive(Clone, Copy)]
+pub(crate) struct Fuse {
+    /// Changes that still succeed.
+    pub calls: u64,
+    /// Whether it then waits for an unsynced write of several sectors.
+    pub waits_to_tear: bool,
+    pub death: Death,
+}
+
 /// Whether a process still runs.
 pub(crate) type Life = Arc<Watched<bool>>;
 
@@ -38,8 +48,7 @@ pub(crate) struct FaultyDisk {
     volume: Volume,
     dice: Dice,
     wounds: Vec<Wound>,
-    /// The process dies after this many more changes.
-    pub fuse: Option<(u64, Death)>,
+    pub fuse: Option<Fuse>,
     /// The sync after this many more fails.
     pub failing_sync: Option<u64>,
     /// The call after this many more fails.
@@ -164,11 +173,13 @@ impl Mount {
     fn change(&self, act: impl FnOnce(&mut FaultyDisk) -> io::Result<()>) -> io::Result<()> {
         self.call(|disk| {
             match &mut disk.fuse {
-                &mut Some((0, death)) => {
+                &mut Some(Fuse { calls: 0, waits_to_tear, death })
+                    if !waits_to_tear || disk.volume.could_tear() =>
+                {
                     disk.kill(&self.life, death);
                     return Err(io::Error::other("the process has died"));
                 }
-                Some((left, _)) => *left -= 1,
+                Some(fuse) => fuse.calls = fuse.calls.saturating_sub(1),
                 None => {}
             }
             act(disk)

@@ -80,7 +80,7 @@ fn a_sync_that_follows_a_failed_one_succeeds_and_stores_nothing() {
 fn a_process_that_dies_between_two_calls_can_change_nothing_more() {
     let bench = Bench::new(0);
     let files = bench.files();
-    bench.0.lock().fuse = Some((1, Death::Crash));
+    bench.0.lock().fuse = Some(Fuse { calls: 1, waits_to_tear: false, death: Death::Crash });
     assert!(files.create("b").is_ok() && files.create("c").is_err() && files.remove("a").is_err());
     assert_eq!(bench.files().list().unwrap(), ["a", "b"]);
 }

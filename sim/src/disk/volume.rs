@@ -78,6 +78,11 @@ impl Volume {
         self.inodes.retain(|number, _| named.contains(&number));
     }
 
+    /// Whether a file is being overwritten in several sectors.
+    pub fn could_tear(&self) -> bool {
+        self.inodes.values().any(|inode| inode.dirty.len() > 1 && inode.cached.len() == inode.durable.len())
+    }
+
     pub fn used_bytes(&self) -> usize {
         let named = self.inodes.iter().filter(|(number, _)| self.names.values().any(|each| each == *number));
         named.map(|(_, inode)| inode.cached.len()).sum()

@@ -11,7 +11,7 @@ use quorlog_core::node::Order;
 use tokio::sync::oneshot;
 
 use super::{Fault, Step, Who, tolerance};
-use crate::disk::Death;
+use crate::disk::{Death, Fuse};
 use crate::machine::{Duty, Machine, State};
 use crate::network::{Link, Network};
 use crate::process::Mail;
@@ -107,6 +107,10 @@ impl<'a> Injection<'a> {
                 let lasting = self.shown(&victims, self.endure(lasts_ms, world.reached(Stage::Healed)));
                 self.block(|network| &mut network.clogs, &clogged, lasting).await;
             }
+            Fault::Disconnect => {
+                *world.network.peek().resets.entry(victim.index).or_default() += 1;
+                self.shown(&[victim], async {}).await;
+            }
             Fault::SlowDisk => {
                 let extra_ms = world.beats(dice.pick(&[1, 2, 4, 12])) / 2;
                 victim.state.peek().slowness_ms += extra_ms;
@@ -200,8 +204,8 @@ impl<'a> Injection<'a> {
     }
 
     async fn kill_in_job(&self, victim: &Machine, death: Death) {
-        let calls = self.dice.pick(&[2, 8, 24]);
-        victim.disk.lock().fuse = Some((self.dice.roll(..calls), death));
+        let calls = self.dice.roll(..self.dice.pick(&[2, 8, 24]));
+        victim.disk.lock().fuse = Some(Fuse { calls, waits_to_tear: self.dice.chance(50), death });
         if let Some(process) = victim.process() {
             within(self.world.beats(1), process.death()).await;
         }

@@ -41,6 +41,8 @@ pub enum Fault {
     Duplication,
     /// Messages are late, and so out of order.
     Delay,
+    /// Every connection of the victim is reset, those of its clients too.
+    Disconnect,
 
     /// Disk jobs take as long as several elections.
     SlowDisk,

@@ -132,10 +132,7 @@ impl Driver {
                     process.start_job(job, move |done| owner.post(Mail::Input(Input::Done(done))));
                 }
                 Output::Written { id, result } => {
-                    if result.is_ok() {
-                        world.spring_trap(process.machine(), "acknowledged");
-                    }
-                    process.answer(self.writes.remove(&id).expect("a write is answered once"), result);
+                    process.acknowledge(self.writes.remove(&id).expect("a write is answered once"), result);
                 }
                 Output::Readable { id, result } => {
                     process.answer(self.reads.remove(&id).expect("a read is answered once"), result);

@@ -1,9 +1,16 @@
 //! The two things that a machine can run. Faults, workloads and checkers are the same for both.
 
 mod bare;
+#[cfg(not(madsim))]
+mod stack;
+#[cfg(not(madsim))]
+mod wire;
 
 use std::fmt;
 use std::sync::Arc;
+
+#[cfg(not(madsim))]
+pub(crate) use wire::End;
 
 use crate::world::World;
 
@@ -15,11 +22,13 @@ pub(crate) const REQUEST_BEATS: u64 = 4;
 pub enum Tier {
     /// The bare `Node`, over datagrams. It is cheap, and messages can be lost, repeated and reordered.
     Core,
+    /// The production server and client, over TCP.
+    Stack,
 }
 
 impl Tier {
     /// Every tier.
-    pub const ALL: &[Self] = &[Self::Core];
+    pub const ALL: &[Self] = &[Self::Core, Self::Stack];
 }
 
 impl fmt::Display for Tier {
@@ -32,5 +41,9 @@ impl fmt::Display for Tier {
 pub(crate) async fn host(world: Arc<World>, index: usize) {
     match world.plan.tier {
         Tier::Core => bare::host(world, index).await,
+        #[cfg(not(madsim))]
+        Tier::Stack => stack::host(world, index).await,
+        #[cfg(madsim)]
+        Tier::Stack => unreachable!("madsim runs only the core tier"),
     }
 }

@@ -23,6 +23,8 @@ pub mod events;
 mod lifecycle;
 mod sessions;
 mod snapshots;
+#[cfg(not(madsim))]
+pub mod stack;
 mod subscriptions;
 mod tags;
 mod timers;
@@ -64,8 +66,17 @@ pub struct Workload {
 }
 
 /// The workloads that `tier` can run.
-pub fn all(_tier: Tier) -> Vec<&'static Workload> {
-    WORKLOADS.to_vec()
+pub fn all(tier: Tier) -> Vec<&'static Workload> {
+    match tier {
+        #[cfg(not(madsim))]
+        Tier::Stack => [WORKLOADS, stack::WORKLOADS].concat(),
+        _ => WORKLOADS.to_vec(),
+    }
+}
+
+/// Whether `workload` goes through a door.
+pub(crate) fn needs_stack(workload: &Workload) -> bool {
+    WORKLOADS.iter().all(|shared| shared.name != workload.name)
 }
 
 /// The verdict that `promise` is broken.

@@ -2,5 +2,7 @@
 
 #![cfg(not(madsim))]
 
+mod determinism;
 mod request;
+mod scripts;
 mod seeds;

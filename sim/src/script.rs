@@ -1,0 +1,115 @@
+//! Scenarios written by hand, for orders of events that random faults seldom reach.
+//!
+//! A script fixes the faults, and leaves limits, workload and timing to the seed. All checkers judge it like
+//! any other run. Times are in election time-outs, which are called beats; a cluster has a leader after three.
+
+use quorlog_core::planted::Bug;
+
+use crate::Fault::*;
+use crate::Who::*;
+use crate::{Harm, Part, Plan, Tier};
+
+/// One scenario.
+pub struct Script {
+    /// What it shows.
+    pub name: &'static str,
+    /// The size of the cluster.
+    pub founders: usize,
+    /// Adds the faults to a calm run.
+    pub faults: fn(Plan) -> Plan,
+    /// Rare paths that one run must take, to show that the order was reached.
+    pub reaches: &'static [&'static str],
+    /// A planted bug that random faults take too long to find.
+    pub only_way_to: Option<Bug>,
+}
+
+impl Script {
+    /// The scenario under `seed`.
+    pub fn plan(&self, tier: Tier, seed: u64) -> Plan {
+        (self.faults)(Plan::calm(tier, seed, self.founders).only("appends"))
+    }
+}
+
+/// Every scenario.
+pub const SCRIPTS: &[Script] = &[
+    Script {
+        name: "every node loses power as a write is acknowledged",
+        founders: 3,
+        faults: |plan| plan.during(4..12, SlowDisk, Several).upon(6, "acknowledged", PowerCut, All, 1),
+        reaches: &[],
+        only_way_to: None,
+    },
+    Script {
+        name: "a deposed leader's entries are replaced, and it loses power at once",
+        founders: 3,
+        faults: |plan| {
+            plan.during(5..10, Partition, Leader).upon(5, "entries_replaced", PowerCut, Culprit, 1)
+        },
+        reaches: &["entries_replaced"],
+        only_way_to: None,
+    },
+    Script {
+        name: "the source of a checkpoint dies during the transfer",
+        founders: 3,
+        faults: |plan| plan.during(4..18, Crash, Follower).upon(18, "checkpoint_needed", Crash, Leader, 6),
+        reaches: &["checkpoint_needed", "checkpoint_install"],
+        only_way_to: None,
+    },
+    Script {
+        name: "a node loses power as it installs a checkpoint",
+        founders: 3,
+        faults: |plan| {
+            plan.during(4..18, Partition, Follower).upon(18, "checkpoint_install", PowerCut, Culprit, 4)
+        },
+        reaches: &["checkpoint_install"],
+        only_way_to: None,
+    },
+    Script {
+        name: "a wiped leader returns, and power fails while it replaces its old self",
+        founders: 3,
+        faults: |plan| plan.during(8..9, Wipe, Leader).upon(14, "membership_change", PowerCut, All, 1),
+        reaches: &["membership_change"],
+        only_way_to: None,
+    },
+    Script {
+        name: "a node loses power as it gives up its id",
+        founders: 3,
+        faults: |plan| {
+            plan.during(8..9, Damage(Part::Promises, Harm::LostFile), Follower).upon(
+                8,
+                "new_identity",
+                PowerCut,
+                Culprit,
+                4,
+            )
+        },
+        reaches: &["new_identity", "membership_change"],
+        only_way_to: None,
+    },
+    Script {
+        name: "a damaged store is repaired on a full disk",
+        founders: 3,
+        faults: |plan| {
+            plan.during(10..11, Damage(Part::Store, Harm::LostFile), Leader)
+                .upon(10, "repair", FullDisk, Culprit, 6)
+        },
+        reaches: &["repair", "checkpoint_install"],
+        only_way_to: None,
+    },
+    Script {
+        name: "every disk fills, and has room again",
+        founders: 3,
+        faults: |plan| plan.during(6..16, FullDisk, All),
+        reaches: &["disk_full"],
+        only_way_to: None,
+    },
+    Script {
+        name: "a lone node names its damaged file",
+        founders: 1,
+        faults: |plan| {
+            plan.during(8..9, Damage(Part::Promises, Harm::BitFlip), Leader).during(10..11, Crash, Leader)
+        },
+        reaches: &["lone_node_names_damage"],
+        only_way_to: None,
+    },
+];

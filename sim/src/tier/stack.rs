@@ -1,0 +1,149 @@
+//! The stack tier: the production server, with its driver, doors and peer transport, on a simulated [`Host`].
+//!
+//! A crash drops the server, and its disk and sockets go dead. Turmoil's own crash is not used, since tokio
+//! then drops tasks in an order that differs from one run to the next.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use futures::future::{BoxFuture, join};
+use futures::{FutureExt, StreamExt};
+use parking_lot::Mutex;
+use quorlog_core::machine::Outcome;
+use quorlog_core::model::{Now, Timestamp, Uptime};
+use quorlog_core::node::{Config, Done, Job, Stop};
+use quorlog_net::driver::Handle;
+use quorlog_net::host::{Host, Listener, Socket};
+use quorlog_net::{Ports, Server};
+use tokio::sync::Notify;
+use tokio::sync::mpsc::UnboundedReceiver;
+use turmoil::net::TcpListener;
+
+use super::{End, REQUEST_BEATS};
+use crate::observer;
+use crate::process::{Mail, Process};
+use crate::runtime::{self, sleep_ms, unless};
+use crate::world::World;
+
+pub(super) async fn host(world: Arc<World>, index: usize) {
+    world.machines[index].supervise(&world, serve).await;
+}
+
+async fn serve(process: Arc<Process>, config: Config, inbox: UnboundedReceiver<Mail>) -> Result<(), Stop> {
+    let host = Arc::new(SimulatedHost { clocks: Mutex::new(process.now()), process: process.clone() });
+    let ports = Ports::bind(&*host, &config.client_address, Some(&config.peer_address)).await;
+    let ports = ports.expect("the last process has let go of its ports");
+    let server = Server::start(config, process.disk(), host, ports).await?;
+    let (handle, terminated) = (server.handle().clone(), Notify::new());
+    let attending = join(pass_mail(&process, &handle, inbox, &terminated), watch(&process, &handle));
+    unless(attending, server.run(terminated.notified())).await.unwrap_or(Ok(()))
+}
+
+/// Gives the node the requests of the workloads that pass no door.
+async fn pass_mail(
+    process: &Arc<Process>,
+    handle: &Handle,
+    mut inbox: UnboundedReceiver<Mail>,
+    terminated: &Notify,
+) {
+    while let Some(mail) = inbox.recv().await {
+        process.awake().await;
+        let deadline = handle.host().uptime().after_ms(process.world.beats(REQUEST_BEATS));
+        let (process, handle) = (process.clone(), handle.clone());
+        match mail {
+            Mail::Write(command, reply) => runtime::spawn(async move {
+                process.acknowledge(reply, handle.write(command, deadline).await);
+            }),
+            Mail::Order(order, reply) => runtime::spawn(async move {
+                process.answer(reply, handle.order(order, deadline).await.map(|()| Outcome::Done));
+            }),
+            Mail::Read(reply) => {
+                runtime::spawn(async move { process.answer(reply, handle.read(deadline).await) })
+            }
+            Mail::Terminate => terminated.notify_one(),
+            Mail::Input(_) => unreachable!("the server has its own ways to its node"),
+        }
+    }
+}
+
+/// Shows the checkers the node's status and view, once a tick.
+async fn watch(process: &Process, handle: &Handle) {
+    loop {
+        if let Some(status) = handle.status().await.ok().filter(|_| process.is_alive()) {
+            process.machine().observe(&process.world, status);
+            handle.latest().into_iter().for_each(|view| process.publish(view));
+        }
+        sleep_ms(process.world.plan.timing.tick_ms()).await;
+    }
+}
+
+struct SimulatedHost {
+    process: Arc<Process>,
+    /// The last reading. A paused process goes on seeing it, so that its node does not tick.
+    clocks: Mutex<Now>,
+}
+
+impl SimulatedHost {
+    fn now(&self) -> Now {
+        let (now, mut clocks) = (self.process.now(), self.clocks.lock());
+        if !self.process.is_paused() {
+            *clocks = now;
+        }
+        *clocks
+    }
+
+    fn end(&self) -> End {
+        let process = &self.process;
+        End {
+            world: process.world.clone(),
+            process: Some(process.clone()),
+            dice: process.machine().dice.clone(),
+        }
+    }
+}
+
+impl Host for SimulatedHost {
+    fn uptime(&self) -> Uptime {
+        self.now().uptime
+    }
+
+    fn wall(&self) -> Timestamp {
+        self.now().wall
+    }
+
+    fn listen<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Listener>> {
+        Box::pin(async move {
+            let port = address.rsplit(':').next().and_then(|port| port.parse().ok());
+            let listener =
+                TcpListener::bind((Ipv4Addr::UNSPECIFIED, port.ok_or(io::ErrorKind::InvalidInput)?)).await?;
+            let sockets = futures::stream::unfold((listener, self.end()), |(listener, end)| async move {
+                let accepted = listener.accept().await.map(|(stream, from)| {
+                    Box::new(end.clone().hold(stream, runtime::index_of(from.ip()))) as Box<dyn Socket>
+                });
+                Some((accepted, (listener, end)))
+            });
+            Ok(Listener { address: address.to_owned(), sockets: sockets.boxed() })
+        })
+    }
+
+    fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Socket>>> {
+        self.end().connect(address.to_owned()).map(|wire| Ok(Box::new(wire?) as Box<dyn Socket>)).boxed()
+    }
+
+    fn run_job(&self, job: Job, done: Box<dyn FnOnce(Done) + Send>) {
+        self.process.start_job(job, done);
+    }
+
+    fn run_blocking(&self, work: Box<dyn FnOnce() + Send>) {
+        let process = self.process.clone();
+        runtime::spawn(async move {
+            sleep_ms(process.machine().dice.roll(..=process.world.plan.disk_ms)).await;
+            process.awake().await;
+            if process.is_alive() {
+                observer::attribute_to(Some(process.machine().index));
+                work();
+            }
+        });
+    }
+}

@@ -1,0 +1,163 @@
+//! The Rust client through the native door. Its retries and reconnections are inside each operation, so the
+//! checkers hold it to storing once, reading one moment, and resuming a subscription with no gap.
+
+use futures::future::{join, join_all};
+use jepsen::history::{self, Found, OpId, Outcome, Seen};
+use quorlog_core::model::{Position, StoredEvent};
+use quorlog_net::client::{self, Append, Appended, Error, Read, Subscribe, Subscription, WriterOptions};
+
+use super::outcome;
+use crate::runtime::within;
+use crate::workload::{Checked, Client, Context, Log, Workload, broken, events};
+
+pub(super) const WORKLOAD: Workload =
+    Workload { name: "native", rare_paths: &[], bugs: &[], run: |context| Box::pin(run(context)) };
+
+async fn run(context: Context) -> Checked {
+    let log = context.client().create_log("native").await;
+    let contenders = join_all((0..2).map(|_| contend(context.client(), &log)));
+    let (_, (in_order, subscriber)) =
+        join(contenders, join(write_in_order(context.client(), &log), follow(context.client(), &log))).await;
+    context.settled().await;
+    let stored = context.drain(&log).await.unwrap_or_default();
+    if let Some(subscriber) = subscriber {
+        subscriber.finish(&stored).await;
+    }
+    in_order
+}
+
+fn request(log: &Log, append: &history::Append) -> Append {
+    let mut request = Append::from(Vec::from_iter(append.events.iter().map(events::event)));
+    (request.condition, request.log_id) = (append.condition.as_ref().map(events::condition), Some(log.uid));
+    request
+}
+
+fn seen(client: &Client, events: &[StoredEvent]) -> Vec<Seen> {
+    events.iter().map(|stored| client.witness(stored).into()).collect()
+}
+
+fn complete_append(client: &Client, log: &Log, id: OpId, result: &Result<Appended, Error>) {
+    client.complete(
+        id,
+        result.as_ref().map_or_else(outcome, |appended| {
+            log.saw(appended.head.0);
+            Outcome::Ok(history::Appended { first: appended.first.0 }.into())
+        }),
+    );
+}
+
+async fn contend(client: Client, log: &Log) {
+    let native = client.native();
+    while client.proceed().await {
+        if client.dice.chance(60) {
+            join_all((0..client.dice.pick(&[1, 1, 3])).map(|_| append(&client, &native, log))).await;
+        } else {
+            read(&client, &native, log).await;
+        }
+    }
+}
+
+async fn append(client: &Client, native: &client::Client, log: &Log) {
+    let append = client.draw_append(log);
+    let id = client.invoke(log, append.clone());
+    complete_append(client, log, id, &native.append(&log.name, request(log, &append)).await);
+}
+
+async fn read(client: &Client, native: &client::Client, log: &Log) {
+    let read = client.draw_read(log);
+    let history::Read { from, limit, backwards, .. } = read;
+    let request = Read {
+        query: events::query(&read.query),
+        from: from.map(Position),
+        limit,
+        backwards,
+        log_id: Some(log.uid),
+    };
+    let id = client.invoke(log, read);
+    let result = native.read_all(&log.name, request).await;
+    let found = |all: &client::Selection| Found { events: seen(client, &all.events), head: all.head.0 };
+    client.complete(id, result.as_ref().map_or_else(outcome, |all| Outcome::Ok(found(all).into())));
+}
+
+/// Sends bursts down one writer, and checks that they are stored in the order sent.
+async fn write_in_order(client: Client, log: &Log) -> Checked {
+    let (native, mut open, mut checked) = (client.native(), None, 0);
+    while client.proceed().await {
+        let Some(writer) = &mut open else {
+            open = native.writer(&log.name, WriterOptions::default()).await.ok();
+            continue;
+        };
+        let mut sent = Vec::new();
+        for _ in 0..client.dice.roll(1..=3) {
+            let append = history::Append { events: vec![client.draw_event()], ..history::Append::default() };
+            sent.push((client.invoke(log, append.clone()), writer.send(request(log, &append)).await));
+        }
+        let mut last = None;
+        for (id, pending) in sent {
+            let result = async { pending?.await }.await;
+            complete_append(&client, log, id, &result);
+            match result {
+                Ok(appended) if last.replace(appended.first) > Some(appended.first) => {
+                    return broken(
+                        "a writer's order",
+                        format!("{id} was stored before the append that it followed"),
+                    );
+                }
+                Ok(_) => checked += 1,
+                Err(_) => open = None,
+            }
+        }
+    }
+    Ok(checked)
+}
+
+struct Subscriber {
+    client: Client,
+    id: OpId,
+    subscription: Subscription,
+}
+
+/// Takes out one subscription after another, and returns the last if it is still open.
+async fn follow(client: Client, log: &Log) -> Option<Subscriber> {
+    let (native, mut open) = (client.native(), None::<Subscriber>);
+    while client.proceed().await {
+        match &mut open {
+            Some(subscriber) if !client.dice.chance(5) => subscriber.receive().await,
+            _ => {
+                let (query, from) =
+                    (client.draw_query(), client.dice.chance(70).then(|| client.draw_position(log)));
+                let request = Subscribe {
+                    query: events::query(&query),
+                    from: from.map(Position),
+                    log_id: Some(log.uid),
+                };
+                let id = client.invoke(log, history::Subscribe { query, from });
+                let started = native.subscribe(&log.name, request).await;
+                let started = started.inspect_err(|error| client.complete(id, outcome(error)));
+                open =
+                    started.ok().map(|subscription| Subscriber { client: client.clone(), id, subscription });
+            }
+        }
+    }
+    open
+}
+
+impl Subscriber {
+    /// Waits a while for events. A subscription loses nothing by failing or by being cancelled.
+    async fn receive(&mut self) {
+        if let Some(Ok(events)) = within(self.client.context.beats(4), self.subscription.next()).await {
+            let (seen, next) =
+                (seen(&self.client, &events), self.subscription.rest().from.unwrap_or_default());
+            self.client.recorder(|recorder, now| recorder.deliver(now, self.id, seen, next.0));
+        }
+    }
+
+    /// Waits for the last match in the log. If the node never wakes it, the run runs out of time.
+    async fn finish(mut self, stored: &[StoredEvent]) {
+        let last = stored.iter().rfind(|stored| self.subscription.rest().query.matches(&stored.event));
+        while last.is_some_and(|last| self.subscription.rest().from <= Some(last.position)) {
+            self.receive().await;
+            self.client.back_off().await;
+        }
+    }
+}
