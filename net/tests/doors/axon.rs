@@ -1,9 +1,18 @@
-//! Axon's event store.
+//! Axon's event store, and a module for each of the door's other parts.
+
+mod platform;
+mod scheduler;
+mod snapshots;
+mod streams;
+mod tags;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use quorlog_core::limits::Limits;
+use quorlog_core::machine::Command;
+use quorlog_core::machine::logs::{DEFAULT_LOG, LogCommand, LogRef};
+use quorlog_core::model::Position;
 use quorlog_proto::axon::dcb::dcb_event_store_client::DcbEventStoreClient;
 use quorlog_proto::axon::dcb::source_events_response::Result as Sourced;
 use quorlog_proto::axon::dcb::*;
@@ -68,6 +77,31 @@ fn outline(results: &[Sourced]) -> (Vec<i64>, i64) {
 
 async fn head(store: &mut Store) -> i64 {
     store.get_head(GetHeadRequest {}).await.unwrap().into_inner().sequence
+}
+
+/// Appends these events, with no tags.
+async fn store_events(store: &mut Store, events: impl IntoIterator<Item = Event>) {
+    let event = events.into_iter().map(|event| TaggedEvent { event: Some(event), tag: vec![] }).collect();
+    append(store, vec![AppendEventsRequest { condition: None, event }]).await.unwrap();
+}
+
+fn stamped(timestamp: i64) -> Event {
+    Event { timestamp, ..Event::default() }
+}
+
+/// Does what this door has no call for.
+async fn command(server: &TestServer, command: Command) {
+    server.handle.write(command, server.handle.host().uptime().after_ms(60_000)).await.unwrap();
+}
+
+async fn trim(server: &TestServer, tail: u64) {
+    command(server, Command::Log(LogCommand::Trim(LogRef::existing(DEFAULT_LOG), Position(tail)))).await;
+}
+
+fn in_context<T>(context: &str, message: T) -> Request<T> {
+    let mut request = Request::new(message);
+    request.metadata_mut().insert("axoniq-context", context.parse().unwrap());
+    request
 }
 
 fn codes(status: &Status) -> (Code, Option<&str>) {
@@ -150,11 +184,7 @@ async fn too_much_is_refused_by_the_name_of_its_limit_however_it_is_sent() {
 async fn the_context_names_a_log_that_must_exist() {
     let server = TestServer::start().await;
     let store = &mut Store::new(server.channel());
-    let in_billing = || {
-        let mut request = Request::new(stream::iter([events(&["a"])]));
-        request.metadata_mut().insert("axoniq-context", "billing".parse().unwrap());
-        request
-    };
+    let in_billing = || in_context("billing", stream::iter([events(&["a"])]));
     assert_eq!(codes(&store.append(in_billing()).await.unwrap_err()), (Code::NotFound, Some("AXONIQ-1302")));
     LogsClient::new(server.channel()).create_log(CreateLogRequest { log: "billing".into() }).await.unwrap();
     assert_eq!(store.append(in_billing()).await.unwrap().into_inner().consistency_marker, 1);
@@ -189,8 +219,7 @@ async fn events_come_back_as_they_were_sent() {
         metadata: [("k".into(), "v".into())].into(),
     };
     let sent = [full.clone(), Event::default(), full];
-    let event = sent.iter().map(|event| TaggedEvent { event: Some(event.clone()), tag: vec![] }).collect();
-    append(store, vec![AppendEventsRequest { condition: None, event }]).await.unwrap();
+    store_events(store, sent.clone()).await;
     let sequenced = (0..).zip(sent).map(|(sequence, event)| SequencedEvent { sequence, event: Some(event) });
     let expected: Vec<_> = sequenced.map(Sourced::Event).chain([Sourced::ConsistencyMarker(3)]).collect();
     assert_eq!(source(store, 0, vec![]).await.unwrap(), expected);
@@ -206,6 +235,46 @@ async fn a_stream_past_the_head_waits_and_ends_as_unavailable() {
     assert_eq!(soon(stream.next()).await.unwrap().unwrap().event.unwrap().sequence, 3);
     server.stop().await;
     assert_eq!(soon(stream.next()).await.unwrap().unwrap_err().code(), Code::Unavailable);
+}
+
+#[tokio::test]
+async fn a_stream_whose_log_is_destroyed_ends_as_unavailable_and_is_then_not_found() {
+    let server = TestServer::start().await;
+    let store = &mut Store::new(server.channel());
+    command(&server, Command::Log(LogCommand::Create("billing".into()))).await;
+    let request = || in_context("billing", StreamEventsRequest::default());
+    let mut stream = store.stream(request()).await.unwrap().into_inner();
+    command(&server, Command::Log(LogCommand::Destroy(LogRef::existing("billing")))).await;
+    assert_eq!(soon(stream.message()).await.unwrap_err().code(), Code::Unavailable);
+    assert_eq!(codes(&store.stream(request()).await.unwrap_err()), (Code::NotFound, Some("AXONIQ-1302")));
+}
+
+#[tokio::test]
+async fn a_negative_sequence_is_the_tail_of_a_trimmed_log() {
+    let server = TestServer::start().await;
+    let store = &mut Store::new(server.channel());
+    append(store, vec![events(&["a", "b", "c"])]).await.unwrap();
+    trim(&server, 2).await;
+    assert_eq!(store.get_tail(GetTailRequest {}).await.unwrap().into_inner().sequence, 2);
+    assert_eq!(outline(&source(store, i64::MIN, vec![]).await.unwrap()), (vec![2], 3));
+    assert_eq!(source(store, 0, vec![]).await.unwrap_err().code(), Code::OutOfRange);
+    let request = StreamEventsRequest { from_sequence: -1, criterion: vec![] };
+    let mut stream = store.stream(request).await.unwrap().into_inner();
+    assert_eq!(soon(stream.message()).await.unwrap().unwrap().event.unwrap().sequence, 2);
+}
+
+#[tokio::test]
+async fn the_sequence_at_a_time_is_the_lowest_at_or_after_it_or_else_the_head() {
+    let server = TestServer::start().await;
+    let store = Store::new(server.channel());
+    let at = async |timestamp| {
+        store.clone().get_sequence_at(GetSequenceAtRequest { timestamp }).await.unwrap().into_inner().sequence
+    };
+    assert_eq!(at(5).await, 0);
+    store_events(&mut store.clone(), [10, 30, 20, 40, 5].map(stamped)).await;
+    for (timestamp, sequence) in [(i64::MIN, 0), (10, 0), (11, 1), (20, 1), (31, 3), (40, 3), (41, 5)] {
+        assert_eq!(at(timestamp).await, sequence, "at {timestamp}");
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

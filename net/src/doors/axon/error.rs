@@ -27,6 +27,12 @@ pub(super) fn status(failure: impl Into<Failure>) -> Status {
     status
 }
 
+/// The end of a stream that has no end of its own. Clients open it again, and a cause that lasts is then
+/// refused by its own code.
+pub(super) fn ending(failure: impl Into<Failure>) -> Status {
+    Status::unavailable(failure.into().to_string())
+}
+
 fn codes(reason: Reason) -> (Code, Option<&'static str>) {
     match reason {
         Reason::ConditionNotMet { .. } => (Code::Cancelled, Some("AXONIQ-0001")),

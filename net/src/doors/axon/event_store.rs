@@ -1,27 +1,25 @@
 //! The `DcbEventStore` service.
 
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use quorlog_core::failure::Reason;
-use quorlog_core::machine::read::{Direction, ScanRequest};
+use quorlog_core::machine::read::{Direction, Scan, ScanRequest, position_at};
+use quorlog_core::machine::tags::{self, TagCommand};
 use quorlog_core::machine::{Command, Outcome};
-use quorlog_core::model::StoredEvent;
+use quorlog_core::model::{Position, StoredEvent, Timestamp};
 use quorlog_proto::axon::dcb::dcb_event_store_server::DcbEventStore;
 use quorlog_proto::axon::dcb::source_events_response::Result as Sourced;
 use quorlog_proto::axon::dcb::{
     AddTagsRequest, AddTagsResponse, AppendEventsRequest, AppendEventsResponse, GetHeadRequest,
     GetHeadResponse, GetSequenceAtRequest, GetSequenceAtResponse, GetTagsRequest, GetTagsResponse,
     GetTailRequest, GetTailResponse, RemoveTagsRequest, RemoveTagsResponse, SequencedEvent,
-    SourceEventsRequest, SourceEventsResponse, StreamEventsRequest, StreamEventsResponse,
+    SourceEventsRequest, SourceEventsResponse, StreamEventsRequest, StreamEventsResponse, Tag,
 };
 use tonic::{Request, Response, Status, Streaming};
 
-use super::error::status;
+use super::error::{ending, status};
 use super::transaction::Transaction;
-use super::{Door, model};
-use crate::driver::pages;
-
-type Reply<T> = Result<Response<T>, Status>;
+use super::{Door, Replies, Reply, model};
+use crate::driver::{Handle, pages};
 
 #[tonic::async_trait]
 impl DcbEventStore for Door {
@@ -38,11 +36,11 @@ impl DcbEventStore for Door {
         }))
     }
 
-    type SourceStream = BoxStream<'static, Result<SourceEventsResponse, Status>>;
+    type SourceStream = Replies<SourceEventsResponse>;
 
     async fn source(&self, request: Request<SourceEventsRequest>) -> Reply<Self::SourceStream> {
         let (call, log, request) = self.begin(request)?;
-        let (query, from) = (model::query(request.criterion), model::start(request.from_sequence));
+        let (query, from) = (model::query(request.criterion), model::position(request.from_sequence));
         let request = ScanRequest { log, query, from, limit: None, direction: Direction::Forwards };
         let scan = call.scan(request).await.map_err(status)?;
         let head = scan.head();
@@ -50,19 +48,17 @@ impl DcbEventStore for Door {
             let past_head = "Start sequence cannot be larger than end sequence";
             return Err(status(Reason::OutOfRange { head }.refusal(past_head)));
         }
-        // tonic ends a response at its first error, so no marker follows a failed scan.
-        let marker = stream::iter([Ok(Sourced::ConsistencyMarker(model::sequence(head)))]);
-        let results = one_by_one(pages::scan(self.0.clone(), scan)).map_ok(Sourced::Event).chain(marker);
+        let results = sourced(&self.0, scan, Sourced::Event, Sourced::ConsistencyMarker);
         Ok(Response::new(results.map_ok(|result| SourceEventsResponse { result: Some(result) }).boxed()))
     }
 
-    type StreamStream = BoxStream<'static, Result<StreamEventsResponse, Status>>;
+    type StreamStream = Replies<StreamEventsResponse>;
 
     async fn stream(&self, request: Request<StreamEventsRequest>) -> Reply<Self::StreamStream> {
         let (call, log, request) = self.begin(request)?;
-        let (query, from) = (model::query(request.criterion), model::start(request.from_sequence));
+        let (query, from) = (model::query(request.criterion), model::position(request.from_sequence));
         let pages = call.subscribe(log, query, from).await.map_err(status)?;
-        let events = one_by_one(pages.map_ok(|page| page.events).boxed());
+        let events = one_by_one(pages.map_ok(|page| page.events).map_err(ending));
         Ok(Response::new(events.map_ok(|event| StreamEventsResponse { event: Some(event) }).boxed()))
     }
 
@@ -78,27 +74,56 @@ impl DcbEventStore for Door {
         Ok(Response::new(GetTailResponse { sequence: log.map_or(0, |log| model::sequence(log.tail)) }))
     }
 
-    async fn get_sequence_at(&self, _: Request<GetSequenceAtRequest>) -> Reply<GetSequenceAtResponse> {
-        Err(Status::unimplemented("quorlog does not serve GetSequenceAt"))
+    async fn get_sequence_at(&self, request: Request<GetSequenceAtRequest>) -> Reply<GetSequenceAtResponse> {
+        let (call, log, GetSequenceAtRequest { timestamp }) = self.begin(request)?;
+        let view = call.read_log(&log).await.map_err(status)?;
+        let position = self.0.blocking(move || position_at(&view, &log, Timestamp(timestamp))).await;
+        Ok(Response::new(GetSequenceAtResponse { sequence: model::sequence(position.map_err(status)?) }))
     }
 
-    async fn add_tags(&self, _: Request<AddTagsRequest>) -> Reply<AddTagsResponse> {
-        Err(Status::unimplemented("quorlog does not serve AddTags"))
+    async fn add_tags(&self, request: Request<AddTagsRequest>) -> Reply<AddTagsResponse> {
+        let (call, log, AddTagsRequest { sequence, tag }) = self.begin(request)?;
+        let add = TagCommand::Add(log, event_at(sequence)?, model::tags(&tag));
+        call.write(Command::Tag(add)).await.map_err(status)?;
+        Ok(Response::new(AddTagsResponse {}))
     }
 
-    async fn remove_tags(&self, _: Request<RemoveTagsRequest>) -> Reply<RemoveTagsResponse> {
-        Err(Status::unimplemented("quorlog does not serve RemoveTags"))
+    async fn remove_tags(&self, request: Request<RemoveTagsRequest>) -> Reply<RemoveTagsResponse> {
+        let (call, log, RemoveTagsRequest { sequence, tag }) = self.begin(request)?;
+        let remove = TagCommand::Remove(log, event_at(sequence)?, model::tags(&tag));
+        call.write(Command::Tag(remove)).await.map_err(status)?;
+        Ok(Response::new(RemoveTagsResponse {}))
     }
 
-    async fn get_tags(&self, _: Request<GetTagsRequest>) -> Reply<GetTagsResponse> {
-        Err(Status::unimplemented("quorlog does not serve GetTags"))
+    async fn get_tags(&self, request: Request<GetTagsRequest>) -> Reply<GetTagsResponse> {
+        let (call, log, GetTagsRequest { sequence }) = self.begin(request)?;
+        let (position, view) = (event_at(sequence)?, call.read_log(&log).await.map_err(status)?);
+        let tags = tags::get(&view, &log, position).map_err(status)?.into_iter();
+        let tag = tags.map(|tag| Tag { key: tag.key.into(), value: tag.value.into() }).collect();
+        Ok(Response::new(GetTagsResponse { tag }))
     }
+}
+
+fn event_at(sequence: i64) -> Result<Position, Status> {
+    let negative = || Status::out_of_range(format!("there is no event at {sequence}: sequences start at 0"));
+    model::position(sequence).ok_or_else(negative)
+}
+
+/// What `scan` finds, then the head at which it was cut.
+pub(super) fn sourced<T: Send + 'static>(
+    handle: &Handle,
+    scan: Scan,
+    event: fn(SequencedEvent) -> T,
+    marker: fn(i64) -> T,
+) -> Replies<T> {
+    // tonic ends a response at its first error, so no marker follows a failed scan.
+    let marker = stream::iter([Ok(marker(model::sequence(scan.head())))]);
+    one_by_one(pages::scan(handle.clone(), scan).map_err(status)).map_ok(event).chain(marker).boxed()
 }
 
 /// Axon sends each event in a message of its own.
 fn one_by_one(
-    pages: pages::Pages<Vec<StoredEvent>>,
-) -> impl futures::Stream<Item = Result<SequencedEvent, Status>> + Send {
-    let events = |page: Vec<StoredEvent>| stream::iter(page).map(model::sequenced).map(Ok);
-    pages.map_err(status).map_ok(events).try_flatten()
+    pages: impl Stream<Item = Result<Vec<StoredEvent>, Status>>,
+) -> impl Stream<Item = Result<SequencedEvent, Status>> {
+    pages.map_ok(|page| stream::iter(page).map(model::sequenced).map(Ok)).try_flatten()
 }

@@ -3,8 +3,8 @@
 use quorlog_core::model::{Condition, Criterion, Event, Position, Query, StoredEvent, Tag, Timestamp};
 use quorlog_proto::axon::dcb;
 
-/// A negative sequence means the tail.
-pub(super) fn start(sequence: i64) -> Option<Position> {
+/// A negative sequence is no position. As the start of a read it means the tail.
+pub(super) fn position(sequence: i64) -> Option<Position> {
     sequence.try_into().ok().map(Position)
 }
 
@@ -13,19 +13,21 @@ pub(super) fn sequence(position: Position) -> i64 {
 }
 
 /// Bytes are copied, so that a few of them do not keep a whole receive buffer alive.
-fn tags(tags: &[dcb::Tag]) -> Vec<Tag> {
+pub(super) fn tags(tags: &[dcb::Tag]) -> Vec<Tag> {
     tags.iter().map(|tag| Tag::new(&tag.key[..], &tag.value[..])).collect()
 }
 
 pub(super) fn event(tagged: dcb::TaggedEvent) -> Event {
-    let event = tagged.event.unwrap_or_default();
+    Event { tags: tags(&tagged.tag), ..untagged_event(tagged.event.unwrap_or_default()) }
+}
+
+pub(super) fn untagged_event(event: dcb::Event) -> Event {
     Event {
         id: event.identifier,
         kind: event.name,
         version: event.version,
         timestamp: Timestamp(event.timestamp),
         metadata: event.metadata,
-        tags: tags(&tagged.tag),
         payload: event.payload.to_vec(),
         ..Event::default()
     }
@@ -45,6 +47,6 @@ pub(super) fn query(criteria: Vec<dcb::Criterion>) -> Query {
 
 /// Clients send a marker of 0 or less to mean the whole log, so that covers the events retained.
 pub(super) fn condition(condition: dcb::ConsistencyCondition) -> Condition {
-    let since = start(condition.consistency_marker).filter(|since| since.0 > 0);
+    let since = position(condition.consistency_marker).filter(|since| since.0 > 0);
     Condition { query: query(condition.criterion), since }
 }
