@@ -2,6 +2,7 @@
 //!
 //! Run them with `cargo test --test e2e`. Set `QUORLOG_TEST_BINARY` to an absolute path to test another build.
 
+mod axon;
 mod bench;
 mod catch_up;
 mod client;
