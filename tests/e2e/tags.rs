@@ -1,6 +1,9 @@
 //! Changing tags, and finding a position by its time.
 
-use quorlog_net::client::{Event, Position, Timestamp};
+use std::time::Duration;
+
+use quorlog_net::client::{Client, Code, Config, Event, Position, Tag, Timestamp};
+use quorlog_tests::PATIENCE;
 
 use crate::{numbered_lines, quorlog};
 
@@ -29,4 +32,17 @@ async fn a_time_finds_the_first_event_at_or_after_it() {
     client.append(LOG, Vec::from(events)).await.unwrap();
     assert_eq!(client.position_at(LOG, Timestamp(20)).await, Ok(Position(1)));
     assert_eq!(client.position_at(LOG, Timestamp(31)).await, Ok(Position(3)));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_unanswered_change_is_not_sent_to_another_node() {
+    let mut cluster = quorlog().cluster(3, &[]);
+    cluster.run(&["append", LOG, "x"]).ok();
+    let follower = (cluster.leader() + 1) % 3;
+    let config = Config::new(cluster.addresses_from(follower)).timeout(PATIENCE);
+    let client = Client::new(config.patience(Duration::from_secs(1))).unwrap();
+    cluster.nodes[follower].pause();
+    let added = client.add_tags(LOG, Position(0), vec![Tag::new("k", "v")]).await;
+    assert_eq!(added.unwrap_err().code(), Code::OutcomeUnknown);
+    assert_eq!(client.tags(LOG, Position(0)).await, Ok(Vec::new()));
 }

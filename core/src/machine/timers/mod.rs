@@ -202,13 +202,18 @@ fn cancel(apply: &mut Apply, named: &LogRef, token: &str) -> Result<Option<Timer
 /// Fires a pending timer or forgets an ended one, and returns roughly how many bytes of work that was.
 pub(super) fn ring(apply: &mut Apply, alarm: &Alarm) -> Result<usize, Fault> {
     let Some(timer) = Record::of_alarm(apply.view(), alarm)? else { return Ok(0) };
-    if planted::is_on(Bug::TimerRemovedLater) && timer.state.is_waiting() && alarm.due > timer.due {
-        timer.end(apply, alarm.log, TimerState::Cancelled)?;
-    } else if timer.state.is_waiting() {
-        return fire(apply, alarm.log, timer);
-    } else {
-        timer.forget(apply, alarm.log);
+    if planted::is_on(Bug::TimerRemovedLater)
+        && let Some(position) = codec::decode(&alarm.subject[size_of::<u64>()..])
+    {
+        if timer.state.is_waiting() {
+            timer.end(apply, alarm.log, TimerState::Fired(position))?;
+        }
+        return Ok(0);
     }
+    if timer.state.is_waiting() {
+        return fire(apply, alarm.log, timer);
+    }
+    timer.forget(apply, alarm.log);
     Ok(0)
 }
 
@@ -220,7 +225,9 @@ fn fire(apply: &mut Apply, log: LogId, timer: Record) -> Result<usize, Fault> {
     let event = Event { timestamp: apply.now(), ..timer.event(apply.view(), log)? };
     let position = apply.append(log, std::slice::from_ref(&event))?.first;
     if planted::is_on(Bug::TimerRemovedLater) {
-        apply.set_alarm(timer.alarm(log, apply.now().after_ms(100)))?;
+        let mut removal = timer.alarm(log, apply.now().after_ms(10));
+        codec::encode_into(&position, &mut removal.subject);
+        apply.set_alarm(removal)?;
     } else {
         timer.end(apply, log, TimerState::Fired(position))?;
     }
