@@ -77,6 +77,8 @@ bugs! {
     IngestBatchOvertakes,
     /// An ingest door acknowledges a batch before it is committed.
     IngestAcksEarly,
+    /// An event is dropped as the duplicate of one that has been trimmed.
+    TrimmedContentCounts,
 }
 
 #[cfg(feature = "planted-bugs")]

@@ -33,6 +33,7 @@ blocks! {
     schemas = 7,
     edges = 8,
     tokens = 9,
+    dedup = 10,
 }
 
 /// A value in replicated state. It is filed under a scope, its table and a key.

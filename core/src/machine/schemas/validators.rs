@@ -7,6 +7,7 @@ use super::enforcement::{self, Rejection, Validated, Verdict};
 use super::subjects::{self, NewVersion, Review, Subject};
 use crate::failure::{Failure, Reason, Refusal};
 use crate::machine::Command;
+use crate::machine::dedup::DedupCommand;
 use crate::machine::ingest::IngestCommand;
 use crate::machine::logs::{Log, LogRef};
 use crate::machine::timers::TimerCommand;
@@ -63,6 +64,9 @@ impl Validators {
             }
             Command::Timer(TimerCommand::Schedule(timer)) => {
                 timer.verdict = self.verdict(view, &timer.log, timer.event.as_slice())?;
+            }
+            Command::Dedup(DedupCommand::Offer(offer)) => {
+                offer.verdict = self.verdict(view, &offer.log, std::slice::from_ref(&offer.event))?;
             }
             Command::Ingest(IngestCommand::Store(batch)) => batch.validate(self, view)?,
             Command::Schema(SchemaCommand::Add(new)) => new.review = Some(self.review(view, new)?),

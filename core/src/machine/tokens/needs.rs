@@ -4,6 +4,7 @@ use super::Right::{Admin, Read, Write};
 use super::{ALL_LOGS, Need};
 use crate::fault::Fault;
 use crate::machine::Command;
+use crate::machine::dedup::DedupCommand;
 use crate::machine::edges::EdgeCommand;
 use crate::machine::groups::{GroupCommand, GroupKey};
 use crate::machine::ingest::IngestCommand;
@@ -62,7 +63,12 @@ pub fn needs(command: &Command, view: &View) -> Result<Vec<Need>, Fault> {
             SchemaCommand::Enforce(log, _) | SchemaCommand::Unenforce(log) => Admin.on(&log.name),
             SchemaCommand::Add(_) | SchemaCommand::Delete(_) | SchemaCommand::Reject(_) => Admin.on(ALL_LOGS),
         },
-        Command::Dedup(_) | Command::Retention(_) => Admin.on(ALL_LOGS),
+        Command::Dedup(command) => match command {
+            DedupCommand::CreateLog(name, _) => Admin.on(name),
+            DedupCommand::SetPolicy(log, _) => Admin.on(&log.name),
+            DedupCommand::Offer(offer) => Write.on(&offer.log.name),
+        },
+        Command::Retention(_) => Admin.on(ALL_LOGS),
         Command::Token(_) | Command::Announce(_) | Command::Checkpoint => Admin.on(ALL_LOGS),
     };
     Ok(vec![need])
