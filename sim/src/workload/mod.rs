@@ -18,6 +18,7 @@
 mod appends;
 mod calls;
 mod client;
+mod contents;
 mod context;
 pub mod events;
 mod lifecycle;
@@ -41,6 +42,7 @@ use crate::Tier;
 /// The workloads that run in both tiers.
 const WORKLOADS: &[&Workload] = &[
     &appends::WORKLOAD,
+    &contents::WORKLOAD,
     &lifecycle::WORKLOAD,
     &sessions::WORKLOAD,
     &snapshots::WORKLOAD,
