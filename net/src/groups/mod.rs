@@ -57,7 +57,7 @@ pub struct Feeder(mpsc::Sender<Vec<Feedback>>);
 
 /// The group as it is now.
 pub async fn lookup(call: &Call, group: &GroupRef) -> Result<GroupInfo, Failure> {
-    groups::lookup(&call.read().await?, group)
+    groups::lookup(&call.read_log(&group.log).await?, group)
 }
 
 /// The group as it is now, made first if it is missing and `create` says how.
