@@ -3,6 +3,7 @@
 mod agent;
 mod axon;
 mod danube;
+mod ensign;
 mod harness;
 mod native;
 mod port;
