@@ -21,6 +21,7 @@ mod client;
 mod contents;
 mod context;
 pub mod events;
+mod groups;
 mod lifecycle;
 mod sessions;
 mod snapshots;
@@ -43,6 +44,9 @@ use crate::Tier;
 const WORKLOADS: &[&Workload] = &[
     &appends::WORKLOAD,
     &contents::WORKLOAD,
+    &groups::ORDERED,
+    &groups::SHARED,
+    &groups::TRANSFORM,
     &lifecycle::WORKLOAD,
     &sessions::WORKLOAD,
     &snapshots::WORKLOAD,

@@ -207,6 +207,12 @@ impl Roster {
         drained: &BTreeMap<usize, MemberId>,
     ) -> Result<(), Fault> {
         let until = apply.now().after_ms(self.handover_ms);
+        // Log time steps back when a wrong clock is mended, and no handover should wait for the difference.
+        for closed_until in
+            self.lanes.iter_mut().flatten().filter_map(|holding| holding.closed_until.as_mut())
+        {
+            *closed_until = until.min(*closed_until);
+        }
         if self.is_resizing() && self.lanes.iter().all(Option::is_none) {
             self.finish_resize(apply, group)?;
         }

@@ -409,6 +409,12 @@ impl Queue {
     pub fn save(mut self, apply: &mut Apply, group: Group) -> Result<(), Fault> {
         let now = apply.now();
         self.waiting.sort_by_key(|waiting| waiting.item.position);
+        // Log time steps back when a wrong clock is mended, and no event should rest for the difference.
+        let longest_rest = now.after_ms(self.settings.backoff_after_ms(u32::MAX));
+        for retry in self.waiting.iter_mut().filter_map(|waiting| waiting.retry.as_mut()) {
+            retry.rest_until = retry.rest_until.min(longest_rest);
+            retry.shun_until = retry.shun_until.min(longest_rest.after_ms(PREFERENCE_MS));
+        }
         let due = now.after_ms(self.settings.delivery_timeout_ms);
         for (taker, items) in self.deal(now).into_iter().enumerate().filter(|(_, items)| !items.is_empty()) {
             let member = self.takers[taker].member;

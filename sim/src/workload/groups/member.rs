@@ -1,0 +1,300 @@
+//! A consumer and its door: a cursor on one node, and a client that is slow, careless and mortal.
+
+use std::collections::BTreeSet;
+use std::mem;
+use std::rc::Rc;
+
+use quorlog_core::failure::{Failure, Reason, Thing};
+use quorlog_core::machine::append::Append;
+use quorlog_core::machine::groups::{
+    self, Ack, Cursor, Feedback, GroupCommand, GroupKey, GroupOutcome, Guarantee, Kind, MemberId, Notice,
+    Permits, Receipt, Shared, Ticket,
+};
+use quorlog_core::machine::{Command, Outcome};
+use quorlog_core::model::{Event, Position, RaftIndex, Timestamp};
+
+use super::Scene;
+use super::check::{Fate, Step};
+use crate::workload::{Client, NodeIndex};
+
+pub(super) struct Member {
+    client: Client,
+    scene: Rc<Scene>,
+    node: NodeIndex,
+    ticket: Ticket,
+    key: GroupKey,
+    cursor: Cursor,
+    /// Whether it deals with every event at once.
+    diligent: bool,
+    /// Whether the cursor has failed, on a damaged file. That is final.
+    is_broken: bool,
+    /// The newest view that it has had. After a write it needs a newer one, which has that write.
+    index: RaftIndex,
+    has_written: bool,
+    /// Delivered, and not yet dealt with.
+    inbox: Vec<(MemberId, Receipt)>,
+    /// Acked by the client, and not known to have been judged.
+    finished: Vec<Receipt>,
+    open: BTreeSet<u32>,
+    closed: Vec<u32>,
+    /// The steps of the acks that have counted since the last view.
+    undated: Vec<usize>,
+}
+
+impl Member {
+    pub async fn start(client: &Client, scene: &Rc<Scene>) -> Option<Self> {
+        let (node, ticket) = (client.node(), Ticket(client.dice.roll(..)));
+        let view = client.read(node).await.ok()?;
+        let group = groups::lookup(&view, &scene.group).ok()?;
+        let permits = client.dice.pick(&[Permits::Unlimited, Permits::PerMember, Permits::PerLane]);
+        Some(Self {
+            client: client.clone(),
+            scene: scene.clone(),
+            node,
+            ticket,
+            key: group.key,
+            cursor: Cursor::new(&group, ticket, String::new(), permits).expect("the filter compiles"),
+            diligent: false,
+            is_broken: false,
+            index: view.applied().index,
+            has_written: false,
+            inbox: Vec::new(),
+            finished: Vec::new(),
+            open: BTreeSet::new(),
+            closed: Vec::new(),
+            undated: Vec::new(),
+        })
+    }
+
+    /// Consumes for a while, then leaves with or without its last acks.
+    pub async fn live(mut self) {
+        let (client, context) = (self.client.clone(), self.scene.context.clone());
+        let (end, mut failures) = (context.wall().after_ms(context.beats(client.dice.roll(1..=15))), 0);
+        while failures < 3 && !self.is_broken && context.wall() < end && client.proceed().await {
+            // It acks what it has before it looks again, as one that has been paused would.
+            if !self.inbox.is_empty() && client.dice.chance(12) {
+                context.sleep_ms(context.beats(client.dice.roll(1..=4))).await;
+            }
+            failures = if self.step().await.is_ok() { 0 } else { failures + 1 };
+        }
+        if client.dice.chance(50) {
+            self.cursor.close();
+            drop(self.write().await);
+        }
+        if !self.cursor.has_left() {
+            let leave = Command::Group(GroupCommand::Leave(self.ticket));
+            if client.write(self.node, leave).await.is_err() {
+                self.scene.strays.borrow_mut().push((self.node, self.ticket));
+            }
+        }
+    }
+
+    /// Consumes until the group says that nothing is left.
+    pub async fn finish_off(client: &Client, scene: &Rc<Scene>) {
+        loop {
+            if let Some(member) = Self::start(client, scene).await {
+                let (node, ticket) = (member.node, member.ticket);
+                if (Self { diligent: true, ..member }).finish().await {
+                    return;
+                }
+                drop(client.write(node, Command::Group(GroupCommand::Leave(ticket))).await);
+            }
+            client.back_off().await;
+        }
+    }
+
+    /// False if its node fails it first.
+    async fn finish(mut self) -> bool {
+        while self.step().await.is_ok() {
+            if !self.inbox.is_empty() || self.cursor.has_more() {
+                continue;
+            }
+            let group = self.scene.info().await;
+            if group.parked > 0 {
+                let replay =
+                    GroupCommand::Replay(self.scene.group.clone(), Position(0)..Position(u64::MAX), 100);
+                drop(self.client.write(self.node, Command::Group(replay)).await);
+            } else if group.lag_events == 0 {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn sometimes(&self, percent: u64) -> bool {
+        self.diligent || self.client.dice.chance(percent)
+    }
+
+    async fn step(&mut self) -> Result<(), Failure> {
+        self.work().await;
+        self.write().await?;
+        self.look().await
+    }
+
+    async fn look(&mut self) -> Result<(), Failure> {
+        let view = match self.has_written {
+            true => self.client.read(self.node).await?,
+            false => self.client.view_from(self.node, self.index).await?,
+        };
+        (self.index, self.has_written) = (view.applied().index, false);
+        for step in self.undated.drain(..) {
+            if let Step::Ack { fate, .. } = &mut self.scene.steps.borrow_mut()[step] {
+                *fate = Fate::Counted { by: self.index.0 };
+            }
+        }
+        if self.sometimes(30) {
+            self.cursor.tick();
+        }
+        let receptive = self.sometimes(85);
+        let notices = self.cursor.advance(&view, self.client.draw_budget(), receptive);
+        for notice in notices.inspect_err(|_| self.is_broken = true)? {
+            match notice {
+                Notice::Opened { lane, .. } => drop(self.open.insert(lane)),
+                Notice::Closed { lane, .. } => self.closed.extend(self.open.take(&lane)),
+                Notice::Events { member, deliveries } => {
+                    for delivery in deliveries {
+                        let (Receipt { grant, position }, replay) = (delivery.receipt(), delivery.replay);
+                        let (grant, position, at) = (grant.0, position.0, self.index.0);
+                        self.scene.record(Step::Delivery { position, grant, replay, at });
+                        self.inbox.push((member, delivery.receipt()));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Acks, nacks, drains and permits some of what it could.
+    async fn work(&mut self) {
+        let dice = self.client.dice.clone();
+        let is_ordered = matches!(self.scene.settings.kind, Kind::Ordered(_));
+        if !is_ordered {
+            self.inbox = dice.shuffled(mem::take(&mut self.inbox));
+        }
+        let count = if self.sometimes(30) { self.inbox.len() } else { dice.below(self.inbox.len() + 1) };
+        let taken: Vec<_> = self.inbox.drain(..count).collect();
+        if self.scene.output.is_some() {
+            for (done, &(member, receipt)) in taken.iter().enumerate() {
+                if !self.copy(member, receipt).await {
+                    // A cumulative ack of a later event would cover this one.
+                    self.inbox.splice(..0, taken[done..].iter().copied());
+                    break;
+                }
+            }
+        } else if !self.acks_first() {
+            for (_, receipt) in taken {
+                if is_ordered || self.sometimes(75) {
+                    self.finished.push(receipt);
+                    self.cursor.feed(Feedback::Ack(receipt));
+                } else if dice.chance(80) {
+                    let (position, elsewhere) = (receipt.position, dice.chance(30));
+                    self.cursor.feed(Feedback::Nack { position, error: "no".into(), elsewhere });
+                }
+            }
+        }
+        if self.sometimes(50) {
+            self.closed.drain(..).for_each(|lane| self.cursor.feed(Feedback::Drained(lane)));
+        }
+        let most = if self.diligent { 100 } else { 3 };
+        self.cursor.feed(Feedback::Permit(dice.roll(..=most)));
+        self.open.iter().for_each(|lane| self.cursor.feed(Feedback::PermitLane(*lane, dice.roll(..=most))));
+    }
+
+    fn acks_first(&self) -> bool {
+        matches!(self.scene.settings.kind, Kind::Shared(Shared { guarantee: Guarantee::AtMostOnce, .. }))
+    }
+
+    /// Appends a copy of an event with a carried ack, and says whether that has been judged. The copy has
+    /// the event's position for a timestamp.
+    async fn copy(&mut self, member: MemberId, receipt: Receipt) -> bool {
+        let output = self.scene.output.as_ref().expect("a transform has an output").target();
+        let copy = Event { timestamp: Timestamp(receipt.position.0.cast_signed()), ..Event::default() };
+        let ack = Some(Ack { group: self.key, member, receipts: vec![receipt] });
+        let append = Command::Append(Append { ack, ..Append::new(output, vec![copy]) });
+        let step = self.record_ack(receipt.position, Some(receipt));
+        let counted = match self.client.write(self.client.node(), append.clone()).await {
+            Ok(_) => true,
+            Err(failure) if failure.reason() == Some(Reason::NotFound(Thing::Grant)) => false,
+            Err(_) => return false,
+        };
+        self.judge(step, Some(counted));
+        if self.scene.context.has_faults() && self.client.dice.chance(10) {
+            let client = self.client.clone();
+            self.client.later(async move { drop(client.write(client.any_node(), append).await) });
+        }
+        true
+    }
+
+    async fn write(&mut self) -> Result<(), Failure> {
+        while let Some(command) = self.cursor.next_command() {
+            let acks = self.record_acks(&command);
+            let result = self.client.write(self.node, Command::Group(command.clone())).await;
+            self.has_written = true;
+            for (step, lane, position) in acks {
+                let counted = match &result {
+                    Ok(Outcome::Group(GroupOutcome::Reported { ignored })) => Some(!ignored.contains(&lane)),
+                    Ok(Outcome::Group(GroupOutcome::Settled { ignored })) => {
+                        Some(!ignored.contains(&position))
+                    }
+                    _ => None,
+                };
+                self.judge(step, counted);
+            }
+            if result.is_ok() {
+                self.finished.retain(|receipt| lane_of_ack(&command, *receipt).is_none());
+            }
+            self.cursor
+                .answered(command, result.clone())
+                .expect("a cursor's command is never refused for good");
+            result?;
+        }
+        Ok(())
+    }
+
+    /// Records the client's acks that `command` has in it. Progress over any other event goes unrecorded,
+    /// and so shows as a skip.
+    fn record_acks(&self, command: &GroupCommand) -> Vec<(usize, u32, Position)> {
+        if let GroupCommand::Settle(_, news) = command
+            && self.acks_first()
+        {
+            let positions = news.acks.iter().flat_map(|range| range.start.0..range.end.0).map(Position);
+            return positions.map(|position| (self.record_ack(position, None), 0, position)).collect();
+        }
+        let is_ordered = matches!(command, GroupCommand::Report(..));
+        let mut seen = BTreeSet::new();
+        let acks = self.finished.iter().filter_map(|receipt| {
+            let lane =
+                lane_of_ack(command, *receipt).filter(|_| is_ordered || seen.insert(receipt.position))?;
+            Some((self.record_ack(receipt.position, is_ordered.then_some(*receipt)), lane, receipt.position))
+        });
+        acks.collect()
+    }
+
+    fn record_ack(&self, position: Position, fenced_by: Option<Receipt>) -> usize {
+        let grant = fenced_by.map(|receipt| receipt.grant.0);
+        self.scene.record(Step::Ack { position: position.0, grant, fate: Fate::Unknown })
+    }
+
+    fn judge(&mut self, step: usize, counted: Option<bool>) {
+        let Some(counted) = counted else { return };
+        if let Step::Ack { fate, .. } = &mut self.scene.steps.borrow_mut()[step] {
+            *fate = if counted { Fate::Counted { by: u64::MAX } } else { Fate::Ignored };
+        }
+        self.undated.extend(counted.then_some(step));
+        self.has_written = true;
+    }
+}
+
+/// The lane in which `command` acks the delivery, if it does. A shared group's is 0.
+fn lane_of_ack(command: &GroupCommand, receipt: Receipt) -> Option<u32> {
+    match command {
+        GroupCommand::Report(_, reports) => {
+            let report = reports.iter().find(|report| report.grant == receipt.grant)?;
+            (receipt.position < report.next).then_some(report.lane)
+        }
+        GroupCommand::Settle(_, news) => {
+            news.acks.iter().any(|range| range.contains(&receipt.position)).then_some(0)
+        }
+        _ => None,
+    }
+}

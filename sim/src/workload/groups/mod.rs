@@ -1,0 +1,236 @@
+//! Groups of both kinds, whose members stall, vanish and fail while the group is resized and reset.
+//!
+//! The members (`member`) are the core's own cursors. What they are given and what they ack goes into a
+//! transcript, which `check` judges once a last member has finished the group off.
+
+mod check;
+mod member;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use futures::future::{join_all, join3};
+use quorlog_core::failure::Reason;
+use quorlog_core::filter::LanePolicy;
+use quorlog_core::machine::Command;
+use quorlog_core::machine::append::Append;
+use quorlog_core::machine::groups::{
+    self, GroupCommand, GroupInfo, GroupRef, Guarantee, Kind, Ordered, Settings, Shared, Start, Ticket,
+    Update,
+};
+use quorlog_core::model::{Event, Position, StoredEvent};
+use quorlog_core::planted::Bug;
+use quorlog_core::store::Budget;
+
+use self::check::{Input, Promises, Step, Transcript};
+use self::member::Member;
+use super::{Checked, Client, Context, Log, NodeIndex, Workload, broken};
+
+pub(super) const ORDERED: Workload = Workload {
+    name: "ordered_groups",
+    rare_paths: &[
+        "handover_timed_out",
+        "stale_lane_ack",
+        "group_resized",
+        "members_ended_with_node",
+        "member_rejoins",
+    ],
+    bugs: &[Bug::FormerOwnerAcks],
+    run: |context| Box::pin(run(draw_ordered(&context), context, "ordered_groups", Answering::Acks)),
+};
+
+pub(super) const SHARED: Workload = Workload {
+    name: "shared_groups",
+    rare_paths: &["delivery_timed_out", "stale_event_ack", "event_parked"],
+    bugs: &[Bug::ProgressJumpsUnacked],
+    run: |context| Box::pin(run(draw_shared(&context), context, "shared_groups", Answering::Acks)),
+};
+
+pub(super) const TRANSFORM: Workload = Workload {
+    name: "transform",
+    rare_paths: &["carried_ack_fenced"],
+    bugs: &[],
+    run: |context| Box::pin(run(draw_transform(&context), context, "transform", Answering::Appends)),
+};
+
+/// Few enough for one member to finish off in the time that it is given.
+const MOST_EVENTS: u64 = 120;
+const NEVER_PARKED: u32 = u32::MAX;
+const WANTED: &str = "wanted";
+
+#[derive(PartialEq)]
+enum Answering {
+    Acks,
+    /// By appending to a second log, with a carried ack.
+    Appends,
+}
+
+/// What the clients of one group share.
+struct Scene {
+    context: Context,
+    group: GroupRef,
+    settings: Settings,
+    input: Log,
+    output: Option<Log>,
+    steps: RefCell<Vec<Step>>,
+    /// Members that may not have left, because their node could not be reached.
+    strays: RefCell<Vec<(NodeIndex, Ticket)>>,
+}
+
+fn draw_ordered(context: &Context) -> Kind {
+    let (lanes, handover_ms) = (context.dice.roll(1..=6) as u32, context.beats(context.dice.roll(1..=3)) / 2);
+    Kind::Ordered(Ordered { lanes, policy: LanePolicy::ByRoutingKey, handover_ms })
+}
+
+fn draw_shared(context: &Context) -> Kind {
+    use Guarantee::{AtLeastOnce, AtMostOnce, OneAtATime};
+    Kind::Shared(Shared {
+        guarantee: context.dice.pick(&[AtLeastOnce, AtLeastOnce, AtLeastOnce, OneAtATime, AtMostOnce]),
+        delivery_timeout_ms: context.beats(context.dice.pick(&[1, 3, 10])),
+        max_deliveries: context.dice.pick(&[2, NEVER_PARKED, NEVER_PARKED]),
+        backoff_ms: context.dice.pick(&[0, 10]),
+    })
+}
+
+fn draw_transform(context: &Context) -> Kind {
+    match draw_shared(context) {
+        Kind::Shared(shared) if shared.guarantee != Guarantee::AtMostOnce && context.dice.chance(60) => {
+            Kind::Shared(Shared { max_deliveries: NEVER_PARKED, ..shared })
+        }
+        _ => draw_ordered(context),
+    }
+}
+
+async fn run(kind: Kind, context: Context, name: &str, answering: Answering) -> Checked {
+    let client = context.client();
+    let input = client.create_log(name).await;
+    let output = match answering {
+        Answering::Acks => None,
+        Answering::Appends => Some(client.create_log(&format!("{name} output")).await),
+    };
+    let mut settings = Settings::new(kind);
+    settings.filter.text = format!("payloadType = {WANTED:?}");
+    let group = GroupRef { log: input.target(), name: "g".into() };
+    let (steps, strays) = Default::default();
+    let scene = Rc::new(Scene { context: context.clone(), group, settings, input, output, steps, strays });
+    scene.create(&client).await;
+
+    let members = join_all((0..3).map(|_| consume(context.client(), &scene)));
+    join3(write(context.client(), &scene), manage(context.client(), &scene), members).await;
+    context.settled().await;
+    scene.remove_strays(&client).await?;
+    Member::finish_off(&client, &scene).await;
+
+    let promises = match scene.settings.kind {
+        Kind::Ordered(_) => Promises::Ordered,
+        Kind::Shared(Shared { guarantee: Guarantee::AtMostOnce, .. }) => Promises::AtMostOnce,
+        Kind::Shared(Shared { max_deliveries, .. }) => {
+            Promises::Shared { parks: max_deliveries != NEVER_PARKED }
+        }
+    };
+    let is_ordered = promises == Promises::Ordered;
+    let inputs = scene.events(&scene.input).await.into_iter().map(|StoredEvent { event, .. }| Input {
+        wanted: event.kind == WANTED,
+        key: Some(event.routing_key).filter(|key| is_ordered || !key.is_empty()),
+    });
+    let transcript = Transcript { promises, inputs: inputs.collect(), steps: scene.steps.take() };
+    let mut verdict = transcript.check();
+    if let Some(output) = &scene.output {
+        let copies =
+            scene.events(output).await.into_iter().map(|stored| stored.event.timestamp.0.cast_unsigned());
+        verdict = verdict.and_then(|()| transcript.check_copies(&Vec::from_iter(copies)));
+    }
+    verdict.map_or_else(|why| broken("group", format!("in {name}, {why}")), |()| Ok(transcript.steps.len()))
+}
+
+async fn write(client: Client, scene: &Scene) {
+    let draw = |_| Event {
+        kind: if client.dice.chance(80) { WANTED } else { "other" }.into(),
+        routing_key: client.dice.pick(&["", "", "a", "b", "c", "d", "e", "f"]).into(),
+        ..Event::default()
+    };
+    let mut written = 0;
+    while written < MOST_EVENTS && client.proceed().await {
+        let count = client.dice.roll(1..=5);
+        let append = Append::new(scene.input.target(), (0..count).map(draw).collect());
+        written += if client.write(client.node(), Command::Append(append)).await.is_ok() { count } else { 1 };
+        scene.context.sleep_ms(client.dice.roll(..=scene.context.beats(1) / 2)).await;
+    }
+}
+
+/// Resizes, resets and replays. A reset excuses much, so most runs have none.
+async fn manage(client: Client, scene: &Scene) {
+    let resets = scene.output.is_none() && client.dice.chance(30);
+    while client.proceed().await {
+        scene.context.sleep_ms(client.dice.roll(..=scene.context.beats(6))).await;
+        let group = scene.group.clone();
+        if resets && client.dice.chance(40) {
+            let start = client.dice.pick(&[0, 0, client.dice.roll(..40)]);
+            let step = scene.record(Step::Reset { start, done: false });
+            let reset = GroupCommand::Reset(group, Start::At(Position(start)));
+            let done = client.write(client.node(), Command::Group(reset)).await.is_ok();
+            scene.steps.borrow_mut()[step] = Step::Reset { start, done };
+            continue;
+        }
+        let command = match scene.settings.kind {
+            Kind::Ordered(_) => GroupCommand::Update(
+                group,
+                Update { lanes: Some(client.dice.roll(1..=6) as u32), ..Update::default() },
+            ),
+            Kind::Shared(_) => GroupCommand::Replay(group, Position(0)..Position(u64::MAX), 2),
+        };
+        drop(client.write(client.node(), Command::Group(command)).await);
+    }
+}
+
+/// Is one member after another.
+async fn consume(client: Client, scene: &Rc<Scene>) {
+    while client.proceed().await {
+        if let Some(member) = Member::start(&client, scene).await {
+            member.live().await;
+        }
+    }
+}
+
+impl Scene {
+    /// Returns the step's place in the transcript.
+    fn record(&self, step: Step) -> usize {
+        let mut steps = self.steps.borrow_mut();
+        steps.push(step);
+        steps.len() - 1
+    }
+
+    async fn create(&self, client: &Client) {
+        let create = GroupCommand::Create(self.group.clone(), Box::new(self.settings.clone()), Start::Tail);
+        while let Err(failure) = client.write(client.node(), Command::Group(create.clone())).await
+            && failure.reason() != Some(Reason::AlreadyExists)
+        {
+            client.back_off().await;
+        }
+    }
+
+    async fn info(&self) -> GroupInfo {
+        let found =
+            self.context.inspect(self.context.members()[0], |view| groups::lookup(&view, &self.group));
+        found.await.expect("nobody deletes the group")
+    }
+
+    async fn events(&self, log: &Log) -> Vec<StoredEvent> {
+        let scan = |view| log.scan(view, &Default::default(), Budget { events: 1000, bytes: usize::MAX });
+        self.context.inspect(self.context.members()[0], scan).await.expect("nobody destroys the log").0
+    }
+
+    /// Has the nodes that still run take back their members. The cluster must have ended all others.
+    async fn remove_strays(&self, client: &Client) -> Checked {
+        let nodes = self.context.members();
+        for (node, ticket) in self.strays.take().into_iter().filter(|(node, _)| nodes.contains(node)) {
+            while client.write(node, Command::Group(GroupCommand::Leave(ticket))).await.is_err() {
+                client.back_off().await;
+            }
+        }
+        match self.info().await.members.first() {
+            Some(member) => broken("group", format!("{member:?} has outlived its client and its node")),
+            None => Ok(0),
+        }
+    }
+}
