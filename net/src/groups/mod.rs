@@ -17,6 +17,7 @@ use quorlog_core::machine::Command;
 use quorlog_core::machine::groups::{
     self, Cursor, Feedback, GroupCommand, GroupInfo, GroupRef, Notice, Permits, Settings, Start, Ticket,
 };
+use quorlog_core::machine::tokens::Right;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::doors::Call;
@@ -90,6 +91,8 @@ impl Consumer {
         client: String,
         permits: Permits,
     ) -> Result<Self, Failure> {
+        // The member's own writes are not checked again: it must be able to leave when its token is revoked.
+        call.check(Right::Read.on(&group.log.name))?;
         call.handle().check_not_dismissing()?;
         let cursor = Cursor::new(&group, Ticket(call.handle().fresh_number()), client, permits)?;
         let (feeder, feedback) = mpsc::channel(FEEDBACK_BATCHES);

@@ -8,7 +8,7 @@ use crate::machine::dedup::DedupCommand;
 use crate::machine::edges::EdgeCommand;
 use crate::machine::groups::{GroupCommand, GroupKey};
 use crate::machine::ingest::IngestCommand;
-use crate::machine::logs::{self, LogCommand};
+use crate::machine::logs::{self, Expect, LogCommand};
 use crate::machine::schemas::SchemaCommand;
 use crate::machine::sessions::SessionCommand;
 use crate::machine::snapshots::SnapshotCommand;
@@ -38,6 +38,11 @@ pub fn needs(command: &Command, view: &View) -> Result<Vec<Need>, Fault> {
         | Command::Timer(TimerCommand::Cancel(log, _)) => Write.on(&log.name),
         Command::Timer(TimerCommand::Schedule(schedule)) => Write.on(&schedule.log.name),
         Command::Group(command) => match command {
+            GroupCommand::Create(group, ..)
+                if group.log.expect == Expect::OrCreate && logs::lookup(view, &group.log).is_err() =>
+            {
+                Write.on(&group.log.name)
+            }
             // Stock consumers create their group as they connect.
             GroupCommand::Create(group, ..) => Read.on(&group.log.name),
             GroupCommand::Update(group, _)

@@ -56,8 +56,9 @@ impl Groups for Door {
     async fn list_groups(&self, request: Request<ListGroupsRequest>) -> Answer<ListGroupsResponse> {
         let (call, ListGroupsRequest { log, after, limit }) = self.begin(request);
         let most = if limit == 0 { PAGE_GROUPS } else { PAGE_GROUPS.min(limit as usize) };
-        let view = call.read().await.map_err(status)?;
-        let Some(log) = logs::lookup(&view, &LogRef::existing(log)).map_err(status)? else {
+        let log = LogRef::existing(log);
+        let view = call.read_log(&log).await.map_err(status)?;
+        let Some(log) = logs::lookup(&view, &log).map_err(status)? else {
             return Ok(Response::new(ListGroupsResponse::default()));
         };
         let found = self.0.blocking(move || groups::list(&view, &log, &after, most + 1)).await;
@@ -123,7 +124,7 @@ impl Groups for Door {
         let (call, ListParkedRequest { name, from, limit }) = self.begin(request);
         let group = group_ref(name, Expect::Existing).map_err(status)?;
         let most = if limit == 0 { PAGE_PARKED } else { PAGE_PARKED.min(limit) } as usize;
-        let view = call.read().await.map_err(status)?;
+        let view = call.read_log(&group.log).await.map_err(status)?;
         let list =
             move || groups::parked(&view, groups::lookup(&view, &group)?.key, Position(from), most + 1);
         let found = self.0.blocking(list).await.map_err(status)?;
