@@ -11,10 +11,10 @@ use quorlog_core::machine::groups::{
     Permits, Receipt, Shared, Ticket,
 };
 use quorlog_core::machine::{Command, Outcome};
-use quorlog_core::model::{Event, Position, RaftIndex, Timestamp};
+use quorlog_core::model::{Position, RaftIndex};
 
-use super::Scene;
 use super::check::{Fate, Step};
+use super::{Scene, copy_of};
 use crate::workload::{Client, NodeIndex};
 
 pub(super) struct Member {
@@ -97,7 +97,11 @@ impl Member {
                 if (Self { diligent: true, ..member }).finish().await {
                     return;
                 }
-                drop(client.write(node, Command::Group(GroupCommand::Leave(ticket))).await);
+                while client.write(node, Command::Group(GroupCommand::Leave(ticket))).await.is_err()
+                    && scene.context.members().contains(&node)
+                {
+                    client.back_off().await;
+                }
             }
             client.back_off().await;
         }
@@ -204,13 +208,11 @@ impl Member {
         matches!(self.scene.settings.kind, Kind::Shared(Shared { guarantee: Guarantee::AtMostOnce, .. }))
     }
 
-    /// Appends a copy of an event with a carried ack, and says whether that has been judged. The copy has
-    /// the event's position for a timestamp.
+    /// Appends a copy of an event with a carried ack, and says whether that has been judged.
     async fn copy(&mut self, member: MemberId, receipt: Receipt) -> bool {
         let output = self.scene.output.as_ref().expect("a transform has an output").target();
-        let copy = Event { timestamp: Timestamp(receipt.position.0.cast_signed()), ..Event::default() };
         let ack = Some(Ack { group: self.key, member, receipts: vec![receipt] });
-        let append = Command::Append(Append { ack, ..Append::new(output, vec![copy]) });
+        let append = Command::Append(Append { ack, ..Append::new(output, vec![copy_of(receipt.position)]) });
         let step = self.record_ack(receipt.position, Some(receipt));
         let counted = match self.client.write(self.client.node(), append.clone()).await {
             Ok(_) => true,

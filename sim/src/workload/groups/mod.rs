@@ -5,6 +5,8 @@
 
 mod check;
 mod member;
+#[cfg(not(madsim))]
+pub(super) mod native;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -18,7 +20,7 @@ use quorlog_core::machine::groups::{
     self, GroupCommand, GroupInfo, GroupRef, Guarantee, Kind, Ordered, Settings, Shared, Start, Ticket,
     Update,
 };
-use quorlog_core::model::{Event, Position, StoredEvent};
+use quorlog_core::model::{Event, Position, StoredEvent, Timestamp};
 use quorlog_core::planted::Bug;
 use quorlog_core::store::Budget;
 
@@ -58,7 +60,7 @@ const MOST_EVENTS: u64 = 120;
 const NEVER_PARKED: u32 = u32::MAX;
 const WANTED: &str = "wanted";
 
-#[derive(PartialEq)]
+#[derive(Clone, Copy)]
 enum Answering {
     Acks,
     /// By appending to a second log, with a carried ack.
@@ -84,10 +86,11 @@ fn draw_ordered(context: &Context) -> Kind {
 
 fn draw_shared(context: &Context) -> Kind {
     use Guarantee::{AtLeastOnce, AtMostOnce, OneAtATime};
+    let guarantee = context.dice.pick(&[AtLeastOnce, AtLeastOnce, AtLeastOnce, OneAtATime, AtMostOnce]);
     Kind::Shared(Shared {
-        guarantee: context.dice.pick(&[AtLeastOnce, AtLeastOnce, AtLeastOnce, OneAtATime, AtMostOnce]),
+        guarantee,
         delivery_timeout_ms: context.beats(context.dice.pick(&[1, 3, 10])),
-        max_deliveries: context.dice.pick(&[2, NEVER_PARKED, NEVER_PARKED]),
+        max_deliveries: if guarantee != AtMostOnce && context.dice.chance(35) { 2 } else { NEVER_PARKED },
         backoff_ms: context.dice.pick(&[0, 10]),
     })
 }
@@ -103,44 +106,16 @@ fn draw_transform(context: &Context) -> Kind {
 
 async fn run(kind: Kind, context: Context, name: &str, answering: Answering) -> Checked {
     let client = context.client();
-    let input = client.create_log(name).await;
-    let output = match answering {
-        Answering::Acks => None,
-        Answering::Appends => Some(client.create_log(&format!("{name} output")).await),
-    };
-    let mut settings = Settings::new(kind);
-    settings.filter.text = format!("payloadType = {WANTED:?}");
-    let group = GroupRef { log: input.target(), name: "g".into() };
-    let (steps, strays) = Default::default();
-    let scene = Rc::new(Scene { context: context.clone(), group, settings, input, output, steps, strays });
-    scene.create(&client).await;
-
+    let scene = Rc::new(Scene::create(&client, name, kind, answering).await);
     let members = join_all((0..3).map(|_| consume(context.client(), &scene)));
     join3(write(context.client(), &scene), manage(context.client(), &scene), members).await;
     context.settled().await;
     scene.remove_strays(&client).await?;
     Member::finish_off(&client, &scene).await;
 
-    let promises = match scene.settings.kind {
-        Kind::Ordered(_) => Promises::Ordered,
-        Kind::Shared(Shared { guarantee: Guarantee::AtMostOnce, .. }) => Promises::AtMostOnce,
-        Kind::Shared(Shared { max_deliveries, .. }) => {
-            Promises::Shared { parks: max_deliveries != NEVER_PARKED }
-        }
-    };
-    let is_ordered = promises == Promises::Ordered;
-    let inputs = scene.events(&scene.input).await.into_iter().map(|StoredEvent { event, .. }| Input {
-        wanted: event.kind == WANTED,
-        key: Some(event.routing_key).filter(|key| is_ordered || !key.is_empty()),
-    });
-    let transcript = Transcript { promises, inputs: inputs.collect(), steps: scene.steps.take() };
-    let mut verdict = transcript.check();
-    if let Some(output) = &scene.output {
-        let copies =
-            scene.events(output).await.into_iter().map(|stored| stored.event.timestamp.0.cast_unsigned());
-        verdict = verdict.and_then(|()| transcript.check_copies(&Vec::from_iter(copies)));
-    }
-    verdict.map_or_else(|why| broken("group", format!("in {name}, {why}")), |()| Ok(transcript.steps.len()))
+    let transcript = scene.transcript().await;
+    let verdict = transcript.check().and(scene.check_output(&transcript).await);
+    scene.conclude(verdict, transcript.steps.len())
 }
 
 async fn write(client: Client, scene: &Scene) {
@@ -183,6 +158,11 @@ async fn manage(client: Client, scene: &Scene) {
     }
 }
 
+/// What a transform makes of an event: one with its position for a timestamp.
+fn copy_of(position: Position) -> Event {
+    Event { timestamp: Timestamp(position.0.cast_signed()), ..Event::default() }
+}
+
 /// Is one member after another.
 async fn consume(client: Client, scene: &Rc<Scene>) {
     while client.proceed().await {
@@ -200,13 +180,46 @@ impl Scene {
         steps.len() - 1
     }
 
-    async fn create(&self, client: &Client) {
-        let create = GroupCommand::Create(self.group.clone(), Box::new(self.settings.clone()), Start::Tail);
+    async fn create(client: &Client, name: &str, kind: Kind, answering: Answering) -> Self {
+        let input = client.create_log(name).await;
+        let output = match answering {
+            Answering::Acks => None,
+            Answering::Appends => Some(client.create_log(&format!("{name} output")).await),
+        };
+        let mut settings = Settings::new(kind);
+        settings.filter.text = format!("payloadType = {WANTED:?}");
+        let group = GroupRef { log: input.target(), name: "g".into() };
+        let create = GroupCommand::Create(group.clone(), Box::new(settings.clone()), Start::Tail);
         while let Err(failure) = client.write(client.node(), Command::Group(create.clone())).await
             && failure.reason() != Some(Reason::AlreadyExists)
         {
             client.back_off().await;
         }
+        let (context, (steps, strays)) = (client.context.clone(), Default::default());
+        Self { context, group, settings, input, output, steps, strays }
+    }
+
+    async fn transcript(&self) -> Transcript {
+        let promises = match self.settings.kind {
+            Kind::Ordered(_) => Promises::Ordered,
+            Kind::Shared(Shared { guarantee: Guarantee::AtMostOnce, .. }) => Promises::AtMostOnce,
+            Kind::Shared(shared) => Promises::Shared { parks: shared.max_deliveries != NEVER_PARKED },
+        };
+        let inputs = self.events(&self.input).await.into_iter().map(|StoredEvent { event, .. }| Input {
+            wanted: event.kind == WANTED,
+            key: Some(event.routing_key).filter(|key| promises == Promises::Ordered || !key.is_empty()),
+        });
+        Transcript { promises, inputs: inputs.collect(), steps: self.steps.take() }
+    }
+
+    async fn check_output(&self, transcript: &Transcript) -> Result<(), String> {
+        let Some(output) = &self.output else { return Ok(()) };
+        let copies = self.events(output).await.into_iter().map(|copy| copy.event.timestamp.0.cast_unsigned());
+        transcript.check_copies(&Vec::from_iter(copies))
+    }
+
+    fn conclude(&self, verdict: Result<(), String>, checked: usize) -> Checked {
+        verdict.map_or_else(|why| broken("group", format!("in {}, {why}", self.input.name)), |()| Ok(checked))
     }
 
     async fn info(&self) -> GroupInfo {

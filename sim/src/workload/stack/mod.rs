@@ -18,7 +18,7 @@ use crate::machine::CLIENT_PORT;
 use crate::tier::End;
 
 /// The workloads that run only in the stack tier.
-pub(super) const WORKLOADS: &[&Workload] = &[&native::WORKLOAD];
+pub(super) const WORKLOADS: &[&Workload] = &[&native::WORKLOAD, &super::groups::native::WORKLOAD];
 
 impl Client {
     /// A new Rust client that knows every node, and gives up on a call after a few elections.
