@@ -31,6 +31,19 @@ pub trait Host: Send + Sync + 'static {
 
     /// Runs work that may wait for the disk.
     fn run_blocking(&self, work: Box<dyn FnOnce() + Send>);
+
+    /// The room on the node's disk, if that can be known. It may block.
+    fn disk_space(&self) -> Option<DiskSpace> {
+        None
+    }
+}
+
+/// The room on a disk.
+pub struct DiskSpace {
+    /// What the server may still use.
+    pub free_bytes: u64,
+    /// All of it.
+    pub size_bytes: u64,
 }
 
 /// One end of a connection. It sends small writes at once.

@@ -66,6 +66,11 @@ pub fn log_time(view: &View) -> Result<Timestamp, Fault> {
     Ok(view.get::<Counters>(LogId::CLUSTER, &())?.unwrap_or_default().stamp)
 }
 
+/// How many events had ever been appended, to all logs, as of `view`.
+pub fn events_appended(view: &View) -> Result<u64, Fault> {
+    Ok(view.get::<Counters>(LogId::CLUSTER, &())?.unwrap_or_default().events)
+}
+
 /// The store, and the little that is kept beside it for speed.
 pub(crate) struct Machine {
     pub store: Store,

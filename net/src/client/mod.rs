@@ -54,7 +54,7 @@ pub use self::read::{Read, Reader, Selection};
 use self::retry::Tries;
 pub(crate) use self::retry::{Attempt, Effect};
 pub use self::subscribe::{Subscribe, Subscription};
-pub use self::tls::{load_certificates, secure, trusting};
+pub use self::tls::{cryptography, load_certificates, secure, trusting};
 pub use self::writer::{Writer, WriterOptions};
 
 /// A handle to a cluster. Clones share one connection, and one session for each log.

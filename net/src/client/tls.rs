@@ -8,7 +8,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::client::WantsClientCert;
-use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, ConfigBuilder, RootCertStore};
@@ -31,9 +31,15 @@ impl Config {
     }
 }
 
+/// The ciphers and key exchanges.
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build")]
+pub fn cryptography() -> Arc<CryptoProvider> {
+    ring::default_provider().into()
+}
+
 /// The start of a client's settings.
 pub fn trusting(roots: Arc<RootCertStore>) -> ConfigBuilder<ClientConfig, WantsClientCert> {
-    let builder = ClientConfig::builder_with_provider(ring::default_provider().into());
+    let builder = ClientConfig::builder_with_provider(cryptography());
     builder.with_safe_default_protocol_versions().expect("ring has them").with_root_certificates(roots)
 }
 

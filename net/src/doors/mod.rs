@@ -15,6 +15,7 @@ mod intake;
 mod native;
 mod probes;
 mod settings;
+mod web;
 
 use std::convert::Infallible;
 use std::time::Duration;

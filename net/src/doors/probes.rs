@@ -39,6 +39,7 @@ pub(super) fn add(services: Services) -> (axum::Router, impl Future<Output = Inf
         .into_axum_router()
         .route("/livez", get(async || "live\n"))
         .route("/readyz", get(readyz).with_state(handle.clone()))
+        .merge(super::web::routes(&handle))
         .fallback(unknown_path);
     (routes, report_health(handle, reporter, names))
 }

@@ -18,6 +18,7 @@ use quorlog_core::store::View;
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::timeout;
 
+use super::Meters;
 use super::room::{Allowance, Room};
 use super::watchers::{Watcher, Watchers};
 use super::{Mail, unavailable};
@@ -51,6 +52,7 @@ struct Shared {
     blocking_reads: Arc<Semaphore>,
     view: Mutex<Option<View>>,
     watchers: Arc<Watchers>,
+    meters: Meters,
     standing: watch::Sender<Standing>,
     numbers: AtomicU64,
 }
@@ -99,6 +101,7 @@ impl Handle {
             blocking_reads: Arc::new(Semaphore::new(BLOCKING_READS)),
             view: Mutex::new(None),
             watchers: Arc::default(),
+            meters: Meters::default(),
             numbers: AtomicU64::new(0),
             standing: watch::Sender::new(Standing { health, dismissing: false }),
             config,
@@ -121,6 +124,11 @@ impl Handle {
     /// The largest message that a door takes.
     pub fn message_bytes(&self) -> usize {
         message_bytes(self.limits())
+    }
+
+    /// What the node has done since it started.
+    pub fn meters(&self) -> &Meters {
+        &self.0.meters
     }
 
     /// The machine, for its clocks.

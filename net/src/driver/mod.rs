@@ -5,6 +5,7 @@
 //! [`Room`], and gives it back once the node is done with it.
 
 mod handle;
+mod meters;
 pub mod pages;
 mod room;
 mod watchers;
@@ -23,6 +24,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
 pub use handle::{Answer, Handle};
+pub use meters::{Meters, Requests};
 pub use room::Room;
 pub use watchers::Watcher;
 
@@ -53,8 +55,8 @@ pub(crate) struct Driver {
     inbox: mpsc::UnboundedReceiver<Mail>,
     links: Links,
     last_id: u64,
-    writes: BTreeMap<RequestId, (Reply<Outcome>, Option<Room>)>,
-    reads: BTreeMap<RequestId, Reply<View>>,
+    writes: BTreeMap<RequestId, (Reply<Outcome>, Instant, Option<Room>)>,
+    reads: BTreeMap<RequestId, (Reply<View>, Instant)>,
     next_health_check: Uptime,
     cut_off_since: Option<Uptime>,
 }
@@ -83,8 +85,8 @@ impl Driver {
         let mut alarm = pin!(sleep(Duration::ZERO));
         let mut alarm_set_for = None;
         loop {
-            let now = host.now();
-            mail.drain(..).for_each(|mail| self.accept(now, mail));
+            let (now, taken) = (host.now(), Instant::now());
+            mail.drain(..).for_each(|mail| self.accept(now, taken, mail));
             while let Some(output) = self.node.poll(now) {
                 if let Err(stop) = self.carry_out(output) {
                     return stop;
@@ -111,20 +113,20 @@ impl Driver {
         }
     }
 
-    fn accept(&mut self, now: Now, mail: Mail) {
+    fn accept(&mut self, now: Now, taken: Instant, mail: Mail) {
         self.last_id += 1;
         let id = RequestId(self.last_id);
         let input = match mail {
             Mail::Write { command, deadline, reply, room } => {
-                self.writes.insert(id, (reply, Some(room)));
+                self.writes.insert(id, (reply, taken, Some(room)));
                 Input::Write { id, command, deadline }
             }
             Mail::Order { order, deadline, reply } => {
-                self.writes.insert(id, (reply, None));
+                self.writes.insert(id, (reply, taken, None));
                 Input::Order { id, order, deadline }
             }
             Mail::Read { deadline, reply } => {
-                self.reads.insert(id, reply);
+                self.reads.insert(id, (reply, taken));
                 Input::Read { id, deadline }
             }
             Mail::Status(reply) => return drop(reply.send(self.node.status())),
@@ -138,16 +140,25 @@ impl Driver {
         match output {
             Output::Send { to, message } => self.links.send(to, &message),
             Output::Job(job) => {
-                let handle = self.handle.clone();
-                let done = move |done| handle.post(Mail::Input(Input::Done(done)));
+                let (handle, started) = (self.handle.clone(), job.is_urgent().then(Instant::now));
+                let done = move |done| {
+                    if let Some(started) = started {
+                        handle.meters().fsync.observe(started.elapsed().as_secs_f64());
+                    }
+                    handle.post(Mail::Input(Input::Done(done)));
+                };
                 self.handle.host().run_job(job, Box::new(done));
             }
             // A caller that has gone away takes no answer.
             Output::Written { id, result } => {
-                drop(self.writes.remove(&id).expect("a write is answered once").0.send(result));
+                let (reply, taken, _room) = self.writes.remove(&id).expect("a write is answered once");
+                self.handle.meters().writes.record(&result, taken);
+                drop(reply.send(result));
             }
             Output::Readable { id, result } => {
-                drop(self.reads.remove(&id).expect("a read is answered once").send(result));
+                let (reply, taken) = self.reads.remove(&id).expect("a read is answered once");
+                self.handle.meters().reads.record(&result, taken);
+                drop(reply.send(result));
             }
             Output::Applied { view, changes } => self.handle.publish_view(view, &changes),
             Output::Stopped(stop) => return Err(stop),

@@ -1,6 +1,7 @@
 //! The real clocks, sockets and threads.
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
@@ -9,7 +10,7 @@ use futures::{StreamExt, stream};
 use quorlog_core::model::{Timestamp, Uptime};
 use quorlog_core::node::{Done, Job};
 use quorlog_net::client::secure;
-use quorlog_net::host::{Host, Listener, Socket};
+use quorlog_net::host::{DiskSpace, Host, Listener, Socket};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsConnector;
 
@@ -20,14 +21,15 @@ pub(super) struct RealHost {
     /// WAL writes have a thread of their own, so that they wait for nothing else.
     urgent: mpsc::Sender<(Job, Finish)>,
     to_peers: Option<TlsConnector>,
+    data_dir: PathBuf,
 }
 
 impl RealHost {
-    pub fn new(to_peers: Option<TlsConnector>) -> io::Result<Self> {
+    pub fn new(to_peers: Option<TlsConnector>, data_dir: PathBuf) -> io::Result<Self> {
         let (urgent, jobs) = mpsc::channel::<(Job, Finish)>();
         let work = move || jobs.into_iter().for_each(|(job, done)| done(job.run()));
         std::thread::Builder::new().name("wal".into()).spawn(work)?;
-        Ok(Self { started: Instant::now(), urgent, to_peers })
+        Ok(Self { started: Instant::now(), urgent, to_peers, data_dir })
     }
 }
 
@@ -70,6 +72,14 @@ impl Host for RealHost {
 
     fn run_blocking(&self, work: Box<dyn FnOnce() + Send>) {
         tokio::task::spawn_blocking(work);
+    }
+
+    fn disk_space(&self) -> Option<DiskSpace> {
+        let disk = rustix::fs::statvfs(&self.data_dir).ok()?;
+        Some(DiskSpace {
+            free_bytes: disk.f_bavail * disk.f_frsize,
+            size_bytes: disk.f_blocks * disk.f_frsize,
+        })
     }
 }
 

@@ -40,7 +40,8 @@ pub fn run(args: ServeArgs) -> anyhow::Result<()> {
 async fn serve(flags: &Flags) -> anyhow::Result<()> {
     let shutdown = stop_signal().context("cannot listen for signals")?;
     let tls = flags.security.tls()?;
-    let host = RealHost::new(tls.to_peers.clone()).context("cannot start the thread that writes the WAL")?;
+    let host = RealHost::new(tls.to_peers.clone(), flags.data_dir.clone())
+        .context("cannot start the thread that writes the WAL")?;
     let host = Arc::new(host);
     let ports = tls.protect(Ports::bind(&*host, &flags.listen, flags.peer_listen()).await?);
     flags.security.check_exposure(&ports)?;

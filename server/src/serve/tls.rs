@@ -9,9 +9,8 @@ use std::time::Duration;
 use anyhow::Context;
 use futures::StreamExt;
 use quorlog_net::Ports;
-use quorlog_net::client::{load_certificates, trusting};
+use quorlog_net::client::{cryptography, load_certificates, trusting};
 use quorlog_net::host::{Listener, Socket};
-use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
@@ -43,9 +42,7 @@ impl Tls {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(load_certificates(authority)?);
         let (roots, chain) = (Arc::new(roots), load_certificates(certificate)?);
-        let verifier =
-            WebPkiClientVerifier::builder_with_provider(roots.clone(), ring::default_provider().into())
-                .build();
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), cryptography()).build();
         let verifier = verifier.with_context(|| format!("{authority:?} holds no usable authority"))?;
 
         let config = server().with_client_cert_verifier(verifier);
@@ -88,7 +85,7 @@ async fn handshake(
 }
 
 fn server() -> ConfigBuilder<ServerConfig, WantsVerifier> {
-    let builder = ServerConfig::builder_with_provider(ring::default_provider().into());
+    let builder = ServerConfig::builder_with_provider(cryptography());
     builder.with_safe_default_protocol_versions().expect("ring has them")
 }
 
