@@ -36,16 +36,8 @@ pub(super) fn routes(handle: &Handle) -> Router {
 }
 
 async fn screen(State(handle): State<Handle>, request: Request, next: Next) -> Response {
-    let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
-    let host = request.uri().authority().map(Authority::as_str).or(text(header::HOST)).unwrap_or_default();
-    if !is_ours(host, &handle.config().client_address) {
-        let advice = "open the console by an IP address, by localhost, or by the host given to --advertise\n";
-        return (StatusCode::FORBIDDEN, advice).into_response();
-    }
-    if text(header::ORIGIN)
-        .is_some_and(|origin| origin.split_once("://").is_none_or(|(_, from)| from != host))
-    {
-        return (StatusCode::FORBIDDEN, "the console answers only its own pages\n").into_response();
+    if let Some(objection) = objection(&request, &handle.config().client_address) {
+        return (StatusCode::FORBIDDEN, objection).into_response();
     }
     let mut response = next.run(request).await;
     for (name, value) in [
@@ -56,6 +48,16 @@ async fn screen(State(handle): State<Handle>, request: Request, next: Next) -> R
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
     response
+}
+
+fn objection(request: &Request, advertised: &str) -> Option<&'static str> {
+    let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
+    let host = request.uri().authority().map(Authority::as_str).or(text(header::HOST)).unwrap_or_default();
+    if !is_ours(host, advertised) {
+        return Some("open the console by an IP address, by localhost, or by the host given to --advertise\n");
+    }
+    let is_foreign = |origin: &str| origin.split_once("://").is_none_or(|(_, from)| from != host);
+    text(header::ORIGIN).is_some_and(is_foreign).then_some("the console answers only its own pages\n")
 }
 
 /// A stranger can point any name at this server's address, but cannot own an address or `localhost`.
