@@ -25,7 +25,8 @@ fn largest_append(limits: &Limits) -> Bytes {
 
 /// The gRPC status code and message of one append, on a connection of its own.
 async fn append(address: &str, frame: Bytes) -> (String, String) {
-    let (mut sender, connection) = h2::client::handshake(TcpStream::connect(address).await.unwrap()).await.unwrap();
+    let (mut sender, connection) =
+        h2::client::handshake(TcpStream::connect(address).await.unwrap()).await.unwrap();
     tokio::spawn(connection);
     let request = http::Request::post(format!("http://{address}/quorlog.v1.Events/Append"));
     let request = request.header("content-type", "application/grpc").header("grpc-timeout", "60S");
@@ -43,7 +44,8 @@ async fn append(address: &str, frame: Bytes) -> (String, String) {
 
 #[tokio::test]
 async fn a_flood_is_slowed_or_refused_in_bounded_memory() {
-    let connections = std::env::var("QUORLOG_TEST_FLOOD_CONNECTIONS").map_or(24, |text| text.parse().unwrap());
+    let connections =
+        std::env::var("QUORLOG_TEST_FLOOD_CONNECTIONS").map_or(24, |text| text.parse().unwrap());
     let cluster = quorlog().cluster(1, &[]);
     let (node, frame) = (&cluster.nodes[0], largest_append(&Limits::default()));
     let address = node.address();
@@ -53,7 +55,7 @@ async fn a_flood_is_slowed_or_refused_in_bounded_memory() {
     assert!(!stored.is_empty());
     assert!(refused.iter().all(|(_, message)| message.contains("max-in-flight-bytes")), "{refused:?}");
     assert_eq!(cluster.client(0).log("flood").await.unwrap().head.0, (stored.len() * EVENTS) as u64);
-    if let Some(peak_mib) = node.peak_memory_mib() {
+    if let Some(peak_mib) = node.peak_memory_bytes().map(|bytes| bytes >> 20) {
         eprintln!("{} stored, {} refused, peak memory {peak_mib} MiB", stored.len(), refused.len());
         assert!(peak_mib < 512);
     }

@@ -9,6 +9,7 @@ mod client;
 mod command_line;
 mod errors;
 mod failover;
+mod flood;
 mod groups;
 mod quorum;
 mod racing;

@@ -54,7 +54,9 @@ fn objection(request: &Request, advertised: &str) -> Option<&'static str> {
     let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
     let host = request.uri().authority().map(Authority::as_str).or(text(header::HOST)).unwrap_or_default();
     if !is_ours(host, advertised) {
-        return Some("open the console by an IP address, by localhost, or by the host given to --advertise\n");
+        return Some(
+            "open the console by an IP address, by localhost, or by the host given to --advertise\n",
+        );
     }
     let is_foreign = |origin: &str| origin.split_once("://").is_none_or(|(_, from)| from != host);
     text(header::ORIGIN).is_some_and(is_foreign).then_some("the console answers only its own pages\n")
