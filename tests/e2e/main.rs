@@ -11,11 +11,13 @@ mod errors;
 mod failover;
 mod flood;
 mod groups;
+mod import;
 mod quorum;
 mod racing;
 mod snapshots;
 mod tags;
 mod timers;
+mod schemas;
 
 use quorlog_net::client::{Event, StoredEvent};
 use quorlog_tests::Quorlog;

@@ -61,7 +61,7 @@ macro_rules! named {
                 match name {
                     $($name => Ok(Self::$variant),)*
                     _ => Reason::Invalid
-                        .refuse(format!("{name:?} is not a {}; use {}", $what, Self::NAMES.join(", "))),
+                        .refuse(format!("the {} is not one of {}", $what, Self::NAMES.join(", "))),
                 }
             }
         }
@@ -118,7 +118,6 @@ impl Schema {
         if text.len() > SCHEMA_BYTES {
             return Err(Flaw::new(format!("it has {} bytes, and the limit is {SCHEMA_BYTES}", text.len())));
         }
-        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         Ok(Self(match kind {
             SchemaType::JsonSchema => Language::Json(Box::new(json::JsonSchema::parse(text)?)),
             SchemaType::Avro => Language::Avro(avro::AvroSchema::parse(text)?),

@@ -48,6 +48,8 @@ fn versions_count_from_one_under_one_id_and_a_known_text_gets_its_version() {
     assert_eq!(schemas::latest(&cluster.read(1).unwrap(), "s").unwrap(), None);
     let (again, first, _) = added(cluster.write(0, version(NUMBER, None))).unwrap();
     assert!(again != id && first == 1);
+    change(&mut cluster, SchemaCommand::DeleteExactly("s".into(), id)).unwrap();
+    assert_eq!(schemas::latest(&cluster.read(1).unwrap(), "s").unwrap().map(|kept| kept.id), Some(again));
 }
 
 #[test]

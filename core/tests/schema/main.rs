@@ -43,9 +43,8 @@ fn schemas_of_different_types_are_incompatible() {
 }
 
 #[test]
-fn a_schema_has_a_size_limit_and_may_start_with_a_byte_order_mark() {
+fn a_schema_has_a_size_limit() {
     assert!(refusal(SchemaType::Bytes, &" ".repeat(SCHEMA_BYTES + 1)).contains("limit"));
-    assert!(schema(SchemaType::JsonSchema, "\u{feff}{}").validate(b"1").is_ok());
 }
 
 #[test]

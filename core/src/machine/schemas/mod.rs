@@ -34,6 +34,8 @@ pub enum SchemaCommand {
     Unenforce(LogRef),
     /// Stands in for an append whose events do not fit.
     Reject(Rejection),
+    /// As `Delete`, but does nothing unless the subject has this id, and so is safe to repeat.
+    DeleteExactly(String, u64),
 }
 
 /// What a [`SchemaCommand`] gives back.
@@ -53,7 +55,9 @@ pub enum SchemaOutcome {
 impl SchemaCommand {
     pub(super) fn check(&self, _limits: &Limits) -> Result<(), Refusal> {
         match self {
-            Self::Add(NewVersion { subject, .. }) | Self::Delete(subject) => check_name("subject", subject),
+            Self::Add(NewVersion { subject, .. })
+            | Self::Delete(subject)
+            | Self::DeleteExactly(subject, _) => check_name("subject", subject),
             Self::Enforce(log, subject) => log.check().and(check_name("subject", subject)),
             Self::Unenforce(log) | Self::Reject(Rejection { log, .. }) => log.check(),
         }
@@ -65,6 +69,11 @@ pub(super) fn apply(apply: &mut Apply, command: SchemaCommand) -> Result<Outcome
         SchemaCommand::Add(new) => return subjects::add(apply, new).map(Outcome::Schema),
         SchemaCommand::Reject(rejection) => return enforcement::reject(apply, rejection),
         SchemaCommand::Delete(subject) => subjects::delete(apply, &subject)?,
+        SchemaCommand::DeleteExactly(subject, id) => {
+            if subjects::find(apply.view(), &subject)?.is_some_and(|found| found.id == id) {
+                subjects::delete(apply, &subject)?;
+            }
+        }
         SchemaCommand::Enforce(log, subject) => enforcement::enforce(apply, &log, subject)?,
         SchemaCommand::Unenforce(log) => {
             let log = apply.existing_log(&log)?.id;

@@ -1,0 +1,114 @@
+//! `import` and `export`.
+
+use std::fs;
+
+use quorlog_net::client::{Envelope, Event, Read, Tag, Timestamp};
+use quorlog_tests::{Process, wait_for};
+use serde_json::json;
+
+use crate::quorlog;
+
+/// `QUORLOG_TEST_IMPORT_EVENTS` sets the size of the interrupted import.
+fn import_events() -> u64 {
+    std::env::var("QUORLOG_TEST_IMPORT_EVENTS").map_or(30_000, |count| count.parse().unwrap())
+}
+
+fn numbered_objects(count: u64) -> String {
+    (0..count).map(|number| format!("{{\"n\": {number}}}\n")).collect()
+}
+
+#[tokio::test]
+async fn export_then_import_loses_nothing() {
+    let cluster = quorlog().cluster(1, &["--max-event-bytes", "100000"]);
+    let event = |bytes: &[u8]| Event {
+        id: "id".into(),
+        kind: "é\u{2028}".into(),
+        version: "2".into(),
+        timestamp: Timestamp(i64::MIN),
+        content_type: "a/b".into(),
+        routing_key: bytes.into(),
+        metadata: [(String::new(), "}\r\n".into())].into(),
+        tags: vec![Tag::new(bytes, "v"), Tag::new("k", bytes), Tag::new("k", bytes)],
+        payload: bytes.into(),
+        envelope: Some(Envelope { door: "axon".into(), bytes: bytes.into() }),
+    };
+    let most_escaped = Event { tags: vec![Tag::new("=", vec![0; 99_900])], ..Event::default() };
+    let events = vec![event(b""), event(b"a=\"b\\"), event(b"\xff\x00"), Event::default(), most_escaped];
+    let client = cluster.client(0);
+    client.append("from", events.clone()).await.unwrap();
+
+    let exported = cluster.run(&["export", "from"]).text();
+    cluster.pipe(exported, &["import", "to", "-"]).ok();
+    let copied = client.read_all("to", Read::default()).await.unwrap().events;
+    assert!(copied.into_iter().map(|stored| stored.event).eq(events));
+    assert_eq!(cluster.run(&["export", "to", "--from", "3"]).json_lines()[0]["position"], 3);
+    cluster.run(&["export", "missing"]).fails(1, &["no log named"]);
+}
+
+#[test]
+fn a_file_is_imported_once_unless_asked_again() {
+    let cluster = quorlog().cluster(1, &[]);
+    let text = "{\"t\": \"A\", \"k\": [1, 2]}\r\n\r\n{\"t\":\"é\"}";
+    let utf16: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let import = ["import", "l", "-", "--raw", "--type-from", "t", "--tag-from", "k", "--output", "json"];
+    assert_eq!(cluster.pipe(&utf16, &import).json(), json!({"log": "l", "stored": 2, "skipped": 0}));
+    cluster.pipe(text, &import).fails(0, &["stored nothing", "--again"]);
+    assert_eq!(
+        cluster.run(&["read", "l", "--tag", "k=2", "--type", "A"]).text(),
+        "{\"t\": \"A\", \"k\": [1, 2]}\n"
+    );
+    for _ in 0..2 {
+        assert_eq!(cluster.pipe(text, &[&import[..], &["--again"]].concat()).json()["stored"], 2);
+    }
+    assert_eq!(cluster.run(&["read", "l", "--type", "é"]).text().lines().count(), 3);
+}
+
+#[test]
+fn a_bad_line_is_named_before_anything_is_stored() {
+    let cluster = quorlog().cluster(1, &["--max-event-bytes", "1000", "--max-tags", "2"]);
+    let good = "{\"payload\": \"1\"}\n".repeat(2500);
+    let large = json!({"payload": "x".repeat(1000)}).to_string();
+    for (bad, word) in [
+        (r#"{"payload": "#, "never closed"),
+        (r#"{"payload": 'x'}"#, "not JSON"),
+        (r#"{"name": "x"}"#, "--raw"),
+        (r#"{"tags": ["a=1", "a=2", "a=3"]}"#, "max-tags"),
+        (&large, "max-event-bytes"),
+    ] {
+        cluster.pipe(format!("{good}\n{bad}\n{{}}"), &["import", "l", "-"]).fails(1, &["line 2502:", word]);
+    }
+    cluster.pipe(&good, &["import", "l", "-", "--raw", "--type-from", "typo"]).fails(1, &["\"typo\""]);
+    cluster.run(&["log", "show", "l"]).fails(1, &["no log named"]);
+
+    cluster.run(&["schema", "add", "s", "--type", "number"]).ok();
+    cluster.run(&["schema", "enforce", "l", "s"]).ok();
+    cluster.pipe(format!("{good}{{}}"), &["import", "l", "-"]).fails(1, &["line 2501:", "does not fit"]);
+    assert_eq!(cluster.run(&["read", "l"]).text(), "");
+}
+
+#[test]
+fn an_interrupted_import_resumes_with_no_duplicate() {
+    // Small appends keep the import going for long enough to be interrupted.
+    let mut cluster = quorlog().cluster(3, &["--max-event-bytes", "2000", "--max-append-bytes", "2000"]);
+    let (file, objects) = (tempfile::NamedTempFile::new().unwrap(), numbered_objects(import_events()));
+    fs::write(&file, &objects).unwrap();
+    let import =
+        ["import", "l", file.path().to_str().unwrap(), "--raw", "--output", "json", "--timeout", "60s"];
+    cluster.run(&["log", "create", "l"]).ok();
+    let head = |cluster: &quorlog_tests::Cluster| {
+        cluster.run(&["log", "show", "l", "--output", "json"]).json()["head"].as_u64().unwrap()
+    };
+
+    let killed = Process::spawn(&mut cluster.command(&import));
+    wait_for("the first events", || (head(&cluster) > 0).then_some(()));
+    drop(killed);
+    let mut resumed = Process::spawn(&mut cluster.command(&import));
+    let (before, leader) = (head(&cluster), cluster.leader());
+    wait_for("more events", || (head(&cluster) > before || !resumed.is_running()).then_some(()));
+    cluster.nodes[leader].kill();
+
+    let tally = resumed.wait().json();
+    let [stored, skipped] = ["stored", "skipped"].map(|count| tally[count].as_u64().unwrap());
+    assert!(skipped > 0 && stored + skipped == import_events(), "{tally}");
+    assert!(cluster.run(&["read", "l"]).text() == objects, "the log differs from the file");
+}
