@@ -67,6 +67,10 @@ bugs! {
     TrimmedConditionPasses,
     /// A leader never resumes a follower after a lost checkpoint transfer.
     TransferNeverResumed,
+    /// Events are stored or rejected by a version of their schema that is no longer the latest.
+    OutdatedValidationCounts,
+    /// A new version of a schema is accepted after a comparison with one that is no longer the latest.
+    OutdatedReviewCounts,
     /// A retry under a session is stored again.
     NoDedup,
     /// Ingest judges a batch by its last record, and so stores an overlap again.

@@ -14,10 +14,10 @@ mod groups;
 mod import;
 mod quorum;
 mod racing;
+mod schemas;
 mod snapshots;
 mod tags;
 mod timers;
-mod schemas;
 
 use quorlog_net::client::{Event, StoredEvent};
 use quorlog_tests::Quorlog;

@@ -23,6 +23,7 @@ mod context;
 pub mod events;
 mod groups;
 mod lifecycle;
+mod schemas;
 mod sessions;
 mod snapshots;
 #[cfg(not(madsim))]
@@ -48,7 +49,7 @@ const WORKLOADS: &[&Workload] = &[
     &groups::SHARED,
     &groups::TRANSFORM,
     &lifecycle::WORKLOAD,
-    &sessions::WORKLOAD,
+    &schemas::WORKLOAD, &sessions::WORKLOAD,
     &snapshots::WORKLOAD,
     &subscriptions::WORKLOAD,
     &tags::WORKLOAD,

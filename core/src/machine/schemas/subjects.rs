@@ -11,6 +11,7 @@ use crate::failure::{Failure, Reason, Refusal, Thing};
 use crate::fault::Fault;
 use crate::machine::{Apply, edges};
 use crate::model::{LogId, Timestamp};
+use crate::planted::{self, Bug};
 use crate::schema::{Mode, SchemaType};
 use crate::store::{Row, Table, View};
 
@@ -197,7 +198,9 @@ pub(super) fn add(apply: &mut Apply, new: NewVersion) -> Result<SchemaOutcome, F
     }
 
     let revision = found.map_or(0, |subject| subject.revision);
-    let Some(review) = new.review.filter(|review| review.revision == revision) else {
+    let is_current =
+        |review: &Review| review.revision == revision || planted::is_on(Bug::OutdatedReviewCounts);
+    let Some(review) = new.review.filter(is_current) else {
         tracing::debug!(rare = "schema_review_outdated");
         return Reason::Unavailable
             .refuse(format!("the subject {name:?} changed while the new version was checked; try again"));

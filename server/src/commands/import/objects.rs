@@ -66,6 +66,8 @@ impl<R: BufRead> Objects<R> {
                 (_, Place::AfterArray) => {
                     bail!("more follows the array; give one array, or one object a line")
                 }
+                (b'/' | b'#', _) => bail!("it is a comment, and JSON has none; remove it"),
+                (b'`', _) => bail!("it is a Markdown code fence; remove it"),
                 (b'[', Place::Start) => self.place = Place::InArray,
                 (b']', Place::InArray) => self.place = Place::AfterArray,
                 (b'{', Place::InArray) => return Ok(true),

@@ -6,6 +6,7 @@ use anyhow::{anyhow, bail};
 use clap::Args;
 use quorlog_net::client::{Event, Tag};
 use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 
 use super::objects::Object;
 use crate::commands::event_json::EventJson;
@@ -30,9 +31,7 @@ pub(super) struct Reading {
 impl Reading {
     pub fn event(&self, object: Object) -> anyhow::Result<Event> {
         if !self.raw {
-            let json: EventJson =
-                serde_json::from_str(&object.text).map_err(|error| explain(&object, &error))?;
-            return json.try_into();
+            return exported(&object)?.try_into();
         }
         let members = serde_json::from_str(&object.text).map_err(|error| explain(&object, &error))?;
         let mut event = Event { content_type: "application/json".into(), ..Event::default() };
@@ -56,6 +55,30 @@ impl Reading {
         let is_tagged = |field: &str| event.tags.iter().any(|tag| tag.key == field.as_bytes());
         kind.chain(self.tag_from.iter().map(move |field| (field.as_str(), is_tagged(field))))
     }
+}
+
+fn exported(object: &Object) -> anyhow::Result<EventJson> {
+    serde_json::from_str(&object.text).or_else(|error| {
+        let members =
+            serde_json::from_str(&object.text).ok().filter(|_| error.to_string().starts_with("invalid type"));
+        let members = members.ok_or_else(|| explain(object, &error))?;
+        serde_json::from_value(tidied(members).into()).map_err(|left| {
+            // The first error has a place, but may be about something that has since been tidied.
+            explain(object, if error.to_string().starts_with(&left.to_string()) { &error } else { &left })
+        })
+    })
+}
+
+/// Undoes what tools for tables do to an export: they write null for what is missing, and 1.0 for 1.
+fn tidied(mut members: Map<String, Value>) -> Map<String, Value> {
+    const EXACT_BELOW: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+    members.retain(|name, value| !value.is_null() && !["position", "committed_ms"].contains(&name.as_str()));
+    if let Some(value) = members.get_mut("timestamp_ms")
+        && let Some(ms) = value.as_f64().filter(|ms| ms.fract() == 0.0 && ms.abs() < EXACT_BELOW)
+    {
+        *value = (ms as i64).into();
+    }
+    members
 }
 
 /// A name that has dots in it comes before a path.
@@ -83,18 +106,21 @@ fn scalar(field: &str, value: &RawValue) -> anyhow::Result<Option<String>> {
 /// The parser counts lines from the object's start, and may quote a value of any length.
 fn explain(object: &Object, error: &serde_json::Error) -> anyhow::Error {
     const QUOTED_CHARS: usize = 300;
+    const NEAR_BYTES: usize = 30;
     let message = error.to_string();
     let problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
+    let line = object.text.split('\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
+    let start = line.floor_char_boundary(error.column().saturating_sub(NEAR_BYTES));
+    let near = line[start..line.ceil_char_boundary(error.column() + NEAR_BYTES / 3)].trim();
     let place = match error.line() as u64 {
-        0 | 1 => format!("byte {} of the object", error.column()),
-        line => format!("line {}, column {}", object.line + line - 1, error.column()),
+        0 => String::new(),
+        1 => format!(", near `{near}`"),
+        line => format!(", on line {} near `{near}`", object.line + line - 1),
     };
     if error.is_data() {
-        anyhow!(
-            "it is not an event ({problem:.QUOTED_CHARS$}, at {place}); --raw stores any object as a payload"
-        )
+        anyhow!("it is not an event ({problem:.QUOTED_CHARS$}{place}); --raw stores any object as a payload")
     } else {
-        anyhow!("it is not JSON ({problem:.QUOTED_CHARS$}, at {place})")
+        anyhow!("it is not JSON ({problem:.QUOTED_CHARS$}{place})")
     }
 }
 
@@ -125,9 +151,20 @@ mod tests {
     }
 
     #[test]
+    fn an_export_that_went_through_a_table_is_still_read() {
+        let text = r#"{"position": 3.0, "id": null, "tags": null, "timestamp_ms": 1.5e3, "payload": "x"}"#;
+        let event = read(&Reading::default(), text).unwrap();
+        assert_eq!((event.timestamp.0, &*event.payload), (1500, &b"x"[..]));
+        for lossy in [r#"{"timestamp_ms": 1.5}"#, r#"{"id": null, "other": 1}"#, r#"{"id": "a", "id": "b"}"#]
+        {
+            assert!(read(&Reading::default(), lossy).is_err(), "{lossy}");
+        }
+    }
+
+    #[test]
     fn a_fault_says_what_and_where() {
         assert!(read(&raw(&[]), r#"{"t": {}}"#).unwrap_err().contains(r#"field "t""#));
-        assert!(read(&raw(&[]), "{\n\"a\": NaN}").unwrap_err().contains("line 11, column 6"));
+        assert!(read(&raw(&[]), "{\n\"a\": NaN}").unwrap_err().contains(r#"line 11 near `"a": NaN}`"#));
         let foreign = read(&Reading::default(), r#"{"name": 1}"#).unwrap_err();
         assert!(foreign.contains("`name`") && foreign.contains("--raw"), "{foreign}");
     }

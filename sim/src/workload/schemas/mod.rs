@@ -1,0 +1,115 @@
+//! A subject that gains versions from two clients at once, while others append to a log that enforces it.
+//!
+//! Each schema allows a range of numbers and each event carries one, so the checker needs no schema library.
+
+mod check;
+
+use std::cell::RefCell;
+
+use futures::future::{join, join_all};
+use jepsen::history::Read;
+use quorlog_core::failure::{Failure, Reason};
+use quorlog_core::machine::append::Append;
+use quorlog_core::machine::schemas::{self, NewVersion, SchemaCommand, SchemaOutcome};
+use quorlog_core::machine::{Command, Outcome};
+use quorlog_core::model::Event;
+use quorlog_core::planted::Bug;
+use quorlog_core::schema::{Mode, SchemaType};
+use quorlog_core::store::{Budget, View};
+
+use self::check::{Call, End, History, Request};
+use super::{Checked, Client, Context, Log, Workload, broken};
+
+pub(super) const WORKLOAD: Workload = Workload {
+    name: "schemas",
+    rare_paths: &["schema_review_outdated", "validation_outdated"],
+    bugs: &[Bug::OutdatedValidationCounts, Bug::OutdatedReviewCounts],
+    run: |context| Box::pin(run(context)),
+};
+
+const NAME: &str = "schemas";
+const NUMBERS: u64 = 6;
+const PROMISE: &str = "schemas";
+
+async fn run(context: Context) -> Checked {
+    let (client, history) = (context.client(), RefCell::default());
+    let log = client.create_log(NAME).await;
+    while add(&client, &history).await.is_err() {
+        client.back_off().await;
+    }
+    let enforce = Command::Schema(SchemaCommand::Enforce(log.target(), NAME.into()));
+    while client.write(client.node(), enforce.clone()).await.is_err() {
+        client.back_off().await;
+    }
+    join(
+        join_all((0..2).map(|_| evolve(context.client(), &history))),
+        join_all((0..3).map(|_| write(context.client(), &log, &history))),
+    )
+    .await;
+    context.settled().await;
+
+    let history = history.into_inner();
+    let found = context.inspect(context.members()[0], |view| outcome(view, &log)).await;
+    let verdict = found
+        .map_err(|failure| failure.to_string())
+        .and_then(|(versions, events)| history.check(&versions, &events));
+    verdict.map_or_else(|message| broken(PROMISE, message), |()| Ok(history.calls.len()))
+}
+
+async fn evolve(client: Client, history: &RefCell<History>) {
+    while client.proceed().await && history.borrow().adds() < schemas::VERSIONS as usize / 2 {
+        drop(add(&client, history).await);
+    }
+}
+
+/// The schema's title is its call's number.
+async fn add(client: &Client, history: &RefCell<History>) -> Result<Outcome, Failure> {
+    let (low, high) = (client.dice.roll(..NUMBERS / 2), client.dice.roll(NUMBERS / 2..NUMBERS));
+    let backward = client.dice.chance(60);
+    let id = history.borrow_mut().begin(Request::Add { allows: low..=high, backward });
+    let text = format!(r#"{{"title": "{id}", "type": "integer", "minimum": {low}, "maximum": {high}}}"#);
+    let mode = Some(if backward { Mode::Backward } else { Mode::None });
+    let new = NewVersion::new(NAME, SchemaType::JsonSchema, text, mode);
+    finish(client, history, id, Command::Schema(SchemaCommand::Add(new))).await
+}
+
+/// The event's id is its call's number.
+async fn write(client: Client, log: &Log, history: &RefCell<History>) {
+    while client.proceed().await {
+        let number = client.dice.roll(..NUMBERS);
+        let id = history.borrow_mut().begin(Request::Append(number));
+        let event = Event { id: id.to_string(), payload: number.to_string().into(), ..Event::default() };
+        drop(finish(&client, history, id, Command::Append(Append::new(log.target(), vec![event]))).await);
+    }
+}
+
+async fn finish(
+    client: &Client,
+    history: &RefCell<History>,
+    id: Call,
+    command: Command,
+) -> Result<Outcome, Failure> {
+    let result = client.write(client.node(), command).await;
+    let end = match &result {
+        Ok(Outcome::Schema(SchemaOutcome::Version { version, .. })) => End::At(*version as usize - 1),
+        Ok(Outcome::Appended(appended)) => End::At(appended.first.0 as usize),
+        Ok(other) => unreachable!("neither a version nor an append: {other:?}"),
+        Err(failure) => match failure.reason() {
+            Some(Reason::Invalid | Reason::FailedPrecondition) => End::Misfit,
+            Some(_) => End::Refused,
+            None => End::Unknown,
+        },
+    };
+    history.borrow_mut().end(id, end);
+    result
+}
+
+/// The calls that made the subject's versions, and those that made the log's events.
+fn outcome(view: View, log: &Log) -> Result<(Vec<Call>, Vec<Call>), Failure> {
+    let call = |number: Option<&str>| number.and_then(|number| number.parse().ok()).unwrap_or(Call::MAX);
+    let versions = (1..=schemas::lookup(&view, NAME, None)?.version)
+        .map(|version| Ok(call(schemas::lookup(&view, NAME, Some(version))?.text.split('"').nth(3))))
+        .collect::<Result<_, Failure>>()?;
+    let (events, _) = log.scan(view, &Read::default(), Budget { events: 100, bytes: 1 << 20 })?;
+    Ok((versions, events.iter().map(|stored| call(Some(&stored.event.id))).collect()))
+}
