@@ -66,7 +66,10 @@ pub fn needs(command: &Command, view: &View) -> Result<Vec<Need>, Fault> {
         },
         Command::Schema(command) => match command {
             SchemaCommand::Enforce(log, _) | SchemaCommand::Unenforce(log) => Admin.on(&log.name),
-            SchemaCommand::Add(_) | SchemaCommand::Delete(_) | SchemaCommand::Reject(_) => Admin.on(ALL_LOGS),
+            SchemaCommand::Add(_)
+            | SchemaCommand::Delete(_)
+            | SchemaCommand::DeleteExactly(..)
+            | SchemaCommand::Reject(_) => Admin.on(ALL_LOGS),
         },
         Command::Dedup(command) => match command {
             DedupCommand::CreateLog(name, _) => Admin.on(name),

@@ -1,8 +1,9 @@
 //! The `Schemas` service.
 
 use quorlog_core::failure::{Failure, Reason, Refusal, Thing};
-use quorlog_core::machine::logs::{Expect, LogRef};
+use quorlog_core::machine::logs::{self, Expect, LogRef};
 use quorlog_core::machine::schemas::{self, NewVersion, SchemaCommand, SchemaOutcome, SchemaVersion};
+use quorlog_core::machine::tokens::Need;
 use quorlog_core::machine::{Command, Outcome};
 use quorlog_proto::native::schemas_server::{Schemas, SchemasServer};
 use quorlog_proto::native::{
@@ -110,17 +111,18 @@ async fn change(call: &Call, command: SchemaCommand) -> Result<Outcome, Status> 
 }
 
 async fn enforced(call: &Call, log: String) -> Result<Option<SchemaVersion>, Failure> {
-    let log = match call.lookup(&LogRef::existing(log)).await {
-        Err(failure) if failure.reason() == Some(Reason::NotFound(Thing::Log)) => None,
-        found => found?,
+    let view = call.read_for(Need::any_on(&log)).await?;
+    let read = move || {
+        let found = match logs::lookup(&view, &LogRef::existing(log)) {
+            Err(failure) if failure.reason() == Some(Reason::NotFound(Thing::Log)) => None,
+            found => found?,
+        };
+        match found.map_or(Ok(None), |log| schemas::enforced_by(&view, log.uid.log))? {
+            Some((subject, _)) => schemas::lookup(&view, &subject, None).map(Some),
+            None => Ok(None),
+        }
     };
-    let Some(log) = log else { return Ok(None) };
-    let view = call.read().await?;
-    let read = move || match schemas::enforced_by(&view, log.uid.log)? {
-        Some((subject, _)) => schemas::latest(&view, &subject),
-        None => Ok(None),
-    };
-    Ok(call.handle().blocking(read).await?)
+    call.handle().blocking(read).await
 }
 
 fn new_version(request: AddSchemaRequest) -> Result<NewVersion, Refusal> {
