@@ -4,6 +4,7 @@ use std::ops::Bound;
 
 use bincode::{Decode, Encode};
 
+use super::retention::{self, Retention};
 use super::{Apply, Outcome, Signal, edges, membership};
 use crate::failure::{Failure, Reason, Refusal, Thing};
 use crate::fault::Fault;
@@ -79,7 +80,8 @@ pub fn check_name(what: &str, name: &str) -> Result<(), Refusal> {
 pub(crate) struct Log {
     pub id: LogId,
     pub archived: bool,
-    created: Timestamp,
+    pub created: Timestamp,
+    pub retention: Retention,
 }
 
 impl Row for Log {
@@ -121,6 +123,8 @@ pub struct LogInfo {
     pub archived: bool,
     /// Log time at its creation.
     pub created: Timestamp,
+    /// Which events it keeps.
+    pub retention: Retention,
 }
 
 /// A change to the catalog.
@@ -161,8 +165,17 @@ fn find(view: &View, cluster: ClusterId, log: &LogRef) -> Result<Option<Log>, Fa
 
 fn describe(view: &View, cluster: ClusterId, name: String, log: Log) -> Result<LogInfo, Fault> {
     let span = view.span(log.id)?.expect("a log in the catalog is in the store");
-    let (uid, Log { archived, created, .. }) = (LogUid { cluster, log: log.id }, log);
-    Ok(LogInfo { name, uid, tail: span.tail, head: span.head, bytes: span.bytes, archived, created })
+    let (uid, Log { archived, created, retention, .. }) = (LogUid { cluster, log: log.id }, log);
+    Ok(LogInfo {
+        name,
+        uid,
+        tail: span.tail,
+        head: span.head,
+        bytes: span.bytes,
+        archived,
+        created,
+        retention,
+    })
 }
 
 /// The log to read. `None` is [`DEFAULT_LOG`] before its first write; any other missing log is refused.
@@ -224,7 +237,12 @@ impl Apply<'_> {
                 "cannot create {name:?}: the cluster has {count} logs, which is the limit max-logs"
             ));
         }
-        let log = Log { id: LogId(self.fresh_id()), archived: false, created: self.now() };
+        let log = Log {
+            id: LogId(self.fresh_id()),
+            archived: false,
+            created: self.now(),
+            retention: Retention::default(),
+        };
         self.store().create_log(log.id);
         self.store().put(LogId::CLUSTER, name, &log);
         self.store().put(log.id, &(), &Name(name.clone()));
@@ -265,12 +283,18 @@ pub(super) fn apply(apply: &mut Apply, command: LogCommand) -> Result<Outcome, F
             (named.name, log)
         }
     };
+    changed(apply, name, log)
+}
+
+/// Tells readers that a log's entry has changed, and gives the answer that describes it.
+pub(super) fn changed(apply: &mut Apply, name: String, log: Log) -> Result<Outcome, Failure> {
     apply.signal(Signal::catalog(&name));
     Ok(Outcome::Log(describe(apply.view(), apply.cluster(), name, log)?))
 }
 
 fn destroy(apply: &mut Apply, named: &LogRef) -> Result<Outcome, Failure> {
     let log = apply.existing_log(named)?;
+    retention::forget(apply, log.id)?;
     edges::log_destroyed(apply, &named.name, log.id)?;
     let LogCount(count) = apply.view().get(LogId::CLUSTER, &())?.unwrap_or_default();
     apply.store().put(LogId::CLUSTER, &(), &LogCount(count - 1));
@@ -281,7 +305,7 @@ fn destroy(apply: &mut Apply, named: &LogRef) -> Result<Outcome, Failure> {
     Ok(Outcome::Done)
 }
 
-pub(super) fn trim(apply: &mut Apply, log: LogId, tail: Position) -> Result<(), Failure> {
+fn trim(apply: &mut Apply, log: LogId, tail: Position) -> Result<(), Failure> {
     let span = apply.view().span(log)?.expect("a log in the catalog is in the store");
     if tail > span.head {
         let head = span.head;

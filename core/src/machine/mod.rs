@@ -34,7 +34,7 @@ pub use signal::Signal;
 
 use crate::codec;
 use crate::fault::Fault;
-use crate::model::{ClusterId, LogId, LogUid, NodeId, Position, Timestamp};
+use crate::model::{ClusterId, EntryId, LogId, LogUid, NodeId, Position, Timestamp};
 use crate::store::{Row, Store, Table, View};
 use crate::wal::Entry;
 use membership::{Change, Founding, Membership};
@@ -77,6 +77,7 @@ pub(crate) struct Machine {
     pub membership: Membership,
     counters: Counters,
     agenda: agenda::Agenda,
+    thresholds: retention::Thresholds,
     /// What has changed since the node last told its readers.
     signals: Vec<Signal>,
     /// Bytes of entries since the last freeze, which a restart would have to replay.
@@ -110,6 +111,7 @@ impl Machine {
             membership,
             counters: store.view().get(LogId::CLUSTER, &())?.unwrap_or_default(),
             agenda: agenda::Agenda::open(store.view())?,
+            thresholds: retention::Thresholds::open(store.view())?,
             store,
             signals: Vec::new(),
             replay_bytes: 0,
@@ -142,6 +144,21 @@ impl Machine {
         self.store.set_applied(entry.id);
         self.replay_bytes += entry.data.len() + ENTRY_OVERHEAD_BYTES;
         Ok(change)
+    }
+
+    /// Puts the cluster `founding` in place of the old one, as the entry `entry`. The old members' sessions
+    /// end, and with them their clients' places in groups.
+    pub fn refound(&mut self, founding: &Founding, entry: EntryId) -> Result<(), Fault> {
+        let version = self.membership.version;
+        let new = Membership { version, ..Membership::founded(founding) };
+        let old = std::mem::replace(&mut self.membership, new);
+        membership::install(&mut self.store, &self.membership);
+        let events_before_entry = self.counters.events;
+        let mut apply = Apply { machine: self, rules: Rules::default(), origin: None, events_before_entry };
+        old.members.iter().try_for_each(|member| origin::forget(&mut apply, member.peer.id))?;
+        self.store.put(LogId::CLUSTER, &(), &self.counters);
+        self.store.set_applied(entry);
+        Ok(())
     }
 
     /// Starts a checkpoint if one is due, and says whether the next entry may be applied.
@@ -217,6 +234,7 @@ impl Apply<'_> {
         let first = self.machine.store.append(log, events, counters.committed, counters.events)?;
         counters.events += events.len() as u64;
         Signal::of_append(log, events, &mut self.machine.signals);
+        retention::appended(self, log)?;
         Ok(first)
     }
 }

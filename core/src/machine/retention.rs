@@ -1,26 +1,205 @@
 //! Trimming by age and size.
+//!
+//! A *review* trims a log to its policy and decides what will call for the next one: an alarm, for when
+//! the oldest event expires, and a size, which an append may cross. So a log at rest costs no entries,
+//! and a busy one is reviewed about once a second. The sizes are also kept in memory, so that an append
+//! reads no row to learn that it has crossed none.
+
+use std::collections::BTreeMap;
 
 use bincode::{Decode, Encode};
 
+use super::agenda::{Alarm, Owner};
+use super::logs::{self, Log, LogRef};
 use super::{Apply, Outcome};
-use crate::failure::{Failure, Refusal};
+use crate::failure::{Failure, Reason, Refusal};
+use crate::fault::Fault;
 use crate::limits::Limits;
+use crate::model::{LogId, Position, Timestamp};
+use crate::store::{Row, Span, Table, View};
+
+/// The least time between two reviews of a log, and so about how long it can exceed its policy.
+pub const REVIEW_PAUSE_MS: u64 = 1000;
+
+/// A checkpoint is asked for once the bytes trimmed are one part in this many of those kept, or this many.
+/// One for each review would leave a busy cluster with many small runs.
+const RECLAIM_PARTS: u64 = 8;
+const RECLAIM_BYTES: u64 = 64 << 20;
+
+/// What reading an event is charged beyond its size: about a block.
+const PROBE_BYTES: usize = 4 << 10;
+
+/// Which events a log keeps: those within both bounds. The default keeps everything.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct Retention {
+    /// An event goes once log time is this far past its commit time.
+    pub max_age_ms: Option<u64>,
+    /// The oldest events go while the log is larger than this. The newest is never trimmed for size.
+    pub max_bytes: Option<u64>,
+}
 
 /// A change to retention.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
-pub enum RetentionCommand {}
+pub enum RetentionCommand {
+    /// Replaces a log's policy, and trims to it at once. Gives [`Outcome::Log`].
+    Set(LogRef, Retention),
+}
 
-impl RetentionCommand {
-    pub(super) fn check(&self, _limits: &Limits) -> Result<(), Refusal> {
-        match *self {}
+/// What calls for a log's next review. Only logs with a policy have one.
+#[derive(Clone, Copy, Default, Encode, Decode)]
+struct Schedule {
+    due: Option<Timestamp>,
+    above_bytes: Option<u64>,
+    /// Trimmed since a review last asked for a checkpoint.
+    unreclaimed_bytes: u64,
+}
+
+impl Row for Schedule {
+    const TABLE: Table = Table::logs(3);
+    type Key = LogId;
+}
+
+/// Every [`Schedule::above_bytes`].
+pub(super) struct Thresholds(BTreeMap<LogId, u64>);
+
+impl Thresholds {
+    pub fn open(view: &View) -> Result<Self, Fault> {
+        let rows = view.scan::<Schedule>(LogId::CLUSTER, ..);
+        let sizes = rows.map(|row| row.map(|(log, schedule)| Some((log, schedule.above_bytes?))));
+        sizes.filter_map(Result::transpose).collect::<Result<_, _>>().map(Self)
     }
 }
 
-pub(super) fn apply(_apply: &mut Apply, command: RetentionCommand) -> Result<Outcome, Failure> {
-    match command {}
+impl RetentionCommand {
+    pub(super) fn check(&self, _limits: &Limits) -> Result<(), Refusal> {
+        let Self::Set(log, policy) = self;
+        if policy.max_age_ms == Some(0) || policy.max_bytes == Some(0) {
+            return Reason::Invalid
+                .refuse("a greatest age or size must be above 0; leave it out to have no such bound");
+        }
+        log.check()
+    }
+}
+
+pub(super) fn apply(apply: &mut Apply, command: RetentionCommand) -> Result<Outcome, Failure> {
+    let RetentionCommand::Set(named, retention) = command;
+    let log = Log { retention, ..apply.log_or_create(&named)? };
+    apply.store().put(LogId::CLUSTER, &named.name, &log);
+    if retention == Retention::default() {
+        forget(apply, log.id)?;
+    } else {
+        review(apply, log.id, retention)?;
+    }
+    logs::changed(apply, named.name, log)
 }
 
 /// Acts on an alarm, and returns roughly how many bytes of work that was.
-pub(super) fn ring(_apply: &mut Apply, _alarm: &super::agenda::Alarm) -> Result<usize, crate::fault::Fault> {
-    Ok(0)
+pub(super) fn ring(apply: &mut Apply, alarm: &Alarm) -> Result<usize, Fault> {
+    let log = logs::lookup_id(apply.view(), alarm.log)?;
+    log.map_or(Ok(0), |log| review(apply, alarm.log, log.retention))
+}
+
+/// Brings the next review forward if an append has taken `log` past its threshold.
+pub(super) fn appended(apply: &mut Apply, log: LogId) -> Result<(), Fault> {
+    let Some(&above_bytes) = apply.machine.thresholds.0.get(&log) else { return Ok(()) };
+    let bytes = span(apply.view(), log)?.bytes;
+    if bytes <= above_bytes {
+        return Ok(());
+    }
+    let (before, soon) = (take_schedule(apply, log)?, apply.now().after_ms(REVIEW_PAUSE_MS));
+    let due = Some(before.due.map_or(soon, |due| due.min(soon)));
+    // If log time steps back, the alarm recedes. More appends then bring it forward again.
+    put_schedule(apply, log, Schedule { due, above_bytes: Some(bytes.saturating_mul(2)), ..before })
+}
+
+/// Ends the reviews of a log that has lost its policy, or is being destroyed.
+pub(super) fn forget(apply: &mut Apply, log: LogId) -> Result<(), Fault> {
+    take_schedule(apply, log).map(drop)
+}
+
+fn review(apply: &mut Apply, log: LogId, policy: Retention) -> Result<usize, Fault> {
+    let mut unreclaimed_bytes = take_schedule(apply, log)?.unreclaimed_bytes;
+    let (view, now) = (apply.view(), apply.now());
+    let (before, mut work_bytes) = (span(view, log)?, PROBE_BYTES);
+    let mut committed = |position| {
+        let stored = view.event(log, position)?.expect("the log keeps the positions in its span");
+        work_bytes += PROBE_BYTES + stored.event.size_bytes();
+        Ok::<_, Fault>(stored.committed)
+    };
+
+    let (mut tail, mut expires) = (before.tail, None);
+    if let Some(most) = policy.max_bytes.filter(|most| before.bytes > *most) {
+        let newest = Position(before.head.0 - 1);
+        tail = first_kept(tail, newest, |position| Ok(view.bytes_from(log, position)? <= most))?;
+    }
+    if let Some(age_ms) = policy.max_age_ms {
+        // Commit times never fall, so the events that are young enough are the newest.
+        tail = first_kept(tail, before.head, |position| Ok(committed(position)?.after_ms(age_ms) > now))?;
+        expires = (tail < before.head).then(|| committed(tail)).transpose()?.map(|at| at.after_ms(age_ms));
+    }
+
+    if tail > before.tail {
+        tracing::debug!(rare = "retention_trim");
+        apply.store().trim(log, tail)?;
+        let kept_bytes = span(apply.view(), log)?.bytes;
+        unreclaimed_bytes += before.bytes - kept_bytes;
+        // The searches read about two events for each doubling of the count.
+        work_bytes += 2 * PROBE_BYTES * (tail.0 - before.tail.0).ilog2() as usize;
+        if unreclaimed_bytes >= RECLAIM_BYTES.min(kept_bytes / RECLAIM_PARTS) {
+            unreclaimed_bytes = 0;
+            apply.reclaim_space_soon()?;
+        }
+    }
+    let awaits_first_event = policy.max_age_ms.is_some() && expires.is_none();
+    let schedule = Schedule {
+        due: expires.map(|at| at.max(now.after_ms(REVIEW_PAUSE_MS))),
+        above_bytes: if awaits_first_event { Some(0) } else { policy.max_bytes },
+        unreclaimed_bytes,
+    };
+    put_schedule(apply, log, schedule).map(|()| work_bytes)
+}
+
+/// The first position in `from..end` that `keeps`, or else `end`. All later ones must be kept too. The
+/// search widens from `from`, so its cost follows what is trimmed and not what is kept.
+fn first_kept(
+    from: Position,
+    end: Position,
+    mut keeps: impl FnMut(Position) -> Result<bool, Fault>,
+) -> Result<Position, Fault> {
+    let (mut low, mut high) = (from.0, end.0);
+    while low < high {
+        let probe = low + (low - from.0).min((high - low) / 2);
+        if keeps(Position(probe))? {
+            high = probe;
+        } else {
+            low = probe + 1;
+        }
+    }
+    Ok(Position(low))
+}
+
+fn span(view: &View, log: LogId) -> Result<Span, Fault> {
+    Ok(view.span(log)?.expect("a log in the catalog is in the store"))
+}
+
+fn alarm(log: LogId, due: Timestamp) -> Alarm {
+    Alarm { due, owner: Owner::Retention, log, subject: Vec::new() }
+}
+
+fn take_schedule(apply: &mut Apply, log: LogId) -> Result<Schedule, Fault> {
+    let Some(schedule) = apply.view().get::<Schedule>(LogId::CLUSTER, &log)? else {
+        return Ok(Schedule::default());
+    };
+    apply.store().delete::<Schedule>(LogId::CLUSTER, &log);
+    apply.machine.thresholds.0.remove(&log);
+    if let Some(due) = schedule.due {
+        apply.clear_alarm(&alarm(log, due));
+    }
+    Ok(schedule)
+}
+
+fn put_schedule(apply: &mut Apply, log: LogId, schedule: Schedule) -> Result<(), Fault> {
+    apply.store().put(LogId::CLUSTER, &log, &schedule);
+    apply.machine.thresholds.0.extend(schedule.above_bytes.map(|bytes| (log, bytes)));
+    schedule.due.map_or(Ok(()), |due| apply.set_alarm(alarm(log, due)))
 }

@@ -14,7 +14,7 @@ use crate::model::{ClusterId, NodeId};
 use crate::store::Store;
 use crate::wal::Wal;
 
-const FILE: &str = "identity";
+pub(super) const FILE: &str = "identity";
 const MAGIC: [u8; 4] = *b"QLID";
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]

@@ -17,6 +17,7 @@ mod leadership;
 mod lifecycle;
 mod message;
 mod offers;
+pub mod offline;
 mod orders;
 mod outbox;
 mod peers;
@@ -379,7 +380,11 @@ impl Node {
         let (Phase::Serving(replica), None) = (&mut self.phase, &self.restart) else { return Ok(()) };
         replica.apply(&self.config.limits, &mut self.outbox)?;
         let applied = replica.applied();
-        if self.published.is_none_or(|published| applied > published) {
+        // A view pins its files, so readers need a new one when those change, or a quiet node frees no space.
+        let is_news =
+            |published: RaftIndex| applied > published || applied == published && replica.has_new_files;
+        if self.published.is_none_or(is_news) {
+            replica.has_new_files = false;
             self.published = Some(applied);
             let (changes, view) = (replica.take_changes(), replica.machine.store.view());
             self.outbox.push(Output::Applied { view: view.clone(), changes });

@@ -22,6 +22,8 @@ use crate::wal::Wal;
 pub(super) struct Replica {
     pub consensus: Consensus,
     pub machine: Machine,
+    /// Whether the store has been opened, or one of its jobs has ended, since readers last got a view.
+    pub has_new_files: bool,
     me: NodeId,
     leadership: Option<Leadership>,
     peers: Peers,
@@ -55,6 +57,7 @@ impl Replica {
                 config,
             ),
             machine,
+            has_new_files: true,
             me: outbox.me,
             leadership: None,
             peers: Peers::new(outbox.me, &config.timing),
@@ -291,6 +294,7 @@ impl Replica {
         config: &Config,
         outbox: &mut Outbox,
     ) -> Result<(), Trouble> {
+        self.has_new_files |= matches!(finished, Finished::Store(_));
         let result = match finished {
             Finished::Wal(done) => self.consensus.finish(done).map_err(Trouble::Wal),
             Finished::Store(done) => self.machine.store.finish(done).map_err(Trouble::Store),

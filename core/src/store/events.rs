@@ -23,6 +23,13 @@ impl View {
         self.context.noted(kept.then(|| EventReader::new(self, log).event(position.0, 0)).transpose())
     }
 
+    /// The size of the events that the log keeps from `position` on, as [`super::Span::bytes`] counts it.
+    pub fn bytes_from(&self, log: LogId, position: Position) -> Result<u64, Fault> {
+        let Some(first) = self.kept(log, position..Position(u64::MAX)).next() else { return Ok(0) };
+        let offset = self.context.noted(EventReader::new(self, log).offset(first))?;
+        Ok(self.logs[&log].head_offset - offset)
+    }
+
     /// The lowest position kept whose event's own timestamp is at least `time`, or else the head.
     pub fn position_at(&self, log: LogId, time: Timestamp) -> Result<Position, Fault> {
         let kept = self.kept(log, Position(0)..Position(u64::MAX));

@@ -13,7 +13,7 @@ use super::manifest::{Segments, Stored};
 use super::postings::PostingWriter;
 use super::recent::{Overlay, Recent};
 use super::run::{Run, RunWriter, Tree};
-use super::segment::{self, Extent};
+use super::segment::{self, Extent, Segment};
 use super::tables::{self, Catalog};
 use crate::codec;
 use crate::fault::Fault;
@@ -49,6 +49,8 @@ impl Flush {
     pub fn run(self, context: &Arc<Context>) -> Result<Flushed, Fault> {
         let (mut stored, mut new_runs, mut dropped) = (self.base, None, Vec::new());
         if let Some(frozen) = self.frozen {
+            stored.shed.bytes += frozen.shed_bytes(&stored.logs);
+            stored.kept_bytes = tables::kept_bytes(&frozen.logs);
             let segments = Arc::make_mut(&mut stored.segments);
             dropped = frozen.drop_segments(segments);
             let rows = frozen.write_segments(context, segments)?;
@@ -70,6 +72,12 @@ impl Flush {
 }
 
 impl Frozen {
+    /// How much of what the `earlier` checkpoint kept is gone.
+    fn shed_bytes(&self, earlier: &Catalog) -> u64 {
+        let tail_offset = |log| self.logs.get(log).map_or(u64::MAX, |state| state.tail_offset);
+        earlier.iter().map(|(log, old)| tail_offset(log).min(old.head_offset) - old.tail_offset).sum()
+    }
+
     fn drop_segments(&self, segments: &mut Segments) -> Vec<Pin> {
         segments
             .extract_if(.., |(log, _), segment| {
@@ -89,8 +97,11 @@ impl Frozen {
             let mut next = recent.records.positions().start.max(state.tail);
             while next < state.head {
                 let last = segments.range((log, 0)..(log, next)).next_back().map(|(_, segment)| segment);
-                let open =
-                    last.filter(|last| last.record.contents.length < context.limits.segment_bytes as u64);
+                // One that is mostly trimmed is closed early, so that the tail can pass it and free its space.
+                let open = last.filter(|Segment { record, .. }| {
+                    record.contents.length < context.limits.segment_bytes as u64
+                        && state.tail <= record.first.midpoint(record.end)
+                });
                 let segment = segment::fill(context, log, open, recent, next, &mut extents)?;
                 next = segment.record.end;
                 segments.insert((log, segment.record.first), segment);

@@ -16,6 +16,9 @@ use super::merge::Merge;
 use super::run::{Run, Tree};
 use crate::fault::Fault;
 
+/// The most that a purge rewrites for each byte of events that has been shed.
+const PURGE_BYTES_PER_DEAD_BYTE: u64 = 8;
+
 /// A kind of job, of which one runs at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Slot {
@@ -38,6 +41,8 @@ pub(super) struct Schedule {
     /// Merges swapped in so far, and how many of them the manifest records.
     merges: u64,
     recorded_merges: u64,
+    /// How many of the oldest runs of each tree a purge has taken.
+    purging: [usize; 2],
 }
 
 enum Work {
@@ -107,7 +112,11 @@ impl Store {
         if self.schedule.slots.get(&Slot::Flush) == Some(&Taken::Failed) {
             return None;
         }
-        let (slot, work) = self.due_delete().or_else(|| self.due_flush()).or_else(|| self.due_merge())?;
+        let (slot, work) = self
+            .due_delete()
+            .or_else(|| self.due_flush())
+            .or_else(|| self.due_purge())
+            .or_else(|| self.due_merge())?;
         self.schedule.slots.insert(slot, Taken::Running);
         Some(StoreJob { context: self.view.context.clone(), slot, work })
     }
@@ -121,7 +130,12 @@ impl Store {
                 result
             }
             Outcome::Flushed(result, merges) => result.map(|flushed| self.adopt_checkpoint(*flushed, merges)),
-            Outcome::Merged(merge, result) => result.map(|output| self.adopt_merge(&merge, output)),
+            Outcome::Merged(merge, result) => {
+                if merge.purges.is_some() {
+                    self.schedule.purging[merge.tree as usize] = 0;
+                }
+                result.map(|output| self.adopt_merge(&merge, output))
+            }
         };
         match result {
             Ok(()) | Err(Fault::DiskFull { .. }) => self.schedule.slots.remove(&done.slot),
@@ -157,23 +171,48 @@ impl Store {
         })
     }
 
+    /// A run is otherwise rewritten only when others join its tier, which on a quiet node is never. A purge
+    /// waits until a third of the events are dead, and until they outweigh the work.
+    fn due_purge(&mut self) -> Option<(Slot, Work)> {
+        let stored = &self.view.stored;
+        let tree = Tree::ALL.into_iter().find(|&tree| {
+            let dead_bytes = stored.shed.bytes - stored.shed.purged[tree as usize];
+            let run_bytes = || stored.runs(tree).iter().map(|run| run.record.contents.length).sum::<u64>();
+            dead_bytes > 0
+                && (1..=dead_bytes.saturating_mul(PURGE_BYTES_PER_DEAD_BYTE)).contains(&run_bytes())
+                && dead_bytes >= stored.kept_bytes / 2
+                && !self.schedule.slots.keys().any(|slot| matches!(slot, Slot::Merge(of, _) if *of == tree))
+        })?;
+        tracing::debug!(rare = "purge");
+        let (inputs, purges) = (stored.runs(tree).to_vec(), Some(stored.shed.bytes));
+        let (tier, logs, number) = (inputs[0].record.tier, stored.logs.clone(), self.next_run);
+        self.schedule.purging[tree as usize] = inputs.len();
+        self.next_run += 1;
+        // It holds the top tier's slot, so that no newer run can rise above its output meanwhile.
+        let merge = Merge { tree, tier, purges, inputs, is_oldest: true, logs, number };
+        Some((Slot::Merge(tree, tier), Work::Merge(merge)))
+    }
+
     /// Takes the oldest runs of a tier, so that tiers never rise from the oldest run to the newest.
     fn due_merge(&mut self) -> Option<(Slot, Work)> {
         let (stored, width) = (&self.view.stored, self.view.context.limits.merge_runs.max(2));
         let merge = Tree::ALL.into_iter().find_map(|tree| {
-            stored.runs(tree).windows(width).enumerate().find_map(|(at, inputs)| {
-                let tier = inputs[0].record.tier;
-                let due =
-                    inputs.iter().all(|run| run.record.tier == tier) && self.is_free(Slot::Merge(tree, tier));
-                due.then(|| Merge {
-                    tree,
-                    tier,
-                    inputs: inputs.to_vec(),
-                    is_oldest: at == 0,
-                    logs: stored.logs.clone(),
-                    number: self.next_run,
-                })
-            })
+            stored.runs(tree).windows(width).enumerate().skip(self.schedule.purging[tree as usize]).find_map(
+                |(at, inputs)| {
+                    let tier = inputs[0].record.tier;
+                    let due = inputs.iter().all(|run| run.record.tier == tier)
+                        && self.is_free(Slot::Merge(tree, tier));
+                    due.then(|| Merge {
+                        tree,
+                        tier,
+                        purges: None,
+                        inputs: inputs.to_vec(),
+                        is_oldest: at == 0,
+                        logs: stored.logs.clone(),
+                        number: self.next_run,
+                    })
+                },
+            )
         })?;
         self.next_run += 1;
         Some((Slot::Merge(merge.tree, merge.tier), Work::Merge(merge)))
@@ -183,7 +222,8 @@ impl Store {
         if let Some(new_runs) = flushed.new_runs {
             // Merges may have finished meanwhile, so the present runs stay, not those the job started from.
             let stored = Arc::make_mut(&mut self.view.stored);
-            stored.runs = mem::replace(stored, flushed.stored).runs;
+            let present = mem::replace(stored, flushed.stored);
+            (stored.runs, stored.shed.purged) = (present.runs, present.shed.purged);
             for (runs, new) in stored.runs.iter_mut().zip(new_runs) {
                 runs.extend(new);
             }
@@ -195,7 +235,11 @@ impl Store {
     }
 
     fn adopt_merge(&mut self, merge: &Merge, output: Option<Arc<Run>>) {
-        let runs = &mut Arc::make_mut(&mut self.view.stored).runs[merge.tree as usize];
+        let stored = Arc::make_mut(&mut self.view.stored);
+        if let Some(shed_bytes) = merge.purges {
+            stored.shed.purged[merge.tree as usize] = shed_bytes;
+        }
+        let runs = &mut stored.runs[merge.tree as usize];
         let at = runs.iter().position(|run| Arc::ptr_eq(run, &merge.inputs[0]));
         let at = at.expect("only the merge of a tier removes its runs");
         self.schedule

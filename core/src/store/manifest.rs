@@ -32,6 +32,16 @@ pub(super) struct Manifest {
     pub runs: [Vec<RunRecord>; 2],
     /// By log, and then by position.
     pub segments: Vec<SegmentRecord>,
+    pub shed: Shed,
+}
+
+/// Bytes of events that were trimmed or destroyed after runs had recorded them. They stand for the dead
+/// entries in those runs, which nobody counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub(super) struct Shed {
+    pub bytes: u64,
+    /// What `bytes` was when each tree was last purged.
+    pub purged: [u64; 2],
 }
 
 impl Manifest {
@@ -83,6 +93,9 @@ pub(super) struct Stored {
     pub logs: Catalog,
     pub runs: [Vec<Arc<Run>>; 2],
     pub segments: Arc<Segments>,
+    /// The size of the events that `logs` keep.
+    pub kept_bytes: u64,
+    pub shed: Shed,
 }
 
 impl Stored {
@@ -111,6 +124,7 @@ impl Stored {
             logs: self.logs.iter().map(|(log, state)| (*log, *state)).collect(),
             runs: self.runs.each_ref().map(|runs| runs.iter().map(|run| run.record).collect()),
             segments: self.segments.values().map(|segment| segment.record).collect(),
+            shed: self.shed,
         }
     }
 }

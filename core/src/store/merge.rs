@@ -14,8 +14,11 @@ use crate::fault::Fault;
 
 pub(super) struct Merge {
     pub tree: Tree,
-    /// The tier of the inputs.
+    /// The tier of the first input.
     pub tier: u8,
+    /// Set for a *purge*, which takes every run of the tree to drop what trims and destroys have left: the
+    /// bytes shed as of `logs`.
+    pub purges: Option<u64>,
     pub inputs: Vec<Arc<Run>>,
     /// Whether no run is older than the inputs, so that a tombstone has nothing left to hide.
     pub is_oldest: bool,
@@ -39,6 +42,10 @@ impl Merge {
         output
     }
 
+    fn output_tier(&self) -> u8 {
+        self.tier.saturating_add(self.purges.is_none().into())
+    }
+
     fn merge_rows(&self, context: &Context, mut layers: Layers) -> Result<Option<Arc<Run>>, Fault> {
         let mut writer = RunWriter::new(context, Tree::Rows, self.number);
         while let Some(entry) = layers.next(context)? {
@@ -49,7 +56,7 @@ impl Merge {
                 }
             }
         }
-        writer.finish(self.tier.saturating_add(1))
+        writer.finish(self.output_tier())
     }
 
     fn merge_index(&self, context: &Context, mut layers: Layers) -> Result<Option<Arc<Run>>, Fault> {
@@ -61,6 +68,6 @@ impl Merge {
                 writer.add(log, term, &positions, state.tail)?;
             }
         }
-        writer.finish(self.tier.saturating_add(1))
+        writer.finish(self.output_tier())
     }
 }

@@ -21,6 +21,7 @@ mod context;
 mod events;
 mod file;
 mod flush;
+mod inspect;
 mod jobs;
 mod layers;
 mod manifest;
@@ -47,11 +48,13 @@ pub use checkpoint::Checkpoint;
 use context::Context;
 use events::EventReader;
 use flush::Frozen;
+pub use inspect::Verified;
 use jobs::Schedule;
 pub use jobs::{StoreDone, StoreJob};
-use manifest::Manifest;
+use manifest::{Manifest, Stored};
 pub use postings::{kind_term, tag_term};
 use recent::{Recent, RecentLog};
+use recovery::Leftovers;
 pub use row::{Key, Row, Table};
 pub use search::{Budget, Page};
 pub use staging::{Accepted, Need, Staging};
@@ -95,12 +98,17 @@ impl Store {
             next_run = old.next_run;
         }
         let manifest = recovery::manifest(&files)?;
-        let stored = recovery::open(&files, &manifest, &mut held)?;
+        let stored = recovery::open(&files, &manifest, &mut held, Leftovers::Discard)?;
+        let mut store = Self::at(files, limits, &manifest, stored);
+        store.schedule.retired.extend(held);
+        store.next_run = store.next_run.max(next_run);
+        Ok(store)
+    }
+
+    fn at(files: Files, limits: &Limits, manifest: &Manifest, stored: Stored) -> Self {
         let context = Arc::new(Context::new(files, limits, manifest.generation));
-        let mut schedule = Schedule::default();
-        schedule.retired.extend(held);
-        Ok(Self {
-            checkpoint: Checkpoint::new(context.clone(), &stored, &manifest),
+        Self {
+            checkpoint: Checkpoint::new(context.clone(), &stored, manifest),
             view: View {
                 context,
                 applied: stored.applied,
@@ -110,9 +118,9 @@ impl Store {
                 stored: Arc::new(stored),
             },
             pending_bytes: 0,
-            next_run: manifest.runs.iter().flatten().map(|run| run.number + 1).fold(next_run, u64::max),
-            schedule,
-        })
+            next_run: manifest.runs.iter().flatten().map(|run| run.number + 1).fold(0, u64::max),
+            schedule: Schedule::default(),
+        }
     }
 
     /// Whether the directory holds a checkpoint of at least one entry, or a damaged store.

@@ -4,12 +4,20 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::file::{FileId, Name, Pin};
+use super::file::{Contents, FileId, Name, Pin};
 use super::manifest::{DRAFT, Manifest, Stored};
 use super::run::Run;
 use super::segment::Segment;
+use super::tables;
 use crate::disk::Files;
 use crate::fault::Fault;
+
+/// What becomes of the files and the ends of segments that the manifest does not name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Leftovers {
+    Discard,
+    Keep,
+}
 
 /// The manifest on disk, or a new and empty one.
 pub(super) fn manifest(files: &Files) -> Result<Manifest, Fault> {
@@ -23,21 +31,20 @@ pub(super) fn manifest(files: &Files) -> Result<Manifest, Fault> {
     Ok(manifest)
 }
 
-/// Opens the files of `manifest`, and deletes the store's other files unless they are `held`. Pins that
+/// Opens the files of `manifest`, and sees to the leftovers, but not to those `held`. Pins that
 /// the manifest names are taken out of `held`.
-pub(super) fn open(files: &Files, manifest: &Manifest, held: &mut BTreeSet<Pin>) -> Result<Stored, Fault> {
+pub(super) fn open(
+    files: &Files,
+    manifest: &Manifest,
+    held: &mut BTreeSet<Pin>,
+    leftovers: Leftovers,
+) -> Result<Stored, Fault> {
     let mut pins = BTreeMap::new();
     for (name, contents) in manifest.files() {
         let file = held.take(&name.pin()).unwrap_or_else(|| name.pin());
         name.check_header(files)?;
-        let size = files.size(&file)?;
-        match (size.cmp(&contents.length), name.id) {
-            (Ordering::Equal, _) => {}
-            (Ordering::Greater, FileId::Segment(..)) => files.truncate(&file, contents.length)?,
-            _ => {
-                let detail = format!("it has {size} bytes, and the manifest says {}", contents.length);
-                return Err(Fault::damaged(&file, detail));
-            }
+        if measure(files, name, contents)? > contents.length && leftovers == Leftovers::Discard {
+            files.truncate(&file, contents.length)?;
         }
         pins.insert(name.id, file);
     }
@@ -56,9 +63,33 @@ pub(super) fn open(files: &Files, manifest: &Manifest, held: &mut BTreeSet<Pin>)
 
     let kept: BTreeSet<&str> = pins.values().chain(held.iter()).map(|pin| &**pin).collect();
     for file in files.list()? {
-        if (file == DRAFT || Name::parse(&file).is_some()) && !kept.contains(&*file) {
+        if leftovers == Leftovers::Discard
+            && (file == DRAFT || Name::parse(&file).is_some())
+            && !kept.contains(&*file)
+        {
             files.remove(&file)?;
         }
     }
-    Ok(Stored { applied: manifest.applied, logs: manifest.logs.iter().copied().collect(), runs, segments })
+    let logs = manifest.logs.iter().copied().collect();
+    Ok(Stored {
+        applied: manifest.applied,
+        kept_bytes: tables::kept_bytes(&logs),
+        logs,
+        runs,
+        segments,
+        shed: manifest.shed,
+    })
+}
+
+/// The size of a file. Only a segment may be longer than its `contents`, by a checkpoint that was cut short.
+pub(super) fn measure(files: &Files, name: Name, contents: Contents) -> Result<u64, Fault> {
+    let file = name.to_string();
+    let size = files.size(&file)?;
+    match (size.cmp(&contents.length), name.id) {
+        (Ordering::Equal, _) | (Ordering::Greater, FileId::Segment(..)) => Ok(size),
+        _ => {
+            let detail = format!("it has {size} bytes, and the manifest says {}", contents.length);
+            Err(Fault::damaged(&file, detail))
+        }
+    }
 }

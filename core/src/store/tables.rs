@@ -26,6 +26,11 @@ pub(super) struct LogState {
 /// The logs that exist.
 pub(super) type Catalog = RedBlackTreeMapSync<LogId, LogState>;
 
+/// The size of the events that `logs` keep.
+pub(super) fn kept_bytes(logs: &Catalog) -> u64 {
+    logs.values().map(|log| log.head_offset - log.tail_offset).sum()
+}
+
 impl Row for Extent {
     const TABLE: Table = Table::store(0);
     /// The last position in the extent.

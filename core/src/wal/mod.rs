@@ -14,6 +14,7 @@
 mod entry;
 mod format;
 mod index;
+mod inspect;
 mod job;
 mod recover;
 mod scan;
@@ -23,6 +24,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 pub use entry::{Entry, HardState, Synced};
+pub use inspect::Inspected;
 pub use job::{WalDone, WalJob};
 
 use self::format::{FIRST_WRITE, Header, SPARE, Summary, file_name, sequence_of};

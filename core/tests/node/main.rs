@@ -6,6 +6,8 @@ mod edges;
 mod groups;
 mod ingest;
 mod members;
+mod offline;
+mod retention;
 mod schemas;
 mod sessions;
 mod snapshots;

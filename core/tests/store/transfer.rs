@@ -44,13 +44,23 @@ fn file_bytes(world: &World) -> u64 {
     world.store.checkpoint().total_bytes() - world.store.checkpoint().manifest_bytes()
 }
 
+/// The bytes of the source's files, less the starts of them that the target has under the same names.
+fn lacking_bytes(source: &World, target: &World) -> u64 {
+    let lacking = |name: &String| {
+        let (wanted, held) = (source.files.read_all(name).unwrap(), target.files.read_all(name));
+        wanted.strip_prefix(&held.unwrap_or_default()[..]).unwrap_or(&wanted).len() as u64
+    };
+    source.names("run-").iter().chain(&source.names("segment-")).map(lacking).sum()
+}
+
 #[test]
 fn a_lagging_store_catches_up_and_its_old_views_stay_readable() {
     for_seeds(15, |seed| {
         let (source, target) = (World::grown(seed, 11), World::grown(seed, 10));
         let (old_view, old_model) = (target.store.view().clone(), target.model.clone());
+        let lacking = lacking_bytes(&source, &target);
         let (mut target, moved) = transfer(&source, target);
-        assert!(moved * 2 < file_bytes(&source));
+        assert!(moved <= lacking && moved < file_bytes(&source));
         (0..4).for_each(|_| target.advance());
         target.check();
         old_model.check(&old_view, &mut Rng::with_seed(seed)).unwrap();

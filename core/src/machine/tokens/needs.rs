@@ -9,6 +9,7 @@ use crate::machine::edges::EdgeCommand;
 use crate::machine::groups::{GroupCommand, GroupKey};
 use crate::machine::ingest::IngestCommand;
 use crate::machine::logs::{self, Expect, LogCommand};
+use crate::machine::retention::RetentionCommand;
 use crate::machine::schemas::SchemaCommand;
 use crate::machine::sessions::SessionCommand;
 use crate::machine::snapshots::SnapshotCommand;
@@ -76,7 +77,7 @@ pub fn needs(command: &Command, view: &View) -> Result<Vec<Need>, Fault> {
             DedupCommand::SetPolicy(log, _) => Admin.on(&log.name),
             DedupCommand::Offer(offer) => Write.on(&offer.log.name),
         },
-        Command::Retention(_) => Admin.on(ALL_LOGS),
+        Command::Retention(RetentionCommand::Set(log, _)) => Admin.on(&log.name),
         Command::Token(_) | Command::Announce(_) | Command::Checkpoint => Admin.on(ALL_LOGS),
     };
     Ok(vec![need])

@@ -1,0 +1,145 @@
+//! Turns a node's files, or a copy of a backup, into the only voter of a new cluster.
+//!
+//! The new cluster id keeps the old members out, and makes clients' old log ids fail: the new history may
+//! differ from the one that they saw.
+
+use super::verify::older_than_wal;
+use super::{Error, sound};
+use crate::disk::Files;
+use crate::fault::Fault;
+use crate::limits::Limits;
+use crate::machine::membership::{Founding, Membership, Peer};
+use crate::machine::{self, Machine};
+use crate::model::{ClusterId, EntryId, LogId, NodeId, RaftIndex, Term, Timestamp};
+use crate::node::identity::{Identity, Standing};
+use crate::store::{Store, View};
+use crate::wal::{Inspected, Wal};
+
+/// The member's name until its first start announces the real one.
+const UNANNOUNCED: &str = "unnamed";
+
+/// What a stopped node holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Survey {
+    /// Its id, unless its identity is damaged.
+    pub id: Option<NodeId>,
+    /// The members as of its checkpoint.
+    pub membership: Membership,
+    /// The last entry in its checkpoint.
+    pub checkpointed: RaftIndex,
+    /// Its WAL, unless that is missing.
+    pub wal: Option<Inspected>,
+    /// Its last entry. Of two nodes, the one with the later term, and then the higher index, has more.
+    pub last: EntryId,
+    /// Log time at its last entry.
+    pub latest: Timestamp,
+}
+
+/// A cluster of one that is ready to start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refounded {
+    /// Its id.
+    pub cluster: ClusterId,
+    /// The last entry of the old cluster that it holds.
+    pub kept: RaftIndex,
+    /// Log time at that entry.
+    pub latest: Timestamp,
+}
+
+/// Checks a stopped node's files and says what [`recover`] would keep. It writes nothing.
+pub fn survey(files: &Files) -> Result<Survey, Error> {
+    sound(Store::verify(files))?;
+    let wal = Wal::inspect(files).map_err(|mut faults| Error::UnsoundWal(faults.swap_remove(0)))?;
+    let (view, identity) = (Store::inspect(files)?.1, identity(files)?);
+    let applied = view.applied();
+    if wal.is_some_and(|wal| applied.index < wal.base) {
+        return Err(older_than_wal().into());
+    }
+    let last = wal.map(|wal| wal.last).filter(|last| (last.term, last.index) > (applied.term, applied.index));
+    Ok(Survey {
+        id: identity.as_ref().map(|identity| identity.id),
+        membership: membership(&view, identity)?,
+        checkpointed: applied.index,
+        wal,
+        last: last.unwrap_or(applied),
+        latest: machine::log_time(&view)?.max(wal.map(|wal| wal.latest).unwrap_or_default()),
+    })
+}
+
+/// Makes a stopped node the only voter of a new cluster. Every entry of its WAL is kept, committed or not:
+/// the node cannot tell which of them a leader has acknowledged. If it is cut short, it can be run again.
+pub fn recover(files: &Files, limits: &Limits, seed: u64) -> Result<Refounded, Error> {
+    survey(files)?;
+    refound(files, limits, seed)
+}
+
+pub(super) fn refound(files: &Files, limits: &Limits, seed: u64) -> Result<Refounded, Error> {
+    let store = Store::open(files.clone(), limits)?;
+    let Membership { cluster, version, members, .. } = membership(store.view(), identity(files)?)?;
+    let voters = members.into_iter().map(|member| member.peer).collect();
+    let mut machine = Machine::open(store, &Founding { cluster, voters, version })?;
+    // Until a node's first checkpoint, only the identity that is about to go knows the old members.
+    checkpoint(&mut machine.store)?;
+
+    // The old id goes before any uncommitted entry is applied. From here to the last checkpoint the identity
+    // and the store name different clusters, and no node starts on that.
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut identity = Identity::fresh(Standing::Lost, &mut rng);
+    let me = Peer { id: identity.id, name: UNANNOUNCED.to_owned(), address: String::new() };
+    let founding = Founding { cluster: ClusterId(rng.u64(1..)), voters: vec![me], version };
+    identity.standing = Standing::Member(founding.clone());
+    identity.save(files)?;
+
+    let wal = Wal::open(files.clone(), limits)?;
+    replay(&mut machine, &wal, limits)?;
+    let kept = machine.store.view().applied();
+    // An entry that no WAL has: this node starts its own afresh, and whoever joins fetches the checkpoint.
+    let term = Term(kept.term.max(wal.hard_state().term).0 + 1);
+    machine.refound(&founding, EntryId { index: kept.index.next(), term })?;
+    checkpoint(&mut machine.store)?;
+    Ok(Refounded {
+        cluster: founding.cluster,
+        kept: kept.index,
+        latest: machine::log_time(machine.store.view())?,
+    })
+}
+
+fn replay(machine: &mut Machine, wal: &Wal, limits: &Limits) -> Result<(), Fault> {
+    let mut applied = machine.store.view().applied();
+    // Entries that do not follow from the checkpoint lost to it, and were never acknowledged.
+    while wal.term(applied.index) == Some(applied.term) && applied.index < wal.last().index {
+        for entry in wal.entries(applied.index.next()..wal.last().index.next(), limits.batch_bytes)? {
+            machine.apply(&entry)?;
+            machine.take_signals();
+            applied = entry.id;
+        }
+        if machine.store.pending_bytes() >= limits.checkpoint_bytes {
+            checkpoint(&mut machine.store)?;
+        }
+    }
+    Ok(())
+}
+
+fn checkpoint(store: &mut Store) -> Result<(), Fault> {
+    store.freeze();
+    while let Some(job) = store.poll_job() {
+        store.finish(job.run())?;
+    }
+    Ok(())
+}
+
+/// `None` if it is missing or damaged. It is replaced in any case.
+fn identity(files: &Files) -> Result<Option<Identity>, Fault> {
+    match Identity::read(files) {
+        Err(Fault::Damaged { .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn membership(view: &View, identity: Option<Identity>) -> Result<Membership, Error> {
+    match (view.get(LogId::CLUSTER, &())?, identity.map(|identity| identity.standing)) {
+        (Some(membership), _) => Ok(membership),
+        (None, Some(Standing::Member(founding))) => Ok(Membership::founded(&founding)),
+        (None, _) => Err(Error::NoCluster),
+    }
+}

@@ -1,0 +1,63 @@
+//! Looks at a WAL that no node has open, and writes nothing.
+
+use super::format::{Header, file_name};
+use super::sector::SECTOR_BYTES;
+use super::{Wal, recover, scan, sequences};
+use crate::disk::Files;
+use crate::fault::Fault;
+use crate::model::{EntryId, RaftIndex, Timestamp};
+
+/// What a whole WAL holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Inspected {
+    /// The entry before its first.
+    pub base: RaftIndex,
+    /// Its last entry, or the base.
+    pub last: EntryId,
+    /// The last entry that it knows to be committed.
+    pub committed: RaftIndex,
+    /// The latest stamp on its entries.
+    pub latest: Timestamp,
+    /// The files that recovery reads.
+    pub files: u64,
+    /// Their size.
+    pub bytes: u64,
+}
+
+impl Wal {
+    /// Reads all that recovery would, and gives a fault for each file that fails. `None` if there is no WAL.
+    pub fn inspect(files: &Files) -> Result<Option<Inspected>, Vec<Fault>> {
+        let found = sequences(files).map_err(|fault| vec![fault])?;
+        let Some((&newest, closed)) = found.split_last() else { return Ok(None) };
+        whole(files, newest).map(Some).map_err(|first| {
+            // Recovery stops at the first fault, and there may be more behind it.
+            let others = closed.iter().filter_map(|&sequence| check_closed(files, sequence).err());
+            [first.clone()].into_iter().chain(others.filter(|fault| *fault != first)).collect()
+        })
+    }
+}
+
+fn whole(files: &Files, newest: u64) -> Result<Inspected, Fault> {
+    let recover::Recovered { summary, carried, slots, kept_files } = recover::recover(files, newest)?;
+    let stamps = slots.iter().map(|slot| slot.head.stamp).chain(carried.iter().map(|entry| entry.stamp));
+    let placed =
+        slots.back().map_or(summary.base, |slot| EntryId { index: summary.kept, term: slot.head.term });
+    Ok(Inspected {
+        base: summary.base.index,
+        last: carried.last().map_or(placed, |entry| entry.id),
+        committed: summary.hard_state.commit,
+        latest: stamps.max().unwrap_or_default(),
+        files: kept_files.len() as u64,
+        bytes: kept_files.iter().map(|file| files.size(&file_name(file.sequence))).sum::<Result<_, _>>()?,
+    })
+}
+
+/// The next file says where this one ends. If it cannot, the size does, as closing cuts a file to its end.
+fn check_closed(files: &Files, sequence: u64) -> Result<(), Fault> {
+    let next = files.read(&file_name(sequence + 1), 0, SECTOR_BYTES);
+    let end = match next.and_then(|bytes| Header::from_sector(&bytes, sequence + 1)) {
+        Ok(header) => header.previous_end,
+        Err(_) => (files.size(&file_name(sequence))? / SECTOR_BYTES as u64) as u32,
+    };
+    scan::closed_file(files, sequence, end).map(drop)
+}
