@@ -34,7 +34,7 @@ enum Verb {
     Import(commands::import::ImportArgs),
     /// Print a log's events as JSON Lines, losing nothing
     Export(commands::export::ExportArgs),
-    /// List, show, create, archive and destroy logs
+    /// List, show, create, trim, archive and destroy logs, and set their retention
     Log(commands::log::LogArgs),
     /// Manage consumer groups and their parked events
     Group(commands::group::GroupArgs),
@@ -52,7 +52,7 @@ enum Verb {
     Edge(commands::edge::EdgeArgs),
     /// Create, list and revoke access tokens
     Token(commands::token::TokenArgs),
-    /// Show the cluster's members
+    /// Show the cluster's members, remove one, or move leadership
     Cluster(commands::cluster::ClusterArgs),
     /// Copy a running cluster's data into a directory
     Backup(commands::backup::BackupArgs),

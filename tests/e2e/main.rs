@@ -3,17 +3,22 @@
 //! Run them with `cargo test --test e2e`. Set `QUORLOG_TEST_BINARY` to an absolute path to test another build.
 
 mod axon;
+mod backup;
 mod bench;
 mod catch_up;
 mod client;
 mod command_line;
+mod damage;
 mod errors;
 mod failover;
 mod flood;
 mod groups;
 mod import;
+mod load;
+mod membership;
 mod quorum;
 mod racing;
+mod retention;
 mod schemas;
 mod snapshots;
 mod tags;

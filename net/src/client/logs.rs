@@ -1,9 +1,11 @@
 //! Managing logs.
 
+pub use quorlog_core::machine::retention::Retention;
 use quorlog_proto::native;
 use quorlog_proto::native::logs_client::LogsClient;
 use quorlog_proto::native::{
-    ArchiveLogRequest, CreateLogRequest, DestroyLogRequest, GetLogRequest, ListLogsRequest,
+    ArchiveLogRequest, CreateLogRequest, DestroyLogRequest, GetLogRequest, ListLogsRequest, RetainLogRequest,
+    TrimLogRequest,
 };
 use tonic::Response;
 
@@ -27,10 +29,13 @@ pub struct LogInfo {
     pub archived: bool,
     /// Log time at its creation.
     pub created: Timestamp,
+    /// Which events it keeps.
+    pub retention: Retention,
 }
 
 impl From<native::LogInfo> for LogInfo {
     fn from(info: native::LogInfo) -> Self {
+        let native::Retention { max_age_ms, max_bytes } = info.retention.unwrap_or_default();
         Self {
             name: info.name,
             log_id: LogUid::from_bytes(&info.log_id),
@@ -39,6 +44,7 @@ impl From<native::LogInfo> for LogInfo {
             bytes: info.bytes,
             archived: info.archived,
             created: Timestamp(info.created_ms),
+            retention: Retention { max_age_ms, max_bytes },
         }
     }
 }
@@ -89,6 +95,27 @@ impl Client {
             LogsClient::new(attempt.channel()).archive_log(request).await
         });
         Ok(archived.await?.into())
+    }
+
+    /// Replaces a log's retention, and trims to it at once.
+    pub async fn retain_log(&self, log: &str, retention: Retention) -> Result<LogInfo, Error> {
+        let (log_id, Retention { max_age_ms, max_bytes }) = (self.log(log).await?.log_id, retention);
+        let retained = self.call(Effect::Write, |attempt| async move {
+            let retention = Some(native::Retention { max_age_ms, max_bytes });
+            let request = RetainLogRequest { log: log.into(), log_id: id_bytes(log_id), retention };
+            LogsClient::new(attempt.channel()).retain_log(attempt.request(request)).await
+        });
+        Ok(retained.await?.into())
+    }
+
+    /// Drops the events below `before`, or fails with `OutOfRange` if that is past the head.
+    pub async fn trim_log(&self, log: &str, before: Position) -> Result<LogInfo, Error> {
+        let log_id = self.log(log).await?.log_id;
+        let trimmed = self.call(Effect::Write, |attempt| async move {
+            let request = TrimLogRequest { log: log.into(), log_id: id_bytes(log_id), before: before.0 };
+            LogsClient::new(attempt.channel()).trim_log(attempt.request(request)).await
+        });
+        Ok(trimmed.await?.into())
     }
 
     /// Deletes a log with everything that belongs to it, and frees its name.

@@ -11,6 +11,7 @@
 //! so a simulation of it repeats exactly.
 
 mod append;
+mod backup;
 mod cluster;
 mod config;
 mod decide;
@@ -44,10 +45,11 @@ pub use quorlog_core::model::{
 use tonic::{Response, Status};
 
 pub use self::append::{Append, Appended, Pending};
+pub use self::backup::{BackupSource, Offer};
 pub use self::cluster::{ClusterStatus, Member, Role};
 pub use self::config::Config;
 pub use self::error::{Code, Error, Refusal};
-pub use self::logs::LogInfo;
+pub use self::logs::{LogInfo, Retention};
 use self::nodes::Nodes;
 use self::pipeline::Pipeline;
 pub use self::read::{Read, Reader, Selection};

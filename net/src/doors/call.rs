@@ -11,6 +11,7 @@ use quorlog_core::machine::read::{Scan, ScanRequest, Subscription};
 use quorlog_core::machine::tokens::{self, ALL_LOGS, Access, Need, Right, SecretHash};
 use quorlog_core::machine::{Command, Outcome};
 use quorlog_core::model::{Position, Query, Uptime};
+use quorlog_core::node::Order;
 use quorlog_core::store::View;
 use tonic::metadata::MetadataMap;
 
@@ -105,6 +106,12 @@ impl Call {
     pub async fn write(&self, command: Command) -> Result<Outcome, Failure> {
         self.check_command(&command)?;
         self.handle.write(command, self.deadline()).await
+    }
+
+    /// Carries out an operator's order. The read comes first, so that this node knows every member's name.
+    pub async fn order(&self, order: Order) -> Result<(), Failure> {
+        self.read_for(Right::Admin.on(ALL_LOGS)).await?;
+        self.handle.order(order, self.deadline()).await
     }
 
     /// Submits one of a stream's writes. If it has to wait for room, await that before submitting the next.

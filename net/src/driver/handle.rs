@@ -14,7 +14,7 @@ use quorlog_core::limits::Limits;
 use quorlog_core::machine::{Command, Outcome, Signal};
 use quorlog_core::model::{Criterion, Event, Uptime};
 use quorlog_core::node::{Changes, Config, Health, Input, Message, Order, Status};
-use quorlog_core::store::View;
+use quorlog_core::store::{Checkpoint, View};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::timeout;
 
@@ -220,6 +220,13 @@ impl Handle {
         let (reply, status) = oneshot::channel();
         self.post(Mail::Status(reply));
         status.await.map_err(|_| unavailable(&Health::Stopping))
+    }
+
+    /// The node's latest durable checkpoint, if it is in service.
+    pub async fn checkpoint(&self) -> Option<Checkpoint> {
+        let (reply, checkpoint) = oneshot::channel();
+        self.post(Mail::Checkpoint(reply));
+        checkpoint.await.ok()?
     }
 
     /// Whether the node can serve, as of its last tick.

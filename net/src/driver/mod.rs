@@ -19,7 +19,7 @@ use quorlog_core::failure::{Failure, Reason, Refusal};
 use quorlog_core::machine::{Command, Outcome};
 use quorlog_core::model::{Now, Uptime};
 use quorlog_core::node::{Config, Health, Input, Message, Node, Order, Output, RequestId, Status, Stop};
-use quorlog_core::store::View;
+use quorlog_core::store::{Checkpoint, View};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
@@ -44,6 +44,7 @@ enum Mail {
     Order { order: Order, deadline: Uptime, reply: Reply<Outcome> },
     Read { deadline: Uptime, reply: Reply<View> },
     Status(oneshot::Sender<Status>),
+    Checkpoint(oneshot::Sender<Option<Checkpoint>>),
     Message(Message, Room),
     Input(Input),
 }
@@ -130,6 +131,7 @@ impl Driver {
                 Input::Read { id, deadline }
             }
             Mail::Status(reply) => return drop(reply.send(self.node.status())),
+            Mail::Checkpoint(reply) => return drop(reply.send(self.node.checkpoint())),
             Mail::Message(message, _room) => Input::Message(message),
             Mail::Input(input) => input,
         };

@@ -7,7 +7,7 @@ use quorlog_net::client::{ClusterStatus, Member, Role};
 use serde_json::{Value, json};
 
 use super::flags::{ClientArgs, Format};
-use super::output::Output;
+use super::output::{Output, note};
 
 /// The arguments of `quorlog cluster`.
 #[derive(Args)]
@@ -22,18 +22,42 @@ pub struct ClusterArgs {
 enum Action {
     /// Show the leader and the members, as the first node that answers knows them
     Status,
+    /// Take a member out for good. Refused if the others would have no working quorum
+    Remove {
+        /// The member
+        name: String,
+    },
+    /// Make a voter the leader
+    Transfer {
+        /// The member
+        name: String,
+    },
 }
 
 /// Carries out the action.
 pub fn run(args: ClusterArgs) -> anyhow::Result<()> {
     args.client.run(async |client| {
         let mut output = Output::new();
-        match args.action {
+        match &args.action {
             Action::Status => {
                 let status = client.cluster_status().await?;
                 match args.client.output {
                     Format::Json => output.json(&to_json(&status))?,
                     Format::Text => print(&mut output, &status)?,
+                }
+            }
+            Action::Remove { name } => {
+                client.remove_member(name).await?;
+                match args.client.output {
+                    Format::Json => output.json(&json!({ "name": name, "removed": true }))?,
+                    Format::Text => note(format_args!("removed {name:?}")),
+                }
+            }
+            Action::Transfer { name } => {
+                client.transfer_leadership(name).await?;
+                match args.client.output {
+                    Format::Json => output.json(&json!({ "leader": name }))?,
+                    Format::Text => note(format_args!("{name:?} is the leader")),
                 }
             }
         }

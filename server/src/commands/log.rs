@@ -1,14 +1,16 @@
 //! `quorlog log`.
 
 use std::io;
+use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
-use clap::{Args, Subcommand};
-use quorlog_net::client::LogInfo;
+use clap::{ArgGroup, Args, Subcommand};
+use quorlog_net::client::{LogInfo, Position, Retention};
 use serde_json::{Value, json};
 
 use super::flags::{ClientArgs, Format};
 use super::output::{Output, calendar, note};
+use crate::serve::values::{Size, duration, size};
 
 /// The arguments of `quorlog log`.
 #[derive(Args)]
@@ -43,6 +45,31 @@ enum Action {
         #[arg(value_parser = NonEmptyStringValueParser::new())]
         log: String,
     },
+    /// Say which events a log keeps, in place of its earlier policy. Others are deleted at once
+    #[command(group = ArgGroup::new("policy").required(true).multiple(true))]
+    Retain {
+        /// The log
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        log: String,
+        /// Delete events this long after their commit, such as 12h or 30d
+        #[arg(long, value_name = "DURATION", value_parser = duration, group = "policy")]
+        max_age: Option<humantime::Duration>,
+        /// Delete the oldest events while the log is larger than this, such as 10GiB
+        #[arg(long, value_name = "SIZE", value_parser = size(1..=usize::MAX), group = "policy")]
+        max_bytes: Option<Size>,
+        /// Keep everything, as a new log does
+        #[arg(long, group = "policy", conflicts_with_all = ["max_age", "max_bytes"])]
+        forever: bool,
+    },
+    /// Delete a log's oldest events
+    Trim {
+        /// The log
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        log: String,
+        /// The oldest position to keep
+        #[arg(long, value_name = "POSITION")]
+        before: u64,
+    },
     /// Delete a log with all its events, and free its name
     #[command(visible_alias = "delete")]
     Destroy {
@@ -67,6 +94,17 @@ pub fn run(args: LogArgs) -> anyhow::Result<()> {
             }
             Action::Archive { log } => {
                 confirm(&mut output, format, "archived", &client.archive_log(log).await?)?
+            }
+            Action::Retain { log, max_age, max_bytes, forever: _ } => {
+                let max_age_ms = max_age.map(|age| age.as_millis().try_into().unwrap_or(u64::MAX));
+                let retention = Retention { max_age_ms, max_bytes: max_bytes.map(|size| size.0 as u64) };
+                let log = client.retain_log(log, retention).await?;
+                let done = format!("set retention to {}; the tail is {} in", policy(&log), log.tail);
+                confirm(&mut output, format, &done, &log)?
+            }
+            Action::Trim { log, before } => {
+                let log = client.trim_log(log, Position(*before)).await?;
+                confirm(&mut output, format, &format!("the tail is now {} in", log.tail), &log)?
             }
             Action::Destroy { log } => {
                 client.destroy_log(log).await?;
@@ -101,6 +139,7 @@ fn show(output: &mut Output, format: Format, log: &LogInfo) -> io::Result<()> {
         ("head", log.head.to_string()),
         ("bytes", log.bytes.to_string()),
         ("state", state(log)),
+        ("retention", policy(log)),
         ("created", calendar(log.created)),
     ])
 }
@@ -122,6 +161,8 @@ fn to_json(log: &LogInfo) -> Value {
         "bytes": log.bytes,
         "archived": log.archived,
         "created_ms": log.created.0,
+        "max_age_ms": log.retention.max_age_ms,
+        "max_bytes": log.retention.max_bytes,
     })
 }
 
@@ -131,4 +172,18 @@ fn id(log: &LogInfo) -> Option<String> {
 
 fn state(log: &LogInfo) -> String {
     if log.archived { "archived" } else { "active" }.into()
+}
+
+fn policy(log: &LogInfo) -> String {
+    let Retention { max_age_ms, max_bytes } = log.retention;
+    let age = max_age_ms.map(|ms| humantime::format_duration(Duration::from_millis(ms)).to_string());
+    let size = max_bytes.map(|bytes| Size(bytes as usize)).map(|size| match size.to_string() {
+        text if text.ends_with('B') => text,
+        count => format!("{count} bytes"),
+    });
+    match (age, size) {
+        (Some(age), Some(size)) => format!("at most {age} and {size}"),
+        (Some(bound), None) | (None, Some(bound)) => format!("at most {bound}"),
+        (None, None) => "forever".into(),
+    }
 }

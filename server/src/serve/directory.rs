@@ -1,13 +1,14 @@
 //! The data directory: a marker that says whose it is, and a folder for each shard.
 //!
 //! ```text
-//! DATA/QUORLOG     "quorlog data directory, format 1"
+//! DATA/QUORLOG     "quorlog data directory, format 1", or another [`Holding`]
 //! DATA/shard-0/    the core's files
 //! ```
 //!
 //! The lock is on the directory itself. So it ends with the process, however that ends, and taking it
 //! writes nothing into a directory that turns out to be someone else's.
 
+use std::fmt;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
@@ -19,12 +20,40 @@ use super::RealDisk;
 
 const MARKER: &str = "QUORLOG";
 const MARKER_DRAFT: &str = "QUORLOG.draft";
-const MARKER_TEXT: &str = "quorlog data directory, format ";
 /// The format of this layout. Each file of a shard carries its own.
 const FORMAT: u32 = 1;
 const SHARD: &str = "shard-0";
 
-/// A data directory that no other process can open while this lives.
+/// What a directory is for. Its marker says so, so that none is ever taken for another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holding {
+    /// A node's files.
+    Node,
+    /// A backup.
+    Backup,
+    /// What will be a node's files, if the restore that is writing them ends well.
+    UnfinishedRestore,
+}
+
+impl Holding {
+    const ALL: [Self; 3] = [Self::Node, Self::Backup, Self::UnfinishedRestore];
+
+    fn marker_text(self) -> String {
+        format!("quorlog {self}, format ")
+    }
+}
+
+impl fmt::Display for Holding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Node => "data directory",
+            Self::Backup => "backup",
+            Self::UnfinishedRestore => "partial restore",
+        })
+    }
+}
+
+/// A data directory that no other process can change while this lives.
 pub struct DataDirectory {
     path: PathBuf,
     lock: File,
@@ -33,32 +62,45 @@ pub struct DataDirectory {
 impl DataDirectory {
     /// Locks the directory at `path`. One that is missing or empty becomes a data directory.
     pub fn open(path: &Path) -> anyhow::Result<Self> {
-        let cannot = |action| format!("cannot {action} the data directory {path:?}");
-        create_durably(path).with_context(|| cannot("create"))?;
-        let lock = File::open(path).with_context(|| cannot("open"))?;
-        match lock.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => bail!(
-                "the data directory {path:?} is locked: another quorlog is using it; \
-                 stop that one, or choose another --data-dir"
-            ),
-            Err(TryLockError::Error(error)) => return Err(error).context(cannot("lock")),
-        }
-        let directory = Self { path: path.to_owned(), lock };
-        match fs::read(path.join(MARKER)) {
-            Ok(marker) => directory.check_marker(&marker)?,
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                if let Some(name) = directory.foreign_entry().with_context(|| cannot("list"))? {
+        Self::open_for(Holding::Node, path)
+    }
+
+    /// Like [`DataDirectory::open`], for any holding. A restore takes only a missing or empty directory.
+    pub fn open_for(holding: Holding, path: &Path) -> anyhow::Result<Self> {
+        create_durably(path).with_context(|| format!("cannot create the directory {path:?}"))?;
+        let mut directory = Self::locked(path, File::try_lock)?;
+        match (directory.holding()?, holding) {
+            (Some(found), Holding::UnfinishedRestore) => {
+                bail!("{path:?} is not empty: it is a {found}; give --data-dir an empty or a new directory")
+            }
+            (Some(found), _) if found == holding => {}
+            (Some(Holding::Backup), _) => {
+                bail!("{path:?} is a backup; `quorlog restore` makes a node from it")
+            }
+            (Some(found), _) => bail!("{path:?} is a {found}, not a {holding}; choose another directory"),
+            (None, _) => {
+                if let Some(name) =
+                    directory.foreign_entry().with_context(|| format!("cannot list {path:?}"))?
+                {
                     bail!(
-                        "{path:?} is not a quorlog data directory: it holds foreign files, such as {name:?}, \
-                         and no {MARKER} file; give --data-dir an empty or a new directory"
+                        "{path:?} is not a quorlog data directory or backup: it holds foreign files, such as {name:?}, \
+                         and no {MARKER} file; give an empty or a new directory"
                     );
                 }
-                directory.write_marker().with_context(|| cannot("write to"))?;
+                directory.mark(holding)?;
             }
-            Err(error) => return Err(error).context(cannot("read")),
         }
         Ok(directory)
+    }
+
+    /// What `path` holds, and its files for reading. It writes nothing, and others may read at the same time.
+    pub fn inspect(path: &Path) -> anyhow::Result<(Holding, RealDisk)> {
+        let (directory, shard) = (Self::locked(path, File::try_lock_shared)?, path.join(SHARD));
+        let Some(holding) = directory.holding()? else {
+            bail!("{path:?} is neither a quorlog data directory nor a backup: it has no {MARKER} file");
+        };
+        let disk = RealDisk::owned_by(directory, &shard).with_context(|| format!("cannot open {shard:?}"))?;
+        Ok((holding, disk.for_reading()))
     }
 
     /// The files of the one shard. The disk keeps the lock.
@@ -71,18 +113,51 @@ impl DataDirectory {
             .with_context(|| format!("cannot open {shard:?}"))
     }
 
-    fn check_marker(&self, marker: &[u8]) -> anyhow::Result<()> {
-        let first_line = str::from_utf8(marker).ok().and_then(|text| text.lines().next());
-        match first_line.and_then(|line| line.strip_prefix(MARKER_TEXT)?.parse::<u32>().ok()) {
-            Some(FORMAT) => Ok(()),
-            Some(found) if found > FORMAT => bail!(
-                "the data directory {:?} has format {found}, and this release reads up to format {FORMAT}; \
+    /// Like [`DataDirectory::into_disk`], but the two share the lock.
+    pub fn borrow_disk(&self) -> anyhow::Result<RealDisk> {
+        let lock = self.lock.try_clone().with_context(|| format!("cannot open {:?}", self.path))?;
+        Self { path: self.path.clone(), lock }.into_disk()
+    }
+
+    /// Durably says what the directory holds.
+    pub fn mark(&mut self, holding: Holding) -> anyhow::Result<()> {
+        self.write_marker(holding).with_context(|| format!("cannot write to the directory {:?}", self.path))
+    }
+
+    fn locked(path: &Path, try_lock: fn(&File) -> Result<(), TryLockError>) -> anyhow::Result<Self> {
+        let lock = File::open(path).with_context(|| format!("cannot open the directory {path:?}"))?;
+        match try_lock(&lock) {
+            Ok(()) => Ok(Self { path: path.to_owned(), lock }),
+            Err(TryLockError::WouldBlock) => bail!(
+                "the directory {path:?} is locked: another quorlog is using it; stop that one, or choose another"
+            ),
+            Err(TryLockError::Error(error)) => {
+                Err(error).context(format!("cannot lock the directory {path:?}"))
+            }
+        }
+    }
+
+    /// `None` if there is no marker.
+    fn holding(&self) -> anyhow::Result<Option<Holding>> {
+        let path = self.path.join(MARKER);
+        let marker = match fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            read => read.with_context(|| format!("cannot read {path:?}"))?,
+        };
+        let line = str::from_utf8(&marker).ok().and_then(|text| text.lines().next()).unwrap_or_default();
+        let format = |holding: Holding| line.strip_prefix(&holding.marker_text())?.parse::<u32>().ok();
+        match Holding::ALL.into_iter().find_map(|holding| Some((holding, format(holding)?))) {
+            Some((holding, FORMAT)) => Ok(Some(holding)),
+            Some((holding, found)) if found > FORMAT => bail!(
+                "the {holding} {:?} has format {found}, and this release reads up to format {FORMAT}; \
                  run a newer quorlog",
                 self.path
             ),
             _ => bail!(
-                "{:?} is damaged, or is not quorlog's: it should be the one line \"{MARKER_TEXT}{FORMAT}\"",
-                self.path.join(MARKER)
+                "{path:?} is damaged, or is not quorlog's: it should be the one line \"{}{FORMAT}\", or for a \
+                 backup \"{}{FORMAT}\"",
+                Holding::Node.marker_text(),
+                Holding::Backup.marker_text(),
             ),
         }
     }
@@ -94,10 +169,10 @@ impl DataDirectory {
         foreign.next().transpose()
     }
 
-    fn write_marker(&self) -> io::Result<()> {
+    fn write_marker(&self, holding: Holding) -> io::Result<()> {
         let draft = self.path.join(MARKER_DRAFT);
         let mut file = File::create(&draft)?;
-        file.write_all(format!("{MARKER_TEXT}{FORMAT}\n").as_bytes())?;
+        file.write_all(format!("{}{FORMAT}\n", holding.marker_text()).as_bytes())?;
         file.sync_all()?;
         fs::rename(draft, self.path.join(MARKER))?;
         self.lock.sync_all()

@@ -23,6 +23,8 @@ pub struct RealDisk {
     directory: File,
     open: Cache<String, Arc<File>>,
     names: RwLock<()>,
+    /// If not, files are opened for reading alone, as a write-protected backup needs.
+    writable: bool,
     /// Jobs outlive their server, and the lock must outlive them.
     _owner: Option<DataDirectory>,
 }
@@ -37,9 +39,20 @@ impl RealDisk {
         Self::new(path, open_files(), Some(owner))
     }
 
+    pub(super) fn for_reading(self) -> Self {
+        Self { writable: false, ..self }
+    }
+
     fn new(path: &Path, open_files: usize, owner: Option<DataDirectory>) -> io::Result<Self> {
         let (directory, open) = (File::open(path)?, Cache::new(open_files));
-        Ok(Self { path: path.to_owned(), directory, open, names: RwLock::new(()), _owner: owner })
+        Ok(Self {
+            path: path.to_owned(),
+            directory,
+            open,
+            names: RwLock::new(()),
+            writable: true,
+            _owner: owner,
+        })
     }
 
     /// Some names come from peers, so none may lead out of the directory.
@@ -55,7 +68,7 @@ impl RealDisk {
             return Ok(file);
         }
         let _steady = self.names.read();
-        let file = Arc::new(File::options().read(true).write(true).open(self.path_of(name)?)?);
+        let file = Arc::new(File::options().read(true).write(self.writable).open(self.path_of(name)?)?);
         self.open.insert(name.to_owned(), file.clone());
         Ok(file)
     }

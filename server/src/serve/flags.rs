@@ -40,6 +40,10 @@ pub(super) struct Flags {
     /// The least that is logged: error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     pub log_level: tracing::Level,
+    /// The pause between one file of the background scrub and the next
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    #[arg(default_value_t = Duration::from_millis(Timing::default().scrub_pause_ms).into())]
+    scrub_pause: humantime::Duration,
     #[command(flatten)]
     cluster: ClusterFlags,
     #[command(flatten)]
@@ -211,7 +215,11 @@ impl Flags {
             client_address,
             bootstrap,
             limits: self.limits(),
-            timing: Timing { election_ms: u64::from(*election_ms), ..Timing::default() },
+            timing: Timing {
+                election_ms: u64::from(*election_ms),
+                scrub_pause_ms: self.scrub_pause.as_millis().try_into().unwrap_or(u64::MAX),
+                ..Timing::default()
+            },
             root_token: self.security.root_token,
             seed,
         }

@@ -8,7 +8,7 @@ mod logging;
 mod security;
 mod settings;
 mod tls;
-mod values;
+pub(crate) mod values;
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use anyhow::Context;
 use quorlog_net::{Ports, Server};
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use directory::DataDirectory;
+pub use directory::{DataDirectory, Holding};
 pub use disk::RealDisk;
 pub use settings::ServeArgs;
 
@@ -45,7 +45,7 @@ async fn serve(flags: &Flags) -> anyhow::Result<()> {
     let host = Arc::new(host);
     let ports = tls.protect(Ports::bind(&*host, &flags.listen, flags.peer_listen()).await?);
     flags.security.check_exposure(&ports)?;
-    let seed = getrandom::u64().map_err(|error| anyhow::anyhow!("cannot get a random seed: {error}"))?;
+    let seed = random_seed()?;
     let config = flags.config(&ports, seed);
     let disk = Arc::new(DataDirectory::open(&flags.data_dir)?.into_disk()?);
 
@@ -59,6 +59,11 @@ async fn serve(flags: &Flags) -> anyhow::Result<()> {
     server.run(shutdown).await.with_context(|| format!("{} has stopped", in_directory()))?;
     tracing::info!("stopped");
     Ok(())
+}
+
+/// The source of a node's ids.
+pub(crate) fn random_seed() -> anyhow::Result<u64> {
+    getrandom::u64().map_err(|error| anyhow::anyhow!("cannot get a random seed: {error}"))
 }
 
 /// Takes over SIGTERM and SIGINT now, and waits for either.

@@ -12,7 +12,7 @@ pub(super) const GIB: usize = 1 << 30;
 
 /// A number of bytes, written as `4096`, `64MiB` or `1GB`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Size(pub usize);
+pub(crate) struct Size(pub usize);
 
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -26,7 +26,7 @@ impl fmt::Display for Size {
 }
 
 /// Reads a size within `range`.
-pub(super) fn size(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<Size, String> + Clone {
+pub(crate) fn size(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<Size, String> + Clone {
     move |text| {
         let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
         let unit_bytes = match unit.trim().to_ascii_lowercase().as_str() {
@@ -34,9 +34,11 @@ pub(super) fn size(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<Size
             "k" | "kib" => Some(KIB),
             "m" | "mib" => Some(MIB),
             "g" | "gib" => Some(GIB),
+            "t" | "tib" => Some(1024 * GIB),
             "kb" => Some(1000),
             "mb" => Some(1_000_000),
             "gb" => Some(1_000_000_000),
+            "tb" => Some(1_000_000_000_000),
             _ => None,
         };
         let (Ok(count), Some(unit_bytes)) = (digits.parse::<usize>(), unit_bytes) else {
@@ -55,7 +57,7 @@ pub(super) fn count(range: RangeInclusive<u32>) -> clap::builder::RangedI64Value
 }
 
 /// Reads a time such as `7d` or `90s`.
-pub(super) fn duration(text: &str) -> Result<humantime::Duration, String> {
+pub(crate) fn duration(text: &str) -> Result<humantime::Duration, String> {
     let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
     if duration < Duration::from_millis(1) {
         return Err("it must be at least 1ms".into());

@@ -1,13 +1,16 @@
 //! The `Cluster` service.
 
 use quorlog_core::machine::membership::Member;
-use quorlog_core::node::{self, Health};
+use quorlog_core::node::{self, Health, Order};
 use quorlog_proto::native::cluster_server::Cluster;
 use quorlog_proto::native::member::Role;
-use quorlog_proto::native::{self, StatusRequest, StatusResponse};
-use tonic::{Request, Response, Status};
+use quorlog_proto::native::{
+    self, BackupRequest, RemoveMemberRequest, RemoveMemberResponse, StatusRequest, StatusResponse,
+    TransferLeadershipRequest, TransferLeadershipResponse,
+};
+use tonic::{Request, Response, Status, Streaming};
 
-use super::{Door, error};
+use super::{Door, backup, error};
 
 #[tonic::async_trait]
 impl Cluster for Door {
@@ -31,6 +34,34 @@ impl Cluster for Door {
             condition: if ready { String::new() } else { status.health.to_string() },
             checkpoints_installed: status.checkpoints_installed,
         }))
+    }
+
+    async fn remove_member(
+        &self,
+        request: Request<RemoveMemberRequest>,
+    ) -> Result<Response<RemoveMemberResponse>, Status> {
+        let (call, request) = self.begin(request);
+        call.order(Order::Remove(request.name)).await.map_err(error::status)?;
+        Ok(Response::new(RemoveMemberResponse {}))
+    }
+
+    async fn transfer_leadership(
+        &self,
+        request: Request<TransferLeadershipRequest>,
+    ) -> Result<Response<TransferLeadershipResponse>, Status> {
+        let (call, request) = self.begin(request);
+        call.order(Order::Transfer(request.name)).await.map_err(error::status)?;
+        Ok(Response::new(TransferLeadershipResponse {}))
+    }
+
+    type BackupStream = backup::Responses;
+
+    async fn backup(
+        &self,
+        request: Request<Streaming<BackupRequest>>,
+    ) -> Result<Response<backup::Responses>, Status> {
+        let (call, requests) = self.begin(request);
+        backup::serve(call, requests).await.map(Response::new).map_err(error::status)
     }
 }
 

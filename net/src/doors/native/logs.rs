@@ -1,11 +1,13 @@
 //! The `Logs` service. An empty name is refused here: nobody should destroy `default` by leaving one out.
 
 use quorlog_core::machine::logs::{self, Expect, LogCommand, LogInfo, LogRef};
+use quorlog_core::machine::retention::{Retention, RetentionCommand};
 use quorlog_core::machine::{Command, Outcome};
+use quorlog_core::model::Position;
 use quorlog_proto::native::logs_server::Logs;
 use quorlog_proto::native::{
     self, ArchiveLogRequest, CreateLogRequest, DestroyLogRequest, DestroyLogResponse, GetLogRequest,
-    ListLogsRequest, ListLogsResponse,
+    ListLogsRequest, ListLogsResponse, RetainLogRequest, TrimLogRequest,
 };
 use tonic::{Request, Response, Status};
 
@@ -21,7 +23,7 @@ type Described = Result<Response<native::LogInfo>, Status>;
 impl Logs for Door {
     async fn create_log(&self, request: Request<CreateLogRequest>) -> Described {
         let (call, request) = self.begin(request);
-        change(&call, LogCommand::Create(request.log)).await
+        change(&call, Command::Log(LogCommand::Create(request.log))).await
     }
 
     async fn get_log(&self, request: Request<GetLogRequest>) -> Described {
@@ -50,7 +52,7 @@ impl Logs for Door {
     async fn archive_log(&self, request: Request<ArchiveLogRequest>) -> Described {
         let (call, request) = self.begin(request);
         let log = log_ref(request.log, &request.log_id, Expect::Existing).map_err(status)?;
-        change(&call, LogCommand::Archive(log)).await
+        change(&call, Command::Log(LogCommand::Archive(log))).await
     }
 
     async fn destroy_log(
@@ -62,16 +64,31 @@ impl Logs for Door {
         call.write(Command::Log(LogCommand::Destroy(log))).await.map_err(status)?;
         Ok(Response::new(DestroyLogResponse {}))
     }
+
+    async fn retain_log(&self, request: Request<RetainLogRequest>) -> Described {
+        let (call, request) = self.begin(request);
+        let log = log_ref(request.log, &request.log_id, Expect::Existing).map_err(status)?;
+        let native::Retention { max_age_ms, max_bytes } = request.retention.unwrap_or_default();
+        let command = RetentionCommand::Set(log, Retention { max_age_ms, max_bytes });
+        change(&call, Command::Retention(command)).await
+    }
+
+    async fn trim_log(&self, request: Request<TrimLogRequest>) -> Described {
+        let (call, request) = self.begin(request);
+        let log = log_ref(request.log, &request.log_id, Expect::Existing).map_err(status)?;
+        change(&call, Command::Log(LogCommand::Trim(log, Position(request.before)))).await
+    }
 }
 
-async fn change(call: &Call, command: LogCommand) -> Described {
-    let Outcome::Log(log) = call.write(Command::Log(command)).await.map_err(status)? else {
+async fn change(call: &Call, command: Command) -> Described {
+    let Outcome::Log(log) = call.write(command).await.map_err(status)? else {
         unreachable!("a change that leaves a log describes it");
     };
     Ok(Response::new(describe(log)))
 }
 
 fn describe(log: LogInfo) -> native::LogInfo {
+    let Retention { max_age_ms, max_bytes } = log.retention;
     native::LogInfo {
         name: log.name,
         log_id: log_id(Some(log.uid)),
@@ -80,5 +97,6 @@ fn describe(log: LogInfo) -> native::LogInfo {
         bytes: log.bytes,
         archived: log.archived,
         created_ms: log.created.0,
+        retention: Some(native::Retention { max_age_ms, max_bytes }),
     }
 }

@@ -1,6 +1,7 @@
 //! quorlog's own API, `quorlog.v1`: a file for each service.
 
 mod append_stream;
+mod backup;
 mod cluster;
 mod edges;
 mod error;

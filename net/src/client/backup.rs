@@ -1,0 +1,101 @@
+//! Reading one node's checkpoint, for a backup. Nodes lay out their files differently, so unlike a read
+//! this cannot go on from another node: after a failure, the next backup starts on the next one.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+pub use quorlog_proto::native::backup_response::Offer;
+use quorlog_proto::native::backup_response::Response;
+use quorlog_proto::native::cluster_client::ClusterClient;
+use quorlog_proto::native::{BackupRequest, BackupResponse};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Status, Streaming};
+
+use super::error::Failure;
+use super::nodes::{Link, Nodes};
+use super::read::RESPONSE_BYTES;
+use super::retry::{Effect, Tries};
+use super::{Client, Code, Error};
+
+/// A checkpoint that a node keeps for as long as this lives.
+pub struct BackupSource {
+    offer: Offer,
+    nodes: Arc<Nodes>,
+    link: Arc<Link>,
+    requests: mpsc::UnboundedSender<BackupRequest>,
+    responses: Streaming<BackupResponse>,
+}
+
+impl Client {
+    /// A checkpoint with every write that was acknowledged before this call.
+    pub async fn backup(&self) -> Result<BackupSource, Error> {
+        let mut tries = Tries::new(&self.nodes, Effect::Read);
+        let opened = tries.run(|attempt| async move {
+            let (requests, stream) = mpsc::unbounded_channel();
+            let mut cluster = ClusterClient::new(attempt.channel()).max_decoding_message_size(RESPONSE_BYTES);
+            let request = attempt.stream_request(UnboundedReceiverStream::new(stream));
+            let mut responses = cluster.backup(request).await?.into_inner();
+            match responses.message().await?.and_then(|first| first.response) {
+                Some(Response::Offer(offer)) => Ok((offer, requests, responses)),
+                _ => Err(Status::internal("the backup did not begin with an offer")),
+            }
+        });
+        let ((offer, requests, responses), link) = opened.await?;
+        Ok(BackupSource { offer, nodes: self.nodes.clone(), link, requests, responses })
+    }
+}
+
+impl BackupSource {
+    /// Which checkpoint it is.
+    pub fn offer(&self) -> Offer {
+        self.offer
+    }
+
+    /// The whole of part 0.
+    pub async fn manifest(&mut self) -> Result<Vec<u8>, Error> {
+        let mut manifest = Vec::new();
+        while (manifest.len() as u64) < self.offer.manifest_bytes {
+            manifest.extend(self.chunk(0, manifest.len() as u64).await?);
+        }
+        Ok(manifest)
+    }
+
+    /// Some bytes of `part` from `offset` on, which must be before its end. They are unchecked.
+    pub async fn chunk(&mut self, part: u32, offset: u64) -> Result<Bytes, Error> {
+        self.ask(BackupRequest { part, offset, verify: false }).await
+    }
+
+    /// Says that `part` has failed its checksum, so that the node checks and repairs it. Gives the error.
+    pub async fn reject(mut self, part: u32) -> Error {
+        let checked = self.ask(BackupRequest { part, offset: 0, verify: true }).await;
+        checked.err().unwrap_or_else(|| self.fail(Code::Damaged, "a file was damaged on its way"))
+    }
+
+    async fn ask(&mut self, request: BackupRequest) -> Result<Bytes, Error> {
+        // If the stream has ended, its responses say why.
+        let _ = self.requests.send(request);
+        let failure = match timeout(self.nodes.config.timeout, self.responses.message()).await {
+            Ok(Ok(Some(BackupResponse { response: Some(Response::Chunk(chunk)) }))) if !chunk.is_empty() => {
+                return Ok(chunk);
+            }
+            Ok(Ok(_)) => Failure::Lost("it did not send the bytes asked for".into()),
+            Ok(Err(status)) => status.into(),
+            Err(_) => Failure::Silent,
+        };
+        Err(match failure {
+            Failure::Refused(refusal) => self.fail(refusal.code, &refusal.message),
+            Failure::Silent => self.fail(Code::Unavailable, "no answer in time"),
+            Failure::Unavailable(cause) | Failure::Lost(cause) | Failure::Rejected(cause) => {
+                self.fail(Code::Unavailable, &cause)
+            }
+        })
+    }
+
+    fn fail(&self, code: Code, cause: &str) -> Error {
+        self.nodes.abandon(&self.link);
+        let address = &self.nodes.config.addresses[self.link.node];
+        Error::refused(code, format!("the backup from {address} broke off: {cause}"))
+    }
+}
