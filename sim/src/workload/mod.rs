@@ -23,6 +23,7 @@ mod context;
 pub mod events;
 mod groups;
 mod lifecycle;
+mod retention;
 mod schemas;
 mod sessions;
 mod snapshots;
@@ -49,6 +50,7 @@ const WORKLOADS: &[&Workload] = &[
     &groups::SHARED,
     &groups::TRANSFORM,
     &lifecycle::WORKLOAD,
+    &retention::WORKLOAD,
     &schemas::WORKLOAD,
     &sessions::WORKLOAD,
     &snapshots::WORKLOAD,
