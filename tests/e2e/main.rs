@@ -9,6 +9,7 @@ mod catch_up;
 mod client;
 mod command_line;
 mod damage;
+mod ensign;
 mod errors;
 mod failover;
 mod flood;
