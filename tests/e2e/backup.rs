@@ -33,6 +33,8 @@ async fn a_backup_under_load_restores_everything_into_a_new_cluster() {
     let resume = ["append", "l", "--session", "input", "--output", "json"];
     cluster.pipe(numbered_lines(0..5), &resume).ok();
     cluster.run(&["snapshot", "add", "l", "cart", "3", "saved"]).ok();
+    cluster.pipe(r#"{"type": "integer"}"#, &["schema", "add", "numbers", "--type", "json_schema", "-"]).ok();
+    cluster.run(&["schema", "enforce", "typed", "numbers"]).ok();
     let client = cluster.client(0);
     let far = quorlog_net::client::Timestamp(7_000_000_000_000);
     let token = client.schedule("l", far, crate::event("later")).await.unwrap();
@@ -88,6 +90,8 @@ async fn a_backup_under_load_restores_everything_into_a_new_cluster() {
     );
     assert_eq!(joiner.run(&["consume", "l", "--group", "g", "--limit", "5"]).text(), numbered_lines(2..7));
     assert_eq!(members(&joiner), 0);
+    joiner.run(&["append", "typed", "1.5"]).fails(1, &["numbers"]);
+    joiner.run(&["append", "typed", "1"]).ok();
     assert_eq!(joiner.run(&["snapshot", "show", "l", "cart"]).text(), "saved");
     assert_eq!(joiner.run(&["timer", "list", "l", "--output", "json"]).json()["token"], token);
     assert_eq!(
