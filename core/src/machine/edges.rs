@@ -136,6 +136,11 @@ fn is_word(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }
 
+/// What the names of all topics of `edge` start with.
+pub fn prefix(edge: &str) -> String {
+    format!("/{edge}/")
+}
+
 /// The edge that may register `topic`, if that is a topic's name.
 pub(super) fn owner(topic: &str) -> Option<&str> {
     let (edge, name) = topic.strip_prefix('/')?.split_once('/')?;
@@ -322,7 +327,7 @@ fn forget(apply: &mut Apply, edge: &str, name: String, topic: &Topic) {
 /// Every log that `edge` may have written, those of topics that it has since dropped included.
 fn logs_of(view: &View, edge: &str) -> Result<Vec<LogId>, Fault> {
     // `0` follows `/`.
-    let logs = view.scan::<logs::Log>(LogId::CLUSTER, format!("/{edge}/")..format!("/{edge}0"));
+    let logs = view.scan::<logs::Log>(LogId::CLUSTER, prefix(edge)..format!("/{edge}0"));
     logs.map(|row| row.map(|(_, log)| log.id)).collect()
 }
 

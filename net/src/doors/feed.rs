@@ -18,7 +18,7 @@ use quorlog_core::planted::{self, Bug};
 use tonic::{Code, Status, Streaming};
 
 use super::Call;
-use crate::driver::{Answer, Handle, Watcher};
+use crate::driver::{Answer, Watcher};
 
 /// The most that one stream has in flight: commands, and their size in Raft entries.
 const WINDOW_COMMANDS: usize = 1024;
@@ -145,7 +145,7 @@ impl<Request> Feed<Request> {
                     Ok(None) => self.end = Some(Ok(())),
                     Err(status) => self.fail(status),
                 },
-                failure = lost(self.call.handle(), self.hold.as_ref()), if idle => {
+                failure = lost(&self.call, self.hold.as_ref()), if idle => {
                     return Turn::End(Err(status(failure)));
                 }
             }
@@ -196,8 +196,9 @@ impl<Request> Feed<Request> {
     }
 }
 
-/// Waits until the stream cannot go on here: its session is lost, or the node is sending its clients away.
-async fn lost(handle: &Handle, hold: Option<&Hold>) -> Failure {
+/// Waits until the stream cannot go on here: its session or its token is lost, or the node is sending its clients away.
+async fn lost(call: &Call, hold: Option<&Hold>) -> Failure {
+    let handle = call.handle();
     let taken = async {
         let Some(Hold { chain, watcher }) = hold else { return pending().await };
         loop {
@@ -212,6 +213,7 @@ async fn lost(handle: &Handle, hold: Option<&Hold>) -> Failure {
     tokio::select! {
         biased;
         failure = taken => failure,
+        Some(failure) = OptionFuture::from(call.revocation()) => failure,
         refusal = handle.dismissal().map(Failure::from) => refusal,
     }
 }

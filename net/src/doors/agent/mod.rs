@@ -17,12 +17,15 @@ use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::feed::{self, Feed, Turn, status};
+use super::guard::{BEARER, TokenIn};
 use super::{Call, Services, add_service};
 use crate::driver::Handle;
 use batch::Source;
 use handshake::Handshake;
 
 pub(super) fn mount(services: &mut Services) {
+    // The token comes in the handshake.
+    services.token_in = TokenIn { except: &["Session"], ..BEARER };
     let door = Door(services.handle.clone());
     add_service!(services, UnifiedAgentServiceServer::new(door), status);
 }
@@ -58,8 +61,8 @@ async fn begin(
         Some(_) => return Err(Status::failed_precondition("a stream's first request must be Initialize")),
         None => return Ok(stream::empty().boxed()),
     };
-    let token = Some(&*initialize.shared_secret_key).filter(|token| !token.is_empty());
-    let call = Call::new(&handle, &headers, token);
+    let call = Call::new(&handle, &headers, Some(&initialize.shared_secret_key));
+    call.authenticate().await.map_err(status)?;
     let Handshake { open, metadata } = Handshake::read(initialize, handle.limits()).map_err(status)?;
     let chain = feed::open(&call, open).await?;
 

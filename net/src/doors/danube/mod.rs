@@ -21,6 +21,7 @@ use quorlog_proto::danube::{TopicLookupRequest, TopicLookupResponse};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::feed::status;
+use super::guard::bearer;
 use super::{Call, Services, add_service};
 use crate::driver::Handle;
 
@@ -37,9 +38,7 @@ impl Door {
     /// The context of a call, and its message.
     fn begin<T>(&self, request: Request<T>) -> (Call, T) {
         let (headers, _, message) = request.into_parts();
-        let authorization = headers.get("authorization").and_then(|value| value.to_str().ok());
-        let token = authorization.and_then(|value| value.strip_prefix("Bearer "));
-        (Call::new(&self.0, &headers, token), message)
+        (Call::new(&self.0, &headers, bearer(&headers)), message)
     }
 }
 

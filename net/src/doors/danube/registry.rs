@@ -5,6 +5,7 @@ use std::time::Duration;
 use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::fault::Fault;
 use quorlog_core::machine::edges::{self, Admission, Declaration, EdgeCommand, EdgeOutcome, Topic};
+use quorlog_core::machine::tokens::Need;
 use quorlog_core::machine::{Command, Outcome, schemas};
 use quorlog_core::node::Health;
 use quorlog_core::store::View;
@@ -88,7 +89,7 @@ pub(super) async fn heartbeat(
     call: &Call,
     request: EdgeHeartbeatRequest,
 ) -> Result<EdgeHeartbeatResponse, Failure> {
-    let view = call.read().await?;
+    let view = call.read_for(Need::any_on(edges::prefix(&request.edge_name))).await?;
     let compare = move || {
         let (config_version, topics) = edges::changes(&view, &request.edge_name, request.config_version)?;
         let changes = topics.into_iter().map(|(name, topic)| change(&view, name, topic));

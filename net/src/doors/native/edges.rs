@@ -2,6 +2,7 @@
 
 use quorlog_core::failure::Failure;
 use quorlog_core::machine::edges::{self, Edge, EdgeCommand, EdgeOutcome, Topic};
+use quorlog_core::machine::tokens::Right;
 use quorlog_core::machine::{Command, Outcome};
 use quorlog_core::store::View;
 use quorlog_proto::native::edges_server::{Edges, EdgesServer};
@@ -36,7 +37,7 @@ impl Edges for Door {
 
     async fn get_edge(&self, request: Request<GetEdgeRequest>) -> Result<Response<GetEdgeResponse>, Status> {
         let (call, request) = self.begin(request);
-        let view = call.read().await.map_err(status)?;
+        let view = call.read_for(Right::Read.on(edges::prefix(&request.edge))).await.map_err(status)?;
         self.0.blocking(move || with_topics(&view, request)).await.map(Response::new).map_err(status)
     }
 

@@ -28,8 +28,9 @@ impl Sessions for Door {
         request: Request<ListSessionsRequest>,
     ) -> Result<Response<ListSessionsResponse>, Status> {
         let (call, ListSessionsRequest { log, after, limit }) = self.begin(request);
-        let (view, most) = (call.read().await.map_err(status)?, page_rows(limit));
-        let list = move || sessions::list(&view, &LogRef::existing(log), &after, most + 1);
+        let log = LogRef::existing(log);
+        let (view, most) = (call.read_log(&log).await.map_err(status)?, page_rows(limit));
+        let list = move || sessions::list(&view, &log, &after, most + 1);
         let found = self.0.blocking(list).await.map_err(status)?;
         let more = found.len() > most;
         let sessions = found.into_iter().take(most).map(|(name, session)| describe(name, &session)).collect();
@@ -41,9 +42,10 @@ impl Sessions for Door {
         request: Request<GetSessionRequest>,
     ) -> Result<Response<SessionInfo>, Status> {
         let (call, GetSessionRequest { log, name }) = self.begin(request);
-        let view = call.read().await.map_err(status)?;
+        let log = LogRef::existing(log);
+        let view = call.read_log(&log).await.map_err(status)?;
         let find = move || {
-            let session = sessions::lookup(&view, &LogRef::existing(log), &name)?;
+            let session = sessions::lookup(&view, &log, &name)?;
             Ok::<_, Failure>(describe(name, &session))
         };
         self.0.blocking(find).await.map(Response::new).map_err(status)
