@@ -16,12 +16,14 @@
 //! them and record a history, which the checkers of the `jepsen` crate judge at the end of the run.
 
 mod appends;
+mod backlog;
 mod calls;
 mod client;
 mod contents;
 mod context;
 pub mod events;
 mod groups;
+mod ingest;
 mod lifecycle;
 mod retention;
 mod schemas;
@@ -49,6 +51,7 @@ const WORKLOADS: &[&Workload] = &[
     &groups::ORDERED,
     &groups::SHARED,
     &groups::TRANSFORM,
+    &ingest::WORKLOAD,
     &lifecycle::WORKLOAD,
     &retention::WORKLOAD,
     &schemas::WORKLOAD,

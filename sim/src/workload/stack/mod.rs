@@ -3,7 +3,10 @@
 //! They reach the nodes over simulated TCP, with the Rust client or with a channel for any generated one.
 //! Drop both before [`super::Context::settled`], so that nothing is still retrying afterwards.
 
+mod agent;
+mod danube;
 mod native;
+mod retried;
 
 use std::time::Duration;
 
@@ -18,7 +21,8 @@ use crate::machine::CLIENT_PORT;
 use crate::tier::End;
 
 /// The workloads that run only in the stack tier.
-pub(super) const WORKLOADS: &[&Workload] = &[&native::WORKLOAD, &super::groups::native::WORKLOAD];
+pub(super) const WORKLOADS: &[&Workload] =
+    &[&agent::WORKLOAD, &danube::WORKLOAD, &native::WORKLOAD, &super::groups::native::WORKLOAD];
 
 impl Client {
     /// A new Rust client that knows every node, and gives up on a call after a few elections.

@@ -1,0 +1,196 @@
+//! A Danube edge. It opens a stream for each batch or two, on any node, and sends overlaps from offset 0 on.
+//! Meanwhile an operator changes its schemas and destroys a topic, which it must learn by heartbeats alone.
+
+use std::collections::BTreeMap;
+
+use futures::future::{join, try_join3};
+use jepsen::Violation;
+use quorlog_core::machine::Command;
+use quorlog_core::machine::logs::{self, LogCommand, LogRef};
+use quorlog_core::machine::schemas::{self, NewVersion, SchemaCommand};
+use quorlog_core::planted::Bug;
+use quorlog_core::schema::{Mode, SchemaType};
+use quorlog_core::store::View;
+use quorlog_proto::danube::edge::edge_replicator_service_client::EdgeReplicatorServiceClient;
+use quorlog_proto::danube::edge::{
+    EdgeChangeType, EdgeHeartbeatRequest, EdgeTopicDeclaration, RegisterEdgeRequest, ReplicateAck,
+    ReplicateBatch,
+};
+use quorlog_proto::danube::{MsgId, StreamMessage};
+use tonic::transport::Channel;
+
+use super::retried::{Setback, answer, survive};
+use crate::workload::backlog::{self, Backlog, Entry};
+use crate::workload::{Checked, Client, Context, Workload, broken};
+
+pub(super) const WORKLOAD: Workload = Workload {
+    name: "danube",
+    rare_paths: &["record_repeated", "record_rejected", "edge_told_of_change"],
+    bugs: &[Bug::IngestDedupsByBatch, Bug::NoMarkTakenForZero, Bug::IngestAcksEarly],
+    run: |context| Box::pin(run(context)),
+};
+
+const EDGE: &str = "danube";
+const RECORDS: &str = "/danube/records";
+const DOOMED: &str = "/danube/doomed";
+/// Topics, and their subjects.
+const TYPED: [(&str, &str); 3] =
+    [("/danube/a", "danube 1"), ("/danube/b", "danube 1"), ("/danube/c", "danube 2")];
+
+/// What the edge has been told.
+struct Known {
+    version: u64,
+    /// The id and version of each topic's schema. A removed topic has no entry.
+    topics: BTreeMap<String, Option<(u64, u32)>>,
+}
+
+async fn run(context: Context) -> Checked {
+    let client = context.client();
+    let log = client.create_log(RECORDS).await;
+    let mut known = loop {
+        if let Some(known) = survive(&client, register(&client).await).await? {
+            break known;
+        }
+    };
+    let backlog = Backlog::new(&log, RECORDS, 0);
+    let (sender, twin) = (write(context.client(), &backlog, 100), write(context.client(), &backlog, 10));
+    join(try_join3(sender, twin, listen(context.client(), &mut known)), operate(context.client())).await.0?;
+
+    context.settled().await;
+    while !backlog.is_acked() {
+        survive(&client, replicate(&client, &backlog).await).await?;
+    }
+    while survive(&client, heartbeat(&client, &mut known).await).await?.is_none() {}
+    check_known(&context, &known).await?;
+    backlog::check(&context, &log, &[backlog]).await
+}
+
+fn stub(client: &Client) -> EdgeReplicatorServiceClient<Channel> {
+    EdgeReplicatorServiceClient::new(client.channel(client.any_node()))
+}
+
+async fn register(client: &Client) -> Result<Known, Setback> {
+    let topics = [(RECORDS, None), (DOOMED, None)]
+        .into_iter()
+        .chain(TYPED.map(|(topic, subject)| (topic, Some(subject))));
+    let topics = topics.map(|(name, subject)| EdgeTopicDeclaration {
+        topic_name: name.into(),
+        schema_subject: subject.map(Into::into),
+    });
+    let request = RegisterEdgeRequest { edge_name: EDGE.into(), topics: topics.collect() };
+    let response = answer(client, stub(client).register_edge(request)).await?.into_inner();
+    // No subject exists yet.
+    let topics = response.topics.into_iter().map(|topic| (topic.topic_name, None)).collect();
+    Ok(Known { version: response.config_version, topics })
+}
+
+/// Opens a stream at `percent` of its chances.
+async fn write(client: Client, backlog: &Backlog, percent: u64) -> Checked {
+    while client.proceed().await {
+        if client.dice.chance(percent) {
+            backlog.produce(&client);
+            survive(&client, replicate(&client, backlog).await).await?;
+        }
+    }
+    Ok(0)
+}
+
+/// Sends up to a few batches, and half-closes at once.
+async fn replicate(client: &Client, backlog: &Backlog) -> Result<(), Setback> {
+    let mut cursor = backlog.start();
+    let cuts = std::iter::from_fn(|| backlog.cut(client, &mut cursor)).take(client.dice.pick(&[1, 1, 8]));
+    let (in_flight, batches): (Vec<_>, Vec<_>) =
+        cuts.map(|entries| (backlog.invoke(client, None, &entries), batch(entries))).unzip();
+    let mut acks =
+        answer(client, stub(client).replicate_data(futures::stream::iter(batches))).await?.into_inner();
+    for sent in in_flight {
+        let ack = answer(client, acks.message()).await?;
+        if ack != Some(ReplicateAck { topic_name: RECORDS.into(), acked_offset: sent.last }) {
+            return Ok(broken("ingest", format!("the batch up to {} was answered with {ack:?}", sent.last))?);
+        }
+        backlog.complete(client, &sent, sent.last);
+    }
+    Ok(())
+}
+
+fn batch(entries: Vec<Entry>) -> ReplicateBatch {
+    let batch_last_offset = entries.last().map_or(0, |entry| entry.number);
+    let messages = entries.into_iter().map(|Entry { number, payload, metadata, .. }| StreamMessage {
+        msg_id: Some(MsgId { topic_offset: number, ..MsgId::default() }),
+        payload: payload.into(),
+        attributes: metadata,
+        ..StreamMessage::default()
+    });
+    ReplicateBatch { topic_name: RECORDS.into(), messages: messages.collect(), batch_last_offset }
+}
+
+/// Beats seldom, so that changes pile up between two.
+async fn listen(client: Client, known: &mut Known) -> Checked {
+    while client.proceed().await {
+        if client.dice.chance(15) {
+            survive(&client, heartbeat(&client, known).await).await?;
+        }
+    }
+    Ok(0)
+}
+
+async fn heartbeat(client: &Client, known: &mut Known) -> Result<(), Setback> {
+    let request = EdgeHeartbeatRequest { edge_name: EDGE.into(), config_version: known.version };
+    let response = answer(client, stub(client).edge_heartbeat(request)).await?.into_inner();
+    if response.config_version < known.version
+        || response.changed != (response.config_version > known.version)
+    {
+        return Ok(broken("edges", format!("at version {}, the edge was told {response:?}", known.version))?);
+    }
+    known.version = response.config_version;
+    for change in response.changes {
+        client.context.passed("edge_told_of_change");
+        if change.change_type() == EdgeChangeType::TopicRemoved {
+            known.topics.remove(&change.topic_name);
+        } else {
+            known.topics.insert(
+                change.topic_name,
+                change.schema.map(|schema| (schema.schema_id, schema.schema_version)),
+            );
+        }
+    }
+    Ok(())
+}
+
+async fn operate(client: Client) {
+    while client.proceed().await {
+        let (subject, text) =
+            (client.dice.pick(&TYPED).1, format!(r#"{{"maximum":{}}}"#, client.dice.roll(..1000)));
+        let command = match client.dice.roll(..100) {
+            0..20 => Command::Schema(SchemaCommand::Add(NewVersion::new(
+                subject,
+                SchemaType::JsonSchema,
+                text,
+                Some(Mode::None),
+            ))),
+            20..26 => Command::Schema(SchemaCommand::Delete(subject.into())),
+            26..28 => Command::Log(LogCommand::Destroy(LogRef::existing(DOOMED))),
+            _ => continue,
+        };
+        drop(client.write(client.node(), command).await);
+    }
+}
+
+/// After one heartbeat of a settled cluster, the edge knows every change.
+async fn check_known(context: &Context, known: &Known) -> Result<(), Violation> {
+    let look = |view: View| {
+        let mut wrong = Vec::new();
+        for (topic, subject) in TYPED {
+            let latest = schemas::latest(&view, subject)?.map(|latest| (latest.id, latest.version));
+            wrong.extend((known.topics.get(topic) != Some(&latest)).then_some(topic));
+        }
+        // A late twin of the registration may have brought it back, so only this direction is certain.
+        let is_gone = logs::list(&view, DOOMED, "", 1)?.is_empty();
+        wrong.extend((is_gone && known.topics.contains_key(DOOMED)).then_some(DOOMED));
+        Ok(wrong)
+    };
+    match context.inspect(context.members()[0], look).await {
+        Ok(wrong) if wrong.is_empty() => Ok(()),
+        other => broken("edges", format!("the edge has missed a change of {other:?}")),
+    }
+}
