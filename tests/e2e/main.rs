@@ -15,6 +15,7 @@ mod failover;
 mod flood;
 mod groups;
 mod import;
+mod ingest;
 mod load;
 mod membership;
 mod quorum;
