@@ -16,7 +16,16 @@ class Tls(unittest.TestCase):
 
     def certificate(self, name: str, *options: str) -> tuple[str, str]:
         certificate, key = (str(self.folder / f"{name}.{kind}") for kind in ("pem", "key"))
-        command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+        command = [
+            "openssl",
+            "req",
+            "-x509",
+            "-newkey",
+            "ec",
+            "-pkeyopt",
+            "ec_paramgen_curve:P-256",
+            "-nodes",
+        ]
         command += ["-subj", f"/CN={name}", "-out", certificate, "-keyout", key, *options]
         subprocess.run(command, capture_output=True, check=True)
         return certificate, key

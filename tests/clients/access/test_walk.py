@@ -12,10 +12,11 @@ from http.client import HTTPConnection
 from typing import Any
 
 import grpc
-from cluster import PATIENCE_SECONDS, Cluster, Node
 from google.protobuf import json_format, message_factory
 from google.protobuf.descriptor_pool import DescriptorPool
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
+
+from cluster import PATIENCE_SECONDS, Cluster, Node
 
 ROOT_TOKEN = "a-root-token-for-tests"
 LOG = "victim"
@@ -24,10 +25,20 @@ TOPIC = f"/{LOG}/topic"
 # These three lists are those of docs/security.md.
 PUBLIC = ("grpc.health.", "grpc.reflection.", "Ensign/Status")
 FOR_ANY_TOKEN = ("PlatformService/", "Ensign/ListTopics", "Ensign/TopicNames", "Ensign/Info")
-CLUSTER_WIDE = ("Cluster/", "Tokens/", "Edges/ListEdges", "Schemas/Add", "Schemas/GetSchema", "Schemas/List", "Schemas/Delete")
+CLUSTER_WIDE = (
+    "Cluster/",
+    "Tokens/",
+    "Edges/ListEdges",
+    "Schemas/Add",
+    "Schemas/GetSchema",
+    "Schemas/List",
+    "Schemas/Delete",
+)
 
 PUBLIC_ROUTES = ["/livez", "/readyz", "/", "/console", "/console/console.css", "/console/console.js"]
-LOG_ROUTES = [f"/console/api/{page}?log={LOG}&prefix={LOG}" for page in ("logs", "events", "groups", "timers")]
+LOG_ROUTES = [
+    f"/console/api/{page}?log={LOG}&prefix={LOG}" for page in ("logs", "events", "groups", "timers")
+]
 CLUSTER_ROUTES = ["/metrics", "/console/api/status", "/console/api/edges"]
 
 NAMES = {"log", "prefix", "name", "group", "edge", "edge_name", "subject", "stream_id", "token", "secret"}
@@ -185,13 +196,24 @@ class Walk(unittest.TestCase):
 
         for rpc, method in self.methods.items():
             name = rpc.rsplit(".", 1)[1]
-            if name in ("Events/Subscribe", "DcbEventStore/Stream", "Ensign/Subscribe", "UnifiedAgentService/Session"):
+            if name in (
+                "Events/Subscribe",
+                "DcbEventStore/Stream",
+                "Ensign/Subscribe",
+                "UnifiedAgentService/Session",
+            ):
                 request = special.get(name, {"log": LOG} if name.startswith("Events") else {})
                 message = json_format.ParseDict(request, message_factory.GetMessageClass(method.input_type)())
                 first = message.SerializeToString()
                 requests = held_open(first) if method.client_streaming else iter([first])
-                headers = (("authorization", f"Bearer {token}"), ("axoniq-access-token", token), ("axoniq-context", LOG))
-                calls[rpc] = self.channel.stream_stream(f"/{rpc}")(requests, metadata=headers, timeout=PATIENCE_SECONDS)
+                headers = (
+                    ("authorization", f"Bearer {token}"),
+                    ("axoniq-access-token", token),
+                    ("axoniq-context", LOG),
+                )
+                calls[rpc] = self.channel.stream_stream(f"/{rpc}")(
+                    requests, metadata=headers, timeout=PATIENCE_SECONDS
+                )
                 next(calls[rpc])
         self.assertEqual(len(calls), 4)
         self.node.run("token", "revoke", f"for {LOG}", "--token", ROOT_TOKEN)

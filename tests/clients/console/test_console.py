@@ -8,8 +8,9 @@ from contextlib import ExitStack
 from http.client import HTTPConnection
 from pathlib import Path
 
-from cluster import PATIENCE_SECONDS, Cluster, Node
 from playwright.sync_api import Browser, Locator, expect, sync_playwright
+
+from cluster import PATIENCE_SECONDS, Cluster, Node
 
 MARKUP = '<img src=x onerror="document.title=1">'
 ROOT_TOKEN = "a-root-token-for-tests"

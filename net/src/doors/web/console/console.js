@@ -2,7 +2,7 @@
 // Whatever comes from the server enters the page as a text node, never as markup.
 
 /** @typedef {Node | string} Child */
-/** @typedef {Record<string, string>} Parameters */
+/** @typedef {Record<string, string>} Fields */
 /** @typedef {{ type: string, tags: string[], payload: string }} ShownEvent */
 /** @typedef {{ name: string, role: string, address: string, lag: number | null }} Member */
 /** @typedef {{ events: number | null, writes: number, reads: number }} Totals */
@@ -14,7 +14,7 @@
 /** @typedef {{ token: string, due: number, state: string, event: ShownEvent | null }} Timer */
 /** @typedef {{ name: string, version: number, registered: number, topics: number }} Edge */
 /** @template Row @typedef {{ rows: Row[], next: string | number | null }} Rows */
-/** @typedef {{ controls: (asked: Parameters) => Child[], content: (asked: Parameters) => Promise<Child[]> }} Page */
+/** @typedef {{ controls: (asked: Fields) => Child[], content: (asked: Fields) => Promise<Child[]> }} Page */
 
 const REFRESH_MS = 1000;
 const SAMPLES = 60;
@@ -22,7 +22,7 @@ const SAMPLES = 60;
 /** @type {(id: string) => HTMLElement} */
 const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 
-/** @type {(tag: string, attributes: Parameters, ...children: Child[]) => Element} */
+/** @type {(tag: string, attributes: Fields, ...children: Child[]) => Element} */
 function make(tag, attributes, ...children) {
   const drawn = tag === "svg" || tag === "polyline";
   const element = drawn ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
@@ -31,9 +31,9 @@ function make(tag, attributes, ...children) {
   return element;
 }
 
-/** @type {(page: string, asked: Parameters) => string} */
+/** @type {(page: string, asked: Fields) => string} */
 const address = (page, asked) => `#${page}?${new URLSearchParams(asked)}`;
-/** @type {(text: string, page: string, asked: Parameters) => Element} */
+/** @type {(text: string, page: string, asked: Fields) => Element} */
 const link = (text, page, asked) => make("a", { href: address(page, asked) }, text);
 /** @type {(value: number) => string} */
 const count = (value) => Math.round(value).toLocaleString("en");
@@ -60,7 +60,7 @@ function table(headings, rows) {
   return make("div", { class: "scroll" }, make("table", {}, head, body));
 }
 
-/** @type {(route: string, asked: Parameters) => Promise<unknown>} */
+/** @type {(route: string, asked: Fields) => Promise<unknown>} */
 async function ask(route, asked) {
   const token = sessionStorage.getItem("token");
   const headers = new Headers(token ? { authorization: `Bearer ${token}` } : {});
@@ -70,7 +70,7 @@ async function ask(route, asked) {
   return response.json();
 }
 
-/** A form whose fields become the page's parameters. @type {(page: string, kept: Parameters, ...fields: Child[]) => Element} */
+/** A form whose fields become the page's parameters. @type {(page: string, kept: Fields, ...fields: Child[]) => Element} */
 function search(page, kept, ...fields) {
   const form = /** @type {HTMLFormElement} */ (make("form", {}, ...fields, make("button", {}, "Show")));
   form.addEventListener("submit", (event) => {
@@ -81,15 +81,15 @@ function search(page, kept, ...fields) {
   return form;
 }
 
-/** @type {(label: string, name: string, asked: Parameters, placeholder: string) => Element} */
+/** @type {(label: string, name: string, asked: Fields, placeholder: string) => Element} */
 const field = (label, name, asked, placeholder) =>
   make("label", {}, `${label} `, make("input", { name, value: asked[name] ?? "", placeholder }));
 
-/** @type {(page: string, asked: Parameters, found: Rows<unknown>, key?: string) => Child} */
+/** @type {(page: string, asked: Fields, found: Rows<unknown>, key?: string) => Child} */
 const more = (page, asked, found, key = "after") =>
   found.next === null ? "" : link("More", page, { ...asked, [key]: String(found.next) });
 
-/** @type {(page: string, asked: Parameters) => Child[]} */
+/** @type {(page: string, asked: Fields) => Child[]} */
 function logHeading(page, { log = "" }) {
   const tabs = ["Events", "Groups", "Timers"].map((name) => {
     const tab = link(name, name.toLowerCase(), { log });
