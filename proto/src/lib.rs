@@ -1,6 +1,7 @@
 //! The gRPC interfaces that quorlog serves: generated code, and nothing else.
 
 #![allow(missing_docs, reason = "generated items have only the comments of their .proto files")]
+#![allow(clippy::large_enum_variant, reason = "a oneof has the shape of its .proto file")]
 
 /// Descriptors of everything on the client port, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

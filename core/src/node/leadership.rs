@@ -3,6 +3,7 @@
 //! All of it is forgotten when the term ends. Nothing is lost by that: whoever asked will ask the next leader.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -52,13 +53,13 @@ impl Leadership {
         }
     }
 
-    pub fn take_batch(&mut self, from: NodeId, oldest: u64, data: Vec<u8>) {
+    pub fn take_batch(&mut self, from: NodeId, oldest: u64, data: Arc<[u8]>) {
         let Some(Proposal::Batch(header)) = Proposal::peek(&data) else { return };
         let expected = self.expected.entry(from).or_default();
         *expected = (header.epoch, oldest).max(*expected);
         if header.origin == from && (header.epoch, header.number) == *expected {
             expected.1 += 1;
-            self.waiting.push_back(data.into());
+            self.waiting.push_back(Bytes::from_owner(data));
         }
     }
 

@@ -3,6 +3,8 @@
 //! A message is sealed like a file: format first, checksum last. These types are that format, so new
 //! variants go last and wait for the cluster version.
 
+use std::sync::Arc;
+
 use bincode::{Decode, Encode};
 
 use crate::codec::{self, FrameError};
@@ -50,7 +52,7 @@ pub(super) enum Body {
     /// A batch for the leader to propose. The sender has seen all its batches below `oldest` applied.
     Forward {
         oldest: u64,
-        data: Vec<u8>,
+        data: Arc<[u8]>,
     },
     /// Which entry must I have applied, to have every write acknowledged before now?
     ReadAsk(Ask),

@@ -5,6 +5,7 @@
 //! [`crate::machine::origin`] applies each number once. From then on a deadline can only say "unknown".
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use super::consensus::Leader;
 use super::identity::Identity;
@@ -37,7 +38,7 @@ struct Caller {
 
 struct Batch {
     number: u64,
-    data: Vec<u8>,
+    data: Arc<[u8]>,
     /// One for each command; `None` if nobody waits any more.
     callers: Vec<Option<Caller>>,
 }
@@ -117,7 +118,7 @@ impl Writer {
                 break;
             }
         }
-        self.in_flight.push_back(Batch { number: self.next.number, data, callers });
+        self.in_flight.push_back(Batch { number: self.next.number, data: data.into(), callers });
         self.next.number += 1;
     }
 

@@ -164,7 +164,7 @@ impl Call {
         log: LogRef,
         read: impl FnOnce(View, LogRef) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
-        let view = self.read().await?;
+        let view = self.read_log(&log).await?;
         self.handle.blocking(move || read(view, log)).await
     }
 

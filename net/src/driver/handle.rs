@@ -45,7 +45,8 @@ struct Shared {
     host: Arc<dyn Host>,
     inbox: mpsc::UnboundedSender<Mail>,
     /// Half of `in_flight_bytes` is for requests that are arriving, and half for those that the node has.
-    /// A request holds the one while it waits for the other, so they cannot be the same.
+    /// A request holds the one while it waits for the other, so they cannot be the same. On each side it
+    /// exists twice for a while, encoded and decoded, so each lends only half of its half.
     arriving: Allowance,
     writing: Allowance,
     from_peers: Allowance,
@@ -92,11 +93,11 @@ impl Handle {
         health: Health,
     ) -> (Self, mpsc::UnboundedReceiver<Mail>) {
         let (inbox, mail) = mpsc::unbounded_channel();
-        let half_bytes = config.limits.in_flight_bytes / 2;
+        let lent_bytes = config.limits.in_flight_bytes / 4;
         let shared = Shared {
             // One append may be counted twice as it arrives: as a message, and as part of a transaction.
-            arriving: Allowance::new(half_bytes.max(2 * message_bytes(&config.limits))),
-            writing: Allowance::new(half_bytes),
+            arriving: Allowance::new(lent_bytes.max(2 * message_bytes(&config.limits))),
+            writing: Allowance::new(lent_bytes),
             from_peers: Allowance::new(PEER_INBOX_BYTES),
             blocking_reads: Arc::new(Semaphore::new(BLOCKING_READS)),
             view: Mutex::new(None),

@@ -1,6 +1,7 @@
 //! The `Cluster` service.
 
 use quorlog_core::machine::membership::Member;
+use quorlog_core::machine::tokens::{ALL_LOGS, Right};
 use quorlog_core::node::{self, Health, Order};
 use quorlog_proto::native::cluster_server::Cluster;
 use quorlog_proto::native::member::Role;
@@ -16,6 +17,7 @@ use super::{Door, backup, error};
 impl Cluster for Door {
     async fn status(&self, request: Request<StatusRequest>) -> Result<Response<StatusResponse>, Status> {
         let (call, StatusRequest {}) = self.begin(request);
+        call.check(Right::Read.on(ALL_LOGS)).map_err(error::status)?;
         let status = call.handle().status().await.map_err(error::status)?;
         let membership = status.membership.as_ref();
         let members = membership.map_or(&[][..], |membership| &membership.members);

@@ -2,6 +2,7 @@
 
 use quorlog_core::machine::logs::{self, Expect, LogCommand, LogInfo, LogRef};
 use quorlog_core::machine::retention::{Retention, RetentionCommand};
+use quorlog_core::machine::tokens::Need;
 use quorlog_core::machine::{Command, Outcome};
 use quorlog_core::model::Position;
 use quorlog_proto::native::logs_server::Logs;
@@ -39,7 +40,7 @@ impl Logs for Door {
     ) -> Result<Response<ListLogsResponse>, Status> {
         let (call, ListLogsRequest { prefix, after, limit }) = self.begin(request);
         let most = if limit == 0 { PAGE_LOGS } else { PAGE_LOGS.min(limit as usize) };
-        let view = call.read().await.map_err(status)?;
+        let view = call.read_for(Need::any_on(&prefix)).await.map_err(status)?;
         let list = move || logs::list(&view, &prefix, &after, most + 1);
         let found = self.0.blocking(list).await.map_err(status)?;
         let more = found.len() > most;
