@@ -19,15 +19,12 @@ pub(crate) struct Agreement {
 }
 
 /// The earlier witness and its value, if they differ from these.
-fn dissent<'a, K: Ord, V: PartialEq>(
+fn dissent<'a, K: Ord, V: PartialEq + Copy>(
     facts: &'a mut BTreeMap<K, (V, String)>,
     key: K,
     value: V,
     witness: &str,
-) -> Option<&'a (V, String)>
-where
-    V: Copy,
-{
+) -> Option<&'a (V, String)> {
     Some(&*facts.entry(key).or_insert_with(|| (value, witness.to_owned())))
         .filter(|(first, _)| *first != value)
 }

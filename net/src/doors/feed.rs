@@ -45,7 +45,7 @@ pub(super) struct Feed<Request> {
     settling: bool,
     hold: Option<Hold>,
     /// The part of the last batch that has not been submitted, and the batch's number.
-    unsent: Option<(Peekable<Box<dyn Iterator<Item = Record> + Send>>, u64)>,
+    unsent: Option<(Records, u64)>,
     /// The last command of `in_flight`, while it waits for room.
     placing: Option<BoxFuture<'static, Answer>>,
     in_flight: VecDeque<Sent>,
@@ -53,6 +53,8 @@ pub(super) struct Feed<Request> {
     /// Hears what each command has done.
     report: fn(&Chain, Progress),
 }
+
+type Records = Peekable<Box<dyn Iterator<Item = Record> + Send>>;
 
 struct Hold {
     chain: Chain,

@@ -7,6 +7,8 @@ use std::str::FromStr;
 pub struct Settings {
     /// Which clients the Ensign door suits, where its revisions clash.
     pub ensign_revision: EnsignRevision,
+    /// Whether the client port speaks TLS, for doors that give out its URL.
+    pub tls: bool,
 }
 
 /// A revision of Ensign's API.

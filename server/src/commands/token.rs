@@ -71,7 +71,7 @@ pub fn run(args: TokenArgs) -> anyhow::Result<()> {
                 described["secret"] = new.secret.as_str().into();
                 match format {
                     Format::Json => output.json(&described)?,
-                    Format::Text => output.table([[new.secret]].into_iter())?,
+                    Format::Text => output.table([[new.secret]])?,
                 }
                 if !new.enforced {
                     note(format_args!(

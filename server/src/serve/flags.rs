@@ -226,7 +226,7 @@ impl Flags {
     }
 
     pub fn doors(&self) -> Settings {
-        Settings { ensign_revision: self.doors.ensign_revision }
+        Settings { ensign_revision: self.doors.ensign_revision, tls: self.security.tls_cert.is_some() }
     }
 
     pub fn limits(&self) -> Limits {

@@ -22,7 +22,7 @@ pub(super) struct SecurityFlags {
     allow_anonymous: bool,
     /// Serve clients with TLS, under the certificate chain in this PEM file
     #[arg(long, value_name = "FILE")]
-    tls_cert: Option<PathBuf>,
+    pub tls_cert: Option<PathBuf>,
     /// The private key of --tls-cert
     #[arg(long, value_name = "FILE")]
     tls_key: Option<PathBuf>,

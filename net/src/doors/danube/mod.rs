@@ -26,19 +26,25 @@ use super::{Call, Services, add_service};
 use crate::driver::Handle;
 
 pub(super) fn mount(services: &mut Services) {
-    let door = Door(services.handle.clone());
+    let door = Door {
+        handle: services.handle.clone(),
+        scheme: if services.settings.tls { "https" } else { "http" },
+    };
     add_service!(services, EdgeReplicatorServiceServer::new(door.clone()), status);
     add_service!(services, DiscoveryServer::new(door), status);
 }
 
 #[derive(Clone)]
-struct Door(Handle);
+struct Door {
+    handle: Handle,
+    scheme: &'static str,
+}
 
 impl Door {
     /// The context of a call, and its message.
     fn begin<T>(&self, request: Request<T>) -> (Call, T) {
         let (headers, _, message) = request.into_parts();
-        (Call::new(&self.0, &headers, bearer(&headers)), message)
+        (Call::new(&self.handle, &headers, bearer(&headers)), message)
     }
 }
 
@@ -85,7 +91,7 @@ impl Discovery for Door {
             }
             Err(failure) => return Err(status(failure)),
         }
-        let url = format!("http://{}", self.0.config().client_address);
+        let url = format!("{}://{}", self.scheme, self.handle.config().client_address);
         Ok(Response::new(TopicLookupResponse {
             request_id,
             response_type: LookupType::Connect.into(),
