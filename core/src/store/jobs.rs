@@ -12,6 +12,7 @@ use super::Store;
 use super::context::Context;
 use super::file::Pin;
 use super::flush::{Flush, Flushed};
+use super::manifest::Stored;
 use super::merge::Merge;
 use super::run::{Run, Tree};
 use crate::fault::Fault;
@@ -54,8 +55,9 @@ enum Work {
 enum Outcome {
     /// With the files still to delete.
     Deleted(Vec<Pin>, Result<(), Fault>),
-    /// With the count of merges that it records.
-    Flushed(Result<Box<Flushed>, Fault>, u64),
+    /// With the count of merges that it records, and the state that it began from. A job that fails may
+    /// have put its manifest in place all the same, so those files stay pinned until the store has heard.
+    Flushed(Result<Box<Flushed>, Fault>, u64, Stored),
     Merged(Merge, Result<Option<Arc<Run>>, Fault>),
 }
 
@@ -83,7 +85,10 @@ impl StoreJob {
                 files.retain(|_| result.is_err());
                 Outcome::Deleted(files, result)
             }
-            Work::Flush(flush, merges) => Outcome::Flushed(flush.run(&context).map(Box::new), merges),
+            Work::Flush(flush, merges) => {
+                let pinned = flush.base.clone();
+                Outcome::Flushed(flush.run(&context).map(Box::new), merges, pinned)
+            }
             Work::Merge(merge) => {
                 let output = merge.run(&context);
                 Outcome::Merged(merge, output)
@@ -129,7 +134,9 @@ impl Store {
                 self.schedule.retired.extend(left);
                 result
             }
-            Outcome::Flushed(result, merges) => result.map(|flushed| self.adopt_checkpoint(*flushed, merges)),
+            Outcome::Flushed(result, merges, _pinned) => {
+                result.map(|flushed| self.adopt_checkpoint(*flushed, merges))
+            }
             Outcome::Merged(merge, result) => {
                 if merge.purges.is_some() {
                     self.schedule.purging[merge.tree as usize] = 0;

@@ -59,6 +59,36 @@ fn a_job_that_finds_the_disk_full_is_offered_again() {
 }
 
 #[test]
+fn a_checkpoint_that_fails_at_its_last_sync_keeps_the_files_that_it_names() {
+    let mut late_merges = 0;
+    for round in 0..16 {
+        let mut world = World::grown(1, round);
+        (0..20).for_each(|_| world.change());
+        world.store.freeze();
+        // The checkpoint, then the merges that it made due. A manifest records those, while more merges end.
+        for _ in 0..2 {
+            let jobs: Vec<_> = std::iter::from_fn(|| world.store.poll_job()).collect();
+            jobs.into_iter().for_each(|job| world.store.finish(job.run()).unwrap());
+        }
+        *world.disk.fails_after_commit.lock() = true;
+        let mut unheard = Vec::new();
+        while let Some(job) = world.store.poll_job() {
+            match format!("{job:?}") {
+                kind if kind.contains("Flush") => unheard.push(job.run()),
+                kind => {
+                    late_merges += usize::from(kind.contains("Merge"));
+                    world.store.finish(job.run()).unwrap();
+                }
+            }
+        }
+        unheard.into_iter().for_each(|done| assert!(world.store.finish(done).is_err()));
+        *world.disk.fails_after_commit.lock() = false;
+        world.reopened().check();
+    }
+    assert!(late_merges > 0);
+}
+
+#[test]
 fn a_store_exists_from_its_first_checkpoint_and_leaves_other_files_alone() {
     let mut world = World::new(1);
     for name in ["damaged-run-0-1", "identity", "lock", "wal-1"] {

@@ -53,6 +53,8 @@ pub struct TestDisk {
     pub history: Mutex<Option<Vec<Image>>>,
     /// When set, how many more writes find room.
     pub writes_left: Mutex<Option<usize>>,
+    /// When set, the directory cannot be synced once the manifest has been replaced.
+    pub fails_after_commit: Mutex<bool>,
     pub bytes_read: Mutex<usize>,
 }
 
@@ -136,6 +138,11 @@ impl Disk for TestDisk {
 
     fn sync_dir(&self) -> io::Result<()> {
         self.change(|image| {
+            if *self.fails_after_commit.lock()
+                && image.names.get("manifest") != image.synced_names.get("manifest")
+            {
+                return Err(io::Error::other("the sync failed"));
+            }
             image.synced_names = image.names.clone();
             Ok(())
         })
