@@ -31,6 +31,12 @@ pub(super) struct Reconfigure {
 }
 
 impl Situation<'_> {
+    /// Whether `id` is live, and was so after the last change of members. Late messages can make the id of
+    /// a wiped disk seem live, but it cannot hold the entry that added its successor.
+    fn is_current(&self, id: NodeId) -> bool {
+        self.peers.is_live(id, self.now) && self.consensus.matched(id) >= Some(self.membership.changed_at)
+    }
+
     /// Hands leadership to the live voter that has the most entries. False if there is none.
     pub fn step_down(&mut self) -> bool {
         let voters = self.membership.ids(&[Role::Voter]).into_iter();
@@ -82,8 +88,8 @@ impl Reconfigure {
                 let caught_up = target.is_some() && situation.consensus.matched(peer.id) >= target;
                 // Learners left over from earlier disks go first.
                 match namesakes().min_by_key(|member| member.role.votes()) {
+                    _ if !caught_up || !situation.is_current(peer.id) => {}
                     Some(old) if !old.role.votes() => self.decide(situation, Change::Remove(old.peer.id)),
-                    _ if !caught_up || !situation.peers.is_live(peer.id, situation.now) => {}
                     Some(old) => self.decide(situation, Change::Replace { old: old.peer.id, new: peer.id }),
                     None => self.decide(situation, Change::Promote(peer.id)),
                 }
@@ -97,9 +103,7 @@ impl Reconfigure {
         let members = &situation.membership.members;
         let has_live_namesake = |learner: &Member| {
             let mut voters = members.iter().filter(|member| member.role.votes());
-            voters.any(|voter| {
-                voter.peer.name == learner.peer.name && situation.peers.is_live(voter.peer.id, situation.now)
-            })
+            voters.any(|voter| voter.peer.name == learner.peer.name && situation.is_current(voter.peer.id))
         };
         let is_ghost = |member: &&Member| {
             !member.role.votes() && self.is_dead(situation, member.peer.id) && has_live_namesake(member)
