@@ -1,7 +1,8 @@
 //! A machine: a disk, a clock, and a supervisor that starts the node again whenever it may.
 //!
-//! It also remembers what has been done to it. A node that stops, repairs itself or takes a new id when
-//! nothing calls for that has lost data by its own fault, however well it then recovers.
+//! It also remembers what has been done to it, for the stability checker.
+//! A node that stops, repairs itself or takes a new id with no injected cause has lost data by its own fault,
+//! however well it then recovers.
 
 use std::sync::Arc;
 
@@ -19,7 +20,7 @@ use crate::process::{Mail, Process};
 use crate::runtime::{self, PEER_PORT, sleep_ms, unless};
 use crate::watched::Watched;
 use crate::world::World;
-use crate::{Dice, Part, Plan};
+use crate::{Dice, Part, Plan, plan};
 
 /// The port of the doors, in the stack tier.
 pub(crate) const CLIENT_PORT: u16 = 8124;
@@ -132,7 +133,7 @@ impl Machine {
             note.inspect(|note| world.ledger.lock().recorder.end(runtime::elapsed(), *note));
             if let Some(stop) = &stop {
                 world.note(self, format!("stops: {stop}"));
-                world.check("no fault of its own", self.excuse(world, stop));
+                world.check("stability", self.excuse(world, stop));
             }
             sleep_ms(if stop.is_some() { world.beats(1) / 2 } else { 6 }).await;
         }
@@ -154,7 +155,11 @@ impl Machine {
             peer_address: self.address(PEER_PORT),
             client_address: self.address(CLIENT_PORT),
             bootstrap,
-            limits: plan.limits.clone(),
+            limits: if plan.uneven {
+                plan::draw_sizes(plan.limits.clone(), &self.dice)
+            } else {
+                plan.limits.clone()
+            },
             timing: plan.timing,
             root_token: None,
             seed: self.dice.roll(..),
@@ -180,6 +185,16 @@ impl Machine {
         Ok(())
     }
 
+    /// A reader of one of the node's views has met `fault`.
+    pub fn read_failed(&self, world: &World, fault: &Fault) {
+        if matches!(fault, Fault::Damaged { .. }) && !self.state.peek().harmed.contains(&Part::Store) {
+            world.check(
+                "stability",
+                Err(format!("a reader of {} found damage that nobody did: {fault}", self.name)),
+            );
+        }
+    }
+
     /// The node has taken a rare path.
     pub fn passed(&self, world: &World, path: &str, detail: &str) {
         let cause = match path {
@@ -190,10 +205,7 @@ impl Machine {
         };
         let text = format!("{path}{detail}");
         if cause.is_some_and(|part| !self.state.peek().harmed.contains(&part)) {
-            world.check(
-                "no fault of its own",
-                Err(format!("{} found damage that nobody did: {text}", self.name)),
-            );
+            world.check("stability", Err(format!("{} found damage that nobody did: {text}", self.name)));
         }
         world.ledger.lock().recorder.note(runtime::elapsed(), Some(&self.name), NoteKind::Info, text);
     }
@@ -205,10 +217,10 @@ impl Machine {
             world.check("agreement", agreed);
         }
         let mut state = self.state.peek();
-        if state.id.replace(status.id).is_some_and(|old| old != status.id)
-            && !state.harmed.contains(&Part::Promises)
-        {
-            world.check("no fault of its own", Err(format!("{} took a new id with no cause", self.name)));
+        // An id means nothing until its node is in a cluster.
+        let old_id = if status.health == Health::Searching { None } else { state.id.replace(status.id) };
+        if old_id.is_some_and(|old| old != status.id) && !state.harmed.contains(&Part::Promises) {
+            world.check("stability", Err(format!("{} took a new id with no cause", self.name)));
         }
         if let Some(membership) = &status.membership {
             state.has_joined = true;

@@ -41,6 +41,7 @@ impl Network {
     }
 
     /// A count that rises whenever the connections of `link` are reset.
+    #[cfg(not(madsim))]
     pub fn disconnections(&self, link: Link) -> u32 {
         [link.0, link.1].iter().filter_map(|end| self.resets.get(end)).sum()
     }

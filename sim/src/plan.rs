@@ -6,7 +6,7 @@ use quorlog_core::limits::Limits;
 use quorlog_core::node::Timing;
 
 use crate::workload::{self, Workload};
-use crate::{Counts, Dice, Fault, Harm, Part, Step, Tier, Who};
+use crate::{Counts, Dice, Fault, Harm, Part, SCRIPTS, Step, Tier, Who};
 
 /// Rare paths after which a fault does the most harm, and how a write's answer is named among them.
 const MOMENTS: &[&str] = &[
@@ -16,6 +16,7 @@ const MOMENTS: &[&str] = &[
     "elected",
     "elected",
     "entries_replaced",
+    "late_sync",
     "checkpoint_needed",
     "checkpoint_install",
     "membership_change",
@@ -24,6 +25,8 @@ const MOMENTS: &[&str] = &[
     "wal_recycle",
     "torn_tail",
 ];
+
+const KIB: usize = 1 << 10;
 
 /// One run.
 #[derive(Clone, Debug)]
@@ -38,6 +41,8 @@ pub struct Plan {
     pub spares: usize,
     /// Every node's limits.
     pub limits: Limits,
+    /// Whether a node draws the sizes of its files and caches afresh at each start.
+    pub uneven: bool,
     /// Every node's time-outs.
     pub timing: Timing,
     /// The longest that a write to a healthy disk takes.
@@ -68,9 +73,17 @@ impl Plan {
         let mut kinds: Vec<_> = plan.kinds_of_fault().into_iter().filter(|_| dice.chance(percent)).collect();
         kinds.extend([Fault::Join, Fault::Remove].repeat(plan.spares));
         kinds.push(dice.pick(&[Fault::Partition, Fault::PowerCut, Fault::PowerCutInJob]));
+        let most_steps = dice.pick(&[8, 20, 20, 50]);
         let first_ms = plan.timing.election_ms * dice.pick(&[0, 3, 3, 3]);
-        plan.steps =
-            (0..dice.roll(2..=20)).map(|_| plan.draw_step(dice.pick(&kinds), first_ms, &dice)).collect();
+        plan.steps = (0..dice.roll(2..=most_steps))
+            .map(|_| plan.draw_step(dice.pick(&kinds), first_ms, &dice))
+            .collect();
+        // Some runs build on a script, so that its order meets other faults.
+        let script = dice.pick(&Vec::from_iter(SCRIPTS));
+        if script.founders == plan.founders && dice.chance(25) {
+            plan.steps.truncate(dice.below(6));
+            plan = (script.faults)(plan);
+        }
         plan.steps.sort_by_key(|step| step.at_ms);
         plan
     }
@@ -93,6 +106,7 @@ impl Plan {
             founders,
             spares: 0,
             limits: draw_limits(beat, &dice),
+            uneven: dice.chance(30),
             timing: Timing {
                 election_ms: beat,
                 silence_ms: 5 * beat,
@@ -148,7 +162,7 @@ impl Plan {
 
     fn kinds_of_fault(&self) -> Vec<Fault> {
         use Fault::*;
-        let mut kinds = vec![Crash, PowerCut, CrashInJob, PowerCutInJob, Shutdown, Pause];
+        let mut kinds = vec![Crash, PowerCut, CrashInJob, PowerCutInJob, CrashLoop, Shutdown, Pause];
         kinds.extend([SlowDisk, FailedSync, IoError, FullDisk, ClockStep, ClockDrift]);
         kinds.extend([Damage(Part::Promises, Harm::BitFlip), Damage(Part::Store, Harm::BitFlip)]);
         if self.tier == Tier::Stack {
@@ -200,13 +214,20 @@ impl Plan {
 }
 
 fn draw_limits(beat: u64, dice: &Dice) -> Limits {
-    const KIB: usize = 1 << 10;
     let usual = Limits::default();
-    Limits {
+    let limits = Limits {
         event_bytes: 4 * KIB,
         append_bytes: 16 * KIB,
         session_results: dice.pick(&[2, 8, 64]),
         session_idle_ms: dice.pick(&[3 * beat, usual.session_idle_ms, usual.session_idle_ms]),
+        ..usual
+    };
+    draw_sizes(limits, dice)
+}
+
+/// `limits` with sizes at which a few dozen events roll every file. Clients cannot tell them apart.
+pub(crate) fn draw_sizes(limits: Limits, dice: &Dice) -> Limits {
+    Limits {
         batch_bytes: dice.pick(&[64, 512, 4 * KIB]),
         wal_file_bytes: dice.pick(&[4 * KIB, 8 * KIB, 16 * KIB]),
         wal_cache_bytes: dice.pick(&[0, KIB, 16 * KIB]),
@@ -217,7 +238,7 @@ fn draw_limits(beat: u64, dice: &Dice) -> Limits {
         cache_bytes: dice.pick(&[4 * KIB, 64 * KIB]),
         merge_runs: dice.pick(&[2, 3, 4]),
         chunk_bytes: dice.pick(&[KIB, 4 * KIB, 16 * KIB]),
-        ..usual
+        ..limits
     }
 }
 

@@ -65,6 +65,7 @@ impl Process {
         self.life.until(|alive| !alive).await;
     }
 
+    #[cfg(not(madsim))]
     pub fn is_paused(&self) -> bool {
         self.machine().state.peek().paused > 0
     }
@@ -146,7 +147,8 @@ impl Process {
 
     /// Holds all of `view` against the other nodes' state at its index. False if the disk could not be read.
     pub fn compare(&self, view: &View) -> bool {
-        let Ok(digest) = view.digest() else { return false };
+        let digest = view.digest().inspect_err(|fault| self.machine().read_failed(&self.world, fault));
+        let Ok(digest) = digest else { return false };
         let agreed = self.world.agreement.lock().digest(&self.machine().name, view.applied().index, digest);
         self.world.check("agreement", agreed);
         true

@@ -80,9 +80,10 @@ impl Plan {
 
 impl Report {
     fn of(world: &World) -> Self {
-        let ledger = std::mem::take(&mut *world.ledger.lock());
+        // Under madsim the hosts run on for a moment, so the ledger must stay whole.
+        let ledger = world.ledger.lock();
         let (history, mut violations, mut checked) =
-            (ledger.recorder.finish(), ledger.violations, ledger.checked);
+            (ledger.recorder.history().clone(), ledger.violations.clone(), ledger.checked);
         violations.extend(world.panic.lock().take().map(|message| violation("an assertion", message)));
         // A run that was cut short has no final logs to judge its history by.
         if violations.is_empty() {
@@ -100,9 +101,9 @@ impl Report {
             trace,
             simulated_ms: ledger.ended_ms,
             checked,
-            faults: ledger.faults,
-            rare_paths: ledger.rare_paths,
-            begun: ledger.begun,
+            faults: ledger.faults.clone(),
+            rare_paths: ledger.rare_paths.clone(),
+            begun: ledger.begun.clone(),
         }
     }
 

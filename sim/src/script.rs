@@ -40,10 +40,49 @@ pub const SCRIPTS: &[Script] = &[
         only_way_to: None,
     },
     Script {
+        name: "a voter loses power after each vote, between two candidates that cannot hear each other",
+        founders: 3,
+        faults: |plan| {
+            let plan =
+                plan.during(4..20, SlowDisk, All).during(4..20, Bridge, Node(0)).during(5..5, Crash, All);
+            (0..4).fold(plan, |plan, round| plan.upon(5 + 2 * round, "vote_granted", PowerCut, Culprit, 0))
+        },
+        reaches: &["vote_granted"],
+        only_way_to: None,
+    },
+    Script {
+        name: "a write ends after its entries were replaced, and power fails before the next",
+        founders: 3,
+        faults: |plan| {
+            let plan = plan.during(5..12, SlowDisk, Leader).during(6..8, Muteness, Leader);
+            plan.upon(6, "late_sync", PowerCut, Culprit, 0)
+        },
+        reaches: &["late_sync"],
+        only_way_to: Some(Bug::LateSyncCredited),
+    },
+    Script {
+        name: "late answers to its heartbeats reach a leader that has been cut off",
+        founders: 3,
+        faults: |plan| {
+            let plan = plan.during(3..16, Duplication, All).during(3..16, Loss, All);
+            plan.during(9..16, Partition, Leader)
+        },
+        reaches: &["elected"],
+        only_way_to: None,
+    },
+    Script {
+        name: "a sync fails, and power fails later",
+        founders: 3,
+        faults: |plan| plan.during(5..8, FailedSync, All).during(8..9, PowerCut, All),
+        reaches: &[],
+        only_way_to: None,
+    },
+    Script {
         name: "a deposed leader's entries are replaced, and it loses power at once",
         founders: 3,
         faults: |plan| {
-            plan.during(5..10, Partition, Leader).upon(5, "entries_replaced", PowerCut, Culprit, 1)
+            let plan = plan.during(5..10, Partition, Leader);
+            plan.upon(5, "entries_replaced", PowerCut, Culprit, 1)
         },
         reaches: &["entries_replaced"],
         only_way_to: None,
@@ -59,7 +98,8 @@ pub const SCRIPTS: &[Script] = &[
         name: "a node loses power as it installs a checkpoint",
         founders: 3,
         faults: |plan| {
-            plan.during(4..18, Partition, Follower).upon(18, "checkpoint_install", PowerCut, Culprit, 4)
+            let plan = plan.during(4..18, Partition, Follower);
+            plan.upon(18, "checkpoint_install", PowerCut, Culprit, 4)
         },
         reaches: &["checkpoint_install"],
         only_way_to: None,
@@ -72,16 +112,22 @@ pub const SCRIPTS: &[Script] = &[
         only_way_to: None,
     },
     Script {
+        name: "a node is wiped twice, and its first self's requests to join arrive late",
+        founders: 3,
+        faults: |plan| {
+            let plan =
+                plan.during(3..24, Duplication, All).during(5..5, Wipe, Node(2)).during(8..8, Wipe, Node(2));
+            plan.during(11..20, Muteness, Node(2))
+        },
+        reaches: &["membership_change"],
+        only_way_to: None,
+    },
+    Script {
         name: "a node loses power as it gives up its id",
         founders: 3,
         faults: |plan| {
-            plan.during(8..9, Damage(Part::Promises, Harm::LostFile), Follower).upon(
-                8,
-                "new_identity",
-                PowerCut,
-                Culprit,
-                4,
-            )
+            let plan = plan.during(8..9, Damage(Part::Promises, Harm::LostFile), Follower);
+            plan.upon(8, "new_identity", PowerCut, Culprit, 4)
         },
         reaches: &["new_identity", "membership_change"],
         only_way_to: None,
@@ -90,8 +136,8 @@ pub const SCRIPTS: &[Script] = &[
         name: "a damaged store is repaired on a full disk",
         founders: 3,
         faults: |plan| {
-            plan.during(10..11, Damage(Part::Store, Harm::LostFile), Leader)
-                .upon(10, "repair", FullDisk, Culprit, 6)
+            let plan = plan.during(10..11, Damage(Part::Store, Harm::LostFile), Leader);
+            plan.upon(10, "repair", FullDisk, Culprit, 6)
         },
         reaches: &["repair", "checkpoint_install"],
         only_way_to: None,
@@ -107,7 +153,8 @@ pub const SCRIPTS: &[Script] = &[
         name: "a lone node names its damaged file",
         founders: 1,
         faults: |plan| {
-            plan.during(8..9, Damage(Part::Promises, Harm::BitFlip), Leader).during(10..11, Crash, Leader)
+            let plan = plan.during(8..9, Damage(Part::Promises, Harm::BitFlip), Leader);
+            plan.during(10..11, Crash, Leader)
         },
         reaches: &["lone_node_names_damage"],
         only_way_to: None,

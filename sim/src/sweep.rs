@@ -16,6 +16,7 @@ const RARE_PATHS: &[&str] = &[
     "checkpoint_install",
     "disk_full",
     "entries_replaced",
+    "late_sync",
     "lone_node_names_damage",
     "membership_change",
     "merge",

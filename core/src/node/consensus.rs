@@ -289,8 +289,12 @@ impl Consensus {
     pub fn finish(&mut self, done: WalDone) -> Result<(), Fault> {
         let Some(synced) = self.wal_mut().finish(done)? else { return Ok(()) };
         self.synced = synced.hard_state;
-        let EntryId { index, mut term } = synced.last;
+        let EntryId { mut index, mut term } = synced.last;
+        if index > self.wal().base().index && self.wal().term(index) != Some(term) {
+            tracing::debug!(rare = "late_sync", %index, %term);
+        }
         if planted::is_on(Bug::LateSyncCredited) {
+            index = index.min(self.wal().last().index);
             term = self.wal().term(index).unwrap_or(term);
         }
         // Raft ignores this if the entry has been replaced while it was being written.

@@ -11,7 +11,7 @@ use quorlog_core::node::Order;
 use tokio::sync::oneshot;
 
 use super::{Fault, Step, Who, tolerance};
-use crate::disk::{Death, Fuse};
+use crate::disk::{Death, FaultyDisk, Fuse};
 use crate::machine::{Duty, Machine, State};
 use crate::network::{Link, Network};
 use crate::process::Mail;
@@ -97,6 +97,7 @@ impl<'a> Injection<'a> {
             Fault::PowerCut => self.down(victim, async { victim.kill(Death::PowerCut) }).await,
             Fault::CrashInJob => self.down(victim, self.kill_in_job(victim, Death::Crash)).await,
             Fault::PowerCutInJob => self.down(victim, self.kill_in_job(victim, Death::PowerCut)).await,
+            Fault::CrashLoop => self.shown(&[victim], self.crash_loop(victim)).await,
             Fault::Shutdown => self.down(victim, self.shut_down(victim)).await,
             Fault::Pause => self.count(victim, |state| &mut state.paused, self.last(victim)).await,
             Fault::Clog => {
@@ -117,16 +118,8 @@ impl<'a> Injection<'a> {
                 self.last(victim).await;
                 victim.state.peek().slowness_ms -= extra_ms;
             }
-            Fault::FailedSync => {
-                victim.disk.lock().failing_sync = Some(dice.roll(..6));
-                self.last(victim).await;
-                victim.disk.lock().failing_sync = None;
-            }
-            Fault::IoError => {
-                victim.disk.lock().failing_call = Some(dice.roll(..40));
-                self.last(victim).await;
-                victim.disk.lock().failing_call = None;
-            }
+            Fault::FailedSync => self.fail_call(victim, |disk| &mut disk.failing_sync, 10).await,
+            Fault::IoError => self.fail_call(victim, |disk| &mut disk.failing_call, 60).await,
             Fault::FullDisk => {
                 victim.disk.lock().leave_free(Some(dice.pick(&[0, 0, 100, 1000, 10_000])));
                 self.last(victim).await;
@@ -203,13 +196,48 @@ impl<'a> Injection<'a> {
         self.count(victim, |state| &mut state.held_down, lasting).await;
     }
 
-    async fn kill_in_job(&self, victim: &Machine, death: Death) {
+    fn light_fuse(&self, victim: &Machine, death: Death) {
         let calls = self.dice.roll(..self.dice.pick(&[2, 8, 24]));
         victim.disk.lock().fuse = Some(Fuse { calls, waits_to_tear: self.dice.chance(50), death });
+    }
+
+    async fn kill_in_job(&self, victim: &Machine, death: Death) {
+        self.light_fuse(victim, death);
         if let Some(process) = victim.process() {
             within(self.world.beats(1), process.death()).await;
         }
         victim.kill(death);
+    }
+
+    async fn crash_loop(&self, victim: &Machine) {
+        for _ in 0..self.dice.roll(2..=5) {
+            if self.world.stage() == Stage::Faults {
+                // A machine waits a moment before it starts again, so the next fuse is lit by then.
+                let death = self.dice.pick(&[Death::Crash, Death::PowerCut]);
+                self.light_fuse(victim, death);
+                while victim.disk.lock().fuse.is_some() && self.world.stage() == Stage::Faults {
+                    sleep_ms(1).await;
+                }
+            }
+        }
+    }
+
+    /// Fails one of the next `calls` calls. Some disks do so again and again, and so also during recovery.
+    async fn fail_call(
+        &self,
+        victim: &Machine,
+        countdown: fn(&mut FaultyDisk) -> &mut Option<u64>,
+        calls: u64,
+    ) {
+        let pause_ms = self.world.beats(self.dice.pick(&[1, 1, 1000])) / 2;
+        let failing = async {
+            loop {
+                countdown(&mut victim.disk.lock()).get_or_insert(self.dice.roll(..calls));
+                sleep_ms(pause_ms).await;
+            }
+        };
+        unless(self.last(victim), failing).await;
+        *countdown(&mut victim.disk.lock()) = None;
     }
 
     async fn shut_down(&self, victim: &Machine) {

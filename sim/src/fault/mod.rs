@@ -20,6 +20,8 @@ pub enum Fault {
     CrashInJob,
     /// A power cut between two calls to the disk.
     PowerCutInJob,
+    /// The process dies in a job, and then again and again as it recovers.
+    CrashLoop,
     /// The process is asked to stop.
     Shutdown,
     /// The process stands still while time passes.
@@ -46,9 +48,9 @@ pub enum Fault {
 
     /// Disk jobs take as long as several elections.
     SlowDisk,
-    /// One sync fails, and drops the pages that it should have written.
+    /// A sync fails, and drops the pages that it should have written.
     FailedSync,
-    /// One call to the disk fails.
+    /// A call to the disk fails.
     IoError,
     /// The disk has little or no room.
     FullDisk,

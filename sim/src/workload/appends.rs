@@ -51,6 +51,12 @@ async fn contend(client: Client, log: &Log, trim_percent: u64) {
             // Sent to one node at one moment, these share an entry.
             let node = client.node();
             join_all((0..3).map(|_| client.append(node, log, client.draw_append(log)))).await;
+        } else if client.dice.chance(30) {
+            // A stale read shows best straight after a write.
+            let append = Append { events: client.draw_events(), ..Append::default() };
+            drop(client.append(client.node(), log, append).await);
+            let newest = Read { limit: Some(1), backwards: true, ..Read::default() };
+            drop(client.scan(client.node(), log, newest).await);
         } else {
             client.append_or_read(log).await;
         }

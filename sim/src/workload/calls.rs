@@ -169,7 +169,16 @@ impl Client {
     /// One try of a read, in pages of a random size.
     pub async fn scan(&self, node: NodeIndex, log: &Log, read: history::Read) -> Result<Found, Failure> {
         let attempt = async {
-            let (found, head) = log.scan(self.read(node).await?, &read, self.draw_budget())?;
+            let (view, world) = (self.read(node).await?, &self.context.world);
+            // A slow reader's view must outlive merges, trims and a peer's checkpoint.
+            if self.dice.chance(3) {
+                self.context.sleep_ms(self.dice.roll(..self.context.beats(6))).await;
+            }
+            let scanned = log.scan(view, &read, self.draw_budget());
+            if let Err(Failure::Fault(fault)) = &scanned {
+                world.machines[node.0].read_failed(world, fault);
+            }
+            let (found, head) = scanned?;
             log.saw(head);
             Ok(Found { events: found.iter().map(|stored| Seen::from(self.witness(stored))).collect(), head })
         };

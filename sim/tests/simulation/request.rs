@@ -3,7 +3,7 @@
 use std::env;
 use std::ops::Range;
 
-use sim::{Plan, Tier, workload};
+use sim::{Plan, SCRIPTS, Script, Tier, workload};
 
 /// `SEED`: run this one.
 pub fn seed() -> Option<u64> {
@@ -39,13 +39,26 @@ pub fn tiers() -> Vec<Tier> {
     tiers
 }
 
+/// `SCRIPT`: take the faults from the script whose name has these words.
+pub fn script() -> Option<&'static Script> {
+    let words = env::var("SCRIPT").ok()?;
+    Some(
+        SCRIPTS
+            .iter()
+            .find(|script| script.name.contains(&words))
+            .expect("SCRIPT is part of a script's name"),
+    )
+}
+
 /// The run of `seed`.
 pub fn plan(tier: Tier, seed: u64) -> Plan {
-    workload().iter().fold(Plan::draw(tier, seed), |plan, name| plan.only(name))
+    let plan = script().map_or_else(|| Plan::draw(tier, seed), |script| script.plan(tier, seed));
+    workload().iter().fold(plan, |plan, name| plan.only(name))
 }
 
 /// The command that runs `plan` again.
 pub fn replay(plan: &Plan) -> String {
     let workload = workload().map(|name| format!("WORKLOAD={name} ")).unwrap_or_default();
-    format!("SEED={} TIER={} {workload}cargo test -p sim seeds -- --nocapture", plan.seed, plan.tier)
+    let script = script().map(|script| format!("SCRIPT={:?} ", script.name)).unwrap_or_default();
+    format!("SEED={} TIER={} {workload}{script}cargo test -p sim seeds -- --nocapture", plan.seed, plan.tier)
 }

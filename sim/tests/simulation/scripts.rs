@@ -1,9 +1,15 @@
 //! The scripted scenarios, and the simulator's own tools.
 
+use std::ops::Range;
+
+use jepsen::history::{Operation, Refusal};
 use jepsen::{Promise, Verdict, Violation};
 use sim::{Fault, Plan, Report, SCRIPTS, Tier, Who, shrink};
 
 use crate::request;
+
+/// Each script runs under at least this many seeds of the core tier.
+const CORE_SEEDS: u64 = 8;
 
 /// A script must reach its order within this many seeds.
 const MOST_SEEDS: u64 = 40;
@@ -12,14 +18,38 @@ const MOST_SEEDS: u64 = 40;
 fn every_script_reaches_its_order_and_keeps_every_promise() {
     for script in SCRIPTS.iter().filter(|_| request::is_usual()) {
         for tier in request::tiers() {
-            let reached = (0..MOST_SEEDS).any(|seed| {
+            let reaches = |seed| {
                 let report = script.plan(tier, seed).run();
                 assert!(report.passed(), "{}: {report}", script.name);
                 let all_struck = report.faults.0.values().sum::<u64>() >= report.plan.steps.len() as u64;
                 all_struck && script.reaches.iter().all(|path| report.rare_paths.of(path) > 0)
-            });
+            };
+            let fewest = if tier == Tier::Core { CORE_SEEDS } else { 1 };
+            let reached =
+                (0..fewest).filter(|seed| reaches(*seed)).count() > 0 || (fewest..MOST_SEEDS).any(reaches);
             assert!(reached, "in the {tier} tier no seed reached this: {}", script.name);
         }
+    }
+}
+
+#[test]
+fn a_full_disk_refuses_writes_and_serves_reads() {
+    for founders in [1, 3].into_iter().filter(|_| request::is_usual()) {
+        let plan =
+            Plan::calm(Tier::Core, 0, founders).only("appends").during(5..40, Fault::FullDisk, Who::All);
+        let report = plan.run();
+        assert!(report.passed(), "{report}");
+        let beat_us = plan.timing.election_ms * 1000;
+        let count = |beats: Range<u64>, family, is_ok| {
+            let within =
+                report.history.operations.iter().filter(|op| beats.contains(&(op.invoked.time_us / beat_us)));
+            let ended = |op: &&Operation| {
+                if is_ok { op.reply().is_some() } else { op.refusal() == Some(&Refusal::Unavailable) }
+            };
+            within.filter(|op| op.call.family() == family).filter(ended).count()
+        };
+        assert_eq!(count(30..36, "Append", true), 0, "{founders} nodes");
+        assert!(count(30..36, "Append", false) > 0 && count(30..36, "Read", true) > 0, "{founders} nodes");
     }
 }
 

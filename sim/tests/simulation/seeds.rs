@@ -7,12 +7,17 @@ use sim::{Plan, Report, Sweep, Tier, shrink};
 use crate::request;
 
 /// A sweep of fewer seeds may miss a rare path by chance.
-const SEEDS_FOR_EVERY_PATH: u64 = 200;
+const SEEDS_FOR_EVERY_PATH: u64 = 500;
 
 const SHRINKING_RUNS: usize = 400;
 
-/// Each seed that has found a bug, and what it found.
-const REGRESSIONS: &[(Tier, u64, &str)] = &[];
+/// A seed that has found a bug: its tier, its `WORKLOAD` if it had one, and what it found.
+type Regression = (Tier, u64, Option<&'static str>, &'static str);
+
+const REGRESSIONS: &[Regression] = &[
+    (Tier::Stack, 92, None, "a file was deleted that the manifest of a failed checkpoint named"),
+    (Tier::Core, 5104, Some("appends"), "late messages from a wiped disk got its successor removed"),
+];
 
 #[test]
 fn seeds_keep_every_promise() {
@@ -26,8 +31,8 @@ fn seeds_keep_every_promise() {
 
 #[test]
 fn seeds_that_once_failed_pass() {
-    for &(tier, seed, bug) in REGRESSIONS.iter().filter(|_| request::is_usual()) {
-        let report = Plan::draw(tier, seed).run();
+    for &(tier, seed, workload, bug) in REGRESSIONS.iter().filter(|_| request::is_usual()) {
+        let report = workload.into_iter().fold(Plan::draw(tier, seed), Plan::only).run();
         assert!(report.passed(), "{}\nthis seed once found that {bug}", describe(&report));
     }
 }
@@ -37,12 +42,12 @@ fn describe(failure: &Report) -> String {
 }
 
 fn sweep(tier: Tier) {
-    let seeds = request::seeds().unwrap_or(if tier == Tier::Core { 0..300 } else { 0..30 });
+    let seeds = request::seeds().unwrap_or(if tier == Tier::Core { 0..500 } else { 0..40 });
     let summary = Sweep::of(seeds).run(|seed| request::plan(tier, seed).run());
     println!("{tier} tier: {summary}");
     let failures: Vec<_> = summary.failures.iter().map(describe).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
-    if summary.runs >= SEEDS_FOR_EVERY_PATH && request::workload().is_none() {
+    if summary.runs >= SEEDS_FOR_EVERY_PATH && request::workload().is_none() && request::script().is_none() {
         assert_eq!(
             summary.paths_never_taken(tier),
             [""; 0],
