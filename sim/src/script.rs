@@ -19,8 +19,8 @@ pub struct Script {
     pub faults: fn(Plan) -> Plan,
     /// Rare paths that one run must take, to show that the order was reached.
     pub reaches: &'static [&'static str],
-    /// A planted bug that random faults take too long to find.
-    pub only_way_to: Option<Bug>,
+    /// A planted bug that is hunted with it, because random faults take too long to find that one.
+    pub hunts: Option<Bug>,
 }
 
 impl Script {
@@ -37,7 +37,7 @@ pub const SCRIPTS: &[Script] = &[
         founders: 3,
         faults: |plan| plan.during(4..12, SlowDisk, Several).upon(6, "acknowledged", PowerCut, All, 1),
         reaches: &[],
-        only_way_to: None,
+        hunts: None,
     },
     Script {
         name: "a voter loses power after each vote, between two candidates that cannot hear each other",
@@ -48,7 +48,7 @@ pub const SCRIPTS: &[Script] = &[
             (0..4).fold(plan, |plan, round| plan.upon(5 + 2 * round, "vote_granted", PowerCut, Culprit, 0))
         },
         reaches: &["vote_granted"],
-        only_way_to: None,
+        hunts: None,
     },
     Script {
         name: "a write ends after its entries were replaced, and power fails before the next",
@@ -58,24 +58,24 @@ pub const SCRIPTS: &[Script] = &[
             plan.upon(6, "late_sync", PowerCut, Culprit, 0)
         },
         reaches: &["late_sync"],
-        only_way_to: Some(Bug::LateSyncCredited),
+        hunts: Some(Bug::LateSyncCredited),
     },
     Script {
-        name: "late answers to its heartbeats reach a leader that has been cut off",
+        name: "answers to heartbeats come late and twice, while busy clients read",
         founders: 3,
         faults: |plan| {
-            let plan = plan.during(3..16, Duplication, All).during(3..16, Loss, All);
-            plan.during(9..16, Partition, Leader)
+            let plan = Plan { think_ms: plan.timing.election_ms / 15, ..plan };
+            plan.during(3..20, Duplication, All).during(3..20, Delay, All).during(16..20, Partition, Leader)
         },
         reaches: &["elected"],
-        only_way_to: None,
+        hunts: Some(Bug::ReadContextReused),
     },
     Script {
         name: "a sync fails, and power fails later",
         founders: 3,
         faults: |plan| plan.during(5..8, FailedSync, All).during(8..9, PowerCut, All),
         reaches: &[],
-        only_way_to: None,
+        hunts: None,
     },
     Script {
         name: "a deposed leader's entries are replaced, and it loses power at once",
@@ -85,14 +85,14 @@ pub const SCRIPTS: &[Script] = &[
             plan.upon(5, "entries_replaced", PowerCut, Culprit, 1)
         },
         reaches: &["entries_replaced"],
-        only_way_to: None,
+        hunts: None,
     },
     Script {
         name: "the source of a checkpoint dies during the transfer",
         founders: 3,
         faults: |plan| plan.during(4..18, Crash, Follower).upon(18, "checkpoint_needed", Crash, Leader, 6),
         reaches: &["checkpoint_needed", "checkpoint_install"],
-        only_way_to: None,
+        hunts: None,
     },
     Script {
         name: "a node loses power as it installs a checkpoint",
@@ -102,14 +102,14 @@ pub const SCRIPTS: &[Script] = &[
             plan.upon(18, "checkpoint_install", PowerCut, Culprit, 4)
         },
         reaches: &["checkpoint_install"],
-        only_way_to: None,
+        hunts: None,
     },
     Script {
         name: "a wiped leader returns, and power fails while it replaces its old self",
         founders: 3,
         faults: |plan| plan.during(8..9, Wipe, Leader).upon(14, "membership_change", PowerCut, All, 1),
         reaches: &["membership_change"],
-        only_way_to: None,
+        hunts: None,
     },
     Script {
         name: "a node is wiped twice, and its first self's requests to join arrive late",
@@ -120,7 +120,7 @@ pub const SCRIPTS: &[Script] = &[
             plan.during(11..20, Muteness, Node(2))
         },
         reaches: &["membership_change"],
-        only_way_to: None,
+        hunts: None,
     },
     Script {
         name: "a node loses power as it gives up its id",
@@ -130,7 +130,7 @@ pub const SCRIPTS: &[Script] = &[
             plan.upon(8, "new_identity", PowerCut, Culprit, 4)
         },
         reaches: &["new_identity", "membership_change"],
-        only_way_to: None,
+        hunts: None,
     },
     Script {
         name: "a damaged store is repaired on a full disk",
@@ -140,14 +140,14 @@ pub const SCRIPTS: &[Script] = &[
             plan.upon(10, "repair", FullDisk, Culprit, 6)
         },
         reaches: &["repair", "checkpoint_install"],
-        only_way_to: None,
+        hunts: None,
     },
     Script {
         name: "every disk fills, and has room again",
         founders: 3,
         faults: |plan| plan.during(6..16, FullDisk, All),
         reaches: &["disk_full"],
-        only_way_to: None,
+        hunts: None,
     },
     Script {
         name: "a lone node names its damaged file",
@@ -157,6 +157,6 @@ pub const SCRIPTS: &[Script] = &[
             plan.during(10..11, Crash, Leader)
         },
         reaches: &["lone_node_names_damage"],
-        only_way_to: None,
+        hunts: None,
     },
 ];

@@ -15,7 +15,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 /// How the seeds for `bug` become runs, and the name of that way.
 fn hunt(bug: Bug) -> Option<(String, Box<dyn Fn(u64) -> Plan + Sync>)> {
-    if let Some(script) = sim::SCRIPTS.iter().find(|script| script.only_way_to == Some(bug)) {
+    if let Some(script) = sim::SCRIPTS.iter().find(|script| script.hunts == Some(bug)) {
         return Some((format!("the script {}", script.name), Box::new(|seed| script.plan(Tier::Core, seed))));
     }
     Tier::ALL.iter().find_map(|&tier| {

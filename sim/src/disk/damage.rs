@@ -57,6 +57,10 @@ impl Volume {
         });
         let stray = self.inodes[&files.last()?.1].durable.chunks(SECTOR_BYTES).collect::<Vec<_>>();
         let stray = dice.pick(&stray).to_vec();
+        if dice.chance(40) {
+            // The newest WAL file comes first, since only there can damage pass for a torn tail.
+            files.sort_by(|a, b| b.cmp(a));
+        }
         let (file, inode) = files.into_iter().find(|(file, _)| Part::of(file) == Some(part))?;
         let contents = self.inodes.get_mut(&inode)?;
         // Most of a new WAL file is zeros that nothing will read.

@@ -34,9 +34,8 @@ fn every_script_reaches_its_order_and_keeps_every_promise() {
 
 #[test]
 fn a_full_disk_refuses_writes_and_serves_reads() {
-    for founders in [1, 3].into_iter().filter(|_| request::is_usual()) {
-        let plan =
-            Plan::calm(Tier::Core, 0, founders).only("appends").during(5..40, Fault::FullDisk, Who::All);
+    for (founders, full) in [(1, Who::All), (3, Who::Followers)].into_iter().filter(|_| request::is_usual()) {
+        let plan = Plan::calm(Tier::Core, 0, founders).only("appends").during(5..40, Fault::FullDisk, full);
         let report = plan.run();
         assert!(report.passed(), "{report}");
         let beat_us = plan.timing.election_ms * 1000;
