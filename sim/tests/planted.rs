@@ -38,6 +38,7 @@ fn every_planted_bug_is_caught() {
     for bug in bugs {
         let Some((way, plan)) = hunt(bug) else {
             println!("{:<24} no workload lists it", format!("{bug:?}"));
+            missed.push(bug);
             continue;
         };
         let started = Instant::now();
