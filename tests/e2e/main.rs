@@ -16,6 +16,7 @@ mod flood;
 mod groups;
 mod import;
 mod ingest;
+mod jepsen;
 mod load;
 mod membership;
 mod quorum;

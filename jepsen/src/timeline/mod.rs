@@ -15,24 +15,30 @@ const STYLE: &str = include_str!("style.css");
 
 /// The page for a history, with `violations` highlighted.
 pub fn html(title: &str, history: &History, violations: &[Violation]) -> String {
-    Page { title, history, violations }.to_string()
+    html_with(title, "", history, violations)
+}
+
+/// The same, with `summary` under the title. That is HTML, so the caller escapes any text in it.
+pub(crate) fn html_with(title: &str, summary: &str, history: &History, violations: &[Violation]) -> String {
+    Page { title, summary, history, violations }.to_string()
 }
 
 struct Page<'a> {
     title: &'a str,
+    summary: &'a str,
     history: &'a History,
     violations: &'a [Violation],
 }
 
 /// Text that stays text in an element or a quoted attribute.
-struct Escaped<T>(T);
+pub(crate) struct Escaped<T>(pub T);
 
 impl Display for Page<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { history, violations, .. } = *self;
         let title = Escaped(self.title);
         writeln!(f, "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n<title>{title}</title>")?;
-        writeln!(f, "<style>\n{STYLE}</style>\n<h1>{title}</h1>\n<p class=\"legend\">")?;
+        writeln!(f, "<style>\n{STYLE}</style>\n<h1>{title}</h1>\n{}<p class=\"legend\">", self.summary)?;
         for class in ["ok", "refused", "unknown", "involved", "leader", "term", "fault", "info"] {
             writeln!(f, "<span class=\"{class}\">{class}</span>")?;
         }

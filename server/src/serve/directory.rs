@@ -22,7 +22,7 @@ const MARKER: &str = "QUORLOG";
 const MARKER_DRAFT: &str = "QUORLOG.draft";
 /// The format of this layout. Each file of a shard carries its own.
 const FORMAT: u32 = 1;
-const SHARD: &str = "shard-0";
+pub(super) const SHARD: &str = "shard-0";
 
 /// What a directory is for. Its marker says so, so that none is ever taken for another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -39,7 +39,10 @@ impl Host for RealHost {
     }
 
     fn wall(&self) -> Timestamp {
-        match SystemTime::now().duration_since(UNIX_EPOCH) {
+        let now = SystemTime::now();
+        #[cfg(feature = "test-faults")]
+        let now = super::faults::skewed(now);
+        match now.duration_since(UNIX_EPOCH) {
             Ok(after) => Timestamp(after.as_millis() as i64),
             Err(before) => Timestamp(-(before.duration().as_millis() as i64)),
         }

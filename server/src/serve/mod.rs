@@ -2,6 +2,8 @@
 
 mod directory;
 mod disk;
+#[cfg(feature = "test-faults")]
+mod faults;
 mod flags;
 mod host;
 mod logging;
@@ -48,6 +50,8 @@ async fn serve(flags: &Flags) -> anyhow::Result<()> {
     let seed = random_seed()?;
     let config = flags.config(&ports, seed);
     let disk = Arc::new(DataDirectory::open(&flags.data_dir)?.into_disk()?);
+    #[cfg(feature = "test-faults")]
+    let disk = faults::attach(disk, &flags.data_dir).context("cannot set up the test faults")?;
 
     let (name, address) = (config.name.clone(), ports.client.address.clone());
     let peer_address = ports.peer.as_ref().map(|port| port.address.clone());

@@ -1,0 +1,244 @@
+//! The faults.
+//!
+//! They come in rounds, dealt from a shuffled deck so that each gets its turn. A round may have slow links or
+//! wrong clocks beside its own fault, and ends only when the cluster is whole again. So no more than a
+//! minority ever lacks its data, which is what the design survives.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+
+use anyhow::Result;
+use rustix::process::Signal;
+use tokio::time::sleep;
+
+use super::cluster::{Cluster, name};
+use super::network::Link;
+use super::workload::Stage;
+use crate::history::{NoteId, NoteKind};
+
+/// A kind of fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Nemesis {
+    /// kill -9, of a minority or of all
+    Kill,
+    /// SIGSTOP, of a minority
+    Pause,
+    /// A minority and the majority cannot reach each other
+    Partition,
+    /// Two halves reach each other only through one node
+    Bridge,
+    /// A minority can only send, or only receive
+    OneWay,
+    /// Links take up to 150 ms
+    Slow,
+    /// A minority's clocks are wrong by up to an hour
+    Skew,
+    /// A member is removed, and a new one joins
+    Membership,
+    /// One bit of one file changes
+    BitFlip,
+    /// One file loses its end
+    Truncate,
+    /// One node loses all its files
+    Wipe,
+    /// A minority or all lose power, and with it every unsynced write
+    Power,
+    /// No fault
+    None,
+}
+
+impl Nemesis {
+    pub(super) fn needs_test_faults(self) -> bool {
+        matches!(self, Self::Skew | Self::Power)
+    }
+
+    fn is_mild(self) -> bool {
+        matches!(self, Self::Slow | Self::Skew)
+    }
+}
+
+/// Injects faults until the time is up. Unless it fails, the cluster is then whole.
+pub(super) async fn torment(
+    cluster: &mut Cluster,
+    stage: &Stage,
+    nemeses: &[Nemesis],
+    mut random: fastrand::Rng,
+) -> Result<()> {
+    let (mut deck, failing_disk) = (Vec::new(), random.usize(..cluster.size()));
+    loop {
+        sleep(Duration::from_millis(random.u64(500..1500))).await;
+        let leader = cluster.wait_until_whole().await?;
+        if stage.is_over() {
+            return Ok(());
+        }
+        stage
+            .journal
+            .write(|recorder, now| recorder.note(now, Some(&name(leader)), NoteKind::Leader, "leads"));
+        if deck.is_empty() {
+            deck = nemeses.to_vec();
+            random.shuffle(&mut deck);
+        }
+        let main = deck.pop().unwrap_or(Nemesis::None);
+        let beside = random.choice(nemeses).copied().filter(|other| other.is_mild() && *other != main);
+        let (random, notes, undos) = (random.fork(), Vec::new(), Vec::new());
+        let mut round = Round { cluster, stage, random, leader, failing_disk, notes, undos };
+        for nemesis in beside.into_iter().chain([main]) {
+            round.inject(nemesis).await?;
+        }
+        round.hold_and_heal().await?;
+        cluster.wait_until_whole().await?;
+    }
+}
+
+struct Round<'a> {
+    cluster: &'a mut Cluster,
+    stage: &'a Stage,
+    random: fastrand::Rng,
+    leader: usize,
+    /// Damage may lie unnoticed for long, so it always goes to this node: the others have a good copy.
+    failing_disk: usize,
+    notes: Vec<NoteId>,
+    undos: Vec<Undo>,
+}
+
+enum Undo {
+    Resume(usize),
+    SetClock(usize),
+}
+
+impl Round<'_> {
+    fn note(&mut self, nodes: &[usize], what: &str) {
+        let text = format!("{what}: {}", Vec::from_iter(nodes.iter().copied().map(name)).join(", "));
+        eprintln!("{:7.1}s {text}", self.stage.journal.elapsed().as_secs_f64());
+        self.notes
+            .push(self.stage.journal.write(|recorder, now| recorder.begin(now, None, NoteKind::Fault, text)));
+    }
+
+    /// All nodes in a random order, in which the leader often comes first.
+    fn line_up(&mut self) -> Vec<usize> {
+        let mut nodes = Vec::from_iter(0..self.cluster.size());
+        self.random.shuffle(&mut nodes);
+        if self.random.bool() {
+            nodes.sort_by_key(|&node| node != self.leader);
+        }
+        nodes
+    }
+
+    async fn inject(&mut self, nemesis: Nemesis) -> Result<()> {
+        let all = self.line_up();
+        let half = all.len() / 2;
+        let (few, rest) = all.split_at(self.random.usize(1..=half));
+        match nemesis {
+            Nemesis::Kill => {
+                let victims = if self.random.u8(..4) == 0 { &all } else { few };
+                self.note(victims, "kill");
+                self.cluster.check_running()?;
+                victims.iter().for_each(|&node| self.cluster.kill(node));
+            }
+            Nemesis::Pause => {
+                self.note(few, "pause");
+                few.iter().try_for_each(|&node| self.cluster.signal(node, Signal::STOP))?;
+                self.undos.extend(few.iter().copied().map(Undo::Resume));
+            }
+            Nemesis::Partition => {
+                self.note(few, "partition");
+                self.cluster.network.cut([links(few, rest), links(rest, few)].concat());
+            }
+            Nemesis::Bridge => {
+                let (left, right) = (&all[..half], &all[half + 1..]);
+                self.note(&all[half..=half], "bridge");
+                self.cluster.network.cut([links(left, right), links(right, left)].concat());
+            }
+            Nemesis::OneWay => {
+                let (what, from, to) = if self.random.bool() {
+                    ("cannot send", few, rest)
+                } else {
+                    ("cannot receive", rest, few)
+                };
+                self.note(few, what);
+                self.cluster.network.cut(links(from, to));
+            }
+            Nemesis::Slow => {
+                self.note(&all, "slow links");
+                let delay = |link| (link, Duration::from_millis(self.random.u64(5..150)));
+                self.cluster.network.slow(links(&all, &all).into_iter().map(delay).collect());
+            }
+            Nemesis::Skew => {
+                let skew_ms = self.random.choice([-3_600_000, -2000, 2000, 3_600_000]).unwrap_or_default();
+                self.note(few, &format!("clock {skew_ms:+} ms"));
+                few.iter().try_for_each(|&node| self.cluster.order(node, &format!("skew {skew_ms}")))?;
+                self.undos.extend(few.iter().copied().map(Undo::SetClock));
+            }
+            Nemesis::Membership => {
+                self.note(&all[..1], "remove and add");
+                self.cluster.remove(all[0]).await?;
+            }
+            Nemesis::BitFlip | Nemesis::Truncate => self.damage(nemesis)?,
+            Nemesis::Wipe => {
+                self.note(&all[..1], "wipe");
+                self.cluster.wipe(all[0])?;
+            }
+            Nemesis::Power => {
+                let victims = if self.random.u8(..4) == 0 { few } else { &all };
+                self.note(victims, "power loss");
+                // Slow syncs make it likely that the cut finds writes that none has covered.
+                victims.iter().try_for_each(|&node| self.cluster.order(node, "slow 200"))?;
+                sleep(Duration::from_millis(self.random.u64(300..700))).await;
+                self.cluster.cut_power(victims).await?;
+            }
+            Nemesis::None => {}
+        }
+        Ok(())
+    }
+
+    /// Kills the node with the failing disk, and harms one of its files. Each kind of file is as likely.
+    fn damage(&mut self, how: Nemesis) -> Result<()> {
+        self.cluster.kill(self.failing_disk);
+        let mut files = Vec::new();
+        for entry in fs::read_dir(self.cluster.data_dir(self.failing_disk).join("shard-0"))? {
+            let entry = entry?;
+            files.push((
+                entry.file_name().to_string_lossy().into_owned(),
+                entry.path(),
+                entry.metadata()?.len(),
+            ));
+        }
+        files.sort();
+        self.random.shuffle(&mut files);
+        let mut kinds = ["wal-", "segment-", "run-", "manifest", "identity"];
+        self.random.shuffle(&mut kinds);
+        let of_kind = |kind: &&str| files.iter().find(|(name, _, size)| name.starts_with(*kind) && *size > 0);
+        let Some((name, path, size)) = kinds.iter().find_map(of_kind) else { return Ok(()) };
+        let (file, offset) = (File::options().read(true).write(true).open(path)?, self.random.u64(..*size));
+        if how == Nemesis::Truncate {
+            self.note(&[self.failing_disk], &format!("truncate {name} from {size} to {offset}"));
+            return Ok(file.set_len(offset)?);
+        }
+        self.note(&[self.failing_disk], &format!("flip a bit of {name} at {offset}"));
+        let mut byte = [0];
+        file.read_exact_at(&mut byte, offset)?;
+        Ok(file.write_all_at(&[byte[0] ^ (1 << self.random.u8(..8))], offset)?)
+    }
+
+    fn undo(&mut self) -> Result<()> {
+        std::mem::take(&mut self.undos).into_iter().try_for_each(|undo| match undo {
+            Undo::Resume(node) => self.cluster.signal(node, Signal::CONT),
+            Undo::SetClock(node) => self.cluster.order(node, "skew 0"),
+        })
+    }
+
+    async fn hold_and_heal(mut self) -> Result<()> {
+        sleep(Duration::from_millis(self.random.u64(1000..3000))).await;
+        self.cluster.network.cut(Vec::new());
+        self.cluster.network.slow(Vec::new());
+        self.cluster.revive()?;
+        self.undo()?;
+        self.stage.journal.write(|recorder, now| self.notes.iter().for_each(|&note| recorder.end(now, note)));
+        Ok(())
+    }
+}
+
+fn links(from: &[usize], to: &[usize]) -> Vec<Link> {
+    from.iter().flat_map(|&from| to.iter().map(move |&to| (from, to))).collect()
+}

@@ -1,0 +1,198 @@
+//! The HTML report: the verdict, the totals and two charts, above the timeline's counter-examples.
+
+use std::fmt::{self, Display};
+use std::ops::Range;
+
+use super::Findings;
+use crate::history::{Call, History, NoteKind, Operation, Outcome, Refusal};
+use crate::timeline::{self, Escaped};
+
+const LEFT: f64 = 110.0;
+const WIDTH: f64 = 1250.0;
+const TOP: f64 = 10.0;
+const HEIGHT: f64 = 150.0;
+const MOST_BUCKETS: u64 = 300;
+const SECOND_US: u64 = 1_000_000;
+/// A shorter gap between writes may be the clients' own pause.
+const OUTAGE_US: u64 = SECOND_US;
+
+pub(super) fn html(findings: &Findings) -> String {
+    let (title, summary) =
+        (format!("{}: {}", findings.verdict(), findings.title), Summary(findings).to_string());
+    timeline::html_with(&title, &summary, &findings.history, &findings.report.violations)
+}
+
+struct Summary<'a>(&'a Findings);
+
+fn end_us(operation: &Operation) -> u64 {
+    operation.completed.unwrap_or(operation.invoked).time_us
+}
+
+fn seconds(time_us: u64) -> f64 {
+    time_us as f64 / 1e6
+}
+
+fn is_answered(operation: &Operation) -> bool {
+    !matches!(operation.outcome, Outcome::Unknown | Outcome::Refused(Refusal::Unavailable))
+}
+
+/// The spans in which writes were waiting or failing, and none was answered.
+fn outages(history: &History) -> Vec<Range<u64>> {
+    let is_write = |operation: &&Operation| matches!(operation.call, Call::Append(_) | Call::Ingest(_));
+    let writes = Vec::from_iter(history.operations.iter().filter(is_write));
+    let mut marks =
+        Vec::from_iter(writes.iter().filter(|write| is_answered(write)).map(|write| end_us(write)));
+    marks.extend(writes.iter().map(|write| write.invoked.time_us).min());
+    marks.extend(writes.iter().map(|write| end_us(write)).max());
+    marks.sort_unstable();
+    let was_tried = |gap: &Range<u64>| {
+        let latest = gap.end - OUTAGE_US / 2;
+        writes.iter().any(|write| write.invoked.time_us < latest && end_us(write) > gap.start + OUTAGE_US / 2)
+    };
+    let gaps = marks.windows(2).map(|pair| pair[0]..pair[1]);
+    gaps.filter(|gap| gap.end - gap.start >= OUTAGE_US && was_tried(gap)).collect()
+}
+
+impl Display for Summary<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Findings { history, report, .. } = self.0;
+        if let Some(first) = report.violations.first() {
+            writeln!(
+                f,
+                "<p class=\"violation\">{}<br>Each counter-example is below the charts.</p>",
+                Escaped(first)
+            )?;
+        }
+        writeln!(f, "<ul>")?;
+        self.0.totals().iter().try_for_each(|line| writeln!(f, "<li>{}</li>", Escaped(line)))?;
+        writeln!(f, "</ul>")?;
+
+        let until_us = history.operations.iter().map(end_us).max().unwrap_or(0).max(1);
+        let bucket_us = until_us.div_ceil(MOST_BUCKETS).max(SECOND_US / 2);
+        let mut buckets = vec![(Vec::new(), 0_u32); (until_us / bucket_us + 1) as usize];
+        for operation in &history.operations {
+            let (latencies_us, failed) = &mut buckets[(end_us(operation) / bucket_us) as usize];
+            if is_answered(operation) {
+                latencies_us.push(end_us(operation).saturating_sub(operation.invoked.time_us));
+            } else {
+                *failed += 1;
+            }
+        }
+        buckets.iter_mut().for_each(|(latencies_us, _)| latencies_us.sort_unstable());
+        let rate = |count: usize| Some(count as f64 / seconds(bucket_us));
+        let percentile = |percent: usize| {
+            let of = |sorted: &Vec<u64>| sorted.get(sorted.len() * percent / 100).map(|&us| us as f64 / 1e3);
+            buckets.iter().map(|(sorted, _)| of(sorted)).collect()
+        };
+        let outages = outages(history);
+        let plot = |title, lines| Plot { title, lines, history, outages: &outages, until_us, bucket_us };
+        let answered = buckets.iter().map(|(latencies_us, _)| rate(latencies_us.len())).collect();
+        let failed = buckets.iter().map(|&(_, failed)| rate(failed as usize)).collect();
+        plot("Operations a second", [("answered", answered), ("failed", failed)]).fmt(f)?;
+        plot("Latency in ms", [("median", percentile(50)), ("99th percentile", percentile(99))]).fmt(f)?;
+
+        let total_us = outages.iter().map(|span| span.end - span.start).sum();
+        writeln!(f, "<h2>Unavailable spans: {}, of {:.1} s in all</h2>", outages.len(), seconds(total_us))?;
+        writeln!(
+            f,
+            "<p>No write was answered for a second or more. The charts underline these in black, and shade faults.</p><ul>"
+        )?;
+        for span in &outages {
+            writeln!(f, "<li>{:.1} s to {:.1} s</li>", seconds(span.start), seconds(span.end))?;
+        }
+        writeln!(f, "</ul>")
+    }
+}
+
+/// Two lines over the time of the run, with a value or a gap for each bucket.
+struct Plot<'a> {
+    title: &'a str,
+    lines: [(&'a str, Vec<Option<f64>>); 2],
+    history: &'a History,
+    outages: &'a [Range<u64>],
+    until_us: u64,
+    bucket_us: u64,
+}
+
+impl Display for Plot<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const COLOURS: [&str; 2] = ["#1760b0", "#c4162a"];
+        let x = |time_us: u64| LEFT + WIDTH * time_us.min(self.until_us) as f64 / self.until_us as f64;
+        let most =
+            self.lines.iter().flat_map(|(_, values)| values).flatten().fold(1.0, |a: f64, &b| a.max(b));
+        let bottom = TOP + HEIGHT;
+        write!(f, "<h2>{}:", self.title)?;
+        for ((name, _), colour) in self.lines.iter().zip(COLOURS) {
+            write!(f, r#" <span style="color:{colour}">&#9473; {name}</span>"#)?;
+        }
+        writeln!(
+            f,
+            r#"</h2><svg viewBox="0 0 1400 {}" role="img" aria-label="{}">"#,
+            bottom + 24.0,
+            self.title
+        )?;
+        for note in self.history.notes.iter().filter(|note| note.kind == NoteKind::Fault) {
+            let from = x(note.from_us);
+            let width = (x(note.until_us.unwrap_or(u64::MAX)) - from).max(1.0);
+            write!(f, r#"<g class="fault" opacity="0.4"><title>{}</title>"#, Escaped(&note.text))?;
+            writeln!(f, r#"<rect x="{from:.1}" y="{TOP}" width="{width:.1}" height="{HEIGHT}"/></g>"#)?;
+        }
+        for step in 0..=5_u32 {
+            let share = f64::from(step) / 5.0;
+            let (y, along) = (bottom - HEIGHT * share, LEFT + WIDTH * share);
+            write!(f, r#"<line x1="{LEFT}" x2="{}" y1="{y}" y2="{y}"/>"#, LEFT + WIDTH)?;
+            write!(
+                f,
+                r#"<text x="{}" y="{}" text-anchor="end">{:.0}</text>"#,
+                LEFT - 6.0,
+                y + 4.0,
+                most * share
+            )?;
+            let time = seconds(self.until_us) * share;
+            writeln!(f, r#"<text x="{along}" y="{}" text-anchor="middle">{time:.1}s</text>"#, bottom + 20.0)?;
+        }
+        for span in self.outages {
+            let (from, until) = (x(span.start), x(span.end));
+            writeln!(
+                f,
+                r##"<path d="M{from:.1} {}H{until:.1}" stroke="#000" stroke-width="4"/>"##,
+                bottom + 4.0
+            )?;
+        }
+        for ((_, values), colour) in self.lines.iter().zip(COLOURS) {
+            write!(f, r#"<path fill="none" stroke="{colour}" stroke-width="1.5" d=""#)?;
+            let mut pen = 'M';
+            for (bucket, value) in (0_u64..).zip(values) {
+                if let Some(value) = value {
+                    let middle_us = bucket.saturating_mul(self.bucket_us).saturating_add(self.bucket_us / 2);
+                    write!(f, "{pen}{:.1} {:.1}", x(middle_us), bottom - HEIGHT * value / most)?;
+                }
+                pen = if value.is_some() { 'L' } else { 'M' };
+            }
+            writeln!(f, r#""/>"#)?;
+        }
+        writeln!(f, "</svg>")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::Recorder;
+    use crate::history::{Append, Appended};
+
+    #[test]
+    fn a_wait_is_an_outage_and_an_idle_gap_is_not() {
+        let mut recorder = Recorder::default();
+        for (first, (from_ms, until_ms)) in (0..).zip([(0, 10), (20, 3000), (9000, 9010)]) {
+            let id = recorder.invoke(Duration::from_millis(from_ms), 0, "log", Append::default());
+            recorder.ok(Duration::from_millis(until_ms), id, Appended { first });
+        }
+        recorder.note(Duration::ZERO, None, NoteKind::Fault, "<script>");
+        let page = Findings::of("<script>".into(), recorder.finish()).html();
+        assert!(page.contains("Unavailable spans: 1, of 3.0 s") && page.contains("<li>0.0 s to 3.0 s"));
+        assert!(!page.contains("<script") && !page.contains("NaN"));
+    }
+}
