@@ -66,11 +66,11 @@ pub(super) async fn torment(
     mut random: fastrand::Rng,
 ) -> Result<()> {
     let (mut deck, failing_disk) = (Vec::new(), random.usize(..cluster.size()));
-    loop {
+    while !stage.is_over() {
         sleep(Duration::from_millis(random.u64(500..1500))).await;
         let leader = cluster.wait_until_whole().await?;
         if stage.is_over() {
-            return Ok(());
+            break;
         }
         stage
             .journal
@@ -89,6 +89,7 @@ pub(super) async fn torment(
         round.hold_and_heal().await?;
         cluster.wait_until_whole().await?;
     }
+    Ok(())
 }
 
 struct Round<'a> {

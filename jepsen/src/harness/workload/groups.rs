@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::future::{join_all, join3};
 use quorlog_net::client::Client;
 use quorlog_net::client::groups::{Batch, Consume, Kind, LanePolicy, Ordered, Settings, Shared, Start};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::calls::{Caller, stored};
 use super::context::insist;
@@ -68,6 +68,12 @@ impl Group<'_> {
         self.last_head.get().is_some_and(|head| self.progress.get() >= head)
     }
 
+    async fn finished(&self) {
+        while !self.is_finished() {
+            sleep(POLL).await;
+        }
+    }
+
     async fn write(&self) {
         let (context, caller) = (self.context, Caller::new(self.context));
         while context.proceed().await {
@@ -100,9 +106,11 @@ impl Group<'_> {
     async fn shift(&self, caller: &Caller<'_>) -> Option<()> {
         let (context, floor) = (self.context, self.progress.get());
         let mut consumer = caller.client.consume(self.workload.name(), GROUP, self.joining()).await.ok()?;
-        while !self.is_finished() {
-            let Ok(batch) = timeout(10 * POLL, consumer.next()).await else { continue };
-            let batch = context.count(batch).ok()??;
+        loop {
+            let batch = tokio::select! {
+                batch = consumer.next() => context.count(batch).ok()??,
+                () = self.finished() => return None,
+            };
             let events = Vec::from_iter(batch.deliveries.iter().map(|delivery| stored(&delivery.stored)));
             let delivered = events.iter().map(|each| Step::Delivered {
                 position: each.position,
@@ -111,7 +119,7 @@ impl Group<'_> {
             });
             self.steps.borrow_mut().extend(delivered);
             if context.chance(3) {
-                break;
+                return None;
             }
             self.steps.borrow_mut().extend(events.iter().map(|each| Step::Acked(each.position)));
             if self.workload == Workload::Transform {
@@ -120,7 +128,6 @@ impl Group<'_> {
                 consumer.ack(batch.ack());
             }
         }
-        None
     }
 
     fn copies(&self, batch: &Batch) -> Append {
