@@ -268,5 +268,6 @@ fn describe(node: usize, status: Option<&ClusterStatus>) -> String {
         return format!("{} does not answer", name(node));
     };
     let members = Vec::from_iter(members.iter().map(|member| (&member.name, member.role())));
-    format!("{} is {condition:?}, with the leader {leader:?} and the members {members:?}", name(node))
+    let condition = if condition.is_empty() { "ready" } else { condition };
+    format!("{} says {condition:?}, with the leader {leader:?} and the members {members:?}", name(node))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Workload, page, unfinished};
 use crate::history::NoteKind;
-use crate::{History, Report, Violation};
+use crate::{History, Report, Verdict, Violation};
 
 /// The result of a run, or of checking a history.
 #[derive(Debug)]
@@ -43,6 +43,17 @@ impl Findings {
     /// Runs the checkers of histories.
     pub fn of(title: String, history: History) -> Self {
         Self { title, report: crate::check(&history), history, tallies: Vec::new() }
+    }
+
+    /// To the checkers, a log that the run could not drain has lost everything. That is not known.
+    pub(super) fn doubt_undrained(&mut self) {
+        for violation in &mut self.report.violations {
+            if self.history.drained.iter().all(|drained| drained.log != violation.log) {
+                violation.verdict = Verdict::Unfinished;
+                violation.message = "the run could not drain it".into();
+                violation.operations.clear();
+            }
+        }
     }
 
     pub(super) fn add_workload(
@@ -110,6 +121,29 @@ impl fmt::Display for Findings {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Recorder;
+    use crate::history::{Append, Appended, Drained, Event};
+
+    #[test]
+    fn only_a_log_that_was_drained_is_said_to_have_lost_events() {
+        let mut recorder = Recorder::default();
+        for log in ["drained", "undrained"] {
+            let append = Append { events: vec![Event::default()], ..Append::default() };
+            let id = recorder.invoke(Duration::ZERO, 0, log, append);
+            recorder.ok(Duration::ZERO, id, Appended { first: 0 });
+        }
+        recorder.drained(Drained {
+            log: "drained".into(),
+            node: "n1".into(),
+            tail: 0,
+            head: 0,
+            events: Vec::new(),
+        });
+        let mut findings = Findings::of(String::new(), recorder.finish());
+        findings.doubt_undrained();
+        let verdicts = Vec::from_iter(findings.report.violations.iter().map(|each| each.verdict));
+        assert_eq!(verdicts, [Verdict::Broken, Verdict::Unfinished]);
+    }
 
     #[test]
     fn a_run_in_which_little_succeeded_fails() {

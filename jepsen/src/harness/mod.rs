@@ -96,10 +96,14 @@ async fn exercise(settings: &Settings, binary: &Path, out: &Path, seed: u64) -> 
     let title =
         format!("{} nodes for {}, seed {seed}", settings.nodes, humantime::format_duration(settings.time));
     let mut findings = Findings::of(title, stage.journal.finish());
+    findings.doubt_undrained();
     for ((workload, context), checked) in contexts.iter().zip(checked) {
         findings.add_workload(*workload, context.tally(), checked, settings.time);
     }
-    findings.report.violations.extend(survived.err().map(|error| unfinished(format!("{error:#}"))));
+    if let Err(error) = survived {
+        // First, as it is the cause of whatever else could not finish.
+        findings.report.violations.insert(0, unfinished(format!("{error:#}")));
+    }
     Ok(findings)
 }
 
