@@ -17,6 +17,9 @@ use super::network::Link;
 use super::workload::Stage;
 use crate::history::{NoteId, NoteKind};
 
+/// About how long it takes to deal every fault once.
+const FIRST_DECK: Duration = Duration::from_secs(60);
+
 /// A kind of fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Nemesis {
@@ -181,7 +184,9 @@ impl Round<'_> {
                 self.cluster.wipe(all[0])?;
             }
             Nemesis::Power => {
-                let victims = if self.random.u8(..4) == 0 { few } else { &all };
+                // Only a cut of all can show an early ack, and a short run may have just one.
+                let spares_some = self.stage.journal.elapsed() > FIRST_DECK && self.random.u8(..4) == 0;
+                let victims = if spares_some { few } else { &all };
                 self.note(victims, "power loss");
                 // Slow syncs make it likely that the cut finds writes that none has covered.
                 victims.iter().try_for_each(|&node| self.cluster.order(node, "slow 200"))?;
