@@ -24,7 +24,7 @@ TOPIC = f"/{LOG}/topic"
 
 # These three lists are those of docs/security.md.
 PUBLIC = ("grpc.health.", "grpc.reflection.", "Ensign/Status")
-FOR_ANY_TOKEN = ("PlatformService/", "Ensign/ListTopics", "Ensign/TopicNames", "Ensign/Info")
+FOR_ANY_TOKEN = ("Ensign/ListTopics", "Ensign/TopicNames", "Ensign/Info")
 CLUSTER_WIDE = (
     "Cluster/",
     "Tokens/",
@@ -96,6 +96,7 @@ def among(rpc: str, names: tuple[str, ...]) -> bool:
 
 
 class Walk(unittest.TestCase):
+    maxDiff = None
     node: Node
     channel: grpc.Channel
     methods: dict[str, Any]
@@ -132,7 +133,7 @@ class Walk(unittest.TestCase):
             response = message_factory.GetMessageClass(method.output_type).FromString(next(call, b""))
         finally:
             call.cancel()
-        return json_format.MessageToDict(response)
+        return dict(json_format.MessageToDict(response))
 
     def walk(self, token: str) -> Iterator[tuple[str, str]]:
         """Each RPC, and what it said."""
@@ -186,7 +187,8 @@ class Walk(unittest.TestCase):
 
     def test_revoking_a_token_ends_its_streams_on_every_door(self) -> None:
         token = self.token_for(LOG)
-        special, calls = by_hand(token, *self.topic), {}
+        special = by_hand(token, *self.topic)
+        calls: dict[str, Any] = {}
         finished = threading.Event()
         self.addCleanup(finished.set)
 
@@ -205,7 +207,7 @@ class Walk(unittest.TestCase):
                 request = special.get(name, {"log": LOG} if name.startswith("Events") else {})
                 message = json_format.ParseDict(request, message_factory.GetMessageClass(method.input_type)())
                 first = message.SerializeToString()
-                requests = held_open(first) if method.client_streaming else iter([first])
+                requests: Any = held_open(first) if method.client_streaming else iter([first])
                 headers = (
                     ("authorization", f"Bearer {token}"),
                     ("axoniq-access-token", token),

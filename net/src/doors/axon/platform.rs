@@ -2,6 +2,7 @@
 
 use futures::{StreamExt, stream};
 use quorlog_core::failure::Reason;
+use quorlog_core::machine::tokens::Need;
 use quorlog_core::node::{Config, Health};
 use quorlog_proto::axon::InstructionAck;
 use quorlog_proto::axon::control::platform_outbound_instruction::Request as Outbound;
@@ -39,7 +40,8 @@ impl PlatformService for Door {
         &self,
         request: Request<Streaming<PlatformInboundInstruction>>,
     ) -> Reply<Self::OpenStreamStream> {
-        let (_, _, inbound) = self.begin(request)?;
+        let (call, log, inbound) = self.begin(request)?;
+        call.check(Need::any_on(log.name)).map_err(status)?;
         self.0.check_not_dismissing().map_err(status)?;
         let control = Control::Open(self.0.clone(), Box::new(inbound));
         let outbound = stream::try_unfold(control, Control::next);
