@@ -13,8 +13,10 @@ use sim::{Plan, Sweep, Tier, workload};
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
+type Planner = Box<dyn Fn(u64) -> Plan + Sync>;
+
 /// How the seeds for `bug` become runs, and the name of that way.
-fn hunt(bug: Bug) -> Option<(String, Box<dyn Fn(u64) -> Plan + Sync>)> {
+fn hunt(bug: Bug) -> Option<(String, Planner)> {
     if let Some(script) = sim::SCRIPTS.iter().find(|script| script.hunts == Some(bug)) {
         return Some((format!("the script {}", script.name), Box::new(|seed| script.plan(Tier::Core, seed))));
     }

@@ -230,6 +230,11 @@ impl Consensus {
             self.raft
                 .apply_conf_change(&raft_log::change_to_raft(change))
                 .expect("the leader checked the change");
+            // A node can be elected with its own removal in its log. raft-rs would lead on, and then panic.
+            if !self.raft.promotable() && self.raft.state != StateRole::Follower {
+                tracing::debug!(rare = "removed_while_leading");
+                self.raft.become_follower(self.raft.term, raft::INVALID_ID);
+            }
         }
         self.raft.commit_apply(index.0);
     }

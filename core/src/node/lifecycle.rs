@@ -15,7 +15,7 @@ use super::identity::{Identity, Standing};
 use super::replica::Replica;
 use super::search::Search;
 use super::writer::Writer;
-use super::{Bootstrap, Health, Node, Output, Phase, Stop};
+use super::{Bootstrap, Health, Node, Phase, Stop};
 use crate::fault::Fault;
 use crate::machine::Machine;
 use crate::machine::membership::Founding;
@@ -72,8 +72,7 @@ impl Node {
         self.writer.expire(end_of_time, &Health::Stopping, &mut self.outbox);
         self.reader.expire(end_of_time, &Health::Stopping, &mut self.outbox);
         self.orders.expire(end_of_time, &Health::Stopping, &mut self.outbox);
-        (self.phase, self.restart, self.fetch) = (Phase::Stopped, None, None);
-        self.outbox.push(Output::Stopped(stop));
+        (self.phase, self.restart, self.fetch) = (Phase::Stopped(Some(stop)), None, None);
     }
 
     /// Becomes part of the cluster with this founding, as a voter if it names this id.

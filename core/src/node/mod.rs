@@ -96,13 +96,11 @@ enum Phase {
     /// The usual state.
     Serving(Box<Replica>),
     /// Its store is damaged. It keeps its id and its WAL, and is silent in Raft until it has a new store.
-    Repairing {
-        fault: Fault,
-        old: Option<Box<Store>>,
-    },
+    Repairing { fault: Fault, old: Option<Box<Store>> },
     /// Its files are closed, and it has no room to open them.
     Closed,
-    Stopped,
+    /// With the reason, until the driver has been told. It is told last, after every answer.
+    Stopped(Option<Stop>),
 }
 
 /// Where one round of polls has got to. Sending comes first, so that the disk and the peers work during apply.
@@ -149,7 +147,7 @@ impl Node {
     /// Takes one input. The work that follows from it happens in [`Node::poll`].
     pub fn handle(&mut self, now: Now, input: Input) {
         (self.outbox.now, self.turn) = (now, Turn::Send);
-        let stopped = matches!(self.phase, Phase::Stopped);
+        let stopped = matches!(self.phase, Phase::Stopped(_));
         match input {
             Input::Write { id, command, deadline } => match self.admit(command) {
                 Ok(command) => self.writer.push(id, command, deadline),
@@ -193,7 +191,8 @@ impl Node {
                 }
                 Turn::Rest => {
                     self.turn = Turn::Send;
-                    return None;
+                    let Phase::Stopped(stop) = &mut self.phase else { return None };
+                    return stop.take().map(Output::Stopped);
                 }
             }
         }
@@ -243,7 +242,7 @@ impl Node {
     fn health(&self) -> Health {
         match &self.phase {
             _ if self.draining => Health::Stopping,
-            Phase::Stopped => Health::Stopping,
+            Phase::Stopped(_) => Health::Stopping,
             Phase::Searching(_) => Health::Searching,
             Phase::Repairing { fault, .. } => Health::Repairing(fault.clone()),
             Phase::Closed => Health::DiskFull,
@@ -337,7 +336,7 @@ impl Node {
                 self.fetch.take_if(|fetch| !fetch.is_working() && replica.applied() >= fetch.at_least);
             }
             Phase::Closed => self.restart = Some(Restart::Reopen),
-            Phase::Repairing { .. } | Phase::Stopped => {}
+            Phase::Repairing { .. } | Phase::Stopped(_) => {}
         }
         if let Some(fetch) = &mut self.fetch {
             fetch.tick(&self.config.timing, &mut self.rng, &mut self.outbox);

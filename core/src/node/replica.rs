@@ -274,6 +274,7 @@ impl Replica {
             if let Some(change) = change {
                 tracing::info!(rare = "membership_change", ?change, "the members have changed");
                 outbox.learn(&self.machine.membership);
+                self.follow_role(outbox.now.uptime);
             }
             self.paused = !self.machine.make_room(limits.checkpoint_bytes);
             if self.paused {

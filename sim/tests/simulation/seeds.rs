@@ -17,6 +17,8 @@ type Regression = (Tier, u64, Option<&'static str>, &'static str);
 const REGRESSIONS: &[Regression] = &[
     (Tier::Stack, 92, None, "a file was deleted that the manifest of a failed checkpoint named"),
     (Tier::Core, 5104, Some("appends"), "late messages from a wiped disk got its successor removed"),
+    (Tier::Stack, 267, None, "a node that was elected with its own removal in its log panicked"),
+    (Tier::Core, 487, None, "a request that arrived as the node stopped was answered after the stop"),
 ];
 
 #[test]
