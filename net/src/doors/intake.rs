@@ -136,7 +136,8 @@ impl Arrival {
                 limits.append_bytes, limits.event_bytes
             ));
         }
-        let room = Arc::new(self.handle.reserve(message_bytes).await?);
+        // Once as it is received, and once as it is decoded.
+        let room = Arc::new(self.handle.reserve(2 * message_bytes).await?);
         if let Some(keep_first) = self.keep_first.take() {
             drop(keep_first.send(room.clone()));
         }

@@ -41,7 +41,7 @@ const DOORS: &[fn(&mut Services)] = &[native::mount, axon::mount, ensign::mount,
 
 /// The stream window is what each waiting request holds outside the limit on bytes in flight.
 const HTTP: Http = Http {
-    stream_window_bytes: 512 << 10,
+    stream_window_bytes: 256 << 10,
     connection_window_bytes: 16 << 20,
     streams: 16_384,
     ping_interval: Duration::from_secs(60),

@@ -46,7 +46,7 @@ struct Shared {
     inbox: mpsc::UnboundedSender<Mail>,
     /// Half of `in_flight_bytes` is for requests that are arriving, and half for those that the node has.
     /// A request holds the one while it waits for the other, so they cannot be the same. On each side it
-    /// exists twice for a while, encoded and decoded, so each lends only half of its half.
+    /// exists twice for a while, encoded and decoded, and a buffer that grows is copied as well.
     arriving: Allowance,
     writing: Allowance,
     from_peers: Allowance,
@@ -95,8 +95,8 @@ impl Handle {
         let (inbox, mail) = mpsc::unbounded_channel();
         let lent_bytes = config.limits.in_flight_bytes / 4;
         let shared = Shared {
-            // One append may be counted twice as it arrives: as a message, and as part of a transaction.
-            arriving: Allowance::new(lent_bytes.max(2 * message_bytes(&config.limits))),
+            // One append may count three times as it arrives: twice as a message, and as part of a transaction.
+            arriving: Allowance::new(lent_bytes.max(3 * message_bytes(&config.limits))),
             writing: Allowance::new(lent_bytes),
             from_peers: Allowance::new(PEER_INBOX_BYTES),
             blocking_reads: Arc::new(Semaphore::new(BLOCKING_READS)),
