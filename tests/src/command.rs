@@ -6,7 +6,7 @@ use std::io::{Seek, Write};
 use std::path::PathBuf;
 use std::process::{Child, ChildStdin, Command, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
@@ -95,6 +95,10 @@ impl Process {
     pub fn signal(&mut self, signal: Signal) {
         assert!(self.is_running(), "the process has ended:\n{}", self.stderr());
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+        if signal == Signal::STOP {
+            // The signal takes a moment to reach every thread, and until then the process serves on.
+            waitpid(Some(Pid::from_child(&self.child)), WaitOptions::UNTRACED).unwrap();
+        }
     }
 
     /// Waits for its end.
