@@ -1,0 +1,111 @@
+//! quorlog through its Rust client. Concurrent appends share one stream.
+
+use anyhow::ensure;
+use futures::future::try_join_all;
+use quorlog_net::client::groups::{Consume, Kind, LanePolicy, Ordered, Settings, Shared, Start};
+use quorlog_net::client::{self, Append, Client, Code, Condition, Config, Position, Query, Read, Tag};
+
+use super::{Acks, Guard, UNACKED_EVENTS};
+use crate::load::{Digest, Event, Student};
+
+/// The log that the Axon door uses when a call names none.
+const LOG: &str = "default";
+/// What a shared group lets one member hold.
+const UNACKED_EVENTS_OF_MEMBER: u32 = 256;
+
+pub struct Quorlog(Client);
+
+fn tag(student: Student) -> Tag {
+    Tag::new("student", student.id())
+}
+
+impl Quorlog {
+    pub fn new(addresses: Vec<String>) -> anyhow::Result<Self> {
+        Ok(Self(Client::new(Config::new(addresses))?))
+    }
+
+    pub async fn check_ready(&self) -> anyhow::Result<()> {
+        let status = self.0.cluster_status().await?;
+        ensure!(status.ready, "the node is not ready: {}", status.condition);
+        Ok(())
+    }
+
+    pub async fn leads(&self) -> anyhow::Result<bool> {
+        let status = self.0.cluster_status().await?;
+        Ok(status.leader == status.node)
+    }
+
+    pub async fn term(&self) -> anyhow::Result<u64> {
+        Ok(self.0.cluster_status().await?.term)
+    }
+
+    pub async fn append(&self, events: Vec<Event>, guard: Guard) -> anyhow::Result<()> {
+        let query = (guard == Guard::NewStudent).then(|| Query::tagged(tag(events[0].student)));
+        let convert = |event: Event| client::Event {
+            kind: Event::KIND.into(),
+            tags: vec![tag(event.student), Tag::new("course", event.course.id())],
+            payload: event.payload,
+            ..client::Event::default()
+        };
+        let append = Append {
+            events: events.into_iter().map(convert).collect(),
+            condition: query.map(|query| Condition { query, since: None }),
+            ..Append::default()
+        };
+        self.0.append(LOG, append).await?;
+        Ok(())
+    }
+
+    pub async fn head(&self) -> anyhow::Result<u64> {
+        match self.0.log(LOG).await {
+            Err(error) if error.code() == Code::NotFound => Ok(0),
+            info => Ok(info?.head.0),
+        }
+    }
+
+    pub async fn read_since(&self, head: u64) -> anyhow::Result<Digest> {
+        let mut reader = self.0.read(LOG, Read { from: Some(Position(head)), ..Read::default() }).await?;
+        let mut digest = Digest::default();
+        while let Some(batch) = reader.next().await? {
+            batch.iter().for_each(|stored| digest.add(&stored.event.payload));
+        }
+        Ok(digest)
+    }
+
+    pub async fn read_student(&self, student: Student) -> anyhow::Result<usize> {
+        Ok(self.0.read_all(LOG, Query::tagged(tag(student))).await?.events.len())
+    }
+
+    pub async fn create_group(&self, group: &str, acks: Acks) -> anyhow::Result<String> {
+        let kind = match acks {
+            Acks::Each => Kind::Shared(Shared::default()),
+            Acks::Cumulative => Kind::Ordered(Ordered::new(1, LanePolicy::ByRoutingKey)),
+        };
+        self.0.create_group(LOG, group, Settings::new(kind), Start::Tail).await?;
+        Ok(self.0.cluster_status().await?.leader)
+    }
+
+    pub async fn consume(&self, group: &str, acks: Acks, events: u64) -> anyhow::Result<Digest> {
+        let members = match acks {
+            Acks::Each => UNACKED_EVENTS / UNACKED_EVENTS_OF_MEMBER,
+            Acks::Cumulative => 1,
+        };
+        let member = async |index: u32| {
+            let share = (events + u64::from(index)) / u64::from(members);
+            let consume =
+                Consume { prefetch: UNACKED_EVENTS / members, limit: Some(share), ..Consume::default() };
+            let mut consumer = self.0.consume(LOG, group, consume).await?;
+            let mut digest = Digest::default();
+            while let Some(batch) = consumer.next().await? {
+                batch.deliveries.iter().for_each(|delivery| digest.add(&delivery.stored.event.payload));
+                consumer.ack(batch.ack());
+            }
+            consumer.close().await?;
+            anyhow::Ok(digest)
+        };
+        let digests = try_join_all((0..members).map(member)).await?;
+        let lag = self.0.group(LOG, group).await?.lag_events;
+        ensure!(lag == 0, "the group lags by {lag} events after all were acked");
+        Ok(digests.into_iter().sum())
+    }
+}

@@ -1,0 +1,121 @@
+//! Rows 1, 2, 5 and 6: appends to one node.
+
+use std::fmt;
+
+use super::Findings;
+use crate::clients::Guard;
+use crate::lab::{Lab, Runs};
+use crate::load::{Appends, Extent, Load, Measured};
+use crate::report::{Line, Side, Target, Unit, count};
+use crate::servers::{Cluster, System};
+
+/// What a run appends.
+#[derive(Clone, Copy)]
+pub(super) struct Work {
+    pub(super) guard: Guard,
+    pub(super) batch: usize,
+    pub(super) load: Load,
+}
+
+impl Work {
+    pub(super) fn plain(lab: &Lab, in_flight: u32) -> Self {
+        Self {
+            guard: Guard::None,
+            batch: 1,
+            load: Load { in_flight, extent: Extent::time(lab.options.run_time) },
+        }
+    }
+
+    pub(super) fn conditional(lab: &Lab) -> Self {
+        Self { guard: Guard::NewStudent, ..Self::plain(lab, 64) }
+    }
+
+    /// Warms up, measures, and reads both back.
+    pub(super) async fn run(self, cluster: &Cluster, round: u64) -> anyhow::Result<Written> {
+        let client = cluster.client().await?;
+        let bytes_before = cluster.written_bytes()?;
+        let appends = Appends::begin(&client, self.guard, round).await?;
+        appends.run(self.load.warm_up(), self.batch).await?;
+        let measured = appends.run(self.load, self.batch).await?;
+        let events = appends.check().await?.events;
+        // Checkpoints and merges that the run has set off are part of its cost.
+        cluster.settle().await?;
+        let bytes_per_event = (cluster.written_bytes()? - bytes_before) as f64 / events as f64;
+        Ok(Written { measured, bytes_per_event })
+    }
+}
+
+pub(super) struct Written {
+    pub(super) measured: Measured,
+    pub(super) bytes_per_event: f64,
+}
+
+impl AsRef<Measured> for Written {
+    fn as_ref(&self) -> &Measured {
+        &self.measured
+    }
+}
+
+impl fmt::Display for Written {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}, {:.0} bytes written an event", self.measured, self.bytes_per_event)
+    }
+}
+
+/// Replaces a node "at 1M" that earlier runs have grown by more than a tenth.
+pub(super) async fn renew(lab: &Lab, node: &mut Cluster) -> anyhow::Result<()> {
+    if node.client().await?.head().await? > lab.options.events + lab.options.events / 10 {
+        *node = lab.preloaded(node.system).await?;
+    }
+    Ok(())
+}
+
+pub(super) async fn conditional(lab: &Lab, systems: &[System]) -> anyhow::Result<Vec<Runs<Written>>> {
+    let mut nodes = lab.each_preloaded(systems).await?;
+    lab.alternate(&mut nodes, async |node, round| {
+        renew(lab, node).await?;
+        Work::conditional(lab).run(node, round).await
+    })
+    .await
+}
+
+pub(super) async fn native(lab: &Lab, findings: &mut Findings) -> anyhow::Result<Line> {
+    let runs = conditional(lab, &[System::Quorlog, System::Tephra]).await?;
+    let work = format!("Conditional appends at {}, 64 in flight", count(lab.options.events));
+    let line = Line::new(work, Unit::PerSecond, Target::AtLeast(2.0), runs.iter().map(Side::rate));
+    findings.conditional.extend(runs);
+    Ok(line)
+}
+
+pub(super) async fn axon(lab: &Lab, findings: &mut Findings) -> anyhow::Result<Line> {
+    let runs = conditional(lab, &[System::QuorlogAxon, System::UmaDb, System::UmaDbCached]).await?;
+    let work = "Conditional appends through the Axon door, one call each";
+    let line = Line::new(work, Unit::PerSecond, Target::AtLeast(3.0), runs.iter().map(Side::rate));
+    findings.conditional.extend(runs);
+    Ok(line)
+}
+
+pub(super) async fn batches(lab: &Lab) -> anyhow::Result<Line> {
+    let runs = on_empty_nodes(lab, Work { batch: 100, ..Work::plain(lab, 4) }).await?;
+    let work = "Events, 100 an append, 4 in flight";
+    Ok(Line::new(work, Unit::PerSecond, Target::AtLeast(2.0), runs.iter().map(Side::rate)))
+}
+
+pub(super) async fn one_writer(lab: &Lab) -> anyhow::Result<Line> {
+    let runs = on_empty_nodes(lab, Work::plain(lab, 1)).await?;
+    let sides = runs.iter().map(|runs| Side::of(runs, |run| run.measured.p50_ms).with_p99(runs));
+    Ok(Line::new("One writer's median latency", Unit::Milliseconds, Target::AtMost(1.0), sides))
+}
+
+/// Each run gets a new node, or the faster side would be measured on the larger store.
+async fn on_empty_nodes(lab: &Lab, work: Work) -> anyhow::Result<Vec<Runs<Written>>> {
+    let mut nodes = [lab.empty(System::Quorlog, 1).await?, lab.empty(System::Tephra, 1).await?];
+    lab.alternate(&mut nodes, async |node, round| {
+        if round > 1 {
+            *node = lab.empty(node.system, 1).await?;
+        }
+        node.settle().await?;
+        work.run(node, round).await
+    })
+    .await
+}
