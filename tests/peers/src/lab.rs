@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use crate::load::{self, Roster};
 use crate::options::Options;
-use crate::servers::{Cluster, Programs, System};
+use crate::servers::{Cluster, Programs, System, files};
 
 pub struct Lab {
     pub options: Options,
@@ -82,7 +82,7 @@ impl Lab {
     pub async fn preloaded(&self, system: System) -> anyhow::Result<Cluster> {
         let original = self.original(system).await?;
         let mut node = Cluster::new(system, 1, &self.programs, self.scratch())?;
-        crate::servers::files::copy(&original, &node.data_dir(0))?;
+        files::copy(&original, &node.data_dir(0)).context("cannot copy a preloaded store")?;
         node.start().await?;
         node.settle().await?;
         Ok(node)

@@ -7,7 +7,7 @@ use crate::clients::Guard;
 use crate::lab::{Lab, Runs};
 use crate::load::{Appends, Extent, Load, Measured};
 use crate::report::{Line, Side, Target, Unit, count};
-use crate::servers::{Cluster, System};
+use crate::servers::{Cluster, System, files};
 
 /// What a run appends.
 #[derive(Clone, Copy)]
@@ -33,21 +33,27 @@ impl Work {
     /// Warms up, measures, and reads both back.
     pub(super) async fn run(self, cluster: &Cluster, round: u64) -> anyhow::Result<Written> {
         let client = cluster.client().await?;
-        let bytes_before = cluster.written_bytes()?;
+        let device_bytes = || files::device_written_bytes(&cluster.data_dir(0));
+        let (bytes_before, device_bytes_before) = (cluster.written_bytes()?, device_bytes());
         let appends = Appends::begin(&client, self.guard, round).await?;
         appends.run(self.load.warm_up(), self.batch).await?;
         let measured = appends.run(self.load, self.batch).await?;
         let events = appends.check().await?.events;
         // Checkpoints and merges that the run has set off are part of its cost.
         cluster.settle().await?;
-        let bytes_per_event = (cluster.written_bytes()? - bytes_before) as f64 / events as f64;
-        Ok(Written { measured, bytes_per_event })
+        let per_event = |(after, before): (u64, u64)| (after - before) as f64 / events as f64;
+        Ok(Written {
+            measured,
+            bytes_per_event: per_event((cluster.written_bytes()?, bytes_before)),
+            device_bytes_per_event: device_bytes().zip(device_bytes_before).map(per_event),
+        })
     }
 }
 
 pub(super) struct Written {
     pub(super) measured: Measured,
     pub(super) bytes_per_event: f64,
+    pub(super) device_bytes_per_event: Option<f64>,
 }
 
 impl AsRef<Measured> for Written {
@@ -58,7 +64,7 @@ impl AsRef<Measured> for Written {
 
 impl fmt::Display for Written {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}, {:.0} bytes written an event", self.measured, self.bytes_per_event)
+        self.measured.fmt(out)
     }
 }
 

@@ -25,6 +25,7 @@ const CALM_MS: std::ops::Range<u64> = 1000..1200;
 pub(super) async fn next_write(lab: &Lab, findings: &mut Findings) -> anyhow::Result<Line> {
     let elections = replicated::elections(lab, findings).await?;
     let mut sides = [lab.empty(System::Quorlog, 3).await?, lab.empty(System::Etcd, 3).await?];
+    lab.progress("outages are in milliseconds");
     let runs = lab.alternate(&mut sides, outage_ms).await?;
     let outages = runs.iter().map(|runs| Side::of(runs, |&outage_ms| outage_ms));
     let work = "From kill -9 of the leader to the next write";

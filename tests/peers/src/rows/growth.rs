@@ -44,6 +44,7 @@ pub(super) async fn tenfold(lab: &Lab) -> anyhow::Result<Vec<Line>> {
     let is_large = |node: &Cluster| node.data_dir(0) == large_dir;
     let mut nodes = [grown, lab.preloaded(System::Quorlog).await?];
 
+    lab.progress("in each round the large store runs first");
     let read = async |node: &mut Cluster, round| {
         warm_run(lab, node, if is_large(node) { large } else { small }, round).await
     };

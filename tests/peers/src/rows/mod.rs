@@ -59,7 +59,7 @@ async fn measure(row: u8, lab: &Lab, findings: &mut Findings) -> anyhow::Result<
         9 => return groups::consumption(lab).await,
         10 => failover::next_write(lab, findings).await,
         11 => space::on_disk(lab).await,
-        12 => space::written(lab, findings).await,
+        12 => return space::written(lab, findings).await,
         13 => return growth::tenfold(lab).await,
         14 => reads::cold(lab).await,
         _ => unreachable!("there are 14 rows"),

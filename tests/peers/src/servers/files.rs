@@ -1,30 +1,73 @@
 //! Data directories: copying, weighing, flushing and evicting them.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
-use std::process::Command;
 
-use anyhow::ensure;
 use rustix::fs::{Advice, fadvise};
 
-/// Copies every byte. Shared extents would make later writes dearer, and new holes would undo a server's zeroing.
-pub fn copy(from: &Path, to: &Path) -> anyhow::Result<()> {
-    let flags = ["--archive", "--no-target-directory", "--reflink=never", "--sparse=never"];
-    let status = Command::new("cp").args(flags).arg(from).arg(to).status()?;
-    ensure!(status.success(), "cannot copy {}; is the disk full?", from.display());
-    Ok(flush(to)?)
+const PAGE_BYTES: usize = 4096;
+const CHUNK_BYTES: usize = 1 << 20;
+
+/// Copies a page at a time. Larger writes leave large folios in the page cache, which make a server's small writes
+/// dearer than in files that it wrote itself.
+pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    if from.is_dir() {
+        fs::create_dir_all(to)?;
+        return fs::read_dir(from)?.try_for_each(|entry| {
+            let entry = entry?;
+            copy(&entry.path(), &to.join(entry.file_name()))
+        });
+    }
+    let (mut source, mut copy, mut chunk) = (File::open(from)?, File::create(to)?, vec![0; CHUNK_BYTES]);
+    loop {
+        match source.read(&mut chunk)? {
+            0 => return copy.sync_all(),
+            length => chunk[..length].chunks(PAGE_BYTES).try_for_each(|page| copy.write_all(page))?,
+        }
+    }
 }
 
-/// What `du` counts.
-pub fn used_bytes(folder: &Path) -> io::Result<u64> {
-    let mut total = 0;
+#[derive(Default)]
+pub struct Space {
+    /// What `du` counts.
+    pub allocated_bytes: u64,
+    /// The same, less the zeros at the end of each file, which are room for later events.
+    pub used_bytes: u64,
+}
+
+pub fn space(folder: &Path) -> io::Result<Space> {
+    let mut space = Space::default();
     each_file(folder, &mut |file| {
-        total += file.metadata()?.blocks() * 512;
+        let allocated_bytes = file.metadata()?.blocks() * 512;
+        space.allocated_bytes += allocated_bytes;
+        space.used_bytes += allocated_bytes.min(length_without_zero_pages(file)?);
         Ok(())
     })?;
-    Ok(total)
+    Ok(space)
+}
+
+fn length_without_zero_pages(file: &File) -> io::Result<u64> {
+    let mut end = file.metadata()?.len().next_multiple_of(PAGE_BYTES as u64);
+    while end > 0 {
+        let mut page = [0; PAGE_BYTES];
+        let length = file.read_at(&mut page, end - PAGE_BYTES as u64)?;
+        if page[..length].iter().any(|&byte| byte != 0) {
+            break;
+        }
+        end -= PAGE_BYTES as u64;
+    }
+    Ok(end)
+}
+
+/// What the device under `folder` has been given to write, by any process. Not every file system has one device.
+pub fn device_written_bytes(folder: &Path) -> Option<u64> {
+    let device = fs::metadata(folder).ok()?.dev();
+    let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
+    let counters = fs::read_to_string(format!("/sys/dev/block/{major}:{minor}/stat")).ok()?;
+    let sectors: u64 = counters.split_whitespace().nth(6)?.parse().ok()?;
+    Some(sectors * 512)
 }
 
 /// Writes dirty pages now, so that the kernel does not write them during another side's run.
