@@ -40,7 +40,7 @@ fn check(file: &Path, report: Option<&Path>) -> anyhow::Result<Findings> {
 
 fn main() -> ExitCode {
     let findings = match Command::parse() {
-        Command::Run(settings) => harness::run(&settings),
+        Command::Run(settings) => harness::isolate(&settings).and_then(|()| harness::run(&settings)),
         Command::Check { file, report } => check(&file, report.as_deref()),
     };
     match findings {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jepsen::History;
-use jepsen::harness::{self, Nemesis, Settings};
+use jepsen::harness::{self, Nemesis, NetworkKind, Settings};
 
 #[test]
 fn every_workload_keeps_its_promises_through_a_kill_a_pause_and_a_partition() {
@@ -14,6 +14,7 @@ fn every_workload_keeps_its_promises_through_a_kill_a_pause_and_a_partition() {
         workloads: Vec::new(),
         nemeses: vec![Nemesis::Kill, Nemesis::Pause, Nemesis::Partition],
         nodes: 3,
+        network: NetworkKind::Proxies,
         time: Duration::from_secs(10),
         think: Duration::from_millis(100),
         seed: Some(1),

@@ -9,13 +9,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::join_all;
 use quorlog_net::client::{Client, ClusterStatus, Config, Role};
-use quorlog_tests::Port;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::time::sleep;
 
-use super::RECOVERY_LIMIT;
-use super::network::Network;
+use super::network::{Addresses, Network};
+use super::{RECOVERY_LIMIT, Settings};
 
 /// Small files make checkpoints, merges and transfers happen within seconds. The long election suits a
 /// machine that runs every node.
@@ -35,8 +34,6 @@ pub(super) fn name(node: usize) -> String {
 
 struct Node {
     process: Option<Process>,
-    client_port: Port,
-    peer_port: Port,
     /// Whether it has been removed once, and so is no longer a founder.
     joins: bool,
 }
@@ -63,15 +60,10 @@ pub(super) struct Cluster {
 
 impl Cluster {
     /// Founds a cluster that keeps its data and its logs in `out`.
-    pub async fn start(binary: &Path, size: usize, planted_bug: Option<String>, out: &Path) -> Result<Self> {
-        let node = |_| Node {
-            process: None,
-            client_port: Port::reserve(),
-            peer_port: Port::reserve(),
-            joins: false,
-        };
-        let nodes = Vec::from_iter((0..size).map(node));
-        let network = Network::start(nodes.iter().map(|node| node.peer_port.address()).collect()).await?;
+    pub async fn start(binary: &Path, settings: &Settings, out: &Path) -> Result<Self> {
+        let nodes = Vec::from_iter((0..settings.nodes).map(|_| Node { process: None, joins: false }));
+        let network = Network::start(settings.network, settings.nodes).await?;
+        let planted_bug = settings.planted_bug.clone();
         let data = TempDir::with_prefix_in("data-", out)?;
         let mut cluster = Self { nodes, network, data, binary: binary.into(), planted_bug, out: out.into() };
         cluster.revive()?;
@@ -85,7 +77,7 @@ impl Cluster {
 
     /// Where clients reach each node.
     pub fn addresses(&self) -> Vec<String> {
-        self.nodes.iter().map(|node| node.client_port.address()).collect()
+        (0..self.size()).map(|node| self.network.addresses(node).client).collect()
     }
 
     pub fn data_dir(&self, node: usize) -> PathBuf {
@@ -101,15 +93,6 @@ impl Cluster {
         Ok(fs::read_to_string(self.log_file(0))?.contains("test faults are on"))
     }
 
-    /// The server's command, with none of the caller's own settings, which might name another cluster.
-    fn command(&self) -> Command {
-        let mut command = Command::new(&self.binary);
-        for (key, _) in std::env::vars_os().filter(|(key, _)| key.to_string_lossy().starts_with("QUORLOG_")) {
-            command.env_remove(key);
-        }
-        command
-    }
-
     /// Starts every node that has been stopped.
     pub fn revive(&mut self) -> Result<()> {
         for node in 0..self.size() {
@@ -123,22 +106,17 @@ impl Cluster {
     }
 
     fn serve(&self, node: usize) -> Result<Command> {
-        let Node { client_port, peer_port, joins, .. } = &self.nodes[node];
-        let mut command = self.command();
-        command.args(["serve", "--name", &name(node), "--listen", &client_port.address()]).args(FLAGS);
-        command.args([
-            "--peer-listen",
-            &peer_port.address(),
-            "--peer-advertise",
-            &self.network.address(node),
-        ]);
+        let Addresses { client, peer, advertised } = self.network.addresses(node);
+        let mut command = without_settings(self.network.serve(node, &self.binary));
+        command.args(["--name", &name(node), "--listen", &client]).args(FLAGS);
+        command.args(["--peer-listen", &peer, "--peer-advertise", &advertised]);
         command.arg("--data-dir").arg(self.data_dir(node));
-        if *joins {
-            let others =
-                (0..self.size()).filter(|&other| other != node).map(|other| self.network.address(other));
+        let address = |node| self.network.addresses(node).advertised;
+        if self.nodes[node].joins {
+            let others = (0..self.size()).filter(|&other| other != node).map(address);
             command.args(["--join", &Vec::from_iter(others).join(",")]);
         } else {
-            let peers = (0..self.size()).map(|peer| format!("{}={}", name(peer), self.network.address(peer)));
+            let peers = (0..self.size()).map(|peer| format!("{}={}", name(peer), address(peer)));
             command.args(["--peers", &Vec::from_iter(peers).join(",")]);
         }
         command.env("QUORLOG_TEST_FAULTS", "1");
@@ -198,7 +176,7 @@ impl Cluster {
         let (witness, deadline) = ((node + 1) % self.size(), Instant::now() + RECOVERY_LIMIT);
         let is_gone = |status: ClusterStatus| status.members.iter().all(|member| member.name != name(node));
         while !self.status(witness).await.is_some_and(is_gone) {
-            let mut command = tokio::process::Command::from(self.command());
+            let mut command = tokio::process::Command::from(without_settings(Command::new(&self.binary)));
             command.args(["cluster", "remove", &name(node), "--server", &self.addresses()[witness]]);
             let said = command.kill_on_drop(true).output().await?.stderr;
             let said = String::from_utf8_lossy(&said);
@@ -210,7 +188,7 @@ impl Cluster {
     }
 
     async fn status(&self, node: usize) -> Option<ClusterStatus> {
-        let config = Config::new([self.nodes[node].client_port.address()]).timeout(Duration::from_secs(1));
+        let config = Config::new([self.network.addresses(node).client]).timeout(Duration::from_secs(1));
         Client::new(config).ok()?.cluster_status().await.ok()
     }
 
@@ -246,6 +224,14 @@ impl Cluster {
             sleep(POLL).await;
         }
     }
+}
+
+/// The server's command, with none of the caller's own settings, which might name another cluster.
+fn without_settings(mut command: Command) -> Command {
+    for (key, _) in std::env::vars_os().filter(|(key, _)| key.to_string_lossy().starts_with("QUORLOG_")) {
+        command.env_remove(key);
+    }
+    command
 }
 
 fn leader_if_whole(statuses: &[Option<ClusterStatus>]) -> Option<usize> {

@@ -18,6 +18,8 @@ pub struct Findings {
     pub report: Report,
     /// How each workload fared.
     pub tallies: Vec<(Workload, Tally)>,
+    /// How many packets the cuts dropped, in a run in namespaces.
+    pub dropped_packets: Option<u64>,
 }
 
 /// How a workload's calls ended.
@@ -42,7 +44,7 @@ impl Tally {
 impl Findings {
     /// Runs the checkers of histories.
     pub fn of(title: String, history: History) -> Self {
-        Self { title, report: crate::check(&history), history, tallies: Vec::new() }
+        Self { title, report: crate::check(&history), history, tallies: Vec::new(), dropped_packets: None }
     }
 
     /// To the checkers, a log that the run could not drain has lost everything. That is not known.
@@ -95,6 +97,7 @@ impl Findings {
                 if checked.is_empty() { "nothing".into() } else { checked.join(", ") }
             ),
         ];
+        lines.extend(self.dropped_packets.map(|count| format!("packets dropped by cuts: {count}")));
         lines.extend(self.tallies.iter().map(|(workload, tally)| format!("{workload}: {tally}")));
         lines
     }

@@ -1,8 +1,8 @@
 //! Checks real processes, on a real disk and real sockets.
 //!
-//! A run starts a `cluster`, whose nodes reach each other through a `network` of proxies. Each `workload`
-//! calls it and writes to the `journal`, while the `nemesis` injects one fault after another. Then the
-//! cluster is healed, each workload drains its logs from every node, and the checkers judge the history.
+//! A run starts a `cluster`, whose nodes reach each other through a `network` that can fail. Each
+//! `workload` calls it and writes to the `journal`, while the `nemesis` injects one fault after another. Then
+//! the cluster is healed, each workload drains its logs from every node, and the checkers judge the history.
 //!
 //! It all runs on one thread, so the order of the journal is the order of real time. Whatever a run starts
 //! ends when its future is dropped, which is also how a signal stops it.
@@ -29,6 +29,7 @@ use tokio::time::sleep;
 use self::cluster::Cluster;
 pub use self::findings::{Findings, Tally};
 pub use self::nemesis::Nemesis;
+pub use self::network::NetworkKind;
 pub use self::settings::Settings;
 pub use self::workload::Workload;
 use self::workload::{Context, Stage};
@@ -36,6 +37,19 @@ use crate::{Promise, Verdict, Violation};
 
 /// How long a cluster with no fault left in it may take to recover, and then a workload to finish.
 const RECOVERY_LIMIT: Duration = Duration::from_secs(60);
+
+/// Comes before [`run`] in a program whose arguments are `settings`. For a run in namespaces it starts the
+/// program again in a network of its own, and returns only there.
+pub fn isolate(settings: &Settings) -> anyhow::Result<()> {
+    match (settings.network, &settings.binary) {
+        (NetworkKind::Proxies, _) => Ok(()),
+        (NetworkKind::Namespaces, Some(_)) => network::enter_hub(&[]),
+        // It is built first, as cargo may need the host's network.
+        (NetworkKind::Namespaces, None) => {
+            network::enter_hub(&["--binary".as_ref(), settings.binary()?.as_ref()])
+        }
+    }
+}
 
 /// Does one run, and saves its history, its report and the nodes' logs.
 ///
@@ -66,7 +80,7 @@ pub fn run(settings: &Settings) -> anyhow::Result<Findings> {
 }
 
 async fn exercise(settings: &Settings, binary: &Path, out: &Path, seed: u64) -> anyhow::Result<Findings> {
-    let mut cluster = Cluster::start(binary, settings.nodes, settings.planted_bug.clone(), out).await?;
+    let mut cluster = Cluster::start(binary, settings, out).await?;
     let nemeses = settings.nemeses(cluster.obeys_orders()?)?;
     let mut random = fastrand::Rng::with_seed(seed);
     let stage = &Stage::new(cluster.addresses(), settings.time, settings.think);
@@ -91,11 +105,13 @@ async fn exercise(settings: &Settings, binary: &Path, out: &Path, seed: u64) -> 
     });
     let (injected, checked) = join(faults, join_all(work)).await;
     let survived = injected.and_then(|()| cluster.check_running());
+    let dropped_packets = cluster.network.dropped_packets()?;
     drop(cluster);
 
     let title =
         format!("{} nodes for {}, seed {seed}", settings.nodes, humantime::format_duration(settings.time));
     let mut findings = Findings::of(title, stage.journal.finish());
+    findings.dropped_packets = dropped_packets;
     findings.doubt_undrained();
     for ((workload, context), checked) in contexts.iter().zip(checked) {
         findings.add_workload(*workload, context.tally(), checked, settings.time);

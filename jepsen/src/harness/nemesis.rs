@@ -33,7 +33,7 @@ pub enum Nemesis {
     Bridge,
     /// A minority can only send, or only receive
     OneWay,
-    /// Links take up to 150 ms
+    /// Links take up to 150 ms, or in namespaces lose up to a quarter of their packets
     Slow,
     /// A minority's clocks are wrong by up to an hour
     Skew,
@@ -147,12 +147,12 @@ impl Round<'_> {
             }
             Nemesis::Partition => {
                 self.note(few, "partition");
-                self.cluster.network.cut([links(few, rest), links(rest, few)].concat());
+                self.cluster.network.cut([links(few, rest), links(rest, few)].concat())?;
             }
             Nemesis::Bridge => {
                 let (left, right) = (&all[..half], &all[half + 1..]);
                 self.note(&all[half..=half], "bridge");
-                self.cluster.network.cut([links(left, right), links(right, left)].concat());
+                self.cluster.network.cut([links(left, right), links(right, left)].concat())?;
             }
             Nemesis::OneWay => {
                 let (what, from, to) = if self.random.bool() {
@@ -161,12 +161,12 @@ impl Round<'_> {
                     ("cannot receive", rest, few)
                 };
                 self.note(few, what);
-                self.cluster.network.cut(links(from, to));
+                self.cluster.network.cut(links(from, to))?;
             }
             Nemesis::Slow => {
                 self.note(&all, "slow links");
                 let delay = |link| (link, Duration::from_millis(self.random.u64(5..150)));
-                self.cluster.network.slow(links(&all, &all).into_iter().map(delay).collect());
+                self.cluster.network.slow(links(&all, &all).into_iter().map(delay).collect())?;
             }
             Nemesis::Skew => {
                 let skew_ms = self.random.choice([-3_600_000, -2000, 2000, 3_600_000]).unwrap_or_default();
@@ -236,8 +236,7 @@ impl Round<'_> {
 
     async fn hold_and_heal(mut self) -> Result<()> {
         sleep(Duration::from_millis(self.random.u64(1000..3000))).await;
-        self.cluster.network.cut(Vec::new());
-        self.cluster.network.slow(Vec::new());
+        self.cluster.network.heal()?;
         self.cluster.revive()?;
         self.undo()?;
         self.stage.journal.write(|recorder, now| self.notes.iter().for_each(|&note| recorder.end(now, note)));

@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use super::{Nemesis, Workload};
+use super::{Nemesis, NetworkKind, Workload};
 
 /// The flags of `run`.
 #[derive(Clone, Debug, clap::Args)]
@@ -25,6 +25,9 @@ pub struct Settings {
     #[arg(long, default_value = "3")]
     #[arg(value_parser = PossibleValuesParser::new(["3", "5"]).try_map(|count| count.parse::<usize>()))]
     pub nodes: usize,
+    /// What the links between nodes are made of
+    #[arg(long, value_name = "KIND", default_value = "proxies")]
+    pub network: NetworkKind,
     /// How long clients work and faults come
     #[arg(long, default_value = "60s", value_parser = duration)]
     pub time: Duration,

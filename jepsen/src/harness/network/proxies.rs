@@ -1,4 +1,4 @@
-//! The links between nodes: a TCP proxy in front of each peer port, which needs no privilege.
+//! Links made of a TCP proxy in front of each peer port, which needs no privilege.
 //!
 //! A peer connection carries messages one way, and each message holds its sender's advertised address. So
 //! the first such address in a connection tells whose it is, before one whole message has passed. A cut
@@ -15,19 +15,12 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
-/// Messages from the first node to the second.
-pub(super) type Link = (usize, usize);
+use super::Conditions;
 
 const CHUNK_BYTES: usize = 16 << 10;
 const CHUNKS_IN_FLIGHT: usize = 256;
 
-#[derive(Default)]
-struct Conditions {
-    cut: Vec<Link>,
-    slow: Vec<(Link, Duration)>,
-}
-
-pub(super) struct Network {
+pub(super) struct Proxies {
     conditions: watch::Sender<Conditions>,
     ports: Vec<Port>,
     _proxies: JoinSet<()>,
@@ -42,7 +35,7 @@ struct Proxy {
     conditions: watch::Receiver<Conditions>,
 }
 
-impl Network {
+impl Proxies {
     /// Starts a proxy for each of the addresses at which nodes listen for peers.
     pub async fn start(targets: Vec<String>) -> io::Result<Self> {
         let ports = Vec::from_iter(targets.iter().map(|_| Port::reserve()));
@@ -62,12 +55,8 @@ impl Network {
         self.ports[node].address()
     }
 
-    pub fn cut(&self, links: Vec<Link>) {
-        self.conditions.send_modify(|conditions| conditions.cut = links);
-    }
-
-    pub fn slow(&self, links: Vec<(Link, Duration)>) {
-        self.conditions.send_modify(|conditions| conditions.slow = links);
+    pub fn change(&self, change: impl FnOnce(&mut Conditions)) {
+        self.conditions.send_modify(change);
     }
 }
 
@@ -139,8 +128,8 @@ mod tests {
     #[tokio::test]
     async fn a_cut_holds_only_its_own_senders_bytes_until_it_is_mended() {
         let receiver = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let network = Network::start(vec![receiver.local_addr().unwrap().to_string(); 3]).await.unwrap();
-        network.cut(vec![(1, 0)]);
+        let network = Proxies::start(vec![receiver.local_addr().unwrap().to_string(); 3]).await.unwrap();
+        network.change(|conditions| conditions.cut = vec![(1, 0)]);
         let send = async |sender: usize, mentioned: usize| {
             let mut near = TcpStream::connect(network.address(0)).await.unwrap();
             let message = network.address(sender) + &network.address(mentioned);
@@ -150,7 +139,7 @@ mod tests {
         let ((_cut, mut held), (_open, mut passed)) = (send(1, 2).await, send(2, 1).await);
         passed.read_u8().await.unwrap();
         assert!(timeout(Duration::from_millis(100), held.read_u8()).await.is_err());
-        network.cut(Vec::new());
+        network.change(|conditions| conditions.cut.clear());
         held.read_u8().await.unwrap();
     }
 }
