@@ -13,6 +13,7 @@ mod ensign;
 mod errors;
 mod failover;
 mod flood;
+mod format_1;
 mod groups;
 mod import;
 mod ingest;

@@ -1,0 +1,84 @@
+//! A data directory and a backup in format 1 are committed, and every later release must read them.
+//!
+//! `generate` tells one story twice, in two *halves* whose names start the names of all that they make. In
+//! the data directory the first half is in the checkpoint and the second only in the WAL. The backup has both.
+//! What the command line can do is in `story.txt`, and what it must then find is in `contents.txt`. `native`
+//! and `doors` do the rest.
+//!
+//! Nothing here may depend on today's date: all that can expire or come due does so in about a thousand years.
+
+mod doors;
+mod generate;
+mod native;
+mod script;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use quorlog_tests::Node;
+
+use self::script::Record;
+use crate::quorlog;
+
+const HALVES: [&str; 2] = ["checkpointed", "replayed"];
+const MILLENNIUM_MS: i64 = 365_000 * 86_400_000;
+
+fn tests_folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests")
+}
+
+fn fixture(name: &str) -> PathBuf {
+    tests_folder().join("fixtures/format-1").join(name)
+}
+
+fn text(path: &Path) -> &str {
+    path.to_str().unwrap()
+}
+
+fn copy(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let (from, to) = (entry.path(), to.join(entry.file_name()));
+        if from.is_dir() { copy(&from, &to) } else { fs::write(to, fs::read(from).unwrap()).unwrap() }
+    }
+}
+
+fn verify(directory: &Path) {
+    quorlog().run(&["verify", "--data-dir", text(directory)]).ok();
+}
+
+/// Starts a node on its data directory, and checks all that both halves left there.
+async fn check(mut node: Node) {
+    let mut record = Record::load();
+    verify(&node.data_dir());
+    node.restart();
+    for half in HALVES {
+        record.play("contents.txt", &node, half);
+        native::check(&node, half).await;
+        doors::check(&node, half).await;
+    }
+
+    node.stop().ok();
+    verify(&node.data_dir());
+    node.flags = vec!["--root-token=a-root-token-that-only-this-test-uses".into()];
+    node.restart();
+    for half in HALVES {
+        record.play("access.txt", &node, half);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_committed_data_directory_opens_with_all_its_contents() {
+    let node = Node::new(&quorlog(), "n1");
+    copy(&fixture("data"), &node.data_dir());
+    check(node).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_committed_backup_restores_with_all_its_contents() {
+    let (node, backup) = (Node::new(&quorlog(), "n1"), tempfile::tempdir().unwrap());
+    copy(&fixture("backup"), backup.path());
+    verify(backup.path());
+    quorlog().run(&["restore", text(backup.path()), "--data-dir", text(&node.data_dir())]).ok();
+    check(node).await;
+}
