@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::ops::Range;
 
 use super::Findings;
-use crate::history::{Call, History, NoteKind, Operation, Outcome, Refusal};
+use crate::history::{Call, History, Note, NoteKind, Operation, Outcome, Refusal};
 use crate::timeline::{self, Escaped};
 
 const LEFT: f64 = 110.0;
@@ -34,6 +34,16 @@ fn seconds(time_us: u64) -> f64 {
 
 fn is_answered(operation: &Operation) -> bool {
     !matches!(operation.outcome, Outcome::Unknown | Outcome::Refused(Refusal::Unavailable))
+}
+
+fn faults(history: &History) -> impl Iterator<Item = &Note> {
+    history.notes.iter().filter(|note| note.kind == NoteKind::Fault)
+}
+
+/// The least of 1, 2, 5, 10, 20 and so on that is at least `rough`.
+fn round_step(rough: f64) -> f64 {
+    let mut steps = (0..20).flat_map(|power| [1.0, 2.0, 5.0].map(|digit| digit * 10_f64.powi(power)));
+    steps.find(|&step| step >= rough).unwrap_or(rough)
 }
 
 /// The spans in which writes were waiting or failing, and none was answered.
@@ -98,7 +108,18 @@ impl Display for Summary<'_> {
             "<p>No write was answered for a second or more. The charts underline these in black, and shade faults.</p><ul>"
         )?;
         for span in &outages {
-            writeln!(f, "<li>{:.1} s to {:.1} s</li>", seconds(span.start), seconds(span.end))?;
+            let overlaps = |note: &&Note| {
+                note.from_us < span.end && note.until_us.is_none_or(|until| until > span.start)
+            };
+            let during = Vec::from_iter(faults(history).filter(overlaps).map(|note| note.text.as_str()));
+            let during = if during.is_empty() { "no fault".into() } else { during.join("; ") };
+            writeln!(
+                f,
+                "<li>{:.1} s to {:.1} s ({})</li>",
+                seconds(span.start),
+                seconds(span.end),
+                Escaped(during)
+            )?;
         }
         writeln!(f, "</ul>")
     }
@@ -120,6 +141,8 @@ impl Display for Plot<'_> {
         let x = |time_us: u64| LEFT + WIDTH * time_us.min(self.until_us) as f64 / self.until_us as f64;
         let most =
             self.lines.iter().flat_map(|(_, values)| values).flatten().fold(1.0, |a: f64, &b| a.max(b));
+        let value_step = round_step(most / 5.0);
+        let most = (most / value_step).ceil() * value_step;
         let bottom = TOP + HEIGHT;
         write!(f, "<h2>{}:", self.title)?;
         for ((name, _), colour) in self.lines.iter().zip(COLOURS) {
@@ -131,25 +154,21 @@ impl Display for Plot<'_> {
             bottom + 24.0,
             self.title
         )?;
-        for note in self.history.notes.iter().filter(|note| note.kind == NoteKind::Fault) {
+        for note in faults(self.history) {
             let from = x(note.from_us);
             let width = (x(note.until_us.unwrap_or(u64::MAX)) - from).max(1.0);
             write!(f, r#"<g class="fault" opacity="0.4"><title>{}</title>"#, Escaped(&note.text))?;
             writeln!(f, r#"<rect x="{from:.1}" y="{TOP}" width="{width:.1}" height="{HEIGHT}"/></g>"#)?;
         }
-        for step in 0..=5_u32 {
-            let share = f64::from(step) / 5.0;
-            let (y, along) = (bottom - HEIGHT * share, LEFT + WIDTH * share);
+        for value in (0_u32..).map(|tick| f64::from(tick) * value_step).take_while(|&value| value <= most) {
+            let y = bottom - HEIGHT * value / most;
             write!(f, r#"<line x1="{LEFT}" x2="{}" y1="{y}" y2="{y}"/>"#, LEFT + WIDTH)?;
-            write!(
-                f,
-                r#"<text x="{}" y="{}" text-anchor="end">{:.0}</text>"#,
-                LEFT - 6.0,
-                y + 4.0,
-                most * share
-            )?;
-            let time = seconds(self.until_us) * share;
-            writeln!(f, r#"<text x="{along}" y="{}" text-anchor="middle">{time:.1}s</text>"#, bottom + 20.0)?;
+            write!(f, r#"<text x="{}" y="{}" text-anchor="end">{:.0}</text>"#, LEFT - 6.0, y + 4.0, value)?;
+        }
+        let step_us = round_step(seconds(self.until_us) / 10.0) as u64 * SECOND_US;
+        for time_us in (0..=self.until_us).step_by(step_us as usize) {
+            let (along, time) = (x(time_us), seconds(time_us));
+            writeln!(f, r#"<text x="{along:.1}" y="{}" text-anchor="middle">{time}s</text>"#, bottom + 20.0)?;
         }
         for span in self.outages {
             let (from, until) = (x(span.start), x(span.end));
@@ -190,9 +209,13 @@ mod tests {
             let id = recorder.invoke(Duration::from_millis(from_ms), 0, "log", Append::default());
             recorder.ok(Duration::from_millis(until_ms), id, Appended { first });
         }
-        recorder.note(Duration::ZERO, None, NoteKind::Fault, "<script>");
+        recorder.note(Duration::from_secs(1), None, NoteKind::Fault, "<script>");
+        recorder.note(Duration::from_secs(5), None, NoteKind::Fault, "later");
         let page = Findings::of("<script>".into(), recorder.finish()).html();
-        assert!(page.contains("Unavailable spans: 1, of 3.0 s") && page.contains("<li>0.0 s to 3.0 s"));
+        assert!(
+            page.contains("Unavailable spans: 1, of 3.0 s")
+                && page.contains("<li>0.0 s to 3.0 s (&#60;script&#62;)<")
+        );
         assert!(!page.contains("<script") && !page.contains("NaN"));
     }
 }

@@ -38,7 +38,8 @@ impl Display for Page<'_> {
         let Self { history, violations, .. } = *self;
         let title = Escaped(self.title);
         writeln!(f, "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n<title>{title}</title>")?;
-        writeln!(f, "<style>\n{STYLE}</style>\n<h1>{title}</h1>\n{}<p class=\"legend\">", self.summary)?;
+        writeln!(f, "<style>\n{STYLE}</style>\n<h1>{title}</h1>\n{}", self.summary)?;
+        writeln!(f, "<h2>Key to the timelines</h2>\n<p class=\"legend\">")?;
         for class in ["ok", "refused", "unknown", "involved", "leader", "term", "fault", "info"] {
             writeln!(f, "<span class=\"{class}\">{class}</span>")?;
         }
