@@ -40,6 +40,37 @@ fn a_default_that_contains_itself_is_refused() {
 }
 
 #[test]
+fn a_default_must_be_of_its_type_whatever_else_the_type_says() {
+    let record = |kind: &str, default: &str| {
+        format!(
+            r#"{{"type": "record", "name": "R", "fields": [{{"name": "a", "type": {kind}, "default": {default}}}]}}"#
+        )
+    };
+    for (kind, good, bad) in [
+        (r#"{"type": "array", "items": "int", "size": "large"}"#, "[1]", "0"),
+        (
+            r#"{"type": "record", "name": "I", "fields": [{"name": "x", "type": "double", "scale": 0.1}]}"#,
+            r#"{"x": 1}"#,
+            "{}",
+        ),
+        (r#"{"type": "enum", "name": "E", "symbols": ["X"]}"#, r#""X""#, r#""Y""#),
+        (r#"["null", "int"]"#, "null", "4294967296"),
+    ] {
+        schema(AVRO, &record(kind, good));
+        assert!(refusal(AVRO, &record(kind, bad)).contains(r#""R.a": its default"#), "{kind}");
+    }
+}
+
+#[test]
+fn a_default_that_could_be_read_as_containing_itself_fits_the_stack() {
+    let text = r#"{"type": "record", "name": "A", "fields": [{"name": "b", "type":
+        {"type": "record", "name": "B", "fields": [
+            {"name": "b", "type": [{"type": "map", "values": "int"}, "B"], "default": {}}]}},
+        {"name": "c", "type": "B", "default": {}}]}"#;
+    schema(AVRO, text);
+}
+
+#[test]
 fn the_deepest_schema_fits_the_stack() {
     let text = format!("{}\"int\"{}", r#"{"type": "array", "items": "#.repeat(64), "}".repeat(64));
     assert_eq!(schema(AVRO, &text).reads(&schema(AVRO, &text)), Ok(()));

@@ -58,7 +58,7 @@ impl AvroSchema {
                         Some(other) => {
                             inside.push((field.kind, other.kind, [&*record.name, &*field.names.name]))
                         }
-                        None if field.has_default => {}
+                        None if field.default.is_some() => {}
                         None => {
                             let flaw = Flaw::new("the writer lacks it, and the reader has no default for it");
                             return Err(flaw.within(&field.names.name).within(&record.name));

@@ -2,6 +2,7 @@
 //! other by number, so that recursive types need no special case. A logical type counts as the type under it.
 
 mod datum;
+mod defaults;
 mod evolution;
 
 use std::collections::BTreeMap;
@@ -49,15 +50,17 @@ struct Names {
 struct Field {
     names: Names,
     kind: TypeId,
-    has_default: bool,
+    default: Option<Value>,
 }
 
 impl AvroSchema {
     pub fn parse(text: &str) -> Result<Self, Flaw> {
-        let document = parse_json(text.as_bytes())?;
+        let mut document = parse_json(text.as_bytes())?;
         check_names(&document)?;
+        defaults::hide(&mut document);
         let mut flattened = Self { types: Vec::new() };
         flattened.add(&Schema::parse(document).map_err(Flaw::new)?, &mut BTreeMap::new())?;
+        flattened.check_defaults()?;
         Ok(flattened)
     }
 
@@ -117,7 +120,8 @@ impl AvroSchema {
                 for field in &record.fields {
                     let kind = self.add(&field.schema, defined).map_err(|flaw| flaw.within(&field.name))?;
                     let names = Names { name: field.name.clone(), aliases: field.aliases.clone() };
-                    fields.push(Field { names, kind, has_default: field.default.is_some() });
+                    let default = field.custom_attributes.get(defaults::HIDDEN).cloned();
+                    fields.push(Field { names, kind, default });
                 }
                 Type::Record(Names::of(&record.name, &record.aliases), fields)
             }
