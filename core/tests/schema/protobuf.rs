@@ -33,6 +33,8 @@ fn a_schema_is_one_file_of_bounded_depth_with_a_message() {
     assert!(refusal(PROTOBUF, "syntax = \"proto3\";\nmessage M { Nope a = 1; }").contains(":2:"));
     assert!(refusal(PROTOBUF, &format!("option (a) = {}", "{a /* } */ ".repeat(10_000))).contains("nested"));
     assert!(refusal(PROTOBUF, &format!("package a{};", ".a".repeat(10_000))).contains("name"));
+    assert!(refusal(PROTOBUF, &format!("package {0}.{0};", "a".repeat(200))).contains("bytes"));
+    assert!(refusal(PROTOBUF, &format!("option (o){} = {{}};", ".o".repeat(60_000))).contains("parts"));
 }
 
 #[test]

@@ -50,12 +50,14 @@ impl ProtobufSchema {
 
 /// Bounds nesting and names before the compiler, which recurses into the values of options, sees them.
 fn check_tokens(text: &str) -> Result<(), Flaw> {
-    let (mut rest, mut depth, mut word) = (text.as_bytes(), 0_usize, 0);
+    let (mut rest, mut depth, mut word, mut dots) = (text.as_bytes(), 0_usize, 0, 0_usize);
     let past = |rest: &[u8], end: &[u8]| {
         rest.windows(end.len()).position(|each| each == end).map_or(rest.len(), |at| at + end.len())
     };
     while let Some(&byte) = rest.split_off_first() {
         word = if byte.is_ascii_alphanumeric() || byte == b'_' { word + 1 } else { 0 };
+        // Each part of an option's name is one more level of its value.
+        dots = if b"=:;,{}".contains(&byte) { 0 } else { dots + usize::from(byte == b'.') };
         match (byte, rest.first()) {
             (b'{' | b'<' | b'[', _) => depth += 1,
             (b'}' | b'>' | b']', _) => depth = depth.saturating_sub(1),
@@ -72,6 +74,9 @@ fn check_tokens(text: &str) -> Result<(), Flaw> {
         }
         if depth > NESTING {
             return Err(Flaw::too_deep());
+        }
+        if dots >= NESTING {
+            return Err(Flaw::new(format!("a name in it has more than {NESTING} parts")));
         }
         if word > NAME_BYTES {
             return Err(long_name());
