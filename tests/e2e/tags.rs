@@ -24,6 +24,17 @@ fn reads_and_conditions_follow_changed_tags_across_a_restart() {
     cluster.run(&["tag", "list", LOG, "2"]).fails(1, &["no event at position 2"]);
 }
 
+#[test]
+fn a_change_succeeds_although_its_token_cannot_read_the_tags() {
+    const ROOT: &str = "the-root-token-of-this-test";
+    let cluster = quorlog().cluster(1, &["--root-token", ROOT]);
+    let writer = cluster.run(&["token", "create", "writer", "--write", LOG, "--token", ROOT]).text();
+    cluster.run(&["append", LOG, "x", "--token", writer.trim()]).ok();
+    cluster.run(&["tag", "add", LOG, "0", "k=v", "--token", writer.trim()]).ok();
+    cluster.run(&["tag", "list", LOG, "0", "--token", writer.trim()]).fails(1, &["no read right"]);
+    assert_eq!(cluster.run(&["tag", "list", LOG, "0", "--token", ROOT]).text(), "k=v\n");
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_time_finds_the_first_event_at_or_after_it() {
     let cluster = quorlog().cluster(1, &[]);

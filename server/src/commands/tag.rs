@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::event_json::{exact_tags, shown_tag};
 use super::flags::{self, ClientArgs, Format};
-use super::output::Output;
+use super::output::{Output, note};
 
 /// The arguments of `quorlog tag`.
 #[derive(Args)]
@@ -58,7 +58,14 @@ pub fn run(args: TagArgs) -> anyhow::Result<()> {
             Action::Add(change) => client.add_tags(log, position, change.tags.clone()).await?,
             Action::Remove(change) => client.remove_tags(log, position, change.tags.clone()).await?,
         }
-        let tags = client.tags(log, position).await?;
+        let tags = match client.tags(log, position).await {
+            // The change is stored, so this must not read as its refusal.
+            Err(error) if !matches!(args.action, Action::List(_)) => {
+                note(format_args!("changed the tags, but cannot show them: {error}"));
+                return Ok(());
+            }
+            found => found?,
+        };
         let mut output = Output::new();
         if args.client.output == Format::Json {
             let shown: Vec<_> = tags.iter().map(shown_tag).collect();
