@@ -23,3 +23,14 @@ fn each_workload_counts_its_events_and_leaves_only_a_log_that_was_named() {
     assert_eq!([&left["name"], &left["head"]], [&json!("kept"), &json!(60)]);
     cluster.run(&["bench", "read", "--log", "kept", "--preload", "60"]).fails(1, &["a student has 0 events"]);
 }
+
+#[test]
+fn consume_takes_each_event_once_through_either_kind_of_group_and_removes_the_group() {
+    let cluster = quorlog().cluster(1, &[]);
+    let consume = ["bench", "consume", "--log", "kept", "--preload", "3000", "--output", "json"];
+    for kind in [&[][..], &["--lanes", "4"]] {
+        assert_eq!(cluster.run(&[&consume, kind].concat()).json()["events"], 3000);
+    }
+    assert_eq!(cluster.run(&["group", "list", "kept", "--output", "json"]).text(), "");
+    cluster.run(&["bench", "consume", "--count", "5"]).fails(2, &["--preload"]);
+}

@@ -15,6 +15,7 @@ const LONGEST_LATENCY_US: u64 = 3_600_000_000;
 pub(super) enum Extent {
     Time(Duration),
     Operations(u64),
+    Events(u64),
 }
 
 #[derive(Clone, Copy)]
@@ -46,6 +47,7 @@ pub(super) async fn run(
             let over = match load.extent {
                 Extent::Time(duration) => began - start >= duration && number > 0,
                 Extent::Operations(count) => number >= count,
+                Extent::Events(count) => measured.borrow().events >= count,
             };
             if over {
                 return anyhow::Ok(());
@@ -76,6 +78,7 @@ async fn draw(bar: &ProgressBar, extent: Extent, start: Instant, measured: &RefC
         let done = match extent {
             Extent::Time(duration) => elapsed.div_duration_f64(duration),
             Extent::Operations(count) => measured.latencies_us.len() as f64 / count as f64,
+            Extent::Events(count) => measured.events as f64 / count as f64,
         };
         bar.set_position((done.min(1.0) * 1000.0) as u64);
         let rate = measured.events as f64 / elapsed.as_secs_f64();

@@ -4,6 +4,7 @@
 //! the same kind of event (`events`). Every workload checks what it wrote or read (`workloads`), and a run
 //! that fails its check prints no figures. It all runs on one thread, to leave the other cores to the nodes.
 
+mod consume;
 mod events;
 mod meter;
 mod report;
@@ -30,7 +31,7 @@ pub struct BenchArgs {
     /// What to measure
     #[arg(value_enum, default_value_t = Workload::Append)]
     workload: Workload,
-    /// Operations in flight [default: 64; 16 for read, 1 for scan]
+    /// Operations in flight; for consume, events [default: 64; 16 for read, 1 for scan, 4096 for consume]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=4096))]
     in_flight: Option<u32>,
     /// Events in one append
@@ -42,9 +43,12 @@ pub struct BenchArgs {
     /// Measure this many operations, rather than for a time
     #[arg(long, value_name = "N", conflicts_with = "duration", value_parser = value_parser!(u64).range(1..))]
     count: Option<u64>,
-    /// Events to store first, ten for each student [default: 0; 100000 for read and scan]
+    /// Events to store first, ten for each student [default: 0; 100000 for read, scan and consume]
     #[arg(long, value_name = "N")]
     preload: Option<u64>,
+    /// Consume through an ordered group of this many lanes, rather than a shared group
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    lanes: Option<u32>,
     /// Use this log and keep it, rather than a fresh one that is destroyed afterwards
     #[arg(long)]
     log: Option<String>,
@@ -63,11 +67,13 @@ enum Workload {
     Read,
     /// Reads of the whole log
     Scan,
+    /// One delivery and ack of each event of the log, through a new group
+    Consume,
 }
 
 impl BenchArgs {
     fn reads(&self) -> bool {
-        matches!(self.workload, Workload::Read | Workload::Scan)
+        matches!(self.workload, Workload::Read | Workload::Scan | Workload::Consume)
     }
 
     fn preload(&self) -> u64 {
@@ -79,6 +85,7 @@ impl BenchArgs {
             Workload::Append | Workload::Conditional => 64,
             Workload::Read => 16,
             Workload::Scan => 1,
+            Workload::Consume => 4096,
         });
         Load { in_flight, extent: self.count.map_or(Extent::Time(self.duration), Extent::Operations) }
     }
@@ -88,6 +95,12 @@ impl BenchArgs {
 pub fn run(args: BenchArgs) -> anyhow::Result<()> {
     if args.workload == Workload::Read && args.preload() == 0 {
         return Err(Usage("the read workload needs a --preload above 0".into()).into());
+    }
+    if args.workload == Workload::Consume && args.count.is_some() {
+        return Err(Usage("consume takes the whole log once; set its size with --preload".into()).into());
+    }
+    if args.workload != Workload::Consume && args.lanes.is_some() {
+        return Err(Usage("--lanes is for the consume workload".into()).into());
     }
     let client = args.client.client()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -118,6 +131,9 @@ async fn measure(client: &Client, log: &str, seed: u64, args: &BenchArgs) -> any
         Workload::Conditional => target.append(load, args.events_per_append, true).await?,
         Workload::Read => target.read(load, args.preload()).await?,
         Workload::Scan => target.scan(load).await?,
+        Workload::Consume => {
+            consume::run(client, log, &format!("bench-{seed:016x}"), args.lanes, load.in_flight).await?
+        }
     };
     Ok(Report::new(args.workload, load.in_flight, args.preload(), &measured))
 }
