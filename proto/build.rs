@@ -22,13 +22,23 @@ fn find_protos(folder: &Path, found: &mut Vec<PathBuf>) -> std::io::Result<()> {
     Ok(())
 }
 
-/// Ensign's two revisions put a message or text in `Subscription.query`, so its door needs the bytes.
-fn with_raw_subscription_query(mut descriptors: FileDescriptorSet) -> FileDescriptorSet {
-    let files = descriptors.file.iter_mut().filter(|file| file.package() == "ensign.v1beta1");
-    let messages = files.flat_map(|file| &mut file.message_type).filter(|each| each.name() == "Subscription");
-    for field in messages.flat_map(|message| &mut message.field).filter(|field| field.name() == "query") {
-        field.set_type(Type::Bytes);
-        field.type_name = None;
+/// Fields whose messages are left as bytes, which changes nothing on the wire.
+const RAW_FIELDS: [(&str, &str, &str); 3] = [
+    // Ensign's two revisions put a message or text here.
+    ("ensign.v1beta1", "Subscription", "query"),
+    // These are converted directly, for speed.
+    ("quorlog.v1", "ReadResponse", "events"),
+    ("quorlog.v1", "SubscribeResponse", "events"),
+];
+
+fn with_raw_fields(mut descriptors: FileDescriptorSet) -> FileDescriptorSet {
+    for (package, message, name) in RAW_FIELDS {
+        let files = descriptors.file.iter_mut().filter(|file| file.package() == package);
+        let messages = files.flat_map(|file| &mut file.message_type).filter(|each| each.name() == message);
+        for field in messages.flat_map(|message| &mut message.field).filter(|field| field.name() == name) {
+            field.set_type(Type::Bytes);
+            field.type_name = None;
+        }
     }
     descriptors
 }
@@ -46,7 +56,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     tonic_prost_build::configure()
         .bytes(".")
         .btree_map(".")
-        .compile_fds(with_raw_subscription_query(descriptors.clone()))?;
+        .compile_fds(with_raw_fields(descriptors.clone()))?;
 
     descriptors.file.retain(|file| file.package() != "quorlog.peer.v1");
     fs::write(Path::new(&env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;

@@ -35,6 +35,7 @@ pub fn encode(value: &impl Encode) -> Vec<u8> {
 }
 
 /// Takes one value off the front of `bytes`.
+#[inline]
 pub fn decode_next<T: Decode<()>>(bytes: &mut &[u8]) -> Option<T> {
     let (value, used) = bincode::decode_from_slice(bytes, options()).ok()?;
     *bytes = &bytes[used..];

@@ -41,7 +41,7 @@ pub struct Limits {
     pub segment_bytes: usize,
     /// The unit of a checksum and of a point read, in segments and runs.
     pub block_bytes: usize,
-    /// Blocks of runs kept in memory.
+    /// Blocks of runs kept in memory. Half as much again is kept of where events are.
     pub cache_bytes: usize,
     /// Runs of one tier that merge into one of the next.
     pub merge_runs: usize,
@@ -63,7 +63,7 @@ impl Default for Limits {
             session_results: 4096,
             session_idle_ms: 7 * 24 * 60 * 60 * 1000,
             batch_bytes: MIB,
-            wal_file_bytes: 16 * MIB,
+            wal_file_bytes: 8 * MIB,
             wal_cache_bytes: 8 * MIB,
             wal_retained_bytes: 32 * MIB,
             checkpoint_bytes: 24 * MIB,

@@ -29,6 +29,11 @@ pub trait Host: Send + Sync + 'static {
     /// Runs `job` without holding up the caller, then calls `done`. An urgent job waits for no other kind.
     fn run_job(&self, job: Job, done: Box<dyn FnOnce(Done) + Send>);
 
+    /// Runs an urgent job on the caller's thread if such jobs have lately been quick, or else gives it back.
+    fn run_job_in_place(&self, job: Job) -> Result<Done, Job> {
+        Err(job)
+    }
+
     /// Runs work that may wait for the disk.
     fn run_blocking(&self, work: Box<dyn FnOnce() + Send>);
 

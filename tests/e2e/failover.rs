@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::future::try_join_all;
 use quorlog_net::client::{Client, Event, Query, StoredEvent, WriterOptions};
-use quorlog_net::wire::Wire;
+use quorlog_net::wire::{Wire, packed};
 use quorlog_proto::native::events_client::EventsClient;
 use quorlog_proto::native::{AppendRequest, ReadRequest};
 use quorlog_tests::{Cluster, Node, PATIENCE};
@@ -35,7 +35,7 @@ async fn raw_calls(channel: Channel, name: String, stop: Arc<AtomicBool>) -> Ack
         let mut responses = events.read(read).await.expect("a read on a surviving node").into_inner();
         let mut found = Vec::new();
         while let Some(response) = responses.message().await.unwrap() {
-            found.extend(payloads(&Vec::from_wire(response.events)));
+            found.extend(payloads(&packed::unpack(&response.events).unwrap()));
         }
         assert_eq!(found, [payload.as_str()]);
         acknowledged.push((first, payload));

@@ -94,6 +94,7 @@ pub(crate) struct Apply<'a> {
     pub origin: Option<NodeId>,
     /// The event counter when the entry began.
     events_before_entry: u64,
+    streak: Option<sessions::Streak>,
 }
 
 impl Machine {
@@ -127,9 +128,7 @@ impl Machine {
             let mut bytes = &entry.data[..];
             let proposal = codec::decode_next(&mut bytes).ok_or_else(|| proposal::unreadable(entry.id))?;
             self.counters.stamp = entry.stamp;
-            let events_before_entry = self.counters.events;
-            let mut apply =
-                Apply { machine: self, rules: Rules::default(), origin: None, events_before_entry };
+            let mut apply = Apply::new(self);
             match proposal {
                 Proposal::Batch(header) => origin::apply_batch(&mut apply, entry.id, &header, bytes)?,
                 Proposal::Tick => agenda::ring(&mut apply)?,
@@ -153,8 +152,7 @@ impl Machine {
         let new = Membership { version, ..Membership::founded(founding) };
         let old = std::mem::replace(&mut self.membership, new);
         membership::install(&mut self.store, &self.membership);
-        let events_before_entry = self.counters.events;
-        let mut apply = Apply { machine: self, rules: Rules::default(), origin: None, events_before_entry };
+        let mut apply = Apply::new(self);
         old.members.iter().try_for_each(|member| origin::forget(&mut apply, member.peer.id))?;
         self.store.put(LogId::CLUSTER, &(), &self.counters);
         self.store.set_applied(entry);
@@ -191,7 +189,12 @@ impl Machine {
     }
 }
 
-impl Apply<'_> {
+impl<'a> Apply<'a> {
+    fn new(machine: &'a mut Machine) -> Self {
+        let events_before_entry = machine.counters.events;
+        Self { machine, rules: Rules::default(), origin: None, events_before_entry, streak: None }
+    }
+
     /// The state, with all that this entry has done so far.
     pub fn view(&self) -> &View {
         self.machine.store.view()

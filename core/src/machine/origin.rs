@@ -8,7 +8,7 @@ use bincode::{Decode, Encode};
 
 use super::command::Answer;
 use super::proposal::{self, BatchHeader};
-use super::{Apply, Command, groups};
+use super::{Apply, Command, groups, sessions};
 use crate::codec;
 use crate::fault::Fault;
 use crate::model::{EntryId, LogId, NodeId};
@@ -73,8 +73,12 @@ pub(super) fn apply_batch(
     while !commands.is_empty() {
         let command: Command =
             codec::decode_next(&mut commands).ok_or_else(|| proposal::unreadable(entry))?;
+        if !matches!(command, Command::Append(_)) {
+            sessions::end_streak(apply);
+        }
         answers.push(Answer::of(command.apply(apply))?);
     }
+    sessions::end_streak(apply);
     apply.store().put(LogId::CLUSTER, &(origin, number % ANSWER_SLOTS), &Answers(answers));
     apply.store().put(LogId::CLUSTER, &origin, &Origin { epoch, next_batch: number + 1, present: true });
     Ok(())

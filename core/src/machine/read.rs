@@ -13,17 +13,8 @@ use crate::fault::Fault;
 use crate::limits::Limits;
 use crate::model::{LogUid, Position, Query, StoredEvent, Timestamp};
 use crate::planted::{self, Bug};
-use crate::store::{Budget, View};
-
-/// Which end a scan starts from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Direction {
-    /// Oldest first.
-    #[default]
-    Forwards,
-    /// Newest first.
-    Backwards,
-}
+pub use crate::store::Direction;
+use crate::store::{Budget, Collector, Page, View};
 
 /// What to scan.
 #[derive(Clone, Debug)]
@@ -63,7 +54,7 @@ pub(super) fn check_kept(log: &LogInfo, from: Position) -> Result<(), Failure> {
 
 /// The lowest position whose event's own timestamp is at or after `time`, or else the head.
 ///
-/// Writers choose timestamps, so later events may have earlier ones.
+/// Writers choose timestamps, so later events may have earlier ones. An event with none goes by its commit time.
 pub fn position_at(view: &View, log: &LogRef, time: Timestamp) -> Result<Position, Failure> {
     let Some(log) = logs::lookup(view, log)? else { return Ok(Position(0)) };
     Ok(view.position_at(log.uid.log, time)?)
@@ -101,18 +92,32 @@ impl Scan {
         self.unread.is_empty() || self.wanted == 0
     }
 
+    /// Moves to `newer` if that would give the same events, and says whether it did. A view keeps the changes
+    /// of its time in memory, so a slow reader should not stay on one.
+    pub fn refresh(&mut self, newer: View) -> Result<bool, Fault> {
+        let Some(LogUid { log, .. }) = self.log() else { return Ok(false) };
+        let is_same = newer.applied().index >= self.view.applied().index
+            && newer.span(log)?.is_some_and(|span| span.tail <= self.unread.start)
+            && !newer.is_retagged(log);
+        if is_same {
+            self.view = newer;
+        }
+        Ok(is_same)
+    }
+
     /// The next matches. A page can be empty before the end, as its work is bounded too.
     pub fn next_page(&mut self, budget: Budget) -> Result<Vec<StoredEvent>, Fault> {
-        let Some(log) = self.log().filter(|_| !self.is_done()) else { return Ok(Vec::new()) };
+        self.collect_page(budget)
+    }
+
+    /// As [`Scan::next_page`], into any collector.
+    pub fn collect_page<Events: Collector>(&mut self, budget: Budget) -> Result<Events, Fault> {
         let budget = Budget { events: self.wanted.min(budget.events as u64) as usize, ..budget };
-        let page = match self.direction {
-            Direction::Forwards => self.view.read(log.log, &self.query, self.unread.clone(), budget)?,
-            Direction::Backwards => {
-                self.view.read_backwards(log.log, &self.query, self.unread.clone(), budget)?
-            }
-        };
+        let Some(log) = self.log().filter(|_| !self.is_done()) else { return Ok(Events::with_room(budget)) };
+        let page: Page<Events> =
+            self.view.collect(log.log, &self.query, self.unread.clone(), self.direction, budget)?;
         self.unread = page.rest;
-        self.wanted -= page.events.len() as u64;
+        self.wanted -= page.events.count() as u64;
         Ok(page.events)
     }
 }

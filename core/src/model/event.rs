@@ -57,6 +57,11 @@ pub struct Event {
 }
 
 impl Event {
+    /// What a lookup by time goes by: its own timestamp, or its commit time if it was given none.
+    pub fn time(&self, committed: Timestamp) -> Timestamp {
+        if self.timestamp == Timestamp::default() { committed } else { self.timestamp }
+    }
+
     /// An upper bound on the event's size in storage and in any door's message. Limits count this.
     pub fn size_bytes(&self) -> usize {
         const FRAMING_BYTES: usize = 64;
@@ -74,7 +79,7 @@ impl Event {
 }
 
 /// An event with what the log added to it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StoredEvent {
     /// Its place in its log.
     pub position: Position,

@@ -351,7 +351,7 @@ impl Node {
         let Phase::Serving(replica) = &mut self.phase else { return Ok(()) };
         let outbox = &mut self.outbox;
         if replica.is_member() && !replica.disk_is_full(outbox.now.uptime) {
-            self.writer.send(replica.consensus.leader(), &self.config, outbox);
+            self.writer.send(replica.consensus.leader(), replica.is_alone(), &self.config, outbox);
         }
         self.reader.send(replica.consensus.leader(), &self.config.timing, outbox);
         self.orders.send(

@@ -10,11 +10,13 @@ use super::outbox::{Outbox, Sender};
 use super::peers::Peers;
 use super::reconfigure::{Reconfigure, Situation};
 use super::scrub::Scrub;
+use super::writer::SMALL_BATCH_BYTES;
 use super::{Changes, Config, Status};
 use crate::fault::Fault;
 use crate::limits::Limits;
 use crate::machine::Machine;
 use crate::machine::membership::{Peer, Role};
+use crate::machine::proposal::Proposal;
 use crate::model::{NodeId, RaftIndex, Uptime};
 use crate::planted::{self, Bug};
 use crate::wal::Wal;
@@ -81,6 +83,10 @@ impl Replica {
 
     pub fn is_member(&self) -> bool {
         self.machine.membership.member(self.me).is_some()
+    }
+
+    pub fn is_alone(&self) -> bool {
+        self.machine.membership.members.len() == 1
     }
 
     pub fn disk_is_full(&self, now: Uptime) -> bool {
@@ -210,9 +216,12 @@ impl Replica {
         } else {
             self.machine.store.checkpointed().index
         };
-        self.consensus
-            .wal_mut()
-            .release(self.offers.oldest_pinned().map_or(durable, |pinned| pinned.min(durable)));
+        let unneeded = self.offers.oldest_pinned().map_or(durable, |pinned| pinned.min(durable));
+        if self.is_alone() {
+            self.consensus.wal_mut().release_all(unneeded);
+        } else {
+            self.consensus.wal_mut().release(unneeded);
+        }
 
         if now >= self.next_slow_tick {
             self.next_slow_tick = now.after_ms(config.timing.retry_ms());
@@ -277,7 +286,10 @@ impl Replica {
                 self.follow_role(outbox.now.uptime);
             }
             self.paused = !self.machine.make_room(limits.checkpoint_bytes);
-            if self.paused {
+            // Its callers can be at work on their next requests while the next entry is applied.
+            let has_answers = entry.data.len() >= SMALL_BATCH_BYTES
+                && matches!(Proposal::peek(&entry.data), Some(Proposal::Batch(batch)) if batch.origin == self.me);
+            if self.paused || has_answers {
                 break;
             }
         }

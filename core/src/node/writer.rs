@@ -22,9 +22,17 @@ use crate::model::Uptime;
 use crate::planted::{self, Bug};
 use crate::store::View;
 
-/// Batches in flight. A few keep the pipeline full; while all are out, requests gather into the next.
+/// Batches in flight. Two keep the pipeline busy, and while they are out, requests gather into the next.
+const SHARES: usize = 2;
+/// More go out only behind full ones.
 const WINDOW: usize = 4;
 const _: () = assert!(WINDOW as u64 <= origin::ANSWER_SLOTS);
+
+/// Requests that all wait in one batch are all decoded, synced, applied and answered at once, and each stage
+/// idles in turn. So the load is split into [`SHARES`], unless the batches would be smaller than this.
+pub(super) const SMALL_BATCH_BYTES: usize = 4 << 10;
+/// The same where each batch costs a round of messages too.
+const SMALL_REPLICATED_BATCH_BYTES: usize = 64 << 10;
 
 /// The longest wait before sending again, as a multiple of the shortest.
 const MOST_PATIENCE: u64 = 4;
@@ -86,7 +94,7 @@ impl Writer {
     }
 
     /// Numbers what the window has room for, and sends what `leader` may not have.
-    pub fn send(&mut self, leader: Option<Leader>, config: &Config, outbox: &mut Outbox) {
+    pub fn send(&mut self, leader: Option<Leader>, is_alone: bool, config: &Config, outbox: &mut Outbox) {
         if planted::is_on(Bug::DeposedLeaderRefuses) && self.sent_to.is_some_and(|old| old.id == outbox.me) {
             self.refuse_if_deposed(leader, outbox);
         }
@@ -98,8 +106,10 @@ impl Writer {
             tracing::debug!(rare = "batch_resent");
             (self.sent, self.last_progress, self.patience) = (0, now, MOST_PATIENCE.min(2 * self.patience));
         }
-        while self.in_flight.len() < WINDOW && !self.queue.is_empty() {
-            self.seal(config.limits.batch_bytes);
+        let load = self.queue.len() + self.in_flight.iter().map(|batch| batch.callers.len()).sum::<usize>();
+        let small_bytes = if is_alone { SMALL_BATCH_BYTES } else { SMALL_REPLICATED_BATCH_BYTES };
+        while !self.queue.is_empty() && self.has_room(config.limits.batch_bytes) {
+            self.seal(load.div_ceil(SHARES), small_bytes, config.limits.batch_bytes);
         }
         for batch in self.in_flight.range(self.sent..) {
             let oldest =
@@ -109,12 +119,17 @@ impl Writer {
         self.sent = self.in_flight.len();
     }
 
-    fn seal(&mut self, batch_bytes: usize) {
+    fn has_room(&self, batch_bytes: usize) -> bool {
+        let partial = self.in_flight.iter().filter(|batch| batch.data.len() < batch_bytes);
+        self.in_flight.len() < WINDOW && partial.count() < SHARES
+    }
+
+    fn seal(&mut self, share: usize, small_bytes: usize, batch_bytes: usize) {
         let (mut data, mut callers) = (codec::encode(&Proposal::Batch(self.next)), Vec::new());
         while let Some((caller, command)) = self.queue.pop_front() {
             codec::encode_into(&command, &mut data);
             callers.push(caller);
-            if data.len() >= batch_bytes {
+            if data.len() >= batch_bytes || callers.len() >= share && data.len() >= small_bytes {
                 break;
             }
         }

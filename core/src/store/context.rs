@@ -1,12 +1,14 @@
-//! What a store shares with its views and jobs: the files, the block cache, and the first fault met.
+//! What a store shares with its views and jobs: the files, the caches, and the first fault met.
 
-use std::hash::{BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::extents::ExtentCache;
 use super::file::{FileId, Name};
 use super::run::Block;
 use crate::disk::Files;
@@ -19,6 +21,20 @@ type BlockId = (u64, u64);
 /// The cache has one lock for each this many bytes. Left to itself it would count the machine's cores,
 /// and a simulation would read different blocks on different machines.
 const SHARD_BYTES: usize = 4 << 20;
+
+/// Clients cannot choose a [`BlockId`], so a quick hash is enough.
+#[derive(Clone, Default)]
+pub(super) struct BlockHasher(u64);
+
+impl Hasher for BlockHasher {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = xxh3_64_with_seed(bytes, self.0);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
 
 #[derive(Clone)]
 pub(super) struct ByMemory;
@@ -33,7 +49,8 @@ pub(super) struct Context {
     pub files: Files,
     pub limits: Limits,
     pub generation: u64,
-    pub cache: Cache<BlockId, Arc<Block>, ByMemory, BuildHasherDefault<DefaultHasher>>,
+    pub cache: Cache<BlockId, Arc<Block>, ByMemory, BuildHasherDefault<BlockHasher>>,
+    pub extents: ExtentCache,
     fault: Mutex<Option<Fault>>,
 }
 
@@ -46,7 +63,8 @@ impl Context {
             .build()
             .expect("both capacities are given");
         let cache = Cache::with_options(options, ByMemory, Default::default(), DefaultLifecycle::default());
-        Self { files, limits: limits.clone(), generation, cache, fault: Mutex::new(None) }
+        let extents = ExtentCache::new(limits.cache_bytes / 2);
+        Self { files, limits: limits.clone(), generation, cache, extents, fault: Mutex::new(None) }
     }
 
     pub fn name(&self, id: FileId) -> Name {

@@ -3,18 +3,19 @@
 use std::ops::Range;
 
 use super::View;
+use super::extents::{Extent, Place, Places};
 use super::layers;
 use super::manifest::MANIFEST;
 use super::records::Records;
 use super::run::{Access, Tree};
-use super::segment::{self, Extent, Place, Segment};
+use super::segment::{self, Segment};
 use super::tables::{self, CurrentTags};
 use crate::codec;
 use crate::fault::Fault;
 use crate::model::{LogId, Position, StoredEvent, Timestamp};
 
 /// The most that one read takes beyond the block it needs.
-const READ_AHEAD_BYTES: u64 = 256 << 10;
+const READ_AHEAD_BYTES: u64 = 64 << 10;
 
 impl View {
     /// The event at `position`, if the log keeps it.
@@ -30,7 +31,7 @@ impl View {
         Ok(self.logs[&log].head_offset - offset)
     }
 
-    /// The lowest position kept whose event's own timestamp is at least `time`, or else the head.
+    /// The lowest position kept whose [`crate::model::Event::time`] is at least `time`, or else the head.
     pub fn position_at(&self, log: LogId, time: Timestamp) -> Result<Position, Fault> {
         let kept = self.kept(log, Position(0)..Position(u64::MAX));
         let stored = self.context.noted(self.stored_position_at(log, time, kept.start))?;
@@ -52,9 +53,13 @@ impl View {
         for segment in self.stored.segments(log).filter(|segment| segment.record.latest >= time) {
             let kept = segment.record.first.max(tail)..segment.record.end;
             for row in self.scan::<Extent>(log, Position(kept.start)..Position(kept.end)) {
-                for place in row?.1.places().filter(|place| place.latest >= time) {
+                let (_, extent) = row?;
+                let places = Places::of(&extent);
+                let blocks = places.from(extent.first).zip(&extent.blocks);
+                for (place, _) in blocks.filter(|(_, (_, _, latest))| *latest >= time) {
                     for position in overlap(place.positions, &kept) {
-                        if reader.event(position, 0)?.event.timestamp >= time {
+                        let stored = reader.event(position, 0)?;
+                        if stored.event.time(stored.committed) >= time {
                             return Ok(Some(position));
                         }
                     }
@@ -66,14 +71,19 @@ impl View {
 
     /// The blocks around `position`. Extents are never rewritten and older runs hold lower ones, so the
     /// oldest run that has any from here on has the right one.
-    fn places(&self, log: LogId, position: u64) -> Result<Vec<Place>, Fault> {
+    fn places(&self, log: LogId, position: u64) -> Result<Places, Fault> {
+        if let Some(places) = self.context.extents.get(log, position) {
+            return Ok(places);
+        }
         let key = tables::key::<Extent>(log, &Position(position));
         for run in self.stored.runs(Tree::Rows) {
             if let Some(cursor) = run.seek(&self.context, Access::Cached, &key)?
                 && cursor.key().starts_with(&key[..tables::PREFIX_BYTES])
             {
                 let extent = cursor.value(&self.context)?.and_then(|value| codec::decode::<Extent>(&value));
-                return Ok(extent.ok_or_else(|| run.malformed())?.places().collect());
+                let places = Places::of(&extent.ok_or_else(|| run.malformed())?);
+                self.context.extents.insert(log, places.clone());
+                return Ok(places);
             }
         }
         Err(unlisted(log, position))
@@ -95,7 +105,7 @@ pub(super) struct EventReader<'a> {
     retagged: bool,
     stored_head: u64,
     /// The current extent, and its segment.
-    places: Vec<Place>,
+    places: Places,
     segment: Option<&'a Segment>,
     /// Some blocks of that extent, as they are in the file from `raw_offset` on.
     raw: Vec<u8>,
@@ -108,9 +118,9 @@ impl<'a> EventReader<'a> {
         Self {
             view,
             log,
-            retagged: view.logs.get(&log).is_some_and(|state| state.retagged),
+            retagged: view.is_retagged(log),
             stored_head: view.stored.head(log),
-            places: Vec::new(),
+            places: Places::default(),
             segment: None,
             raw: Vec::new(),
             raw_offset: 0,
@@ -120,18 +130,23 @@ impl<'a> EventReader<'a> {
 
     /// The event with its current tags. The caller expects to want all positions below `ahead` next.
     pub fn event(&mut self, position: u64, ahead: u64) -> Result<StoredEvent, Fault> {
-        let decoded = self.with_records(position, ahead, |records| records.event(position))?;
-        let mut stored =
-            decoded.ok_or_else(|| match self.segment.filter(|_| position < self.stored_head) {
-                Some(segment) => Fault::damaged(&segment.file, format!("event {position} does not decode")),
-                None => layers::unwritten_malformed(),
-            })?;
+        let mut stored = StoredEvent::default();
+        self.read_over(&mut stored, position, ahead).map(|()| stored)
+    }
+
+    /// As [`EventReader::event`], in the buffers of an event that is no longer needed.
+    pub fn read_over(&mut self, stored: &mut StoredEvent, position: u64, ahead: u64) -> Result<(), Fault> {
+        let decoded = self.with_records(position, ahead, |records| records.decode_over(stored, position))?;
+        decoded.ok_or_else(|| match self.segment.filter(|_| position < self.stored_head) {
+            Some(segment) => Fault::damaged(&segment.file, format!("event {position} does not decode")),
+            None => layers::unwritten_malformed(),
+        })?;
         if self.retagged
             && let Some(CurrentTags(tags)) = self.view.get(self.log, &stored.position)?
         {
             stored.event.tags = tags;
         }
-        Ok(stored)
+        Ok(())
     }
 
     /// The size of all events before this one, trimmed or not.
@@ -143,13 +158,13 @@ impl<'a> EventReader<'a> {
         &mut self,
         position: u64,
         ahead: u64,
-        action: impl Fn(&Records) -> T,
+        mut action: impl FnMut(&Records) -> T,
     ) -> Result<T, Fault> {
         let holds = |records: &Records| records.positions().contains(&position);
         if position >= self.stored_head {
             let found = self.view.recent().find_map(|recent| {
                 let logs = recent.logs.read();
-                logs.get(&self.log).map(|log| &log.records).filter(|records| holds(records)).map(&action)
+                logs.get(&self.log).map(|log| &log.records).filter(|records| holds(records)).map(&mut action)
             });
             return Ok(found.expect("a kept event that no checkpoint holds is in memory"));
         }
@@ -160,36 +175,26 @@ impl<'a> EventReader<'a> {
         Ok(action(self.block.insert(block)))
     }
 
-    fn place(&self, position: u64) -> Option<usize> {
-        let at = self.places.partition_point(|place| place.positions.end <= position);
-        self.places.get(at).is_some_and(|place| place.positions.contains(&position)).then_some(at)
-    }
-
     fn load(&mut self, position: u64, ahead: u64) -> Result<Records, Fault> {
-        if self.place(position).is_none() {
+        if !self.places.hold(position) {
             self.places = self.view.places(self.log, position)?;
             self.segment = self.view.stored.segment_at(self.log, position);
             self.raw.clear();
         }
-        let (at, segment) =
-            self.place(position).zip(self.segment).ok_or_else(|| unlisted(self.log, position))?;
-        let Place { positions, bytes, .. } = &self.places[at];
+        let mut places = self.places.from(position);
+        let (Place { positions, bytes }, segment) =
+            places.next().zip(self.segment).ok_or_else(|| unlisted(self.log, position))?;
         if bytes.start < self.raw_offset || bytes.end > self.raw_offset + self.raw.len() as u64 {
-            let wanted = |next: &&Place| {
-                next.positions.start < ahead && next.bytes.end - bytes.end <= READ_AHEAD_BYTES
-            };
-            let end = self.places[at + 1..]
-                .iter()
-                .take_while(wanted)
-                .last()
-                .map_or(bytes.end, |last| last.bytes.end);
+            let wanted =
+                |next: &Place| next.positions.start < ahead && next.bytes.end - bytes.end <= READ_AHEAD_BYTES;
+            let end = places.take_while(wanted).last().map_or(bytes.end, |last| last.bytes.end);
             self.raw =
                 self.view.context.files.read(&segment.file, bytes.start, (end - bytes.start) as usize)?;
             self.raw_offset = bytes.start;
         }
         let block =
             &self.raw[(bytes.start - self.raw_offset) as usize..(bytes.end - self.raw_offset) as usize];
-        segment::decode_block(self.log, positions.clone(), block).ok_or_else(|| {
+        segment::decode_block(self.log, positions, block).ok_or_else(|| {
             Fault::damaged(
                 &segment.file,
                 format!("the block at byte {} is not what was written", bytes.start),

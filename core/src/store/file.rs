@@ -21,6 +21,9 @@ const HEADER_BYTES: usize = 10;
 /// The unit of bulk reads and writes.
 const PIECE_BYTES: usize = 256 << 10;
 
+/// The WAL's next sync queues behind whatever the disk is writing, so large files are synced as they grow.
+const UNSYNCED_BYTES: u64 = 2 << 20;
+
 /// A file's name, as a claim on it: the store deletes a file only when it holds the last clone.
 pub(super) type Pin = Arc<str>;
 
@@ -150,7 +153,14 @@ impl Appender {
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<(), Fault> {
         self.buffer.extend_from_slice(bytes);
-        if self.buffer.len() >= PIECE_BYTES { self.flush() } else { Ok(()) }
+        if self.buffer.len() >= PIECE_BYTES {
+            let before = self.written.length;
+            self.flush()?;
+            if before / UNSYNCED_BYTES != self.written.length / UNSYNCED_BYTES {
+                self.files.sync(&self.file)?;
+            }
+        }
+        Ok(())
     }
 
     /// Makes the contents durable, but not the name.

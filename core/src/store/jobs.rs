@@ -234,7 +234,7 @@ impl Store {
             for (runs, new) in stored.runs.iter_mut().zip(new_runs) {
                 runs.extend(new);
             }
-            self.view.frozen = None;
+            (self.view.frozen, self.view.hot) = (None, Arc::default());
         }
         self.checkpoint = flushed.checkpoint;
         self.schedule.recorded_merges = merges;

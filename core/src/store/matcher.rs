@@ -35,7 +35,7 @@ impl<'a> Matcher<'a> {
     pub fn new(view: &'a View, log: LogId, query: &Query, from: u64) -> Self {
         let runs = view.stored.runs(Tree::Index).len();
         let layer = if from < view.stored.head(log) { 0 } else { runs };
-        let retagged = view.logs.get(&log).is_some_and(|state| state.retagged);
+        let retagged = view.is_retagged(log);
         let cursor = |term, retagged: bool| TermCursor {
             term,
             layer,
@@ -115,6 +115,8 @@ impl TermCursor {
         while let Some(run) = runs.get(self.layer) {
             let found = postings::find(&view.context, run, log, self.term, from)?;
             if let Some(chunk) = found.filter(|chunk| !(skips_edges && chunk.last() == Some(&from))) {
+                // Only a term's last chunk in a run is not full.
+                self.layer += usize::from(chunk.len() < postings::CHUNK_POSITIONS);
                 return Ok(chunk);
             }
             self.layer += 1;

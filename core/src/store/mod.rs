@@ -19,8 +19,10 @@
 mod checkpoint;
 mod context;
 mod events;
+mod extents;
 mod file;
 mod flush;
+mod hot;
 mod inspect;
 mod jobs;
 mod layers;
@@ -56,7 +58,7 @@ pub use postings::{kind_term, tag_term};
 use recent::{Recent, RecentLog};
 use recovery::Leftovers;
 pub use row::{Key, Row, Table};
-pub use search::{Budget, Page};
+pub use search::{Budget, Collector, Direction, Page};
 pub use staging::{Accepted, Need, Staging};
 use tables::{AddedTag, CurrentTags, LogState};
 pub use view::{Scan, Span, View};
@@ -116,6 +118,7 @@ impl Store {
                 active: Recent::default(),
                 frozen: None,
                 stored: Arc::new(stored),
+                hot: Arc::default(),
             },
             pending_bytes: 0,
             next_run: manifest.runs.iter().flatten().map(|run| run.number + 1).fold(0, u64::max),
@@ -194,7 +197,14 @@ impl Store {
         let state = self.view.logs.get_mut(&log).expect("events are appended only to a log that exists");
         let before = *state;
         let mut logs = self.view.active.logs.write();
-        let recent = logs.entry(log).or_insert_with(|| RecentLog::new(state.head, state.head_offset));
+        let recent = logs.entry(log).or_insert_with(|| {
+            let mut recent = RecentLog::new(state.head, state.head_offset);
+            let frozen = self.view.frozen.as_ref().map(|frozen| frozen.recent.logs.read());
+            if let Some(earlier) = frozen.as_ref().and_then(|logs| logs.get(&log)) {
+                recent.records.reserve_like(&earlier.records);
+            }
+            recent
+        });
         for (event, counter) in events.iter().zip(first_counter..) {
             recent.push(event, committed, counter);
             self.pending_bytes += EVENT_OVERHEAD_BYTES + (event.tags.len() + 1) * POSTING_BYTES;

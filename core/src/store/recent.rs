@@ -24,7 +24,7 @@ pub(super) struct Recent {
 
 pub(super) struct RecentLog {
     pub records: Records,
-    /// Each event's own timestamp.
+    /// Each event's [`Event::time`].
     timestamps: Vec<Timestamp>,
     /// For each term, the positions that have it, rising.
     pub postings: BTreeMap<u64, Chunk>,
@@ -38,7 +38,7 @@ impl RecentLog {
     pub fn push(&mut self, event: &Event, committed: Timestamp, counter: u64) {
         let position = self.records.positions().end;
         self.records.push(event, committed, counter);
-        self.timestamps.push(event.timestamp);
+        self.timestamps.push(event.time(committed));
         for term in event.tags.iter().map(postings::tag_term).chain([postings::kind_term(&event.kind)]) {
             let positions = self.postings.entry(term).or_default();
             if positions.last() != Some(&position) {

@@ -6,8 +6,8 @@
 use std::ops::Range;
 
 use super::varint;
-use crate::codec;
-use crate::model::{Event, Position, StoredEvent, Timestamp};
+use crate::codec::{self, decode_next};
+use crate::model::{Event, Position, StoredEvent, Tag, Timestamp};
 
 pub(super) struct Records {
     first: u64,
@@ -20,6 +20,11 @@ pub(super) struct Records {
 impl Records {
     pub fn new(first: u64, first_offset: u64) -> Self {
         Self { first, first_offset, bytes: Vec::new(), bounds: vec![0] }
+    }
+
+    /// Makes room for about as much as `earlier` holds, which saves copying it all as it grows.
+    pub fn reserve_like(&mut self, earlier: &Self) {
+        self.bytes.reserve(earlier.bytes.len() + earlier.bytes.len() / 8);
     }
 
     /// The inverse of [`Records::pack`].
@@ -60,14 +65,94 @@ impl Records {
         self.first_offset + (self.bound(position) - self.bounds[0]) as u64
     }
 
-    /// An event held here, with the tags it was written with. `None` if it does not decode.
-    pub fn event(&self, position: u64) -> Option<StoredEvent> {
-        let (committed, counter, event) =
-            codec::decode(&self.bytes[self.bound(position)..self.bound(position + 1)])?;
-        Some(StoredEvent { position: Position(position), committed, counter, event })
+    /// Makes `stored` an event held here, with the tags it was written with. `None` if it does not decode.
+    ///
+    /// It reads what [`Records::push`] wrote field by field, so that a long read can use one set of buffers.
+    pub fn decode_over(&self, stored: &mut StoredEvent, position: u64) -> Option<()> {
+        let bytes = &mut &self.bytes[self.bound(position)..self.bound(position + 1)];
+        let StoredEvent { position: at, committed, counter, event } = stored;
+        let Event {
+            id,
+            kind,
+            version,
+            timestamp,
+            content_type,
+            routing_key,
+            metadata,
+            tags,
+            payload,
+            envelope,
+        } = event;
+        (*at, *committed, *counter) = (Position(position), decode_next(bytes)?, decode_next(bytes)?);
+        for text in [id, kind, version] {
+            take_text(bytes, text)?;
+        }
+        *timestamp = decode_next(bytes)?;
+        take_text(bytes, content_type)?;
+        take_bytes(bytes)?.clone_into(routing_key);
+        *metadata = decode_next(bytes)?;
+        tags.resize_with(take_length(bytes).filter(|&count| count <= bytes.len())?, Tag::default);
+        for buffer in tags.iter_mut().flat_map(|tag| [&mut tag.key, &mut tag.value]).chain([payload]) {
+            take_bytes(bytes)?.clone_into(buffer);
+        }
+        *envelope = decode_next(bytes)?;
+        bytes.is_empty().then_some(())
     }
 
     fn bound(&self, position: u64) -> usize {
         self.bounds[(position - self.first) as usize]
+    }
+}
+
+/// Bincode writes a number below 251 as that one byte, and most lengths are.
+#[inline]
+fn take_length(bytes: &mut &[u8]) -> Option<usize> {
+    match bytes.first()? {
+        ..251 => bytes.split_off_first().map(|&length| length.into()),
+        _ => decode_next(bytes),
+    }
+}
+
+#[inline]
+fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = take_length(bytes)?;
+    bytes.split_off(..length)
+}
+
+#[inline]
+fn take_text(bytes: &mut &[u8], text: &mut String) -> Option<()> {
+    let found = take_bytes(bytes)?;
+    if found != text.as_bytes() {
+        str::from_utf8(found).ok()?.clone_into(text);
+    }
+    Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Envelope;
+
+    #[test]
+    fn nothing_of_one_event_shows_in_the_next_that_is_decoded_over_it() {
+        let full = Event {
+            id: "id".into(),
+            kind: "kind".into(),
+            version: "2".into(),
+            timestamp: Timestamp(-5),
+            content_type: "text/plain".into(),
+            routing_key: vec![0, 255],
+            metadata: [("a".into(), "b".into())].into(),
+            tags: vec![Tag::new("z", [255]), Tag::new("a", "")],
+            payload: vec![1; 300],
+            envelope: Some(Envelope { door: "axon".into(), bytes: vec![9] }),
+        };
+        let (mut records, mut stored) = (Records::new(0, 0), StoredEvent::default());
+        for (position, event) in (0..).zip([full.clone(), Event::default(), full]) {
+            let (committed, counter) = (Timestamp(7), position + 9);
+            records.push(&event, committed, counter);
+            records.decode_over(&mut stored, position).unwrap();
+            assert_eq!(stored, StoredEvent { position: Position(position), committed, counter, event });
+        }
     }
 }

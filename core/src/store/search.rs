@@ -29,51 +29,87 @@ pub struct Budget {
 
 /// Some of the events that match a query. It may be empty even though more are to come.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Page {
+pub struct Page<Events = Vec<StoredEvent>> {
     /// In the order of reading.
-    pub events: Vec<StoredEvent>,
+    pub events: Events,
     /// What is still unread. Empty when the read is done.
     pub rest: Range<Position>,
 }
 
+/// Where the events of a page go.
+pub trait Collector {
+    /// An empty one, for about this much.
+    fn with_room(budget: Budget) -> Self;
+    /// Adds an event. What it leaves in `stored` is used again, so one that only looks costs no allocation.
+    fn add(&mut self, stored: &mut StoredEvent);
+    /// How many have been added.
+    fn count(&self) -> usize;
+}
+
+impl Collector for Vec<StoredEvent> {
+    fn with_room(_: Budget) -> Self {
+        Self::new()
+    }
+
+    fn add(&mut self, stored: &mut StoredEvent) {
+        self.push(std::mem::take(stored));
+    }
+
+    fn count(&self) -> usize {
+        self.len()
+    }
+}
+
 /// A page being filled.
-struct Filling<'a> {
+struct Filling<'a, Events> {
     reader: EventReader<'a>,
     query: &'a Query,
     budget: Budget,
-    events: Vec<StoredEvent>,
+    candidate: StoredEvent,
+    events: Events,
     bytes: usize,
     work: u64,
 }
 
-impl<'a> Filling<'a> {
+impl<'a, Events: Collector> Filling<'a, Events> {
     fn new(view: &'a View, log: LogId, query: &'a Query, budget: Budget) -> Self {
         let budget = Budget { events: budget.events.max(1), bytes: budget.bytes.max(1) };
-        Self { reader: EventReader::new(view, log), query, budget, events: Vec::new(), bytes: 0, work: 0 }
+        let (reader, candidate) = (EventReader::new(view, log), StoredEvent::default());
+        Self { reader, query, budget, candidate, events: Events::with_room(budget), bytes: 0, work: 0 }
     }
 
     fn is_full(&self) -> bool {
-        self.events.len() >= self.budget.events || self.bytes >= self.budget.bytes || self.work >= PAGE_WORK
+        self.events.count() >= self.budget.events || self.bytes >= self.budget.bytes || self.work >= PAGE_WORK
     }
 
     /// Deals with a candidate. False if it matches but must wait for the next page.
     fn offer(&mut self, position: u64, ahead: u64) -> Result<bool, Fault> {
-        let stored = self.reader.event(position, ahead)?;
-        if !self.query.matches(&stored.event) {
+        self.reader.read_over(&mut self.candidate, position, ahead)?;
+        if !self.query.matches(&self.candidate.event) {
             self.work += FALSE_CANDIDATE_WORK;
             return Ok(true);
         }
-        self.bytes += stored.event.size_bytes();
-        let fits = self.bytes <= self.budget.bytes || self.events.is_empty();
+        self.bytes += self.candidate.event.size_bytes();
+        let fits = self.bytes <= self.budget.bytes || self.events.count() == 0;
         if fits {
-            self.events.push(stored);
+            self.events.add(&mut self.candidate);
         }
         Ok(fits)
     }
 
-    fn page(self, rest: Range<u64>) -> Page {
+    fn page(self, rest: Range<u64>) -> Page<Events> {
         Page { events: self.events, rest: Position(rest.start)..Position(rest.end) }
     }
+}
+
+/// Which end a read starts from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Direction {
+    /// Oldest first.
+    #[default]
+    Forwards,
+    /// Newest first.
+    Backwards,
 }
 
 impl View {
@@ -85,7 +121,22 @@ impl View {
         range: Range<Position>,
         budget: Budget,
     ) -> Result<Page, Fault> {
-        self.context.noted(self.page_forwards(log, query, self.kept(log, range), budget))
+        self.collect(log, query, range, Direction::Forwards, budget)
+    }
+
+    /// Like [`View::read`], from either end and into any collector.
+    pub fn collect<Events: Collector>(
+        &self,
+        log: LogId,
+        query: &Query,
+        range: Range<Position>,
+        direction: Direction,
+        budget: Budget,
+    ) -> Result<Page<Events>, Fault> {
+        self.context.noted(match direction {
+            Direction::Forwards => self.page_forwards(log, query, self.kept(log, range), budget),
+            Direction::Backwards => self.page_backwards(log, query, self.kept(log, range), budget),
+        })
     }
 
     /// Like [`View::read`], newest first.
@@ -96,7 +147,7 @@ impl View {
         range: Range<Position>,
         budget: Budget,
     ) -> Result<Page, Fault> {
-        self.context.noted(self.page_backwards(log, query, self.kept(log, range), budget))
+        self.collect(log, query, range, Direction::Backwards, budget)
     }
 
     /// The oldest match in the part of `range` that the log keeps.
@@ -127,14 +178,14 @@ impl View {
         Ok(None)
     }
 
-    fn page_forwards(
+    fn page_forwards<Events: Collector>(
         &self,
         log: LogId,
         query: &Query,
         mut rest: Range<u64>,
         budget: Budget,
-    ) -> Result<Page, Fault> {
-        let mut filling = Filling::new(self, log, query, budget);
+    ) -> Result<Page<Events>, Fault> {
+        let mut filling = Filling::<Events>::new(self, log, query, budget);
         let mut matcher = Matcher::new(self, log, query, rest.start);
         let ahead = if query.matches_all() {
             rest.start.saturating_add(budget.events as u64).min(rest.end)
@@ -155,14 +206,14 @@ impl View {
 
     /// The index only goes forwards, so this searches windows that step back from the end. They widen
     /// while they find little, and narrow when one proves too dense.
-    fn page_backwards(
+    fn page_backwards<Events: Collector>(
         &self,
         log: LogId,
         query: &Query,
         mut rest: Range<u64>,
         budget: Budget,
-    ) -> Result<Page, Fault> {
-        let mut filling = Filling::new(self, log, query, budget);
+    ) -> Result<Page<Events>, Fault> {
+        let mut filling = Filling::<Events>::new(self, log, query, budget);
         let mut width = (budget.events as u64).clamp(1, WINDOW_ROUNDS);
         while !rest.is_empty() && !filling.is_full() {
             width = width.min(rest.end - rest.start);

@@ -16,6 +16,7 @@ use std::ops::Range;
 use bincode::{Decode, Encode};
 
 use super::context::Context;
+use super::extents::{EXTENT_BLOCKS, Extent};
 use super::file::{Appender, Contents, FileId, Pin};
 use super::recent::RecentLog;
 use super::records::Records;
@@ -24,7 +25,6 @@ use crate::codec;
 use crate::fault::Fault;
 use crate::model::{LogId, Position, Timestamp};
 
-const EXTENT_BLOCKS: usize = 64;
 const PLAIN: u64 = 0;
 const LZ4: u64 = 1;
 /// LZ4 cannot shrink anything by more than this.
@@ -54,32 +54,6 @@ impl SegmentRecord {
 pub(super) struct Segment {
     pub file: Pin,
     pub record: SegmentRecord,
-}
-
-/// Blocks that follow one another in one segment.
-#[derive(Encode, Decode)]
-pub(super) struct Extent {
-    first: u64,
-    file_offset: u64,
-    /// For each block, its events, its bytes, and the greatest timestamp of its events.
-    blocks: Vec<(u32, u32, Timestamp)>,
-}
-
-/// One block of an extent.
-pub(super) struct Place {
-    pub positions: Range<u64>,
-    pub bytes: Range<u64>,
-    pub latest: Timestamp,
-}
-
-impl Extent {
-    pub fn places(&self) -> impl Iterator<Item = Place> {
-        self.blocks.iter().scan((self.first, self.file_offset), |next, &(events, bytes, latest)| {
-            let (position, offset) = *next;
-            *next = (position.saturating_add(events.into()), offset.saturating_add(bytes.into()));
-            Some(Place { positions: position..next.0, bytes: offset..next.1, latest })
-        })
-    }
 }
 
 fn encode_block(log: LogId, records: &Records, positions: Range<u64>) -> Vec<u8> {

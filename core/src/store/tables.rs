@@ -6,7 +6,7 @@
 use bincode::{Decode, Encode};
 use rpds::RedBlackTreeMapSync;
 
-use super::segment::Extent;
+use super::extents::Extent;
 use super::{Key, Row, Table};
 use crate::model::{LogId, Position, Tag};
 

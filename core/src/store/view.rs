@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::context::Context;
 use super::events::EventReader;
 use super::flush::Frozen;
+use super::hot::HotRows;
 use super::layers::{self, Layers};
 use super::manifest::Stored;
 use super::recent::Recent;
@@ -41,6 +42,7 @@ pub struct View {
     pub(super) active: Recent,
     pub(super) frozen: Option<Arc<Frozen>>,
     pub(super) stored: Arc<Stored>,
+    pub(super) hot: Arc<HotRows>,
 }
 
 impl View {
@@ -56,6 +58,11 @@ impl View {
             head: Position(state.head),
             bytes: state.head_offset - state.tail_offset,
         }))
+    }
+
+    /// Whether any event of `log` has ever had its tags changed.
+    pub fn is_retagged(&self, log: LogId) -> bool {
+        self.logs.get(&log).is_some_and(|state| state.retagged)
     }
 
     /// The row under `key`.
@@ -104,20 +111,24 @@ impl View {
     }
 
     fn find<T: Row>(&self, key: &[u8]) -> Result<Option<T>, Fault> {
+        // The outer `None` is a value that does not decode.
+        let decode = |value: Option<&[u8]>| value.map_or(Some(None), |value| codec::decode(value).map(Some));
         if let Some(value) = self.recent().find_map(|recent| recent.rows.get(key)) {
-            return value
-                .as_ref()
-                .map(|value| codec::decode(value).ok_or_else(layers::unwritten_malformed))
-                .transpose();
+            return decode(value.as_deref()).ok_or_else(layers::unwritten_malformed);
+        }
+        if let Some(Some(row)) = self.hot.get(key, decode) {
+            return Ok(row);
         }
         for run in self.stored.runs(Tree::Rows).iter().rev() {
             if let Some(cursor) = run.probe(&self.context, Tree::Rows, key)?
                 && cursor.key() == key
             {
                 let value = cursor.value(&self.context)?;
-                return value.map(|value| codec::decode(&value).ok_or_else(|| run.malformed())).transpose();
+                self.hot.put(key, value.as_deref());
+                return decode(value.as_deref()).ok_or_else(|| run.malformed());
             }
         }
+        self.hot.put(key, None);
         Ok(None)
     }
 

@@ -7,10 +7,13 @@ use bytes::Bytes;
 
 use super::Synced;
 use super::format::{Header, SPARE, file_name};
-use super::sector::{self, CHUNK_SECTORS, Extent, byte_offset};
+use super::sector::{self, Extent, byte_offset};
 use crate::disk::Files;
 use crate::fault::Fault;
 use crate::planted::{self, Bug};
+
+/// Linux caches a file in pieces as large as the writes that made it, and each sync goes through a whole piece.
+const ZERO_SECTORS: u32 = 32;
 
 /// Blocking work. Run it anywhere, and give the result to [`super::Wal::finish`].
 #[must_use = "the WAL waits for every job that it gives out"]
@@ -139,9 +142,9 @@ fn prepare(files: &Files, recycled: Option<u64>, sectors: u32) -> Result<(), Fau
 }
 
 fn zero_fill(files: &Files, sectors: Range<u32>) -> Result<(), Fault> {
-    let length = |from: u32| byte_offset(sectors.end.saturating_sub(from).min(CHUNK_SECTORS)) as usize;
+    let length = |from: u32| byte_offset(sectors.end.saturating_sub(from).min(ZERO_SECTORS)) as usize;
     let zeros = vec![0; length(sectors.start)];
-    let mut chunks = sectors.clone().step_by(CHUNK_SECTORS as usize);
+    let mut chunks = sectors.clone().step_by(ZERO_SECTORS as usize);
     chunks.try_for_each(|from| files.write(SPARE, byte_offset(from), &zeros[..length(from)]))
 }
 

@@ -21,7 +21,7 @@ mod scan;
 mod sector;
 
 use std::collections::VecDeque;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 pub use entry::{Entry, HardState, Synced};
 pub use inspect::Inspected;
@@ -41,7 +41,7 @@ use crate::model::{EntryId, RaftIndex, Term};
 const SET_ASIDE_PREFIX: &str = "damaged-";
 
 /// A checkpoint releases a few files at once. Keeping them saves zero-filling as many soon after.
-const RECYCLED_FILES: usize = 2;
+const RECYCLED_FILES: RangeInclusive<usize> = 2..=8;
 
 /// Against `wal_retained_bytes` a file counts as at least one part in this many of a full one. That bounds
 /// the number of small files that restarts leave.
@@ -83,6 +83,7 @@ pub struct Wal {
     files: Files,
     file_sectors: u32,
     retained_bytes: u64,
+    recycled_files: usize,
 
     index: Index,
     hard_state: HardState,
@@ -149,6 +150,8 @@ impl Wal {
             files,
             file_sectors: u32::try_from(limits.wal_file_bytes / SECTOR_BYTES).unwrap_or(u32::MAX),
             retained_bytes: limits.wal_retained_bytes as u64,
+            recycled_files: (limits.checkpoint_bytes / limits.wal_file_bytes.max(1) + 1)
+                .clamp(*RECYCLED_FILES.start(), *RECYCLED_FILES.end()),
             index: Index::new(summary.base, slots, limits.wal_cache_bytes),
             hard_state: summary.hard_state,
             is_dirty: true,
@@ -255,13 +258,22 @@ impl Wal {
     /// Entries up to `upto` are in a durable checkpoint. Drops the files that hold no later entry, except
     /// for `wal_retained_bytes` of the newest.
     pub fn release(&mut self, upto: RaftIndex) {
+        self.release_but(self.retained_bytes, upto);
+    }
+
+    /// As [`Wal::release`], for a node with no peer that could want the entries.
+    pub fn release_all(&mut self, upto: RaftIndex) {
+        self.release_but(0, upto);
+    }
+
+    fn release_but(&mut self, retained_bytes: u64, upto: RaftIndex) {
         let closed = self.kept_files.range(..self.kept_files.len() - 1);
         let covered = closed.take_while(|file| self.index.last_in(file.sequence).index <= upto);
         let least = self.file_sectors / SMALL_FILE_PARTS;
         let sizes: Vec<u64> = covered.map(|file| sector::byte_offset(file.end.max(least))).collect();
         let mut retained: u64 = sizes.iter().sum();
         for size in sizes {
-            if retained <= self.retained_bytes {
+            if retained <= retained_bytes {
                 break;
             }
             retained -= size;
@@ -342,7 +354,7 @@ impl Wal {
         let unneeded = self.released.partition_point(|&file| file < self.oldest_needed);
         let is_half_full = self.kept_files.back().is_some_and(|file| file.end >= self.newest_sectors / 2);
         // On a full disk, files kept for recycling only stand in the way.
-        let to_recycle = if self.is_short_of_room { 0 } else { RECYCLED_FILES };
+        let to_recycle = if self.is_short_of_room { 0 } else { self.recycled_files };
         let task = if self.spare == Spare::Absent && is_half_full {
             self.spare = Spare::Busy;
             let recycled = self.released.pop_front_if(|file| *file < self.oldest_needed);

@@ -16,7 +16,7 @@ const CHECKSUM_BYTES: usize = 4;
 const FRAME_BYTES: usize = 20;
 pub(super) const PAYLOAD_BYTES: usize = SECTOR_BYTES - FRAME_BYTES;
 
-/// How much is read or zero-filled in one call.
+/// How much is read in one call.
 pub(super) const CHUNK_SECTORS: u32 = 2048;
 
 /// Where sector `number` starts, which is also the size of that many sectors.

@@ -76,3 +76,34 @@ fn without_a_quorum_a_proposed_write_is_unknown_and_a_later_one_is_refused() {
     store(&mut cluster, leader, append("c")).unwrap();
     assert_eq!(payloads(&mut cluster, leader), ["a", "c"]);
 }
+
+#[test]
+fn a_scan_moves_to_a_newer_view_only_if_that_gives_the_same_events() {
+    use quorlog_core::machine::logs::LogCommand;
+    use quorlog_core::machine::tags::TagCommand;
+    use quorlog_core::model::Position;
+
+    let log = || LogRef::existing(LOG);
+    for (change, moves) in [
+        (Command::Append(append("later")), true),
+        (Command::Log(LogCommand::Trim(log(), Position(1))), true),
+        (Command::Log(LogCommand::Trim(log(), Position(2))), false),
+        (Command::Log(LogCommand::Destroy(log())), false),
+        (Command::Tag(TagCommand::Add(log(), Position(2), vec![Tag::new("new", "tag")])), false),
+    ] {
+        let mut cluster = Cluster::found(1, Limits::tiny());
+        for text in ["a", "b", "c"] {
+            store(&mut cluster, 0, append(text)).unwrap();
+        }
+        let direction = Direction::Forwards;
+        let request = ScanRequest { log: log(), query: Query::all(), from: None, limit: None, direction };
+        let mut scan = Scan::new(cluster.read(0).unwrap(), request, &Limits::default()).unwrap();
+        scan.next_page(Budget { events: 1, bytes: 1 << 20 }).unwrap();
+
+        cluster.write(0, change.clone()).unwrap();
+        assert_eq!(scan.refresh(cluster.read(0).unwrap()).unwrap(), moves, "after {change:?}");
+        let rest = scan.next_page(Budget { events: 9, bytes: 1 << 20 }).unwrap();
+        let rest: Vec<_> = rest.into_iter().map(|stored| stored.event).collect();
+        assert_eq!(rest, [append("b").events, append("c").events].concat());
+    }
+}

@@ -77,3 +77,37 @@ fn a_session_expires_only_when_idle() {
     open(&mut cluster);
     assert_eq!(store(&mut cluster, 0, step(&session, 1, "a")), Err(Reason::SessionExpired));
 }
+
+#[test]
+fn every_kept_answer_is_found_however_the_appends_were_batched() {
+    for (kept, together) in [(1, 1), (16, 7), (17, 16), (40, 100)] {
+        let mut cluster = Cluster::found(1, Limits { session_results: kept, ..Limits::default() });
+        let (session, mut last) = (open(&mut cluster), 0);
+        let command = |seq_no| Command::Append(step(&session, seq_no, "a"));
+        while last < 100 {
+            let seq_nos = last + 1..=last + together;
+            let asked: Vec<_> = seq_nos.map(|seq_no| cluster.begin_write(0, command(seq_no))).collect();
+            asked.into_iter().for_each(|id| drop(cluster.answer(id).unwrap()));
+            last += together;
+            for seq_no in 1..=last {
+                match cluster.write(0, command(seq_no)) {
+                    answer if last - seq_no < kept.into() => assert_eq!(position(answer), Ok(seq_no - 1)),
+                    answer => assert!(matches!(answer, Err(Failure::Unknown(_))), "{answer:?}"),
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_retry_and_a_reopening_see_the_appends_before_them_in_their_own_entry() {
+    let mut cluster = Cluster::found(1, Limits::default());
+    let session = open(&mut cluster);
+    let append = |seq_no| Command::Append(step(&session, seq_no, "a"));
+    let reopen = Command::Session(SessionCommand::Open(LogRef::existing(LOG), "s".into()));
+    let asked = [append(1), append(2), append(2), append(3), reopen, append(4)];
+    let [_, _, retried, _, reopened, fenced] =
+        asked.map(|command| cluster.begin_write(0, command)).map(|id| cluster.answer(id));
+    assert_eq!([position(retried), position(fenced)], [Ok(1), Err(Reason::Fenced)]);
+    assert!(matches!(reopened, Ok(Outcome::Opened(Opened { last_seq_no: 3, events: 3, .. }))));
+}

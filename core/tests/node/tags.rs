@@ -83,3 +83,13 @@ fn a_time_finds_the_lowest_position_at_or_after_it() {
     let at = |time| position_at(&view, &LogRef::existing(LOG), Timestamp(time)).unwrap().0;
     assert_eq!([i64::MIN, 10, 20, 31, 41].map(at), [0, 0, 1, 3, 4]);
 }
+
+#[test]
+fn an_event_with_no_timestamp_is_found_by_its_commit_time() {
+    let mut cluster = Cluster::found(1, Limits::tiny());
+    let Ok(Outcome::Appended(appended)) = cluster.write(0, Command::Append(append("a"))) else { panic!() };
+    let (view, Timestamp(committed)) = (cluster.read(0).unwrap(), appended.committed);
+    let at = |time| position_at(&view, &LogRef::existing(LOG), Timestamp(time)).unwrap().0;
+    assert!(committed > 0);
+    assert_eq!([at(committed), at(committed + 1)], [0, 1]);
+}

@@ -133,7 +133,10 @@ impl ModelLog {
 
             assert_eq!(view.event(log, from)?.as_ref(), kept().find(|stored| stored.position == from));
             let time = Timestamp(rng.i64(-60..=head as i64 + 60));
-            let first = kept().find(|stored| stored.event.timestamp >= time);
+            let first = kept().find(|stored| match stored.event.timestamp {
+                Timestamp(0) => stored.committed >= time,
+                given => given >= time,
+            });
             assert_eq!(view.position_at(log, time)?, first.map_or(Position(head), |stored| stored.position));
         }
         Ok(())

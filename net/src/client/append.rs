@@ -53,6 +53,7 @@ impl From<Event> for Append {
 
 /// Where an append's events are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Appended {
     /// The position of the first event.
     pub first: Position,

@@ -14,6 +14,7 @@ use super::{Client, Code, Effect, Error, LogUid, Position, Timestamp, id_bytes};
 
 /// A log's entry in the catalog.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct LogInfo {
     /// The log's name.
     pub name: String,
@@ -100,7 +101,7 @@ impl Client {
     /// Replaces a log's retention, and trims to it at once.
     pub async fn retain_log(&self, log: &str, retention: Retention) -> Result<LogInfo, Error> {
         let (log_id, Retention { max_age_ms, max_bytes }) = (self.log(log).await?.log_id, retention);
-        let retained = self.call(Effect::Write, |attempt| async move {
+        let retained = self.call(Effect::WriteOnce, |attempt| async move {
             let retention = Some(native::Retention { max_age_ms, max_bytes });
             let request = RetainLogRequest { log: log.into(), log_id: id_bytes(log_id), retention };
             LogsClient::new(attempt.channel()).retain_log(attempt.request(request)).await

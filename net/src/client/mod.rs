@@ -26,6 +26,7 @@ mod retry;
 pub mod schemas;
 mod session;
 pub mod sessions;
+mod shortcut;
 pub mod snapshots;
 mod subscribe;
 pub mod tags;

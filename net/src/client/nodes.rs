@@ -15,6 +15,7 @@ use tonic::transport::{Channel, Endpoint};
 
 use super::config::Config;
 use super::error::{Code, Error, Failure, root_cause};
+use super::shortcut::Shortcut;
 
 /// What one stream may have unread.
 const STREAM_WINDOW_BYTES: u32 = 4 << 20;
@@ -35,11 +36,12 @@ pub(super) struct Link {
     /// An index into the addresses.
     pub(super) node: usize,
     channel: OnceCell<Result<Channel, Failure>>,
+    pub(super) shortcut: Arc<Shortcut>,
 }
 
 impl Link {
     fn to(node: usize) -> Arc<Self> {
-        Arc::new(Self { node, channel: OnceCell::new() })
+        Arc::new(Self { node, channel: OnceCell::new(), shortcut: Arc::default() })
     }
 }
 

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use quorlog_proto::native::events_client::EventsClient;
 use quorlog_proto::native::{ReadRequest, ReadResponse};
 use tokio::time::timeout_at;
@@ -14,10 +15,16 @@ use super::error::Failure;
 use super::nodes::{Link, Nodes};
 use super::retry::{Effect, Tries};
 use super::{Client, Error, LogUid, Position, Query, StoredEvent, id_bytes};
-use crate::wire::Wire;
+use crate::driver::pages::SMALL;
+use crate::wire::{Wire, packed};
 
 /// Room for a batch that ends in the largest event that a node can be set to accept.
 pub(super) const RESPONSE_BYTES: usize = 256 << 20;
+
+/// The events of a response.
+pub(super) fn unpack(events: &[Bytes]) -> Result<Vec<StoredEvent>, Status> {
+    packed::unpack(events).ok_or_else(|| Status::internal("a response holds a malformed event"))
+}
 
 /// What to read. The default is every event, oldest first.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -34,6 +41,12 @@ pub struct Read {
     pub log_id: Option<LogUid>,
 }
 
+impl Read {
+    fn may_be_small(&self) -> bool {
+        !self.query.matches_all() || self.limit.is_some_and(|limit| limit <= SMALL.events as u64)
+    }
+}
+
 impl From<Query> for Read {
     fn from(query: Query) -> Self {
         Self { query, ..Self::default() }
@@ -42,6 +55,7 @@ impl From<Query> for Read {
 
 /// All that a read found.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Selection {
     /// The matching events.
     pub events: Vec<StoredEvent>,
@@ -76,14 +90,14 @@ impl Client {
             stream: None,
             finished: false,
         };
-        let first = reader.reopen(&mut Tries::new(&self.nodes, Effect::Read)).await?;
+        let (first, events) = reader.reopen(&mut Tries::new(&self.nodes, Effect::Read)).await?;
         reader.head = Position(first.head);
         reader.rest.log_id = LogUid::from_bytes(&first.log_id);
         if reader.rest.backwards {
             let newest = Position(first.head.saturating_sub(1));
             reader.rest.from = Some(reader.rest.from.map_or(newest, |from| from.min(newest)));
         }
-        reader.accept(first);
+        reader.accept(events);
         Ok(reader)
     }
 
@@ -118,14 +132,15 @@ impl Reader {
                 if self.finished {
                     return Ok(None);
                 }
-                let response = self.reopen(&mut tries).await?;
-                self.accept(response);
+                let (_, events) = self.reopen(&mut tries).await?;
+                self.accept(events);
                 continue;
             };
             // The end is awaited even after the last event, since dropping a stream early costs a reset.
-            let failure = match timeout_at(tries.wait_until(), stream.message()).await {
-                Ok(Ok(Some(response))) => {
-                    self.accept(response);
+            let next = async { stream.message().await?.map(|response| unpack(&response.events)).transpose() };
+            let failure = match timeout_at(tries.wait_until(), next).await {
+                Ok(Ok(Some(events))) => {
+                    self.accept(events);
                     tries = Tries::new(&nodes, Effect::Read);
                     continue;
                 }
@@ -143,30 +158,36 @@ impl Reader {
         Ok(Some(std::mem::take(&mut self.batch)))
     }
 
-    async fn reopen(&mut self, tries: &mut Tries<'_>) -> Result<ReadResponse, Error> {
+    async fn reopen(&mut self, tries: &mut Tries<'_>) -> Result<(ReadResponse, Vec<StoredEvent>), Error> {
         let (log, rest) = (&self.log, &self.rest);
+        let request = || ReadRequest {
+            log: log.clone(),
+            log_id: id_bytes(rest.log_id),
+            query: Some(rest.query.clone().into_wire()),
+            from: rest.from.map(|from| from.0),
+            limit: rest.limit,
+            backwards: rest.backwards,
+        };
         let opening = tries.run(|attempt| async move {
-            let request = attempt.stream_request(ReadRequest {
-                log: log.clone(),
-                log_id: id_bytes(rest.log_id),
-                query: Some(rest.query.clone().into_wire()),
-                from: rest.from.map(|from| from.0),
-                limit: rest.limit,
-                backwards: rest.backwards,
-            });
+            if rest.may_be_small()
+                && let Some(whole) = attempt.shortcut.read(&attempt, request()).await
+            {
+                return Ok((unpack(&whole.events)?, None, whole));
+            }
             let mut events = EventsClient::new(attempt.channel()).max_decoding_message_size(RESPONSE_BYTES);
-            let mut stream = events.read(request).await?.into_inner();
+            let mut stream = Box::pin(events.read(attempt.stream_request(request()))).await?.into_inner();
             let first =
                 stream.message().await?.ok_or_else(|| Status::internal("the read had no response"))?;
-            Ok((stream, first))
+            Ok((unpack(&first.events)?, Some(stream), first))
         });
-        let ((stream, first), link) = opening.await?;
-        self.stream = Some((stream, link));
-        Ok(first)
+        let ((events, stream, first), link) = opening.await?;
+        self.finished = stream.is_none();
+        self.stream = stream.map(|stream| (stream, link));
+        Ok((first, events))
     }
 
-    fn accept(&mut self, response: ReadResponse) {
-        self.batch = Wire::from_wire(response.events);
+    fn accept(&mut self, events: Vec<StoredEvent>) {
+        self.batch = events;
         if self.batch.last().is_some_and(|last| last.position >= self.head) {
             self.batch.retain(|event| event.position < self.head);
             self.finished = true;

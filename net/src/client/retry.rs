@@ -14,6 +14,7 @@ use tonic::{Request, Status};
 
 use super::error::{Code, Error, Failure};
 use super::nodes::{Link, Nodes};
+use super::shortcut::Shortcut;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(16);
 
@@ -33,6 +34,7 @@ pub(crate) struct Attempt {
     channel: Channel,
     authorization: Option<AsciiMetadataValue>,
     timeout: Duration,
+    pub(super) shortcut: Arc<Shortcut>,
 }
 
 impl Attempt {
@@ -168,6 +170,7 @@ where
         .await
         .map_err(|_| Failure::Unavailable("cannot connect in time".into()))??;
     let timeout = until.saturating_duration_since(Instant::now());
-    let answer = attempt(Attempt { channel, authorization: nodes.authorization.clone(), timeout });
+    let (authorization, shortcut) = (nodes.authorization.clone(), link.shortcut.clone());
+    let answer = attempt(Attempt { channel, authorization, timeout, shortcut });
     Ok(timeout_at(until, answer).await.map_err(|_| Failure::Silent)??)
 }

@@ -14,6 +14,7 @@ use super::{Client, Effect, Error};
 
 /// One version of a subject, and who depends on the subject.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct SchemaInfo {
     /// The version.
     pub schema: SchemaVersion,
@@ -76,7 +77,7 @@ impl Client {
     pub async fn delete_subject(&self, subject: &str) -> Result<(), Error> {
         // The id keeps a retry from deleting a new subject of the same name.
         let id = Some(self.schema(subject, None).await?.schema.id);
-        let deleted = self.call(Effect::Write, |attempt| async move {
+        let deleted = self.call(Effect::WriteOnce, |attempt| async move {
             let request = attempt.request(DeleteSubjectRequest { subject: subject.into(), id });
             SchemasClient::new(attempt.channel()).delete_subject(request).await
         });
@@ -85,7 +86,7 @@ impl Client {
 
     /// Makes `log` take only payloads that fit the latest version of `subject`. Creates the log if need be.
     pub async fn enforce(&self, log: &str, subject: &str) -> Result<(), Error> {
-        let enforced = self.call(Effect::Write, |attempt| async move {
+        let enforced = self.call(Effect::WriteOnce, |attempt| async move {
             let request =
                 EnforceSubjectRequest { log: log.into(), subject: subject.into(), ..Default::default() };
             SchemasClient::new(attempt.channel()).enforce_subject(attempt.request(request)).await
@@ -95,7 +96,7 @@ impl Client {
 
     /// Lets `log` take any payload again.
     pub async fn unenforce(&self, log: &str) -> Result<(), Error> {
-        let lifted = self.call(Effect::Write, |attempt| async move {
+        let lifted = self.call(Effect::WriteOnce, |attempt| async move {
             let request = UnenforceSubjectRequest { log: log.into(), ..Default::default() };
             SchemasClient::new(attempt.channel()).unenforce_subject(attempt.request(request)).await
         });

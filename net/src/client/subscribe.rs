@@ -13,7 +13,7 @@ use tonic::{Status, Streaming};
 
 use super::error::Failure;
 use super::nodes::{Link, Nodes};
-use super::read::RESPONSE_BYTES;
+use super::read::{RESPONSE_BYTES, unpack};
 use super::retry::{Effect, Tries, once};
 use super::{Client, Error, LogUid, Position, Query, StoredEvent, id_bytes};
 use crate::wire::Wire;
@@ -41,8 +41,15 @@ pub struct Subscription {
     log: String,
     /// What has not been handed over.
     rest: Subscribe,
-    fetched: Option<SubscribeResponse>,
+    fetched: Option<Fetched>,
     stream: Option<(Streaming<SubscribeResponse>, Arc<Link>)>,
+}
+
+/// A response, with its events decoded.
+type Fetched = (Vec<StoredEvent>, SubscribeResponse);
+
+async fn receive(stream: &mut Streaming<SubscribeResponse>) -> Result<Option<Fetched>, Status> {
+    stream.message().await?.map(|response| Ok((unpack(&response.events)?, response))).transpose()
 }
 
 impl Client {
@@ -69,11 +76,11 @@ impl Subscription {
         let nodes = self.nodes.clone();
         let mut outage: Option<Tries<'_>> = None;
         loop {
-            if let Some(response) = self.fetched.take() {
+            if let Some((events, response)) = self.fetched.take() {
                 self.rest.from = self.rest.from.max(Some(Position(response.next)));
                 self.rest.log_id = self.rest.log_id.or(LogUid::from_bytes(&response.log_id));
-                if !response.events.is_empty() {
-                    return Ok(Wire::from_wire(response.events));
+                if !events.is_empty() {
+                    return Ok(events);
                 }
             }
             let Some((stream, link)) = &mut self.stream else {
@@ -83,7 +90,7 @@ impl Subscription {
             let waiting_since = Instant::now();
             let failure = tokio::select! {
                 biased;
-                response = stream.message() => match response {
+                response = receive(stream) => match response {
                     Ok(Some(response)) => {
                         self.fetched = Some(response);
                         outage = None;
@@ -114,11 +121,12 @@ impl Subscription {
             });
             let mut events = EventsClient::new(attempt.channel()).max_decoding_message_size(RESPONSE_BYTES);
             let mut stream = events.subscribe(request).await?.into_inner();
-            let first = stream.message().await?.ok_or_else(|| Status::internal("the stream was empty"))?;
+            let first =
+                receive(&mut stream).await?.ok_or_else(|| Status::internal("the stream was empty"))?;
             Ok((stream, first))
         });
         let ((stream, first), link) = opening.await?;
-        self.rest.log_id = self.rest.log_id.or(LogUid::from_bytes(&first.log_id));
+        self.rest.log_id = self.rest.log_id.or(LogUid::from_bytes(&first.1.log_id));
         self.fetched = Some(first);
         self.stream = Some((stream, link));
         Ok(())

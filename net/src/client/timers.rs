@@ -33,6 +33,7 @@ impl From<Timestamp> for Schedule {
 
 /// What a reschedule did.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Rescheduled {
     /// The new timer's token.
     pub token: String,
@@ -42,6 +43,7 @@ pub struct Rescheduled {
 
 /// A timer at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Timer {
     /// Never given to another timer.
     pub token: String,
@@ -74,6 +76,7 @@ pub enum TimerState {
 
 /// Some of a log's pending and parked timers.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct TimerPage {
     /// In the order in which they fire.
     pub timers: Vec<Timer>,

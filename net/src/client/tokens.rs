@@ -8,6 +8,7 @@ use super::{Client, Code, Effect, Error, Timestamp};
 use crate::wire::{grant_from_wire, grant_into_wire};
 
 /// A token that has just been made.
+#[non_exhaustive]
 pub struct NewToken {
     /// What callers send. The cluster keeps only its hash, so it cannot be shown again.
     pub secret: String,
@@ -27,7 +28,7 @@ impl Client {
         let secret = random.iter().fold("qlt_".to_owned(), |text, byte| format!("{text}{byte:02x}"));
         let grants = grants.iter().cloned().map(grant_into_wire).collect();
         let request = &CreateTokenRequest { name: name.into(), secret: secret.clone(), grants };
-        let created = self.call(Effect::Write, |attempt| async move {
+        let created = self.call(Effect::WriteOnce, |attempt| async move {
             TokensClient::new(attempt.channel()).create_token(attempt.request(request.clone())).await
         });
         let created = created.await?;
@@ -54,7 +55,7 @@ impl Client {
 
     /// Ends a token, and the streams that it has open.
     pub async fn revoke_token(&self, name: &str) -> Result<(), Error> {
-        let revoked = self.call(Effect::Write, |attempt| async move {
+        let revoked = self.call(Effect::WriteOnce, |attempt| async move {
             let request = attempt.request(RevokeTokenRequest { name: name.into() });
             TokensClient::new(attempt.channel()).revoke_token(request).await
         });

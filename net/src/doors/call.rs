@@ -108,6 +108,11 @@ impl Call {
         self.handle.write(command, self.deadline()).await
     }
 
+    /// A view with a change that this call has made. The change stands, so a failure here is no refusal.
+    pub fn view_after_write(&self) -> Result<View, Failure> {
+        self.handle.latest().map_err(|refusal| Failure::Unknown(refusal.to_string()))
+    }
+
     /// Carries out an operator's order. The read comes first, so that this node knows every member's name.
     pub async fn order(&self, order: Order) -> Result<(), Failure> {
         self.read_for(Right::Admin.on(ALL_LOGS)).await?;

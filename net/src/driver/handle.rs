@@ -15,10 +15,11 @@ use quorlog_core::machine::{Command, Outcome, Signal};
 use quorlog_core::model::{Criterion, Event, Uptime};
 use quorlog_core::node::{Changes, Config, Health, Input, Message, Order, Status};
 use quorlog_core::store::{Checkpoint, View};
-use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
 use super::Meters;
+use super::readers::Readers;
 use super::room::{Allowance, Room};
 use super::watchers::{Watcher, Watchers};
 use super::{Mail, unavailable};
@@ -29,9 +30,6 @@ const MESSAGE_SLACK_BYTES: usize = 1 << 20;
 
 /// Peer messages that have been decoded and not yet given to the node.
 const PEER_INBOX_BYTES: usize = 64 << 20;
-
-/// Reads that wait for the disk at one time. More would only take threads from the node's own jobs.
-const BLOCKING_READS: usize = 16;
 
 /// How long a request that is still arriving waits for room. Two of them may be waiting for each other.
 const ARRIVAL_WAIT: Duration = Duration::from_secs(5);
@@ -50,7 +48,7 @@ struct Shared {
     arriving: Allowance,
     writing: Allowance,
     from_peers: Allowance,
-    blocking_reads: Arc<Semaphore>,
+    readers: Readers,
     view: Mutex<Option<View>>,
     watchers: Arc<Watchers>,
     meters: Meters,
@@ -99,7 +97,7 @@ impl Handle {
             arriving: Allowance::new(lent_bytes.max(3 * message_bytes(&config.limits))),
             writing: Allowance::new(lent_bytes),
             from_peers: Allowance::new(PEER_INBOX_BYTES),
-            blocking_reads: Arc::new(Semaphore::new(BLOCKING_READS)),
+            readers: Readers::new(host.clone()),
             view: Mutex::new(None),
             watchers: Arc::default(),
             meters: Meters::default(),
@@ -196,12 +194,12 @@ impl Handle {
 
     /// Runs a long read of a view away from the runtime's threads.
     pub async fn blocking<T: Send + 'static>(&self, read: impl FnOnce() -> T + Send + 'static) -> T {
-        let turn = self.0.blocking_reads.clone().acquire_owned().await;
-        let read = move || {
-            let _turn = turn;
-            read()
-        };
-        self.0.host.blocking(read).await
+        self.0.readers.long(read).await
+    }
+
+    /// Runs a short read of a view in place, unless such reads have lately waited for the disk.
+    pub async fn briefly<T: Send + 'static>(&self, read: impl FnOnce() -> T + Send + 'static) -> T {
+        self.0.readers.short(read).await
     }
 
     /// Room for `bytes` of a request that is still arriving.

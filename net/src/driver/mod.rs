@@ -7,6 +7,7 @@
 mod handle;
 mod meters;
 pub mod pages;
+mod readers;
 mod room;
 mod watchers;
 
@@ -18,7 +19,7 @@ use std::time::Duration;
 use quorlog_core::failure::{Failure, Reason, Refusal};
 use quorlog_core::machine::{Command, Outcome};
 use quorlog_core::model::{Now, Uptime};
-use quorlog_core::node::{Config, Health, Input, Message, Node, Order, Output, RequestId, Status, Stop};
+use quorlog_core::node::{Config, Health, Input, Job, Message, Node, Order, Output, RequestId, Status, Stop};
 use quorlog_core::store::{Checkpoint, View};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
@@ -97,7 +98,7 @@ impl Driver {
 
             let deadline = self.node.deadline();
             let wait_ms = deadline.ms_since(host.uptime());
-            if wait_ms == 0 || !self.inbox.is_empty() {
+            if wait_ms == 0 || !self.inbox.is_empty() && !self.has_one_caller() {
                 // The tasks that this turn has woken go first: they send its messages and answers.
                 tokio::task::yield_now().await;
                 mail.extend(std::iter::from_fn(|| self.inbox.try_recv().ok()).take(TURN_INPUTS));
@@ -141,16 +142,7 @@ impl Driver {
     fn carry_out(&mut self, output: Output) -> Result<(), Stop> {
         match output {
             Output::Send { to, message } => self.links.send(to, &message),
-            Output::Job(job) => {
-                let (handle, started) = (self.handle.clone(), job.is_urgent().then(Instant::now));
-                let done = move |done| {
-                    if let Some(started) = started {
-                        handle.meters().fsync.observe(started.elapsed().as_secs_f64());
-                    }
-                    handle.post(Mail::Input(Input::Done(done)));
-                };
-                self.handle.host().run_job(job, Box::new(done));
-            }
+            Output::Job(job) => self.run_job(job),
             // A caller that has gone away takes no answer.
             Output::Written { id, result } => {
                 let (reply, taken, _room) = self.writes.remove(&id).expect("a write is answered once");
@@ -166,6 +158,29 @@ impl Driver {
             Output::Stopped(stop) => return Err(stop),
         }
         Ok(())
+    }
+
+    /// Whether one write is all that waits for the node, which has no peer either.
+    fn has_one_caller(&self) -> bool {
+        self.links.is_empty() && self.writes.len() == 1 && self.reads.is_empty()
+    }
+
+    fn run_job(&mut self, mut job: Job) {
+        let (handle, started) = (self.handle.clone(), job.is_urgent().then(Instant::now));
+        let finished = move |done| {
+            if let Some(started) = started {
+                handle.meters().fsync.observe(started.elapsed().as_secs_f64());
+            }
+            handle.post(Mail::Input(Input::Done(done)));
+        };
+        // Waking another thread, and being woken by it, can take as long as the fsync.
+        if job.is_urgent() && self.has_one_caller() {
+            match self.handle.host().run_job_in_place(job) {
+                Ok(done) => return finished(done),
+                Err(slow) => job = slow,
+            }
+        }
+        self.handle.host().run_job(job, Box::new(finished));
     }
 
     fn check_health(&mut self, now: Uptime) {

@@ -1,26 +1,32 @@
 //! Scans and subscriptions as streams of pages, for every door.
 //!
-//! A page is read only when it is asked for, so a stalled reader holds one page and no queue. The first
+//! Reading runs at most one page ahead, so a stalled reader holds two pages and no queue. The first
 //! page of a read, and each page of a subscription that has caught up, is small and is read in place:
 //! most reads end there, and a hand-off to another thread would cost more than they do. A reader with
 //! more to come moves to large pages, off the runtime's threads.
 
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::future::ready;
 use futures::stream::{self, BoxStream};
-use quorlog_core::failure::Failure;
+use futures::{FutureExt, StreamExt};
+use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::machine::read::{Scan, Subscription};
 use quorlog_core::model::{LogUid, Position, StoredEvent};
-use quorlog_core::store::Budget;
+use quorlog_core::store::{Budget, Collector};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_stream::wrappers::ReceiverStream;
 
 use super::{Handle, Watcher};
 
-const SMALL: Budget = Budget { events: 128, bytes: 64 << 10 };
+/// The first page of a read.
+pub const SMALL: Budget = Budget { events: 128, bytes: 64 << 10 };
 /// Only a page of one event is larger than this. Stock clients take messages of up to 4 MiB.
-const LARGE: Budget = Budget { events: 2048, bytes: 512 << 10 };
+const LARGE: Budget = Budget { events: 1024, bytes: 256 << 10 };
 
-/// How often a subscription that nothing wakes moves its position past the events it does not want.
+/// How often a stalled scan moves to a newer view, and a subscription that nothing wakes moves its position
+/// past the events it does not want.
 const IDLE_STEP: Duration = Duration::from_secs(1);
 
 /// A stream that ends at its first failure.
@@ -37,23 +43,58 @@ pub struct Page {
 }
 
 /// All that `scan` finds. There is at least one page, and only the first can be empty.
-pub fn scan(handle: Handle, mut scan: Scan) -> Pages<Vec<StoredEvent>> {
-    let first = scan.next_page(SMALL).map_err(Failure::from);
-    if first.is_err() || scan.is_done() {
-        return stream::iter([first]).boxed();
-    }
-    let rest = stream::try_unfold((handle, scan), async |(handle, mut scan)| {
-        while !scan.is_done() {
-            let events;
-            (events, scan) = handle.blocking(move || (scan.next_page(LARGE), scan)).await;
-            let events = events?;
-            if !events.is_empty() {
-                return Ok(Some((events, (handle, scan))));
-            }
+pub fn scan(handle: Handle, scan: Scan) -> Pages<Vec<StoredEvent>> {
+    scan_into(handle, scan)
+}
+
+/// As [`scan`], into any collector.
+pub fn scan_into<T: Collector + Send + 'static>(handle: Handle, scan: Scan) -> Pages<T> {
+    let pages = async move {
+        let (first, scan) = handle.briefly(move || read_page(scan, SMALL)).await;
+        if first.is_err() || scan.is_done() {
+            return stream::iter([first]).left_stream();
         }
-        Ok(None)
-    });
-    stream::iter([first]).chain(rest).boxed()
+        let (pages, rest) = mpsc::channel(1);
+        tokio::spawn(read_on(handle, scan, pages));
+        // The task says when it is done, so that a runtime that stops cannot pass for the end of the scan.
+        let stopped = Err(Reason::Unavailable.refusal("this node is stopping; read from another").into());
+        let rest = ReceiverStream::new(rest).chain(stream::iter([Some(stopped)]));
+        stream::iter([first]).chain(rest.scan((), |(), page| ready(page))).right_stream()
+    };
+    pages.flatten_stream().boxed()
+}
+
+fn read_page<T: Collector>(mut scan: Scan, budget: Budget) -> (Result<T, Failure>, Scan) {
+    (scan.collect_page(budget).map_err(Failure::from), scan)
+}
+
+/// Keeps one page ahead of the reader, and then sends `None`.
+async fn read_on<T: Collector + Send + 'static>(
+    handle: Handle,
+    mut scan: Scan,
+    pages: mpsc::Sender<Option<Result<T, Failure>>>,
+) {
+    let mut failed = false;
+    loop {
+        if let Ok(view) = handle.latest() {
+            // If it cannot move, the view that it has is as good as before.
+            drop(scan.refresh(view));
+        }
+        let slot = match timeout(IDLE_STEP, pages.reserve()).await {
+            Ok(Ok(slot)) => slot,
+            Ok(Err(_reader_has_gone)) => return,
+            Err(_stalled) => continue,
+        };
+        if failed || scan.is_done() {
+            return slot.send(None);
+        }
+        let page;
+        (page, scan) = handle.blocking(move || read_page::<T>(scan, LARGE)).await;
+        failed = page.is_err();
+        if !page.as_ref().is_ok_and(|page| page.count() == 0) {
+            slot.send(Some(page));
+        }
+    }
 }
 
 /// All that `subscription` finds, until the node dismisses its streams. The first page comes at once.

@@ -78,6 +78,10 @@ impl Links {
         Self { host, links: BTreeMap::new() }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.links.is_empty()
+    }
+
     pub fn send(&mut self, to: Arc<str>, message: &Message) {
         let traffic = if message.is_bulk() { Traffic::Bulk } else { Traffic::Control };
         let key = (to, traffic);

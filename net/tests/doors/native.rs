@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
@@ -47,7 +48,11 @@ async fn read(server: &TestServer, request: ReadRequest) -> Vec<ReadResponse> {
 }
 
 fn positions(responses: &[ReadResponse]) -> Vec<u64> {
-    responses.iter().flat_map(|response| &response.events).map(|event| event.position).collect()
+    responses.iter().flat_map(|response| &response.events).map(position).collect()
+}
+
+fn position(event: &Bytes) -> u64 {
+    StoredEvent::decode(event.clone()).unwrap().position
 }
 
 #[tokio::test]
@@ -142,7 +147,7 @@ async fn a_subscription_answers_at_once_catches_up_and_moves_past_what_it_does_n
         let (mut seen, mut next) = (Vec::new(), 0);
         while next < head {
             let response = soon(responses.message()).await.unwrap().unwrap();
-            seen.extend(response.events.iter().map(|event| event.position));
+            seen.extend(response.events.iter().map(position));
             next = response.next;
         }
         assert_eq!(seen, Vec::from_iter(expected));
@@ -226,4 +231,25 @@ async fn a_shutdown_ends_an_open_append_stream_as_unavailable() {
     answers.message().await.unwrap().unwrap();
     server.stop().await;
     assert_eq!(error(&soon(answers.message()).await.unwrap_err()).code(), Code::Unavailable);
+}
+
+#[tokio::test]
+async fn many_reads_are_answered_in_order_and_a_large_or_refused_one_does_not_end_the_stream() {
+    let server = TestServer::start().await;
+    let many = AppendRequest { events: vec![append("many", 0).events.remove(0); 129], ..Default::default() };
+    answers(&server, vec![append("small", 10), append("large", 70_000), many, append("small", 10)]).await;
+
+    let of = |value| ReadRequest { query: about(value), ..ReadRequest::default() };
+    let elsewhere = ReadRequest { log: "missing".into(), ..of("small") };
+    let reads = stream::iter([of("large"), of("many"), elsewhere, of("small"), of("none")]);
+    let answers = EventsClient::new(server.channel()).read_many(reads).await.unwrap().into_inner();
+    let outcomes = answers.map(|answer| match answer.unwrap().answer.unwrap() {
+        read_answer::Answer::Response(response) => Ok((response.head, positions(&[response]))),
+        read_answer::Answer::Error(error) => Err(error.code()),
+    });
+    let too_large = Err(Code::LimitExceeded);
+    assert_eq!(
+        soon(outcomes.collect::<Vec<_>>()).await,
+        [too_large.clone(), too_large, Err(Code::NotFound), Ok((132, vec![0, 131])), Ok((132, vec![]))]
+    );
 }

@@ -160,7 +160,7 @@ fn list(output: &mut Output, format: Format, subjects: &[SubjectInfo]) -> io::Re
 fn show(
     output: &mut Output,
     format: Format,
-    SchemaInfo { schema, enforced_by }: SchemaInfo,
+    SchemaInfo { schema, enforced_by, .. }: SchemaInfo,
 ) -> io::Result<()> {
     if format == Format::Json {
         return output.json(&json!({

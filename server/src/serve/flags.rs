@@ -40,6 +40,9 @@ pub(super) struct Flags {
     /// The least that is logged: error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     pub log_level: tracing::Level,
+    /// Threads for the node and its connections. The disk has others [default: the cores less one]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub threads: Option<u16>,
     /// The pause between one file of the background scrub and the next
     #[arg(long, value_name = "TIME", value_parser = duration)]
     #[arg(default_value_t = Duration::from_millis(Timing::default().scrub_pause_ms).into())]

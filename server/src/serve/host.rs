@@ -2,8 +2,10 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::mpsc;
-use std::time::{Instant, SystemTime, UNIX_EPOCH};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
@@ -20,16 +22,39 @@ pub(super) struct RealHost {
     started: Instant,
     /// WAL writes have a thread of their own, so that they wait for nothing else.
     urgent: mpsc::Sender<(Job, Finish)>,
+    pace: Arc<Pace>,
     to_peers: Option<TlsConnector>,
     data_dir: PathBuf,
+}
+
+/// How many WAL writes in a row have been quick.
+#[derive(Default)]
+struct Pace(AtomicU64);
+
+impl Pace {
+    const QUICK: Duration = Duration::from_millis(1);
+    const ENOUGH: u64 = 8;
+
+    fn time(&self, job: Job) -> Done {
+        let started = Instant::now();
+        let done = job.run();
+        self.0.store(if started.elapsed() < Self::QUICK { self.0.load(Relaxed) + 1 } else { 0 }, Relaxed);
+        done
+    }
+
+    fn is_quick(&self) -> bool {
+        self.0.load(Relaxed) >= Self::ENOUGH
+    }
 }
 
 impl RealHost {
     pub fn new(to_peers: Option<TlsConnector>, data_dir: PathBuf) -> io::Result<Self> {
         let (urgent, jobs) = mpsc::channel::<(Job, Finish)>();
-        let work = move || jobs.into_iter().for_each(|(job, done)| done(job.run()));
+        let pace = Arc::<Pace>::default();
+        let timer = pace.clone();
+        let work = move || jobs.into_iter().for_each(|(job, done)| done(timer.time(job)));
         std::thread::Builder::new().name("wal".into()).spawn(work)?;
-        Ok(Self { started: Instant::now(), urgent, to_peers, data_dir })
+        Ok(Self { started: Instant::now(), urgent, pace, to_peers, data_dir })
     }
 }
 
@@ -71,6 +96,10 @@ impl Host for RealHost {
         } else {
             tokio::task::spawn_blocking(move || done(job.run()));
         }
+    }
+
+    fn run_job_in_place(&self, job: Job) -> Result<Done, Job> {
+        if self.pace.is_quick() { Ok(self.pace.time(job)) } else { Err(job) }
     }
 
     fn run_blocking(&self, work: Box<dyn FnOnce() + Send>) {

@@ -32,11 +32,19 @@ pub fn run(args: ServeArgs) -> anyhow::Result<()> {
     abort_on_panic();
     #[cfg(feature = "planted-bugs")]
     plant_bug()?;
-    let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
+    let runtime = runtime(flags.threads).context("cannot start the runtime")?;
     let result = runtime.block_on(serve(&flags));
     // A merge may take minutes, and the files are safe wherever it is cut off.
     runtime.shutdown_background();
     result
+}
+
+/// One core is left to the WAL, checkpoints and long reads. Threads that outnumber the free cores only pass
+/// work from one's cache to another's.
+fn runtime(threads: Option<u16>) -> std::io::Result<tokio::runtime::Runtime> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let threads = threads.map_or((cores - 1).max(1), usize::from);
+    tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()
 }
 
 async fn serve(flags: &Flags) -> anyhow::Result<()> {

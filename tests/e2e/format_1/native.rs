@@ -25,7 +25,7 @@ const QUEUE: Shared = Shared {
 fn bulk() -> Vec<Event> {
     let numbered = |number: i64| Event {
         kind: "Counted".into(),
-        timestamp: Timestamp(number * 1000),
+        timestamp: Timestamp(number * 1000 + 1),
         tags: vec![Tag::new("parity", (number % 2).to_string())],
         ..event(format!("number {number} of a long and repetitive series of events"))
     };

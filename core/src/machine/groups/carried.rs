@@ -76,9 +76,14 @@ pub(in crate::machine) fn check_carried(apply: &Apply, ack: &Ack) -> Result<(), 
             }
             Ok(())
         }
-        Some(State::Shared(_)) => {
+        Some(State::Shared(queue)) => {
+            // Leases are filed by member, and this one may be of another group.
+            let is_member = queue.takers.iter().any(|taker| taker.member == ack.member);
             let leases = group.leases(view, ack.member)?;
-            let held = leases.items().map(|(grant, item)| Receipt { grant, position: item.position });
+            let held = leases
+                .items()
+                .filter(|_| is_member)
+                .map(|(grant, item)| Receipt { grant, position: item.position });
             let held: BTreeSet<_> = held.collect();
             let unheld = ack.receipts.iter().find(|receipt| !held.contains(receipt));
             unheld.map_or(Ok(()), |receipt| stale(receipt.position))

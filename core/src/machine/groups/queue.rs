@@ -442,6 +442,8 @@ impl Queue {
         let Self { waiting, busy, takers, turn, .. } = self;
         let in_turn = (0..count).map(|step| (*turn + step) % count);
         let mut hungry: VecDeque<_> = in_turn.filter(|taker| takers[*taker].room(share) > 0).collect();
+        // A backlog goes out in runs of neighbours, which a member reads far faster than scattered events.
+        let run = (waiting.len() / (2 * hungry.len()).max(1)).clamp(1, HELD_PER_MEMBER as usize);
         let (mut hands, mut met_keys) = (vec![Vec::new(); count], BTreeSet::new());
         waiting.retain(|&Waiting { item, retry }| {
             let is_behind = |key| busy.binary_search(&key).is_ok() || !met_keys.insert(key);
@@ -457,8 +459,10 @@ impl Queue {
             hands[number].push(Item { deliveries: item.deliveries.saturating_add(1), ..item });
             let taker = &mut takers[number];
             (taker.held, taker.granted, *turn) = (taker.held + 1, taker.granted + 1, number + 1);
-            if taker.room(share) > 0 {
-                hungry.push_back(number);
+            match (taker.room(share), hands[number].len() % run) {
+                (0, _) => {}
+                (_, 0) => hungry.push_back(number),
+                _ => hungry.push_front(number),
             }
             false
         });

@@ -10,6 +10,9 @@ use crate::fault::Fault;
 use crate::store::context::Context;
 use crate::store::file::{Appender, FileId};
 
+/// The size of a filter. With fewer and larger ones, the way to them stays in the processor's cache.
+const FILTER_BLOCKS: usize = 4;
+
 pub(in crate::store) struct RunWriter<'a> {
     context: &'a Context,
     tree: Tree,
@@ -43,7 +46,8 @@ impl<'a> RunWriter<'a> {
         }
         if self.data.bytes.len() >= block_bytes {
             self.end_block()?;
-            if self.directory.bytes.len().max(filter::size_bytes(self.hashes.len())) >= block_bytes {
+            let filter_bytes = filter::size_bytes(self.hashes.len());
+            if self.directory.bytes.len().max(filter_bytes / FILTER_BLOCKS) >= block_bytes {
                 self.end_partition()?;
             }
         }

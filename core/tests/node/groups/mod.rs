@@ -18,7 +18,7 @@ use quorlog_core::model::{Event, Position};
 use quorlog_core::store::Budget;
 
 use crate::cluster::Cluster;
-use crate::{LOG, position};
+use crate::{LOG, append, position, store};
 
 const BUDGET: Budget = Budget { events: 100, bytes: 1 << 20 };
 const STALE: Result<u64, Reason> = Err(Reason::NotFound(Thing::Grant));
@@ -278,4 +278,21 @@ fn bad_settings_are_refused() {
     assert_eq!(create("h", Settings::new(ordered::lanes(0))), Some(Reason::Invalid));
     assert_eq!(create("h", Settings::new(ordered::lanes(1025))), Some(Reason::LimitExceeded));
     assert_eq!(create("h", bad_filter), Some(Reason::BadFilter));
+}
+
+#[test]
+fn an_append_cannot_ack_a_delivery_in_the_name_of_another_group() {
+    let mut scene = Scene::new(1, Kind::Shared(groups::Shared::default()));
+    let other = GroupRef { name: "other".into(), ..group() };
+    let settings = Box::new(Settings::new(Kind::Shared(groups::Shared::default())));
+    scene.command(GroupCommand::Create(other.clone(), settings, Start::Tail)).unwrap();
+    scene.append([""]);
+    let mut member = scene.join(0, Permits::PerMember);
+    scene.tell(&mut member, [Feedback::Permit(1)]);
+    let delivery = scene.run(&mut member).remove(0);
+
+    let group = groups::lookup(&scene.cluster.read(0).unwrap(), &other).unwrap().key;
+    let ack = Ack { group, member: member.cursor.member().unwrap(), receipts: vec![delivery.receipt()] };
+    assert_eq!(store(&mut scene.cluster, 0, Append { ack: Some(ack), ..append("answer") }), STALE);
+    assert_eq!(scene.answer(&member, &delivery), Ok(0));
 }

@@ -216,3 +216,12 @@ fn one_at_a_time_waits_for_each_ack() {
         scene.tell(&mut member, [Feedback::AckEvent(Position(position))]);
     }
 }
+
+#[test]
+fn a_backlog_is_dealt_in_runs_of_neighbours() {
+    let mut scene = scene(Shared::default());
+    let (mut first, mut second) = (scene.eager(), scene.eager());
+    scene.append([""; 12]);
+    let dealt = (scene.take(&mut first), scene.take(&mut second));
+    assert_eq!(dealt, (vec![0, 1, 2, 6, 7, 8], vec![3, 4, 5, 9, 10, 11]));
+}

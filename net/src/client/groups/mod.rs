@@ -23,6 +23,7 @@ use crate::wire::Wire;
 
 /// A group at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct GroupInfo {
     /// Its log's name.
     pub log: String,
@@ -52,6 +53,7 @@ pub struct GroupInfo {
 
 /// A member of a group.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct GroupMember {
     /// Its number.
     pub id: MemberId,
@@ -166,7 +168,7 @@ impl Client {
         let GroupUpdate { lanes, shared, display_name } = update;
         let shared = shared.map(wire::shared_message);
         let request = &UpdateGroupRequest { name: Some(name(log, group)), lanes, shared, display_name };
-        let updated = self.call(Effect::Write, |attempt| async move {
+        let updated = self.call(Effect::WriteOnce, |attempt| async move {
             GroupsClient::new(attempt.channel()).update_group(attempt.request(request.clone())).await
         });
         GroupInfo::read(updated.await?)
@@ -174,9 +176,7 @@ impl Client {
 
     /// Moves a group's progress, forwards or back. Acks of earlier deliveries no longer count.
     pub async fn reset_group(&self, log: &str, group: &str, start: Start) -> Result<GroupInfo, Error> {
-        // A second try of a reset to the head would skip what came between the two.
-        let start = if start == Start::Head { Start::At(self.log(log).await?.head) } else { start };
-        let reset = self.call(Effect::Write, |attempt| async move {
+        let reset = self.call(Effect::WriteOnce, |attempt| async move {
             let request = ResetGroupRequest { name: Some(name(log, group)), start: Some(start.into_wire()) };
             GroupsClient::new(attempt.channel()).reset_group(attempt.request(request)).await
         });
@@ -185,7 +185,7 @@ impl Client {
 
     /// Deletes a group, and ends its consumers.
     pub async fn delete_group(&self, log: &str, group: &str) -> Result<(), Error> {
-        let deleted = self.call(Effect::Write, |attempt| async move {
+        let deleted = self.call(Effect::WriteOnce, |attempt| async move {
             GroupsClient::new(attempt.channel()).delete_group(attempt.request(name(log, group))).await
         });
         deleted.await.map(drop)
@@ -215,7 +215,7 @@ impl Client {
         limit: u32,
     ) -> Result<Replayed, Error> {
         let (from, until) = (range.start.0, Some(range.end.0));
-        let replayed = self.call(Effect::Write, |attempt| async move {
+        let replayed = self.call(Effect::WriteOnce, |attempt| async move {
             let request = ReplayParkedRequest { name: Some(name(log, group)), from, until, limit };
             GroupsClient::new(attempt.channel()).replay_parked(attempt.request(request)).await
         });

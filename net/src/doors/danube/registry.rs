@@ -35,7 +35,7 @@ pub(super) async fn register(
     };
 
     // Schemas in this view may be newer than `version`, and then the next heartbeat repeats them.
-    let view = call.handle().latest()?;
+    let view = call.view_after_write()?;
     let results =
         move || declared.into_iter().zip(topics).map(|(topic, end)| result(&view, topic, end)).collect();
     let results: Result<_, Fault> = call.handle().blocking(results).await;

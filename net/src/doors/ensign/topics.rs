@@ -32,7 +32,7 @@ pub(super) async fn create(call: &Call, topic: Topic) -> Result<Topic, Failure> 
         None => Command::Log(LogCommand::Create(topic.name)),
     };
     let Outcome::Log(log) = call.write(command).await? else { unreachable!("a new log is described") };
-    Ok(describe(&call.handle().latest()?, log)?)
+    Ok(describe(&call.view_after_write()?, log)?)
 }
 
 fn check_name(name: &str) -> Result<(), Refusal> {

@@ -18,10 +18,11 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::append_stream::AppendStream;
 use super::error::status;
-use super::{Door, log_id, log_ref};
+use super::{Door, log_id, log_ref, read_many};
 use crate::driver::pages::{self, Page};
 use crate::groups::wire;
 use crate::wire::Wire;
+use crate::wire::packed::{self, Packed};
 
 #[tonic::async_trait]
 impl Events for Door {
@@ -45,19 +46,22 @@ impl Events for Door {
 
     async fn read(&self, request: Request<ReadRequest>) -> Result<Response<Self::ReadStream>, Status> {
         let (call, request) = self.begin(request);
-        let request = ScanRequest {
-            log: log_or_default(request.log, &request.log_id, Expect::Existing).map_err(status)?,
-            query: Query::from_wire(request.query.unwrap_or_default()),
-            from: request.from.map(Position),
-            limit: request.limit,
-            direction: if request.backwards { Direction::Backwards } else { Direction::Forwards },
-        };
-        let scan = call.scan(request).await.map_err(status)?;
+        let scan = call.scan(scan_request(request).map_err(status)?).await.map_err(status)?;
         let (head, log_id) = (scan.head().0, log_id(scan.log()));
-        let responses = pages::scan(self.0.clone(), scan).map(move |events| {
-            Ok(ReadResponse { events: events.map_err(status)?.into_wire(), head, log_id: log_id.clone() })
+        let responses = pages::scan_into::<Packed>(self.0.clone(), scan).map(move |events| {
+            Ok(ReadResponse { events: events.map_err(status)?.into_messages(), head, log_id: log_id.clone() })
         });
         Ok(Response::new(responses.boxed()))
+    }
+
+    type ReadManyStream = read_many::Answers;
+
+    async fn read_many(
+        &self,
+        request: Request<Streaming<ReadRequest>>,
+    ) -> Result<Response<read_many::Answers>, Status> {
+        let (call, requests) = self.begin(request);
+        Ok(Response::new(read_many::answers(call, requests)))
     }
 
     type SubscribeStream = BoxStream<'static, Result<SubscribeResponse, Status>>;
@@ -72,7 +76,7 @@ impl Events for Door {
         let pages = call.subscribe(log, query, request.from.map(Position)).await.map_err(status)?;
         let responses = pages.map(|page| {
             let Page { events, next, log } = page.map_err(status)?;
-            Ok(SubscribeResponse { events: events.into_wire(), next: next.0, log_id: log_id(log) })
+            Ok(SubscribeResponse { events: packed::pack(&events), next: next.0, log_id: log_id(log) })
         });
         Ok(Response::new(responses.boxed()))
     }
@@ -98,6 +102,16 @@ impl Events for Door {
 
 pub(super) fn log_or_default(name: String, id: &[u8], unset: Expect) -> Result<LogRef, Refusal> {
     log_ref(if name.is_empty() { DEFAULT_LOG.to_owned() } else { name }, id, unset)
+}
+
+pub(super) fn scan_request(request: ReadRequest) -> Result<ScanRequest, Refusal> {
+    Ok(ScanRequest {
+        log: log_or_default(request.log, &request.log_id, Expect::Existing)?,
+        query: Query::from_wire(request.query.unwrap_or_default()),
+        from: request.from.map(Position),
+        limit: request.limit,
+        direction: if request.backwards { Direction::Backwards } else { Direction::Forwards },
+    })
 }
 
 pub(super) fn append_command(request: AppendRequest) -> Result<Command, Refusal> {

@@ -8,6 +8,7 @@ mod error;
 mod events;
 mod groups;
 mod logs;
+mod read_many;
 mod schemas;
 mod sessions;
 mod snapshots;

@@ -6,20 +6,21 @@
 //!
 //! The sessions of [`super::ingest`] have the same epochs and steps. They keep a mark in place of answers.
 
+mod answers;
+
 use std::ops::Bound;
 
+pub(super) use answers::{Streak, end_streak, if_repeated, once};
 use bincode::{Decode, Encode};
 
 use super::agenda::{Alarm, Owner};
-use super::append::{Append, Appended};
-use super::command::Answer;
+use super::append::Append;
 use super::ingest::Progress;
 use super::logs::{self, LogRef, check_name};
 use super::{Apply, Command, Outcome, Signal};
 use crate::failure::{Failure, Reason, Refusal, Thing};
 use crate::fault::Fault;
 use crate::model::{LogId, LogUid, Timestamp};
-use crate::planted::{self, Bug};
 use crate::store::{Row, Table, View};
 
 /// An append's place in a session.
@@ -89,7 +90,7 @@ pub struct Session {
     id: u64,
     /// Whether the present holder's last append was refused.
     halted: bool,
-    answer_slots: u32,
+    answers_kept: u32,
     idle_ms: u64,
     /// When its alarm is set for.
     review: Timestamp,
@@ -100,28 +101,10 @@ impl Row for Session {
     type Key = String;
 }
 
-/// One slot of a session's ring of answers.
-#[derive(Encode, Decode)]
-struct Kept {
-    epoch: u64,
-    seq_no: u64,
-    answer: Answer,
-}
-
-impl Row for Kept {
-    const TABLE: Table = Table::sessions(1);
-    /// The session's id, and the slot.
-    type Key = (u64, u32);
-}
-
 impl Session {
     /// When it ends, unless it is used before then.
     pub fn expires(&self) -> Option<Timestamp> {
         (self.kind != Kind::Edge).then(|| self.last_used.after_ms(self.idle_ms))
-    }
-
-    fn slot(&self, seq_no: u64) -> (u64, u32) {
-        (self.id, (seq_no % u64::from(self.answer_slots)) as u32)
     }
 
     fn alarm(&self, log: LogId, name: &str) -> Alarm {
@@ -221,7 +204,7 @@ pub(super) fn open(apply: &mut Apply, log: LogId, name: &String, kind: Kind) -> 
                 progress: Progress::default(),
                 id: epoch,
                 halted: false,
-                answer_slots: if kind == Kind::Native { apply.rules.session_results.max(1) } else { 0 },
+                answers_kept: if kind == Kind::Native { apply.rules.session_results.max(1) } else { 0 },
                 idle_ms,
                 review: last_used.after_ms(idle_ms),
             };
@@ -262,76 +245,6 @@ pub(super) fn check_turn(session: &Session, step: &SessionStep) -> Result<(), Re
     Ok(())
 }
 
-/// Runs `append` if `step` is the session's next, and keeps its answer. A used step gets the kept answer.
-pub(super) fn once(
-    apply: &mut Apply,
-    log: LogId,
-    step: &SessionStep,
-    append: impl FnOnce(&mut Apply) -> Result<Appended, Failure>,
-) -> Result<Outcome, Failure> {
-    let SessionStep { name, epoch, seq_no, chained } = step;
-    let mut session = alive(apply.view(), log, step)?;
-    if session.kind != Kind::Native {
-        return Reason::FailedPrecondition
-            .refuse(format!("the session {name:?} belongs to an agent or an edge, and takes no appends"));
-    }
-    if *seq_no <= session.last_seq_no {
-        tracing::debug!(rare = "in_doubt_retry");
-        if planted::is_on(Bug::NoDedup) {
-            return append(apply).map(Outcome::Appended);
-        }
-        return kept_answer(apply.view(), log, &session, step);
-    }
-    if *epoch != session.epoch {
-        return fenced(name);
-    }
-    check_turn(&session, step)?;
-    let next = *seq_no;
-
-    let result = if *chained && session.halted {
-        Reason::FailedPrecondition.refuse(format!("an earlier append of the session {name:?} was refused"))
-    } else {
-        append(apply)
-    };
-    session.events += result.as_ref().map_or(0, |appended| appended.head.0 - appended.first.0);
-    (session.last_seq_no, session.last_used, session.halted) = (next, apply.now(), result.is_err());
-    let kept = Kept { epoch: *epoch, seq_no: next, answer: Answer::of(result.map(Outcome::Appended))? };
-    apply.store().put(log, &session.slot(next), &kept);
-    apply.store().put(log, name, &session);
-    kept.answer.into_result()
-}
-
-/// Runs `check` if `step` has been used. Only a planted bug has a use for that.
-pub(super) fn if_repeated(
-    apply: &Apply,
-    log: LogId,
-    step: &SessionStep,
-    check: impl FnOnce(&Apply) -> Result<(), Failure>,
-) -> Result<(), Failure> {
-    match apply.view().get::<Session>(log, &step.name)? {
-        Some(session) if step.seq_no <= session.last_seq_no => check(apply),
-        _ => Ok(()),
-    }
-}
-
-fn kept_answer(view: &View, log: LogId, session: &Session, step: &SessionStep) -> Result<Outcome, Failure> {
-    match view.get::<Kept>(log, &session.slot(step.seq_no))?.filter(|kept| kept.seq_no == step.seq_no) {
-        Some(kept) if kept.epoch == step.epoch => kept.answer.into_result(),
-        // Another holder used this number, so this holder's append under it was never stored.
-        Some(_) if step.epoch != session.epoch => fenced(&step.name),
-        Some(_) => Reason::FailedPrecondition.refuse(format!(
-            "an earlier holder of the session {:?} used seq_no {}; go on from {}",
-            step.name,
-            step.seq_no,
-            session.last_seq_no + 1
-        )),
-        None => Err(Failure::Unknown(format!(
-            "seq_no {} is older than the {} answers that the session {:?} keeps",
-            step.seq_no, session.answer_slots, step.name
-        ))),
-    }
-}
-
 fn fenced<T>(name: &str) -> Result<T, Failure> {
     Reason::Fenced.refuse(format!("the session {name:?} has been opened again, by a later holder"))
 }
@@ -361,11 +274,8 @@ pub(super) fn end(apply: &mut Apply, log: LogId, name: &String, session: &Sessio
 /// Returns roughly the bytes of tombstones written.
 fn delete(apply: &mut Apply, log: LogId, name: &String, session: &Session) -> usize {
     const TOMBSTONE_BYTES: usize = 128;
-    let used = session.last_seq_no.min(session.answer_slots.into());
-    for seq_no in 1..=used {
-        apply.store().delete::<Kept>(log, &session.slot(seq_no));
-    }
+    let pages = answers::delete(apply, log, session);
     apply.store().delete::<Session>(log, name);
     apply.signal(signal(log, name));
-    used as usize * TOMBSTONE_BYTES
+    (pages + 1) * TOMBSTONE_BYTES
 }

@@ -2,6 +2,8 @@
 //!
 //! Nothing is judged here: every message has a model value, and limits are the core's business.
 
+pub mod packed;
+
 use bytes::Bytes;
 use quorlog_core::machine::snapshots::{Shelved, Snapshot};
 use quorlog_core::machine::tokens::{Grant, Right};
