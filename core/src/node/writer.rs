@@ -55,6 +55,8 @@ pub(super) struct Writer {
     /// The header of the next batch.
     next: BatchHeader,
     queue: VecDeque<(Option<Caller>, Command)>,
+    /// Empty between batches. It is kept for its room.
+    draft: Vec<u8>,
     in_flight: VecDeque<Batch>,
     /// How many of `in_flight` have been sent, and to whom.
     sent: usize,
@@ -76,6 +78,7 @@ impl Writer {
         Self {
             next: BatchHeader { origin: identity.id, epoch: identity.epoch, number: 0, rules },
             queue: [(None, Command::Announce(announcement))].into(),
+            draft: Vec::new(),
             in_flight: VecDeque::new(),
             sent: 0,
             sent_to: None,
@@ -125,7 +128,8 @@ impl Writer {
     }
 
     fn seal(&mut self, share: usize, small_bytes: usize, batch_bytes: usize) {
-        let (mut data, mut callers) = (codec::encode(&Proposal::Batch(self.next)), Vec::new());
+        let (mut data, mut callers) = (std::mem::take(&mut self.draft), Vec::new());
+        codec::encode_into(&Proposal::Batch(self.next), &mut data);
         while let Some((caller, command)) = self.queue.pop_front() {
             codec::encode_into(&command, &mut data);
             callers.push(caller);
@@ -133,7 +137,10 @@ impl Writer {
                 break;
             }
         }
-        self.in_flight.push_back(Batch { number: self.next.number, data: data.into(), callers });
+        self.in_flight.push_back(Batch { number: self.next.number, data: data[..].into(), callers });
+        data.clear();
+        data.shrink_to(2 * batch_bytes);
+        self.draft = data;
         self.next.number += 1;
     }
 

@@ -130,8 +130,8 @@ impl Frozen {
         let mut writer = PostingWriter::new(context, self.run_numbers[Tree::Index as usize]);
         for (&log, recent) in self.recent.logs.read().iter() {
             let Some(state) = self.logs.get(&log) else { continue };
-            for (&term, positions) in &recent.postings {
-                writer.add(log, term, positions, state.tail)?;
+            for (term, position) in recent.all_postings() {
+                writer.add(log, term, &[position], state.tail)?;
             }
         }
         writer.finish(0)

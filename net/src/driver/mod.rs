@@ -38,6 +38,9 @@ const TURN_INPUTS: usize = 4096;
 /// How long a node may be cut off before it sends its streams elsewhere. An election takes far less.
 const CUT_OFF_MS: u64 = 5000;
 
+/// The first write of a crowd is alone too, so it takes this many in a row to show that there is one caller.
+const LONE_WRITES: u64 = 8;
+
 type Reply<T> = oneshot::Sender<Result<T, Failure>>;
 
 enum Mail {
@@ -59,6 +62,8 @@ pub(crate) struct Driver {
     last_id: u64,
     writes: BTreeMap<RequestId, (Reply<Outcome>, Instant, Option<Room>)>,
     reads: BTreeMap<RequestId, (Reply<View>, Instant)>,
+    /// How many writes in a row have found no other waiting.
+    lone_writes: u64,
     next_health_check: Uptime,
     cut_off_since: Option<Uptime>,
 }
@@ -74,6 +79,7 @@ impl Driver {
             last_id: 0,
             writes: BTreeMap::new(),
             reads: BTreeMap::new(),
+            lone_writes: 0,
             next_health_check: Uptime::default(),
             cut_off_since: None,
         };
@@ -120,6 +126,7 @@ impl Driver {
         let id = RequestId(self.last_id);
         let input = match mail {
             Mail::Write { command, deadline, reply, room } => {
+                self.lone_writes = if self.writes.is_empty() { self.lone_writes + 1 } else { 0 };
                 self.writes.insert(id, (reply, taken, Some(room)));
                 Input::Write { id, command, deadline }
             }
@@ -162,7 +169,10 @@ impl Driver {
 
     /// Whether one write is all that waits for the node, which has no peer either.
     fn has_one_caller(&self) -> bool {
-        self.links.is_empty() && self.writes.len() == 1 && self.reads.is_empty()
+        self.links.is_empty()
+            && self.writes.len() == 1
+            && self.reads.is_empty()
+            && self.lone_writes >= LONE_WRITES
     }
 
     fn run_job(&mut self, mut job: Job) {

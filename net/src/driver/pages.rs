@@ -1,6 +1,6 @@
 //! Scans and subscriptions as streams of pages, for every door.
 //!
-//! Reading runs at most one page ahead, so a stalled reader holds two pages and no queue. The first
+//! Reading runs at most two pages ahead, so a stalled reader holds no backlog. The first
 //! page of a read, and each page of a subscription that has caught up, is small and is read in place:
 //! most reads end there, and a hand-off to another thread would cost more than they do. A reader with
 //! more to come moves to large pages, off the runtime's threads.
@@ -24,6 +24,8 @@ use super::{Handle, Watcher};
 pub const SMALL: Budget = Budget { events: 128, bytes: 64 << 10 };
 /// Only a page of one event is larger than this. Stock clients take messages of up to 4 MiB.
 const LARGE: Budget = Budget { events: 1024, bytes: 256 << 10 };
+
+const PAGES_AHEAD: usize = 2;
 
 /// How often a stalled scan moves to a newer view, and a subscription that nothing wakes moves its position
 /// past the events it does not want.
@@ -54,7 +56,7 @@ pub fn scan_into<T: Collector + Send + 'static>(handle: Handle, scan: Scan) -> P
         if first.is_err() || scan.is_done() {
             return stream::iter([first]).left_stream();
         }
-        let (pages, rest) = mpsc::channel(1);
+        let (pages, rest) = mpsc::channel(PAGES_AHEAD);
         tokio::spawn(read_on(handle, scan, pages));
         // The task says when it is done, so that a runtime that stops cannot pass for the end of the scan.
         let stopped = Err(Reason::Unavailable.refusal("this node is stopping; read from another").into());
@@ -68,7 +70,7 @@ fn read_page<T: Collector>(mut scan: Scan, budget: Budget) -> (Result<T, Failure
     (scan.collect_page(budget).map_err(Failure::from), scan)
 }
 
-/// Keeps one page ahead of the reader, and then sends `None`.
+/// Keeps ahead of the reader, and then sends `None`.
 async fn read_on<T: Collector + Send + 'static>(
     handle: Handle,
     mut scan: Scan,

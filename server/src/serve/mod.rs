@@ -16,6 +16,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use quorlog_net::{Ports, Server};
+use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use directory::{DataDirectory, Holding};
@@ -41,10 +42,13 @@ pub fn run(args: ServeArgs) -> anyhow::Result<()> {
 
 /// One core is left to the WAL, checkpoints and long reads. Threads that outnumber the free cores only pass
 /// work from one's cache to another's.
-fn runtime(threads: Option<u16>) -> std::io::Result<tokio::runtime::Runtime> {
+fn runtime(threads: Option<u16>) -> std::io::Result<Runtime> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let threads = threads.map_or((cores - 1).max(1), usize::from);
-    tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()
+    match threads.map_or((cores - 1).max(1), usize::from) {
+        // It runs tasks strictly in turn, so many answers share one write to their socket.
+        1 => Builder::new_current_thread().enable_all().build(),
+        threads => Builder::new_multi_thread().worker_threads(threads).enable_all().build(),
+    }
 }
 
 async fn serve(flags: &Flags) -> anyhow::Result<()> {
