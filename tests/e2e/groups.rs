@@ -73,6 +73,16 @@ fn consume_goes_on_where_its_group_stopped() {
 }
 
 #[test]
+fn consume_refuses_a_filter_that_its_group_does_not_have() {
+    let cluster = quorlog().cluster(1, &[]);
+    cluster.pipe(numbered_lines(0..3), &["append", "l", "--type", "A"]).ok();
+    let consume = |filter| cluster.run(&["consume", "l", "--group", "g", "--limit", "1", "--filter", filter]);
+    assert_eq!(consume(r#"payloadType = "A""#).text(), numbered_lines(0..1));
+    consume(r#"payloadType = "B""#).fails(1, &["another filter"]);
+    assert_eq!(consume(r#"payloadType = "A""#).text(), numbered_lines(1..2));
+}
+
+#[test]
 fn consume_acks_nothing_that_it_could_not_write() {
     let cluster = quorlog().cluster(1, &[]);
     cluster.pipe(numbered_lines(0..3), &["append", "l"]).ok();

@@ -17,7 +17,7 @@ pub struct NewGroup {
     pub from: Start,
     /// Only events that pass this, such as 'payloadType = "OrderPlaced"'
     #[arg(long, value_name = "EXPRESSION")]
-    filter: Option<String>,
+    pub filter: Option<String>,
     /// A name for people
     #[arg(long, value_name = "TEXT")]
     display_name: Option<String>,
