@@ -6,13 +6,14 @@
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use futures::future::{BoxFuture, ready};
 use futures::{Stream, StreamExt};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use quorlog_core::node::Message;
 use quorlog_proto::peer::Packet;
 use quorlog_proto::peer::peer_client::PeerClient;
@@ -69,8 +70,23 @@ struct Link {
     queued_bytes: Arc<AtomicUsize>,
     task: JoinHandle<()>,
     started: Instant,
-    /// Whether the present outage has been logged. It passes from one link to the next.
-    reported: Arc<AtomicBool>,
+    /// It passes from one link to the next.
+    outage: Arc<Mutex<Outage>>,
+}
+
+/// The causes that have been logged since the peer was last reached. The first is often not the telling one.
+#[derive(Default)]
+struct Outage(Vec<String>);
+
+impl Outage {
+    const MOST_CAUSES: usize = 8;
+
+    /// Notes `cause`, and says whether to log it.
+    fn is_news(&mut self, cause: &String) -> bool {
+        let is_news = self.0.len() < Self::MOST_CAUSES && !self.0.contains(cause);
+        self.0.extend(is_news.then(|| cause.clone()));
+        is_news
+    }
 }
 
 impl Links {
@@ -103,7 +119,7 @@ impl Link {
     fn start(host: Arc<dyn Host>, address: Arc<str>, traffic: Traffic, before: Option<&Self>) -> Self {
         let now = Instant::now();
         let started = before.map_or(now, |before| now.max(before.started + RECONNECT_PAUSE));
-        let reported = before.map_or_else(Arc::default, |before| before.reported.clone());
+        let outage = before.map_or_else(Arc::default, |before| before.outage.clone());
         let (queue, packets) = mpsc::unbounded_channel::<Packet>();
         let queued_bytes = Arc::<AtomicUsize>::default();
 
@@ -111,20 +127,22 @@ impl Link {
         let packets = UnboundedReceiverStream::new(packets).inspect(move |packet| {
             unsent_bytes.fetch_sub(packet.message.len(), Relaxed);
         });
-        let outage_reported = reported.clone();
+        let logged = outage.clone();
         let task = tokio::spawn(async move {
             sleep_until(started).await;
             let Err(error) = carry(host, address.clone(), traffic, packets).await else { return };
+            let mut logged = logged.lock();
             // Only a link that outlasted every time-out has shown that it worked.
-            let worked = started.elapsed() > CONNECT_TIMEOUT + PING_INTERVAL + traffic.ping_timeout();
-            if traffic == Traffic::Control && (!outage_reported.swap(true, Relaxed) || worked) {
-                let cause =
-                    std::iter::successors(Some(&*error as &dyn Error), |&error| error.source()).last();
-                let cause = cause.map(ToString::to_string).unwrap_or_default();
+            if started.elapsed() > CONNECT_TIMEOUT + PING_INTERVAL + traffic.ping_timeout() {
+                *logged = Outage::default();
+            }
+            let cause = std::iter::successors(Some(&*error as &dyn Error), |&error| error.source()).last();
+            let cause = cause.map(ToString::to_string).unwrap_or_default();
+            if traffic == Traffic::Control && logged.is_news(&cause) {
                 tracing::warn!(?address, ?cause, "cannot reach a peer; trying again");
             }
         });
-        Self { queue, queued_bytes, task, started, reported }
+        Self { queue, queued_bytes, task, started, outage }
     }
 
     fn has_ended(&self) -> bool {
@@ -164,4 +182,18 @@ fn speak_over(socket: impl Socket + 'static, endpoint: Endpoint) -> Connecting {
     let connector =
         tower::service_fn(move |_: http::Uri| ready(socket.take().ok_or("the connection has closed")));
     Box::pin(async move { Ok(endpoint.connect_with_connector(connector).await?) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Outage;
+
+    #[test]
+    fn an_outage_logs_each_of_its_first_causes_once() {
+        let mut outage = Outage::default();
+        let news = ["broken pipe", "broken pipe", "UnknownCA"].map(|cause| outage.is_news(&cause.into()));
+        assert_eq!(news, [true, false, true]);
+        let more = (0..100).filter(|n| outage.is_news(&n.to_string())).count();
+        assert_eq!(more, Outage::MOST_CAUSES - 2);
+    }
 }

@@ -11,6 +11,7 @@ use futures::StreamExt;
 use quorlog_net::Ports;
 use quorlog_net::client::{cryptography, load_certificates, trusting};
 use quorlog_net::host::{Listener, Socket};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
@@ -20,6 +21,8 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 /// Handshakes run side by side and have a time limit, so that a silent caller holds up nobody.
 const HANDSHAKES: usize = 1024;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How much more a refused caller may send while it learns of that.
+const LINGER_BYTES: u64 = 64 << 10;
 
 #[derive(Default)]
 pub(super) struct Tls {
@@ -74,14 +77,21 @@ async fn handshake(
     acceptor: TlsAcceptor,
     socket: io::Result<Box<dyn Socket>>,
 ) -> io::Result<Option<Box<dyn Socket>>> {
-    let secured = tokio::time::timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket?)).await;
-    match secured.unwrap_or_else(|late| Err(late.into())) {
-        Ok(socket) => Ok(Some(Box::new(socket))),
-        Err(error) => {
-            tracing::debug!(%error, "a TLS handshake has failed");
-            Ok(None)
-        }
+    let secured = tokio::time::timeout(HANDSHAKE_TIMEOUT, accept(acceptor, socket?)).await;
+    let secured = secured.unwrap_or_else(|late| Err(late.into()));
+    Ok(secured.inspect_err(|error| tracing::debug!(%error, "a TLS handshake has failed")).ok())
+}
+
+async fn accept(acceptor: TlsAcceptor, socket: Box<dyn Socket>) -> io::Result<Box<dyn Socket>> {
+    let (error, mut socket) = match acceptor.accept(socket).into_fallible().await {
+        Ok(socket) => return Ok(Box::new(socket)),
+        Err(refused) => refused,
+    };
+    // Closing a socket with unread bytes resets it, and the caller would lose the alert that says why.
+    if socket.shutdown().await.is_ok() {
+        drop(tokio::io::copy(&mut socket.take(LINGER_BYTES), &mut tokio::io::sink()).await);
     }
+    Err(error)
 }
 
 fn server() -> ConfigBuilder<ServerConfig, WantsVerifier> {
