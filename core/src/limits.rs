@@ -68,7 +68,7 @@ impl Default for Limits {
             wal_retained_bytes: 32 * MIB,
             checkpoint_bytes: 24 * MIB,
             segment_bytes: 64 * MIB,
-            block_bytes: 2 * KIB,
+            block_bytes: 4 * KIB,
             cache_bytes: 32 * MIB,
             merge_runs: 4,
             chunk_bytes: MIB,
