@@ -2,10 +2,10 @@
 
 use std::cell::Cell;
 
-use futures::future::join_all;
+use futures::future::{join, join_all};
 
 use super::calls::Caller;
-use super::{Checked, Context};
+use super::{Checked, Context, repeats};
 use crate::history::{Append, Condition, Criterion, Event, Query, Read};
 
 const CALLERS: usize = 3;
@@ -13,8 +13,9 @@ const OPERATIONS_PER_LOG: u64 = 150;
 
 pub(super) async fn run(context: &Context<'_>) -> Checked {
     let operations = Cell::new(0);
-    join_all((0..CALLERS).map(|_| work(context, &operations))).await;
+    join(join_all((0..CALLERS).map(|_| work(context, &operations))), repeats::work(context)).await;
     context.settle().await;
+    context.drain(repeats::LOG).await;
     for number in 0..operations.get().div_ceil(OPERATIONS_PER_LOG) {
         context.drain(&log(number)).await;
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use quorlog_net::client::{self, Client, Code, Config, Error, Query, Selection};
 use tokio::time::sleep;
+use tonic::transport::{Channel, Endpoint};
 
 use super::calls::stored;
 use crate::harness::journal::Journal;
@@ -90,8 +91,11 @@ impl<'a> Context<'a> {
         Event { id: self.stage.events.replace(self.stage.events.get() + 1), ..Event::default() }
     }
 
-    pub fn any_address(&self) -> &str {
-        &self.stage.addresses[self.roll(0..self.stage.addresses.len() as u64) as usize]
+    /// A connection to any one node, with no retries.
+    pub fn channel(&self) -> Channel {
+        let address = &self.stage.addresses[self.roll(0..self.stage.addresses.len() as u64) as usize];
+        let endpoint = Endpoint::from_shared(format!("http://{address}"));
+        endpoint.expect("the cluster's addresses are valid").timeout(CALL_LIMIT).connect_lazy()
     }
 
     /// A client that starts with any node, and moves on when that fails.

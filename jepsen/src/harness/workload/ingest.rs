@@ -15,7 +15,7 @@ use quorlog_proto::danube::edge::edge_replicator_service_client::EdgeReplicatorS
 use quorlog_proto::danube::edge::{EdgeTopicDeclaration, RegisterEdgeRequest, ReplicateBatch};
 use quorlog_proto::danube::{MsgId, StreamMessage};
 use tokio::time::{sleep, timeout};
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Channel;
 use tonic::{Code, Status};
 
 use super::context::{CALL_LIMIT, insist};
@@ -89,11 +89,6 @@ impl Door {
     }
 }
 
-fn channel(context: &Context) -> Channel {
-    let endpoint = Endpoint::from_shared(format!("http://{}", context.any_address()));
-    endpoint.expect("the cluster's addresses are valid").timeout(CALL_LIMIT).connect_lazy()
-}
-
 struct Session<'a> {
     context: &'a Context<'a>,
     door: Door,
@@ -107,7 +102,7 @@ pub(super) async fn run(context: &Context<'_>, door: Door) -> Checked {
         insist(|| async {
             let topics = vec![EdgeTopicDeclaration { topic_name: door.log().into(), schema_subject: None }];
             let request = RegisterEdgeRequest { edge_name: SESSION.into(), topics };
-            EdgeReplicatorServiceClient::new(channel(context)).register_edge(request).await
+            EdgeReplicatorServiceClient::new(context.channel()).register_edge(request).await
         })
         .await;
     }
@@ -146,7 +141,7 @@ impl Session<'_> {
     /// Gives the connection back if it has served.
     async fn stream(&self, caller: u32, kept: Option<Channel>) -> Option<Channel> {
         let Self { context, door, .. } = *self;
-        let channel = kept.filter(|_| context.chance(90)).unwrap_or_else(|| channel(context));
+        let channel = kept.filter(|_| context.chance(90)).unwrap_or_else(|| context.channel());
         let start = self.acked.get().saturating_sub(context.roll(0..3) as usize);
         let size = (context.roll(2..8) as usize).max(self.unacked() / 2);
         let batches = Vec::from_iter(self.records.borrow()[start..].chunks(size).map(<[Record]>::to_vec));

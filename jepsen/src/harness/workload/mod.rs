@@ -6,6 +6,7 @@ mod calls;
 mod context;
 mod groups;
 mod ingest;
+mod repeats;
 mod seats;
 mod timers;
 
