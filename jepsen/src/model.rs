@@ -86,13 +86,13 @@ impl Model {
         Ok(())
     }
 
-    /// Drops the events below `before`, and gives the tail.
-    pub fn trim(&mut self, before: Position) -> Result<Position, Refusal> {
+    /// Raises the tail to `below`, and gives the tail.
+    pub fn trim(&mut self, below: Position) -> Result<Position, Refusal> {
         self.exists()?;
-        if before > self.head() {
+        if below > self.head() {
             return Err(Refusal::OutOfRange { head: Some(self.head()) });
         }
-        self.tail = self.tail.max(before);
+        self.tail = self.tail.max(below);
         Ok(self.tail)
     }
 
@@ -127,7 +127,7 @@ impl Model {
             }
             Refusal::OutOfRange { head: named } => {
                 let past = match call {
-                    Call::Trim(trim) => trim.before > head,
+                    Call::Trim(trim) => trim.below > head,
                     Call::Retag(retag) => retag.position >= head,
                     _ => position.is_some_and(|position| position > head),
                 };

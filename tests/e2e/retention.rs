@@ -15,13 +15,13 @@ fn a_reader_or_a_group_behind_a_trim_is_told_so() {
     let cluster = quorlog().cluster(1, &[]);
     cluster.pipe(numbered_lines(0..10), &["append", "l"]).ok();
     cluster.run(&["consume", "l", "--group", "g", "--limit", "1"]).ok();
-    assert_eq!(log(&cluster, &["trim", "l", "--before", "4"])["tail"], 4);
-    assert_eq!(log(&cluster, &["trim", "l", "--before", "2"])["tail"], 4);
+    assert_eq!(log(&cluster, &["trim", "l", "--below", "4"])["tail"], 4);
+    assert_eq!(log(&cluster, &["trim", "l", "--below", "2"])["tail"], 4);
     assert_eq!(cluster.run(&["read", "l"]).text(), numbered_lines(4..10));
     cluster.run(&["read", "l", "--from", "3"]).fails(1, &["trimmed", "oldest kept is 4"]);
     cluster.run(&["consume", "l", "--group", "g"]).fails(1, &["oldest kept is 4", "Reset the group"]);
-    cluster.run(&["log", "trim", "l", "--before", "11"]).fails(1, &["head is 10"]);
-    cluster.run(&["log", "trim", "missing", "--before", "0"]).fails(1, &["no log named"]);
+    cluster.run(&["log", "trim", "l", "--below", "11"]).fails(1, &["head is 10"]);
+    cluster.run(&["log", "trim", "missing", "--below", "0"]).fails(1, &["no log named"]);
 }
 
 #[test]

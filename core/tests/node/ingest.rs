@@ -129,11 +129,11 @@ fn a_record_over_the_limit_is_set_aside_in_parts_once() {
     let parts = rejected(&mut cluster);
     assert_eq!(parts.iter().flat_map(|part| part.payload.clone()).collect::<Vec<_>>(), large);
     assert_eq!(
-        parts.iter().map(|part| &part.metadata["rejected.part"]).collect::<Vec<_>>(),
+        parts.iter().map(|part| &part.metadata["quorlog.rejected_part"]).collect::<Vec<_>>(),
         ["1/4", "2/4", "3/4", "4/4"]
     );
     assert!(parts.iter().all(|part| part.size_bytes() <= 1000));
-    assert!(parts[0].metadata["rejected.reason"].contains("max-event-bytes"));
+    assert!(parts[0].metadata["quorlog.rejected_reason"].contains("max-event-bytes"));
 }
 
 #[test]

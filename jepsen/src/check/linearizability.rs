@@ -82,8 +82,8 @@ impl<'l, 'h> Order<'l, 'h> {
         for &operation in log.operations.iter().filter(|operation| operation.refusal().is_none()) {
             let start = operation.start();
             match &operation.call {
-                Call::Trim(trim) if (1..=log.len()).contains(&trim.before) => {
-                    trims.entry(trim.before).or_insert(operation);
+                Call::Trim(trim) if (1..=log.len()).contains(&trim.below) => {
+                    trims.entry(trim.below).or_insert(operation);
                 }
                 Call::Archive(_) if order.archiving.is_none() => {
                     order.archiving = Some(order.add(Fact::Archiving(operation), start, NEVER));
@@ -180,7 +180,7 @@ impl<'l, 'h> Order<'l, 'h> {
                 needs.tail.at_most(position);
             }
             (Call::Trim(trim), Some(Reply::Trim(trimmed))) => {
-                needs.tail.at_least(trim.before);
+                needs.tail.at_least(trim.below);
                 needs.tail.exactly(Some(trimmed.tail));
             }
             (Call::Archive(_), Some(_)) => needs.archived = true,

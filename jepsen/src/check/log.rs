@@ -57,7 +57,7 @@ impl<'h> Log<'h> {
                     changes.added.extend(&retag.add);
                     changes.removed.extend(&retag.remove);
                 }
-                Call::Trim(trim) if trim.before <= len => highest_tail = highest_tail.max(trim.before),
+                Call::Trim(trim) if trim.below <= len => highest_tail = highest_tail.max(trim.below),
                 Call::Retain(_) => (retention, highest_tail) = (retention.or(Some(operation)), len),
                 _ => {}
             }

@@ -141,7 +141,7 @@ pub(super) fn refusal<'h>(
     let mut needs = Needs::default();
     let condition = if let Call::Append(append) = &operation.call { append.condition.as_ref() } else { None };
     let past_head = match &operation.call {
-        Call::Trim(trim) => trim.before.checked_sub(1),
+        Call::Trim(trim) => trim.below.checked_sub(1),
         Call::Retag(retag) => Some(retag.position),
         _ => position.and_then(|position| position.checked_sub(1)),
     };

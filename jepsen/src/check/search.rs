@@ -192,8 +192,8 @@ fn call(model: &mut Model, operation: &Operation) -> bool {
     }
     let done = match (&operation.call, operation.reply()) {
         (Call::Read(read), Some(Reply::Read(found))) => reads(model, read, found),
-        (Call::Trim(trim), Some(Reply::Trim(trimmed))) => model.trim(trim.before) == Ok(trimmed.tail),
-        (Call::Trim(trim), _) => model.trim(trim.before).is_ok(),
+        (Call::Trim(trim), Some(Reply::Trim(trimmed))) => model.trim(trim.below) == Ok(trimmed.tail),
+        (Call::Trim(trim), _) => model.trim(trim.below).is_ok(),
         (Call::Retag(retag), _) => model.retag(retag).is_ok(),
         (Call::OpenSession(_), _) => model.exists().is_ok(),
         (Call::Archive(_), _) => model.archive().is_ok(),

@@ -250,10 +250,9 @@ fn leader_if_whole(statuses: &[Option<ClusterStatus>]) -> Option<usize> {
 }
 
 fn describe(node: usize, status: Option<&ClusterStatus>) -> String {
-    let Some(ClusterStatus { condition, leader, members, .. }) = status else {
+    let Some(ClusterStatus { health, leader, members, .. }) = status else {
         return format!("{} does not answer", name(node));
     };
     let members = Vec::from_iter(members.iter().map(|member| (&member.name, member.role())));
-    let condition = if condition.is_empty() { "ready" } else { condition };
-    format!("{} says {condition:?}, with the leader {leader:?} and the members {members:?}", name(node))
+    format!("{} says {health:?}, with the leader {leader:?} and the members {members:?}", name(node))
 }

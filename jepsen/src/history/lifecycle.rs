@@ -9,7 +9,7 @@ use super::Position;
 #[serde(deny_unknown_fields)]
 pub struct Trim {
     /// The oldest position to keep.
-    pub before: Position,
+    pub below: Position,
 }
 
 /// The answer to [`Trim`].

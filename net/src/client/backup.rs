@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-pub use quorlog_proto::native::backup_response::Offer;
-use quorlog_proto::native::backup_response::Response;
+use quorlog_core::model::ClusterId;
+use quorlog_proto::native::backup_response::{self, Response};
 use quorlog_proto::native::cluster_client::ClusterClient;
 use quorlog_proto::native::{BackupRequest, BackupResponse};
 use tokio::sync::mpsc;
@@ -18,6 +18,29 @@ use super::nodes::{Link, Nodes};
 use super::read::RESPONSE_BYTES;
 use super::retry::{Effect, Tries};
 use super::{Client, Code, Error};
+
+/// Which checkpoint a node offers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Offer {
+    /// The cluster whose state it is.
+    pub cluster: ClusterId,
+    /// The last entry in it.
+    pub index: u64,
+    /// The length of part 0.
+    pub manifest_bytes: u64,
+    /// All parts together.
+    pub total_bytes: u64,
+}
+
+impl Offer {
+    fn read(offer: backup_response::Offer) -> Result<Self, Status> {
+        let backup_response::Offer { cluster_id, index, manifest_bytes, total_bytes } = offer;
+        let cluster = u64::from_str_radix(&cluster_id, 16).map(ClusterId);
+        let cluster = cluster.map_err(|_| Status::internal("the offer's cluster_id is not in hex"))?;
+        Ok(Self { cluster, index, manifest_bytes, total_bytes })
+    }
+}
 
 /// A checkpoint that a node keeps for as long as this lives.
 pub struct BackupSource {
@@ -38,7 +61,7 @@ impl Client {
             let request = attempt.stream_request(UnboundedReceiverStream::new(stream));
             let mut responses = cluster.backup(request).await?.into_inner();
             match responses.message().await?.and_then(|first| first.response) {
-                Some(Response::Offer(offer)) => Ok((offer, requests, responses)),
+                Some(Response::Offer(offer)) => Ok((Offer::read(offer)?, requests, responses)),
                 _ => Err(Status::internal("the backup did not begin with an offer")),
             }
         });

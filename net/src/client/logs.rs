@@ -109,11 +109,11 @@ impl Client {
         Ok(retained.await?.into())
     }
 
-    /// Drops the events below `before`, or fails with `OutOfRange` if that is past the head.
-    pub async fn trim_log(&self, log: &str, before: Position) -> Result<LogInfo, Error> {
+    /// Drops the events below `below`, or fails with `OutOfRange` if that is past the head.
+    pub async fn trim_log(&self, log: &str, below: Position) -> Result<LogInfo, Error> {
         let log_id = self.log(log).await?.log_id;
         let trimmed = self.call(Effect::Write, |attempt| async move {
-            let request = TrimLogRequest { log: log.into(), log_id: id_bytes(log_id), before: before.0 };
+            let request = TrimLogRequest { log: log.into(), log_id: id_bytes(log_id), below: below.0 };
             LogsClient::new(attempt.channel()).trim_log(attempt.request(request)).await
         });
         Ok(trimmed.await?.into())

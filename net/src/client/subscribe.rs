@@ -143,7 +143,7 @@ pub(super) async fn until_unready(nodes: &Nodes, link: &Link) -> Failure {
         if let Ok(status) = status.await.map(tonic::Response::into_inner)
             && !status.ready
         {
-            return Failure::Unavailable(status.condition);
+            return Failure::Unavailable(status.health);
         }
     }
 }

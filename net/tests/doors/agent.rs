@@ -210,7 +210,7 @@ async fn a_record_that_does_not_fit_the_schema_is_set_aside_once_and_acked() {
         rejected.iter().map(|event| (&*event.id, &*event.payload)).collect::<Vec<_>>(),
         [("s:2", &b"oops"[..])]
     );
-    assert!(rejected[0].metadata["rejected.reason"].contains("\"integers\""));
+    assert!(rejected[0].metadata["quorlog.rejected_reason"].contains("\"integers\""));
 }
 
 #[tokio::test]

@@ -220,7 +220,7 @@ async fn a_cluster_outlives_its_leader_and_without_a_quorum_says_so_before_the_d
     let code = error(&events.append(request).await.unwrap_err()).code();
     assert!(matches!(code, Code::Unavailable | Code::OutcomeUnknown), "{code:?}");
     assert_eq!(error(&soon(responses.message()).await.unwrap_err()).code(), Code::Unavailable);
-    assert!(status(&servers[0]).await.condition.contains("no quorum"));
+    assert!(status(&servers[0]).await.health.contains("no quorum"));
 }
 
 #[tokio::test]

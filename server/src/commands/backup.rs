@@ -6,7 +6,6 @@ use std::sync::Arc;
 use anyhow::Context;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use quorlog_core::disk::Files;
-use quorlog_core::model::ClusterId;
 use quorlog_core::node::offline::Backup;
 use quorlog_core::store::Accepted;
 use quorlog_net::client::{self, BackupSource, Code};
@@ -49,7 +48,7 @@ pub fn run(args: BackupArgs) -> anyhow::Result<()> {
         }
         progress.finish_and_clear();
 
-        let (cluster, mut output) = (ClusterId(offer.cluster_id), Output::new());
+        let (cluster, mut output) = (offer.cluster, Output::new());
         match args.client.output {
             Format::Json => output.json(&json!({
                 "cluster_id": cluster.to_string(),
@@ -72,7 +71,7 @@ pub fn run(args: BackupArgs) -> anyhow::Result<()> {
 async fn copy(mut source: BackupSource, files: &Files, progress: &ProgressBar) -> anyhow::Result<()> {
     let manifest = source.manifest().await?;
     progress.inc(manifest.len() as u64);
-    let mut backup = Backup::begin(files.clone(), ClusterId(source.offer().cluster_id), &manifest)?;
+    let mut backup = Backup::begin(files.clone(), source.offer().cluster, &manifest)?;
     while let Some(need) = backup.staging().need()? {
         let chunk = source.chunk(need.part, need.offset).await?;
         progress.inc(chunk.len() as u64);

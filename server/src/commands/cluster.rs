@@ -87,13 +87,13 @@ fn to_json(status: &ClusterStatus) -> Value {
         "checkpoint_index": status.checkpoint_index,
         "checkpoints_installed": status.checkpoints_installed,
         "ready": status.ready,
-        "condition": known(&status.condition),
+        "health": status.health,
     })
 }
 
 fn print(output: &mut Output, status: &ClusterStatus) -> io::Result<()> {
     let or_dash = |text: &str| known(text).unwrap_or("-").to_owned();
-    let readiness = if status.ready { "ready".into() } else { format!("not ready: {}", status.condition) };
+    let readiness = if status.ready { "ready".into() } else { format!("not ready: {}", status.health) };
     let ClusterStatus { committed_index, applied_index, checkpoint_index, .. } = status;
     output.fields([
         ("cluster", or_dash(&status.cluster_id)),

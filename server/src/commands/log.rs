@@ -68,7 +68,7 @@ enum Action {
         log: String,
         /// The oldest position to keep
         #[arg(long, value_name = "POSITION")]
-        before: u64,
+        below: u64,
     },
     /// Delete a log with all its events, and free its name
     #[command(visible_alias = "delete")]
@@ -102,8 +102,8 @@ pub fn run(args: LogArgs) -> anyhow::Result<()> {
                 let done = format!("set retention to {}; the tail is {} in", policy(&log), log.tail);
                 confirm(&mut output, format, &done, &log)?
             }
-            Action::Trim { log, before } => {
-                let log = client.trim_log(log, Position(*before)).await?;
+            Action::Trim { log, below } => {
+                let log = client.trim_log(log, Position(*below)).await?;
                 confirm(&mut output, format, &format!("the tail is now {} in", log.tail), &log)?
             }
             Action::Destroy { log } => {

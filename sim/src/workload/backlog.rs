@@ -169,8 +169,9 @@ pub(super) async fn check(context: &Context, log: &Log, backlogs: &[Backlog]) ->
 fn joined(parts: impl Iterator<Item = Event>) -> Vec<Event> {
     let mut records = Vec::<Event>::new();
     for mut part in parts {
-        part.metadata.remove("rejected.reason");
-        let goes_on = part.metadata.remove("rejected.part").is_some_and(|place| !place.starts_with("1/"));
+        part.metadata.remove("quorlog.rejected_reason");
+        let goes_on =
+            part.metadata.remove("quorlog.rejected_part").is_some_and(|place| !place.starts_with("1/"));
         match records.last_mut() {
             Some(record) if goes_on => record.payload.extend(part.payload),
             _ => records.push(part),

@@ -186,15 +186,15 @@ impl Client {
     }
 
     /// One try of a trim.
-    pub async fn trim(&self, node: NodeIndex, log: &Log, before: u64) -> Result<history::Trimmed, Failure> {
+    pub async fn trim(&self, node: NodeIndex, log: &Log, below: u64) -> Result<history::Trimmed, Failure> {
         let attempt = async {
-            let command = Command::Log(LogCommand::Trim(log.target(), Position(before)));
+            let command = Command::Log(LogCommand::Trim(log.target(), Position(below)));
             let Outcome::Log(info) = self.write(node, command).await? else {
                 unreachable!("a trim's outcome")
             };
             Ok(history::Trimmed { tail: info.tail.0 })
         };
-        self.record(log, history::Trim { before }, attempt).await
+        self.record(log, history::Trim { below }, attempt).await
     }
 
     /// The size of a page.

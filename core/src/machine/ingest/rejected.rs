@@ -13,8 +13,8 @@ use crate::model::Event;
 const SUFFIX: &str = ".rejected";
 
 /// Metadata: why the record is here, and which of its parts this is, as in `2/3`.
-const REASON_KEY: &str = "rejected.reason";
-const PART_KEY: &str = "rejected.part";
+const REASON_KEY: &str = "quorlog.rejected_reason";
+const PART_KEY: &str = "quorlog.rejected_part";
 
 /// A validator may quote the whole payload.
 const REASON_BYTES: usize = 1024;

@@ -125,7 +125,7 @@ impl Store {
                 model.append(&append.events, append.condition.as_ref()).map(|first| Appended { first }.into())
             }
             Call::Read(read) => model.read(read).map(Reply::from),
-            Call::Trim(trim) => model.trim(trim.before).map(|tail| Trimmed { tail }.into()),
+            Call::Trim(trim) => model.trim(trim.below).map(|tail| Trimmed { tail }.into()),
             Call::Retag(retag) => model.retag(retag).map(|()| Retagged {}.into()),
             Call::Archive(_) => model.archive().map(|()| Archived {}.into()),
             Call::Destroy(_) => model.destroy().map(|()| Destroyed {}.into()),
@@ -145,7 +145,7 @@ impl Clients {
         match self.rng.u8(..100) {
             0 if closing => Archive {}.into(),
             1 if closing => Destroy {}.into(),
-            2..10 if trims => Trim { before: self.position() }.into(),
+            2..10 if trims => Trim { below: self.position() }.into(),
             10..18 if retags => {
                 Retag { position: self.position(), add: self.tags(), remove: self.tags() }.into()
             }

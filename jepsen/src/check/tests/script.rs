@@ -78,8 +78,8 @@ impl Script {
         self
     }
 
-    pub fn trim(&mut self, before: Position) -> &mut Self {
-        self.ok(Trim { before }, Trimmed { tail: before })
+    pub fn trim(&mut self, below: Position) -> &mut Self {
+        self.ok(Trim { below }, Trimmed { tail: below })
     }
 
     pub fn open(&mut self, epoch: u64, last_seq_no: u64) -> &mut Self {

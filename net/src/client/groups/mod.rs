@@ -214,9 +214,9 @@ impl Client {
         range: Range<Position>,
         limit: u32,
     ) -> Result<Replayed, Error> {
-        let (from, until) = (range.start.0, Some(range.end.0));
+        let (from, below) = (range.start.0, Some(range.end.0));
         let replayed = self.call(Effect::WriteOnce, |attempt| async move {
-            let request = ReplayParkedRequest { name: Some(name(log, group)), from, until, limit };
+            let request = ReplayParkedRequest { name: Some(name(log, group)), from, below, limit };
             GroupsClient::new(attempt.channel()).replay_parked(attempt.request(request)).await
         });
         let ReplayParkedResponse { queued, trimmed, remaining } = replayed.await?;

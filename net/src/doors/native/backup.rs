@@ -49,7 +49,7 @@ async fn pin(call: &Call) -> Result<(Offer, Checkpoint), Failure> {
     loop {
         if let Some(checkpoint) = handle.checkpoint().await.filter(|held| held.applied().index >= needed) {
             let offer = Offer {
-                cluster_id: cluster.0,
+                cluster_id: cluster.to_string(),
                 index: checkpoint.applied().index.0,
                 manifest_bytes: checkpoint.manifest_bytes(),
                 total_bytes: checkpoint.total_bytes(),

@@ -33,7 +33,7 @@ impl Cluster for Door {
             applied_index: status.applied.0,
             checkpoint_index: status.checkpointed.0,
             ready,
-            condition: if ready { String::new() } else { status.health.to_string() },
+            health: status.health.to_string(),
             checkpoints_installed: status.checkpoints_installed,
         }))
     }

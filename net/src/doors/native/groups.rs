@@ -139,9 +139,9 @@ impl Groups for Door {
     }
 
     async fn replay_parked(&self, request: Request<ReplayParkedRequest>) -> Answer<ReplayParkedResponse> {
-        let (call, ReplayParkedRequest { name, from, until, limit }) = self.begin(request);
+        let (call, ReplayParkedRequest { name, from, below, limit }) = self.begin(request);
         let group = group_ref(name, Expect::Existing).map_err(status)?;
-        let range = Position(from)..Position(until.unwrap_or(u64::MAX));
+        let range = Position(from)..Position(below.unwrap_or(u64::MAX));
         let command = GroupCommand::Replay(group, range, if limit == 0 { PAGE_PARKED } else { limit });
         let outcome = call.write(Command::Group(command)).await.map_err(status)?;
         let Outcome::Group(GroupOutcome::Replayed(groups::Replayed { queued, trimmed, remaining })) = outcome

@@ -77,7 +77,7 @@ impl Logs for Door {
     async fn trim_log(&self, request: Request<TrimLogRequest>) -> Described {
         let (call, request) = self.begin(request);
         let log = log_ref(request.log, &request.log_id, Expect::Existing).map_err(status)?;
-        change(&call, Command::Log(LogCommand::Trim(log, Position(request.before)))).await
+        change(&call, Command::Log(LogCommand::Trim(log, Position(request.below)))).await
     }
 }
 

@@ -26,7 +26,7 @@ impl Quorlog {
 
     pub async fn check_ready(&self) -> anyhow::Result<()> {
         let status = self.0.cluster_status().await?;
-        ensure!(status.ready, "the node is not ready: {}", status.condition);
+        ensure!(status.ready, "the node is not ready: {}", status.health);
         Ok(())
     }
 
