@@ -3,11 +3,10 @@
 use std::future::pending;
 use std::time::Duration;
 
-use anyhow::ensure;
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
+use quorlog_net::client::Code;
 use quorlog_net::client::groups::{Consume, Consumer};
-use quorlog_net::client::{Client, Code};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::flags::{self, ClientArgs};
@@ -44,7 +43,6 @@ pub fn run(args: ConsumeArgs) -> anyhow::Result<()> {
     args.client.run(async |client| {
         // A misspelt name should not make a log, and then wait on it for ever.
         client.log(&args.log).await?;
-        check_filter(&client, &args).await?;
         let consume = Consume {
             client: args.name.clone().unwrap_or_else(|| format!("quorlog consume {}", std::process::id())),
             create: Some((args.new.settings(), args.new.from)),
@@ -57,21 +55,6 @@ pub fn run(args: ConsumeArgs) -> anyhow::Result<()> {
         let closed = if printed { consumer.close().await } else { Ok(()) };
         outcome.and(closed.map_err(Into::into))
     })
-}
-
-/// A group keeps the filter that it was made with. Going on would ack events that the caller did not ask for.
-async fn check_filter(client: &Client, args: &ConsumeArgs) -> anyhow::Result<()> {
-    let Some(asked) = &args.new.filter else { return Ok(()) };
-    let kept = match client.group(&args.log, &args.group).await {
-        Err(error) if error.code() == Code::NotFound => return Ok(()),
-        group => group?.settings.filter.text,
-    };
-    ensure!(
-        kept == *asked,
-        "the group {:?} exists with another filter ({kept:?}); leave out --filter, or name a new group",
-        args.group
-    );
-    Ok(())
 }
 
 async fn print(consumer: &mut Consumer, args: &ConsumeArgs, printed: &mut bool) -> anyhow::Result<()> {

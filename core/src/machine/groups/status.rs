@@ -7,8 +7,9 @@ use super::lanes::Roster;
 use super::queue::Queue;
 use super::settings::Settings;
 use super::{Group, GroupId, GroupKey, GroupRef, MemberId, State};
-use crate::failure::Failure;
+use crate::failure::{Failure, Reason, Refusal};
 use crate::fault::Fault;
+use crate::filter::FilterSource;
 use crate::machine::logs::{self, LogInfo};
 use crate::model::{NodeId, Position, Timestamp};
 use crate::store::View;
@@ -67,6 +68,18 @@ pub struct LaneInfo {
 }
 
 impl GroupInfo {
+    /// Refuses a joiner that would have made the group with another filter: it would ack events that it did
+    /// not ask for. One that gives no filter takes the group as it is.
+    pub fn check_filter(&self, asked: &FilterSource) -> Result<(), Refusal> {
+        if asked.text.is_empty() || *asked == self.settings.filter {
+            return Ok(());
+        }
+        Reason::FailedPrecondition.refuse(format!(
+            "the group {:?} exists with another filter ({:?}); give no filter, or name a new group",
+            self.name, self.settings.filter.text
+        ))
+    }
+
     /// How long the oldest pending event has waited.
     pub fn lag_ms(&self, now: Timestamp) -> u64 {
         self.oldest_pending.map_or(0, |oldest| now.0.saturating_sub(oldest.0).max(0).cast_unsigned())

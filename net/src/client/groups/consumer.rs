@@ -31,7 +31,8 @@ use crate::wire::Wire;
 pub struct Consume {
     /// Shown among the group's members.
     pub client: String,
-    /// Makes the group if it is missing, and the log too. A group that exists keeps its own settings.
+    /// Makes the group if it is missing, and the log too. A group that exists keeps its own settings, and
+    /// refuses a filter other than its own.
     pub create: Option<(Settings, Start)>,
     /// How many events may be on their way before they are asked for.
     pub prefetch: u32,

@@ -173,7 +173,9 @@ async fn join(call: &Call, join: Option<Join>) -> Result<Consumer, Failure> {
     let Some(join) = join else { return Reason::Invalid.refuse("the first request of Consume needs a join") };
     let group = group_ref(join.name, Expect::OrCreate)?;
     let create = join.create.filter(|_| join.group_id.is_none()).map(wire::settings).transpose()?;
+    let filter = create.as_ref().map(|settings| settings.filter.clone()).unwrap_or_default();
     let found = find_or_create(call, &group, create.map(|settings| (settings, start(join.start)))).await?;
+    found.check_filter(&filter)?;
     if join.group_id.is_some_and(|id| id != found.key.id.0) {
         return Reason::NotFound(Thing::Group)
             .refuse(format!("the group {:?} has been deleted, and another has its name", group.name));
