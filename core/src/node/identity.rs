@@ -42,7 +42,8 @@ impl Identity {
             Ok(identity) => identity,
             Err(Fault::Damaged { .. }) if Self::is_unused(files)? => Self::fresh(Standing::Blank, rng),
             Err(fault @ Fault::Damaged { .. }) if !config.contacts().is_empty() => {
-                tracing::warn!(rare = "new_identity", "{fault}; rejoining under a new id");
+                tracing::debug!(rare = "new_identity");
+                tracing::warn!("{fault}; rejoining under a new id");
                 Wal::set_aside(files)?;
                 Self::fresh(Standing::Lost, rng)
             }

@@ -125,7 +125,8 @@ impl Node {
             Restart::Install(staging) => {
                 let index = staging.applied().index;
                 staging.commit().map_err(Stop::Fault)?;
-                tracing::info!(rare = "checkpoint_install", %index, "installed a peer's checkpoint");
+                tracing::debug!(rare = "checkpoint_install");
+                tracing::info!(%index, "installed a peer's checkpoint");
                 self.checkpoints_installed += 1;
             }
             Restart::Reopen => {}
@@ -144,7 +145,7 @@ impl Node {
         match &machine {
             Ok(machine) if machine.membership.cluster != founding.cluster => {
                 return Err(Stop::Misconfigured(format!(
-                    "the data directory holds events of cluster {}, but the peers are cluster {}",
+                    "the data directory holds events of cluster {}, but the peers are cluster {}; check --data-dir, --peers and --join",
                     machine.membership.cluster, founding.cluster
                 )));
             }
@@ -193,7 +194,8 @@ impl Node {
         if self.outbox.contacts().is_empty() {
             return Err(fault.into());
         }
-        tracing::warn!(rare = "new_identity", "{fault}; rejoining under a new id");
+        tracing::debug!(rare = "new_identity");
+        tracing::warn!("{fault}; rejoining under a new id");
         // The id goes first: the old one must never meet an empty WAL.
         let identity = Identity::fresh(self.identity.standing.clone(), &mut self.rng);
         self.assume(identity)?;
@@ -206,7 +208,8 @@ impl Node {
         if self.outbox.contacts().is_empty() {
             return Err(fault.into());
         }
-        tracing::warn!(rare = "repair", "{fault}; repairing from a peer");
+        tracing::debug!(rare = "repair");
+        tracing::warn!("{fault}; repairing from a peer");
         self.fetch = Some(Fetch::new(wal_base, None));
         self.phase = Phase::Repairing { fault, old: old.map(Box::new) };
         Ok(())

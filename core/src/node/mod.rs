@@ -247,7 +247,11 @@ impl Node {
             Phase::Repairing { fault, .. } => Health::Repairing(fault.clone()),
             Phase::Closed => Health::DiskFull,
             Phase::Serving(replica) if replica.disk_is_full(self.outbox.now.uptime) => Health::DiskFull,
-            Phase::Serving(replica) if replica.consensus.leader().is_none() => Health::NoLeader,
+            Phase::Serving(replica) if replica.consensus.leader().is_none() => {
+                // A sole voter needs nobody. It elects itself once it has applied its WAL.
+                let is_sole_voter = replica.machine.membership.is_sole_voter(self.identity.id);
+                if is_sole_voter { Health::CatchingUp } else { Health::NoLeader }
+            }
             Phase::Serving(_) if self.fetch.is_some() || !self.writer.has_announced() => Health::CatchingUp,
             Phase::Serving(_) => Health::Ready,
         }
@@ -284,7 +288,8 @@ impl Node {
             (body, Phase::Serving(replica)) if self.restart.is_none() => {
                 let missing = replica.receive(&sender, body, &self.config, &mut self.outbox);
                 if let Some(index) = missing.filter(|_| self.fetch.is_none()) {
-                    tracing::info!(rare = "checkpoint_needed", %index, "the leader's WAL no longer reaches back to this node; fetching a checkpoint");
+                    tracing::debug!(rare = "checkpoint_needed");
+                    tracing::info!(%index, "the leader's WAL no longer reaches back to this node; fetching a checkpoint");
                     self.fetch = Some(Fetch::new(index, Some(sender.address)));
                 }
             }

@@ -177,7 +177,10 @@ impl Replica {
         let term = Some(self.consensus.term()).filter(|_| self.consensus.is_leader());
         if self.leadership.as_ref().map(|leadership| leadership.term) != term {
             match term {
-                Some(term) => tracing::info!(rare = "elected", %term, "leading"),
+                Some(term) => {
+                    tracing::debug!(rare = "elected");
+                    tracing::info!(%term, "leading");
+                }
                 None => tracing::info!(term = %self.consensus.term(), "no longer leading"),
             }
             // Tickets start again in each term.
@@ -281,7 +284,8 @@ impl Replica {
             let change = self.machine.apply(&entry).map_err(Trouble::Store)?;
             self.consensus.applied(entry.id.index, change.as_ref());
             if let Some(change) = change {
-                tracing::info!(rare = "membership_change", ?change, "the members have changed");
+                tracing::debug!(rare = "membership_change");
+                tracing::info!(?change, "the members have changed");
                 outbox.learn(&self.machine.membership);
                 self.follow_role(outbox.now.uptime);
             }
@@ -325,7 +329,8 @@ impl Replica {
         };
         let now = outbox.now.uptime;
         if !self.disk_is_full(now) {
-            tracing::warn!(rare = "disk_full", "{fault}; refusing writes until there is room");
+            tracing::debug!(rare = "disk_full");
+            tracing::warn!("{fault}; refusing writes until there is room");
         }
         // The refusal outlasts the next try, so it ends only if that try does not fail.
         let retry_ms = config.timing.retry_ms();

@@ -14,7 +14,7 @@ pub enum Health {
     Searching,
     /// It knows of no leader.
     NoLeader,
-    /// It has a leader, and is behind.
+    /// It has a quorum, and is behind.
     CatchingUp,
     /// It refuses writes until there is room.
     DiskFull,
@@ -30,7 +30,7 @@ impl std::fmt::Display for Health {
             Self::Ready => f.write_str("ready"),
             Self::Searching => f.write_str("waiting for its peers, to found or join a cluster"),
             Self::NoLeader => f.write_str("no quorum: a majority of the voters cannot be reached"),
-            Self::CatchingUp => f.write_str("catching up with the leader"),
+            Self::CatchingUp => f.write_str("catching up with the latest writes"),
             Self::DiskFull => f.write_str("the disk is full; free some space"),
             Self::Repairing(fault) => write!(f, "repairing from a peer, because {fault}"),
             Self::Stopping => f.write_str("stopping"),

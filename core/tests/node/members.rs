@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use quorlog_core::disk::Disk;
 use quorlog_core::machine::membership::Role;
-use quorlog_core::node::{Order, Stop};
+use quorlog_core::node::{Health, Order, Stop};
 
 use super::*;
 
@@ -85,6 +85,15 @@ fn a_lone_node_with_damage_names_the_file_and_stops() {
         let message = cluster.start(0).unwrap_err().to_string();
         assert!(message.starts_with(&format!("{file} is damaged")), "{message}");
     }
+}
+
+#[test]
+fn a_lone_node_that_is_starting_does_not_claim_to_lack_a_quorum() {
+    let mut cluster = Cluster::found(1, Limits::tiny());
+    fill(&mut cluster, 0);
+    cluster.kill(0);
+    cluster.start(0).unwrap();
+    assert_eq!(cluster.status(0).health, Health::CatchingUp);
 }
 
 #[test]

@@ -131,6 +131,10 @@ impl Link {
         let task = tokio::spawn(async move {
             sleep_until(started).await;
             let Err(error) = carry(host, address.clone(), traffic, packets).await else { return };
+            // The control link to the same peer tells of the outage.
+            if traffic == Traffic::Bulk {
+                return;
+            }
             let mut logged = logged.lock();
             // Only a link that outlasted every time-out has shown that it worked.
             if started.elapsed() > CONNECT_TIMEOUT + PING_INTERVAL + traffic.ping_timeout() {
@@ -138,7 +142,7 @@ impl Link {
             }
             let cause = std::iter::successors(Some(&*error as &dyn Error), |&error| error.source()).last();
             let cause = cause.map(ToString::to_string).unwrap_or_default();
-            if traffic == Traffic::Control && logged.is_news(&cause) {
+            if logged.is_news(&cause) {
                 tracing::warn!(?address, ?cause, "cannot reach a peer; trying again");
             }
         });
