@@ -3,14 +3,16 @@
 
 use quorlog_proto::native::events_client::EventsClient;
 use quorlog_proto::native::{self, AppendRequest, OpenSessionRequest};
+use tonic::{Code, Status};
 
-use super::Context;
-use crate::history::{Append, Appended, OpenSession, Opened, Outcome, SessionStep};
+use super::{Context, calls};
+use crate::history::{Append, Appended, OpenSession, Opened, Outcome, Refusal, SessionStep};
 
 pub(super) const LOG: &str = "repeats";
 
 pub(super) async fn work(context: &Context<'_>) {
     let caller = context.caller();
+    // It pauses once for each of its two appends, so that it adds no more load than another client.
     while context.proceed().await && context.proceed().await {
         let event = context.event();
         // A session for each append, so that a lost one leaves no gap in the numbers.
@@ -18,7 +20,10 @@ pub(super) async fn work(context: &Context<'_>) {
         let Some(epoch) = open(context, caller, &name).await else { continue };
         let request = AppendRequest {
             log: LOG.into(),
-            events: vec![native::Event { payload: event.id.to_string().into(), ..Default::default() }],
+            events: vec![native::Event {
+                payload: calls::event(&event).payload.into(),
+                ..Default::default()
+            }],
             session: Some(native::SessionStep { name: name.clone(), epoch, seq_no: 1, chained: false }),
             ..Default::default()
         };
@@ -28,9 +33,18 @@ pub(super) async fn work(context: &Context<'_>) {
             let id = context.invoke(caller, LOG, append.clone());
             let first = EventsClient::new(context.channel()).append(request.clone()).await;
             let first = first.map(|response| response.into_inner().first);
-            context
-                .complete(id, first.map_or(Outcome::Unknown, |first| Outcome::Ok(Appended { first }.into())));
+            context.complete(id, first.map_or_else(failure, |first| Outcome::Ok(Appended { first }.into())));
         }
+    }
+}
+
+/// Only a node's own verdict has details. Of those, none but "unavailable" can be right for these appends.
+fn failure(status: Status) -> Outcome {
+    match status.code() {
+        _ if status.details().is_empty() => Outcome::Unknown,
+        Code::Unknown => Outcome::Unknown,
+        Code::Unavailable => Outcome::Refused(Refusal::Unavailable),
+        _ => Outcome::Refused(Refusal::Unexpected(status.message().to_owned())),
     }
 }
 
