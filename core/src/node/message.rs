@@ -168,3 +168,94 @@ impl Message {
         }
     }
 }
+
+/// In a rolling upgrade two releases talk to each other, so these bytes never change.
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::failure::Reason;
+
+    #[track_caller]
+    fn assert_bytes(body: Body, expected: &[u8]) {
+        let message = Message {
+            shard: 0,
+            cluster: Some(ClusterId(7)),
+            to: Some(NodeId(8)),
+            from: NodeId(9),
+            from_address: "a".into(),
+            clock: Timestamp(5),
+            body,
+        };
+        let framed = [&b"QLPM\x01\x00"[..], &[0, 1, 7, 1, 8, 9, 1, b'a', 10], expected].concat();
+        let sealed = [&framed[..], &codec::checksum(&framed).to_le_bytes()].concat();
+        assert_eq!(message.encode(), sealed);
+        assert_eq!(Message::decode(&sealed), Ok(message));
+    }
+
+    #[test]
+    fn messages_about_members_keep_their_bytes() {
+        let peer = Peer { id: NodeId(3), name: "n".into(), address: "b".into() };
+        let founding = Founding { cluster: ClusterId(7), voters: vec![peer.clone()], version: 1 };
+        assert_bytes(Body::Hello, &[0]);
+        assert_bytes(Body::Blank { name: "n".into() }, &[1, 1, b'n']);
+        assert_bytes(Body::Welcome(founding), &[2, 7, 1, 3, 1, b'n', 1, b'b', 1]);
+        assert_bytes(Body::Join { peer, relayed: true }, &[3, 3, 1, b'n', 1, b'b', 1]);
+        assert_bytes(Body::Removed, &[4]);
+    }
+
+    #[test]
+    fn messages_of_raft_keep_their_bytes() {
+        let id = |index, term| EntryId { index: RaftIndex(index), term: Term(term) };
+        let kinds = [
+            RaftKind::Append,
+            RaftKind::AppendAtBase,
+            RaftKind::AppendAnswer,
+            RaftKind::Heartbeat,
+            RaftKind::HeartbeatAnswer,
+            RaftKind::PreVote,
+            RaftKind::PreVoteAnswer,
+            RaftKind::Vote,
+            RaftKind::VoteAnswer,
+            RaftKind::TimeoutNow,
+        ];
+        for (number, kind) in (0..).zip(kinds) {
+            let raft = RaftMessage {
+                kind,
+                term: Term(4),
+                entry: id(20, 3),
+                entries: vec![Entry { id: id(21, 4), stamp: Timestamp(6), data: vec![99].into() }],
+                commit: id(19, 2),
+                rejected: Some(RaftIndex(18)),
+                context: vec![98],
+            };
+            assert_bytes(Body::Raft(raft), &[5, number, 4, 20, 3, 1, 21, 4, 12, 1, 99, 19, 2, 1, 18, 1, 98]);
+        }
+    }
+
+    #[test]
+    fn requests_to_the_leader_keep_their_bytes() {
+        let ask = Ask { epoch: 2, number: 3 };
+        let refused = Err(Reason::Invalid.refusal("m"));
+        assert_bytes(Body::Forward { oldest: 2, data: [99].into() }, &[6, 2, 1, 99]);
+        assert_bytes(Body::ReadAsk(ask), &[7, 2, 3]);
+        assert_bytes(Body::ReadAnswer { ask, index: RaftIndex(4) }, &[8, 2, 3, 4]);
+        assert_bytes(Body::Order { ask, step: Step::Remove(NodeId(4)) }, &[9, 2, 3, 0, 4]);
+        assert_bytes(Body::Order { ask, step: Step::Transfer(NodeId(4)) }, &[9, 2, 3, 1, 4]);
+        assert_bytes(Body::Ordered { ask, result: Ok(()) }, &[10, 2, 3, 0]);
+        assert_bytes(Body::Ordered { ask, result: refused }, &[10, 2, 3, 1, 1, 1, b'm']);
+    }
+
+    #[test]
+    fn messages_of_a_transfer_keep_their_bytes() {
+        let (attempt, offer, part, offset) = (2, 3, 4, 5);
+        let (fetch, offered) = (Body::Fetch, Body::Offered);
+        assert_bytes(fetch(FetchRequest::Want { attempt, at_least: RaftIndex(6) }), &[11, 0, 2, 6]);
+        assert_bytes(fetch(FetchRequest::Get { offer, part, offset }), &[11, 1, 3, 4, 5]);
+        assert_bytes(fetch(FetchRequest::Hold { offer }), &[11, 2, 3]);
+        assert_bytes(fetch(FetchRequest::Suspect { offer, part }), &[11, 3, 3, 4]);
+        assert_bytes(offered(FetchAnswer::Offer { attempt, offer, manifest_bytes: 6 }), &[12, 0, 2, 3, 6]);
+        let chunk = FetchAnswer::Chunk { offer, part, offset, bytes: vec![99] };
+        assert_bytes(offered(chunk), &[12, 1, 3, 4, 5, 1, 99]);
+        assert_bytes(offered(FetchAnswer::Gone { offer }), &[12, 2, 3]);
+    }
+}
