@@ -4,7 +4,7 @@
 //!
 //! - [`model`] is the vocabulary: events, queries, positions, times.
 //! - [`disk`] is the only way to a file. [`wal`] and [`store`] are the formats on it.
-//! - [`schema`] parses schemas, validates payloads and compares versions.
+//! - [`schema`] parses schemas, validates payloads and compares versions. [`filter`] is the groups' languages.
 //! - [`machine`] turns committed commands into state. It is a pure function of the two.
 //! - [`node`] ties these to Raft. Its [`node::Node`] takes inputs and yields outputs, and a driver does the rest.
 

@@ -39,9 +39,11 @@ pub struct Limits {
     pub checkpoint_bytes: usize,
     /// A segment is closed once it is this long.
     pub segment_bytes: usize,
-    /// The unit of a checksum and of a point read, in segments and runs.
-    pub block_bytes: usize,
-    /// Blocks of runs kept in memory. Half as much again is kept of where events are.
+    /// The unit of a checksum and of a point read in a segment. Reading one event unpacks its whole block.
+    pub segment_block_bytes: usize,
+    /// The same in a run, whose blocks are cached.
+    pub run_block_bytes: usize,
+    /// Blocks of runs kept in memory. A quarter as much again is kept of where events are.
     pub cache_bytes: usize,
     /// Runs of one tier that merge into one of the next.
     pub merge_runs: usize,
@@ -68,8 +70,9 @@ impl Default for Limits {
             wal_retained_bytes: 32 * MIB,
             checkpoint_bytes: 24 * MIB,
             segment_bytes: 64 * MIB,
-            block_bytes: 4 * KIB,
-            cache_bytes: 32 * MIB,
+            segment_block_bytes: 2 * KIB,
+            run_block_bytes: 4 * KIB,
+            cache_bytes: 64 * MIB,
             merge_runs: 4,
             chunk_bytes: MIB,
         }
@@ -86,7 +89,8 @@ impl Limits {
             wal_retained_bytes: 2 * KIB,
             checkpoint_bytes: 4 * KIB,
             segment_bytes: 2 * KIB,
-            block_bytes: 128,
+            segment_block_bytes: 128,
+            run_block_bytes: 128,
             cache_bytes: 4 * KIB,
             merge_runs: 2,
             chunk_bytes: 2 * KIB,

@@ -227,19 +227,20 @@ fn draw_limits(beat: u64, dice: &Dice) -> Limits {
 
 /// `limits` with sizes at which a few dozen events roll every file. Clients cannot tell them apart.
 pub(crate) fn draw_sizes(limits: Limits, dice: &Dice) -> Limits {
-    Limits {
+    let drawn = Limits {
         batch_bytes: dice.pick(&[64, 512, 4 * KIB]),
         wal_file_bytes: dice.pick(&[4 * KIB, 8 * KIB, 16 * KIB]),
         wal_cache_bytes: dice.pick(&[0, KIB, 16 * KIB]),
         wal_retained_bytes: dice.pick(&[0, 2 * KIB, 16 * KIB]),
         checkpoint_bytes: dice.pick(&[4 * KIB, 8 * KIB, 24 * KIB]),
         segment_bytes: dice.pick(&[KIB, 2 * KIB, 8 * KIB]),
-        block_bytes: dice.pick(&[128, 256, KIB]),
+        run_block_bytes: dice.pick(&[128, 256, KIB]),
         cache_bytes: dice.pick(&[4 * KIB, 64 * KIB]),
         merge_runs: dice.pick(&[2, 3, 4]),
         chunk_bytes: dice.pick(&[KIB, 4 * KIB, 16 * KIB]),
         ..limits
-    }
+    };
+    Limits { segment_block_bytes: drawn.run_block_bytes, ..drawn }
 }
 
 impl fmt::Display for Plan {

@@ -148,7 +148,7 @@ pub(super) fn ring(apply: &mut Apply) -> Result<(), Fault> {
             break;
         };
         apply.clear_alarm(&alarm);
-        if alarm.log == LogId::CLUSTER || apply.view().span(alarm.log)?.is_some() {
+        if alarm.log == LogId::CLUSTER || apply.view().span(alarm.log).is_some() {
             added_bytes += dispatch(apply, &alarm)?;
         }
     }

@@ -158,7 +158,7 @@ impl Apply<'_> {
 }
 
 fn judge(apply: &Apply, log: LogId, condition: &Condition) -> Result<(), Failure> {
-    let span = apply.view().span(log)?.expect("a log in the catalog is in the store");
+    let span = apply.view().span(log).expect("a log in the catalog is in the store");
     let (mut since, mut head, tail) = (condition.since.unwrap_or(span.tail), span.head, span.tail);
     if since < tail && !planted::is_on(Bug::TrimmedConditionPasses) {
         return Reason::Trimmed { tail }.refuse(format!(

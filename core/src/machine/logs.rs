@@ -164,7 +164,7 @@ fn find(view: &View, cluster: ClusterId, log: &LogRef) -> Result<Option<Log>, Fa
 }
 
 fn describe(view: &View, cluster: ClusterId, name: String, log: Log) -> Result<LogInfo, Fault> {
-    let span = view.span(log.id)?.expect("a log in the catalog is in the store");
+    let span = view.span(log.id).expect("a log in the catalog is in the store");
     let (uid, Log { archived, created, retention, .. }) = (LogUid { cluster, log: log.id }, log);
     Ok(LogInfo {
         name,
@@ -299,14 +299,14 @@ fn destroy(apply: &mut Apply, named: &LogRef) -> Result<Outcome, Failure> {
     let LogCount(count) = apply.view().get(LogId::CLUSTER, &())?.unwrap_or_default();
     apply.store().put(LogId::CLUSTER, &(), &LogCount(count - 1));
     apply.store().delete::<Log>(LogId::CLUSTER, &named.name);
-    apply.store().destroy_log(log.id)?;
+    apply.store().destroy_log(log.id);
     apply.reclaim_space_soon()?;
     apply.signal(Signal::catalog(&named.name));
     Ok(Outcome::Done)
 }
 
 fn trim(apply: &mut Apply, log: LogId, tail: Position) -> Result<(), Failure> {
-    let span = apply.view().span(log)?.expect("a log in the catalog is in the store");
+    let span = apply.view().span(log).expect("a log in the catalog is in the store");
     if tail > span.head {
         let head = span.head;
         return Reason::OutOfRange { head }

@@ -234,7 +234,7 @@ impl<'a> Apply<'a> {
     fn store_events(&mut self, log: LogId, events: &[crate::model::Event]) -> Result<Position, Fault> {
         let counters = &mut self.machine.counters;
         counters.committed = counters.committed.max(counters.stamp);
-        let first = self.machine.store.append(log, events, counters.committed, counters.events)?;
+        let first = self.machine.store.append(log, events, counters.committed, counters.events);
         counters.events += events.len() as u64;
         Signal::of_append(log, events, &mut self.machine.signals);
         retention::appended(self, log)?;

@@ -94,15 +94,15 @@ impl Scan {
 
     /// Moves to `newer` if that would give the same events, and says whether it did. A view keeps the changes
     /// of its time in memory, so a slow reader should not stay on one.
-    pub fn refresh(&mut self, newer: View) -> Result<bool, Fault> {
-        let Some(LogUid { log, .. }) = self.log() else { return Ok(false) };
+    pub fn refresh(&mut self, newer: View) -> bool {
+        let Some(LogUid { log, .. }) = self.log() else { return false };
         let is_same = newer.applied().index >= self.view.applied().index
-            && newer.span(log)?.is_some_and(|span| span.tail <= self.unread.start)
+            && newer.span(log).is_some_and(|span| span.tail <= self.unread.start)
             && !newer.is_retagged(log);
         if is_same {
             self.view = newer;
         }
-        Ok(is_same)
+        is_same
     }
 
     /// The next matches. A page can be empty before the end, as its work is bounded too.

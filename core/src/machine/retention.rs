@@ -102,7 +102,7 @@ pub(super) fn ring(apply: &mut Apply, alarm: &Alarm) -> Result<usize, Fault> {
 /// Brings the next review forward if an append has taken `log` past its threshold.
 pub(super) fn appended(apply: &mut Apply, log: LogId) -> Result<(), Fault> {
     let Some(&above_bytes) = apply.machine.thresholds.0.get(&log) else { return Ok(()) };
-    let bytes = span(apply.view(), log)?.bytes;
+    let bytes = span(apply.view(), log).bytes;
     if bytes <= above_bytes {
         return Ok(());
     }
@@ -120,7 +120,7 @@ pub(super) fn forget(apply: &mut Apply, log: LogId) -> Result<(), Fault> {
 fn review(apply: &mut Apply, log: LogId, policy: Retention) -> Result<usize, Fault> {
     let mut unreclaimed_bytes = take_schedule(apply, log)?.unreclaimed_bytes;
     let (view, now) = (apply.view(), apply.now());
-    let (before, mut work_bytes) = (span(view, log)?, PROBE_BYTES);
+    let (before, mut work_bytes) = (span(view, log), PROBE_BYTES);
     let mut committed = |position| {
         let stored = view.event(log, position)?.expect("the log keeps the positions in its span");
         work_bytes += PROBE_BYTES + stored.event.size_bytes();
@@ -141,7 +141,7 @@ fn review(apply: &mut Apply, log: LogId, policy: Retention) -> Result<usize, Fau
     if tail > before.tail {
         tracing::debug!(rare = "retention_trim");
         apply.store().trim(log, tail)?;
-        let kept_bytes = span(apply.view(), log)?.bytes;
+        let kept_bytes = span(apply.view(), log).bytes;
         unreclaimed_bytes += before.bytes - kept_bytes;
         // The searches read about two events for each doubling of the count.
         work_bytes += 2 * PROBE_BYTES * (tail.0 - before.tail.0).ilog2() as usize;
@@ -178,8 +178,8 @@ fn first_kept(
     Ok(Position(low))
 }
 
-fn span(view: &View, log: LogId) -> Result<Span, Fault> {
-    Ok(view.span(log)?.expect("a log in the catalog is in the store"))
+fn span(view: &View, log: LogId) -> Span {
+    view.span(log).expect("a log in the catalog is in the store")
 }
 
 fn alarm(log: LogId, due: Timestamp) -> Alarm {

@@ -131,7 +131,7 @@ impl Consensus {
         self.raft.lead_transferee.is_some()
     }
 
-    /// Advances Raft's clock. A node that `may_campaign` not still lets its leader's claim run out.
+    /// Advances Raft's clock. Unless it `may_campaign`, a follower only lets its leader's claim run out.
     pub fn tick(&mut self, may_campaign: bool, rng: &mut fastrand::Rng) {
         if !may_campaign && !self.is_leader() {
             self.raft.election_elapsed += 1;

@@ -38,8 +38,14 @@ pub(super) struct Replica {
     /// Whether readers have seen a view of this store. Until then any signal may have been missed.
     published: bool,
     next_slow_tick: Uptime,
-    /// After a job found no room: when to start jobs again, and until when to refuse writes.
-    full: Option<(Uptime, Uptime)>,
+    full: Option<Full>,
+}
+
+/// What follows when a job has found no room.
+#[derive(Clone, Copy)]
+struct Full {
+    retry_at: Uptime,
+    refuse_until: Uptime,
 }
 
 impl Replica {
@@ -90,7 +96,7 @@ impl Replica {
     }
 
     pub fn disk_is_full(&self, now: Uptime) -> bool {
-        self.full.is_some_and(|(_, until)| now < until)
+        self.full.is_some_and(|full| now < full.refuse_until)
     }
 
     pub fn describe(&self, status: &mut Status) {
@@ -261,7 +267,7 @@ impl Replica {
             leadership.answer_reads(&mut self.consensus, outbox);
         }
         self.consensus.flush(outbox).map_err(Trouble::Wal)?;
-        if self.full.is_none_or(|(retry, _)| now >= retry) {
+        if self.full.is_none_or(|full| now >= full.retry_at) {
             self.consensus.start_jobs(outbox);
             while let Some(job) = self.machine.store.poll_job() {
                 outbox.start(Work::Store(job));
@@ -334,7 +340,7 @@ impl Replica {
         }
         // The refusal outlasts the next try, so it ends only if that try does not fail.
         let retry_ms = config.timing.retry_ms();
-        self.full = Some((now.after_ms(retry_ms), now.after_ms(3 * retry_ms)));
+        self.full = Some(Full { retry_at: now.after_ms(retry_ms), refuse_until: now.after_ms(3 * retry_ms) });
         Ok(())
     }
 }

@@ -58,12 +58,12 @@ impl Context {
     pub fn new(files: Files, limits: &Limits, generation: u64) -> Self {
         let options = OptionsBuilder::new()
             .shards((limits.cache_bytes / SHARD_BYTES).clamp(1, 64))
-            .estimated_items_capacity((limits.cache_bytes / limits.block_bytes.max(1)).max(1))
+            .estimated_items_capacity((limits.cache_bytes / limits.run_block_bytes.max(1)).max(1))
             .weight_capacity(limits.cache_bytes as u64)
             .build()
             .expect("both capacities are given");
         let cache = Cache::with_options(options, ByMemory, Default::default(), DefaultLifecycle::default());
-        let extents = ExtentCache::new(limits.cache_bytes / 2);
+        let extents = ExtentCache::new(limits.cache_bytes / 4);
         Self { files, limits: limits.clone(), generation, cache, extents, fault: Mutex::new(None) }
     }
 

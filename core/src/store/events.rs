@@ -56,7 +56,7 @@ impl View {
                 let (_, extent) = row?;
                 let places = Places::of(&extent);
                 let blocks = places.from(extent.first).zip(&extent.blocks);
-                for (place, _) in blocks.filter(|(_, (_, _, latest))| *latest >= time) {
+                for (place, _) in blocks.filter(|(_, block)| block.latest >= time) {
                     for position in overlap(place.positions, &kept) {
                         let stored = reader.event(position, 0)?;
                         if stored.event.time(stored.committed) >= time {

@@ -18,8 +18,16 @@ pub(super) const EXTENT_BLOCKS: usize = 64;
 pub(super) struct Extent {
     pub first: u64,
     pub file_offset: u64,
-    /// For each block, its events, its bytes, and the greatest timestamp of its events.
-    pub blocks: Vec<(u32, u32, Timestamp)>,
+    pub blocks: Vec<BlockRecord>,
+}
+
+/// A block, as its extent describes it.
+#[derive(Encode, Decode)]
+pub(super) struct BlockRecord {
+    pub events: u32,
+    pub bytes: u32,
+    /// The greatest timestamp of its events.
+    pub latest: Timestamp,
 }
 
 /// One block of an extent.
@@ -28,34 +36,40 @@ pub(super) struct Place {
     pub bytes: Range<u64>,
 }
 
-/// The first position and the first byte of each block of an extent, and of what follows the last.
+/// The blocks of an extent, in little room.
 #[derive(Clone, Default)]
-pub(super) struct Places(Arc<[(u64, u64)]>);
+pub(super) struct Places {
+    positions: Range<u64>,
+    file_offset: u64,
+    /// The events and the bytes that come before each block, and before what follows the last. They fit, as
+    /// a segment is closed at 1 GiB at most.
+    bounds: Arc<[(u32, u32)]>,
+}
 
 impl Places {
     pub fn of(extent: &Extent) -> Self {
-        let mut bounds = vec![(extent.first, extent.file_offset)];
-        for (at, &(events, bytes, _)) in extent.blocks.iter().enumerate() {
-            let (position, offset) = bounds[at];
-            bounds.push((position.saturating_add(events.into()), offset.saturating_add(bytes.into())));
+        let mut bounds = vec![(0_u32, 0_u32)];
+        for (at, &BlockRecord { events, bytes, .. }) in extent.blocks.iter().enumerate() {
+            let before = bounds[at];
+            bounds.push((before.0.saturating_add(events), before.1.saturating_add(bytes)));
         }
-        Self(bounds.into())
+        let end = extent.first.saturating_add(bounds[extent.blocks.len()].0.into());
+        Self { positions: extent.first..end, file_offset: extent.file_offset, bounds: bounds.into() }
     }
 
     /// The blocks from the one that holds `position` on, if one does.
     pub fn from(&self, position: u64) -> impl Iterator<Item = Place> {
-        let at = self.0.partition_point(|bound| bound.0 <= position).checked_sub(1).unwrap_or(self.0.len());
-        self.0[at..]
-            .windows(2)
-            .map(|pair| Place { positions: pair[0].0..pair[1].0, bytes: pair[0].1..pair[1].1 })
+        let position_of = |bound: (u32, u32)| self.positions.start.saturating_add(bound.0.into());
+        let byte_of = |bound: (u32, u32)| self.file_offset.saturating_add(bound.1.into());
+        let passed = self.bounds.partition_point(|&bound| position_of(bound) <= position);
+        self.bounds[passed.checked_sub(1).unwrap_or(self.bounds.len())..].windows(2).map(move |pair| Place {
+            positions: position_of(pair[0])..position_of(pair[1]),
+            bytes: byte_of(pair[0])..byte_of(pair[1]),
+        })
     }
 
     pub fn hold(&self, position: u64) -> bool {
-        self.0.first().is_some_and(|first| first.0 <= position) && position < self.end()
-    }
-
-    fn end(&self) -> u64 {
-        self.0.last().map_or(0, |last| last.0)
+        self.positions.contains(&position)
     }
 }
 
@@ -67,7 +81,7 @@ pub(super) struct ExtentCache {
 
 impl ExtentCache {
     pub fn new(bytes: usize) -> Self {
-        let capacity = bytes / ((EXTENT_BLOCKS + 6) * size_of::<(u64, u64)>());
+        let capacity = bytes / (EXTENT_BLOCKS * size_of::<(u32, u32)>() + 2 * size_of::<Places>());
         Self { places: RwLock::default(), capacity: capacity.max(1) }
     }
 
@@ -79,7 +93,7 @@ impl ExtentCache {
 
     /// When full, it drops a neighbour. That is as good as random for point reads, and a scan evicts only itself.
     pub fn insert(&self, log: LogId, places: Places) {
-        let (mut all, key) = (self.places.write(), (log, places.end()));
+        let (mut all, key) = (self.places.write(), (log, places.positions.end));
         if all.len() >= self.capacity
             && let Some((&neighbour, _)) = all.range(..key).next_back().or(all.last_key_value())
         {

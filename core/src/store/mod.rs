@@ -177,10 +177,9 @@ impl Store {
     }
 
     /// Removes a log with its events and rows. Its segments go at the next checkpoint, the rest in merges.
-    pub fn destroy_log(&mut self, log: LogId) -> Result<(), Fault> {
+    pub fn destroy_log(&mut self, log: LogId) {
         self.view.logs.remove_mut(&log);
         self.pending_bytes += ROW_OVERHEAD_BYTES;
-        Ok(())
     }
 
     /// Adds events with rising counters, and returns the position of the first.
@@ -193,7 +192,7 @@ impl Store {
         events: &[Event],
         committed: Timestamp,
         first_counter: u64,
-    ) -> Result<Position, Fault> {
+    ) -> Position {
         let state = self.view.logs.get_mut(&log).expect("events are appended only to a log that exists");
         let before = *state;
         let mut logs = self.view.active.logs.write();
@@ -212,7 +211,7 @@ impl Store {
         state.head += events.len() as u64;
         state.head_offset = recent.records.offset(state.head);
         self.pending_bytes += (state.head_offset - before.head_offset) as usize;
-        Ok(Position(before.head))
+        Position(before.head)
     }
 
     /// Raises the tail, at most to the head. Segments wholly below it go at the next checkpoint.

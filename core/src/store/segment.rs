@@ -16,7 +16,7 @@ use std::ops::Range;
 use bincode::{Decode, Encode};
 
 use super::context::Context;
-use super::extents::{EXTENT_BLOCKS, Extent};
+use super::extents::{BlockRecord, EXTENT_BLOCKS, Extent};
 use super::file::{Appender, Contents, FileId, Pin};
 use super::recent::RecentLog;
 use super::records::Records;
@@ -123,13 +123,17 @@ pub(super) fn fill(
         let mut extent = Extent { first: record.end, file_offset: file.length(), blocks: Vec::new() };
         while record.end < head && !full && extent.blocks.len() < EXTENT_BLOCKS {
             let first = record.end;
-            let room = records.offset(first) + context.limits.block_bytes as u64;
+            let room = records.offset(first) + context.limits.segment_block_bytes as u64;
             record.end = (first + 1..head).find(|&next| records.offset(next + 1) > room).unwrap_or(head);
             let block = encode_block(log, records, first..record.end);
             let latest =
                 (first..record.end).map(|at| recent.timestamp(at)).fold(Timestamp(i64::MIN), Ord::max);
             file.append(&block)?;
-            extent.blocks.push(((record.end - first) as u32, block.len() as u32, latest));
+            extent.blocks.push(BlockRecord {
+                events: (record.end - first) as u32,
+                bytes: block.len() as u32,
+                latest,
+            });
             record.latest = record.latest.max(latest);
             full = file.length() >= context.limits.segment_bytes as u64;
         }

@@ -52,12 +52,12 @@ impl View {
     }
 
     /// What `log` keeps, if it exists.
-    pub fn span(&self, log: LogId) -> Result<Option<Span>, Fault> {
-        Ok(self.logs.get(&log).map(|state| Span {
+    pub fn span(&self, log: LogId) -> Option<Span> {
+        self.logs.get(&log).map(|state| Span {
             tail: Position(state.tail),
             head: Position(state.head),
             bytes: state.head_offset - state.tail_offset,
-        }))
+        })
     }
 
     /// Whether any event of `log` has ever had its tags changed.

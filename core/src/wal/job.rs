@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::Synced;
 use super::format::{Header, SPARE, file_name};
-use super::sector::{self, Extent, byte_offset};
+use super::sector::{self, Stretch, byte_offset};
 use crate::disk::Files;
 use crate::fault::Fault;
 use crate::planted::{self, Bug};
@@ -43,7 +43,7 @@ pub(super) enum Task {
 /// Everything that was queued at one moment, and where it goes.
 pub(super) struct Write {
     pub file: u64,
-    pub extent: Extent,
+    pub stretch: Stretch,
     pub summary: Vec<u8>,
     pub data: Vec<Bytes>,
     /// Present if this is the first write of its file.
@@ -85,24 +85,24 @@ impl WalJob {
 impl Write {
     fn framed_after(&self, mut buffer: Vec<u8>) -> Vec<u8> {
         let parts = iter::once(&self.summary[..]).chain(self.data.iter().map(|data| &data[..]));
-        sector::frame(&mut buffer, self.file, self.extent, parts);
+        sector::frame(&mut buffer, self.file, self.stretch, parts);
         buffer
     }
 
     fn extend_file(&self, files: &Files) -> Result<(), Fault> {
         let name = file_name(self.file);
-        files.write(&name, byte_offset(self.extent.first), &self.framed_after(Vec::new()))?;
+        files.write(&name, byte_offset(self.stretch.first), &self.framed_after(Vec::new()))?;
         sync(files, &name)
     }
 
     fn start_file(&self, files: &Files, start: &FileStart) -> Result<(), Fault> {
         let FileStart { header, spare_sectors } = *start;
         if spare_sectors.is_none() {
-            // Never the file that a crash left here, whose sectors may be of this very generation.
+            // Never the file that a crash left here, whose sectors may have this very sequence number.
             files.create(SPARE)?;
         }
         files.write(SPARE, 0, &self.framed_after(header.to_sector()))?;
-        zero_fill(files, self.extent.end().max(spare_sectors.unwrap_or(0))..header.sectors)?;
+        zero_fill(files, self.stretch.end().max(spare_sectors.unwrap_or(0))..header.sectors)?;
         sync(files, SPARE)?;
         files.rename(SPARE, &file_name(self.file))?;
         if planted::is_on(Bug::DirectoryNotSynced) {

@@ -21,6 +21,7 @@ mod scan;
 mod sector;
 
 use std::collections::VecDeque;
+use std::mem;
 use std::ops::{Range, RangeInclusive};
 
 pub use entry::{Entry, HardState, Synced};
@@ -31,7 +32,7 @@ use self::format::{FIRST_WRITE, Header, SPARE, Summary, file_name, sequence_of};
 use self::index::Index;
 use self::job::{FileStart, Task, Write};
 use self::recover::Recovered;
-use self::sector::{Extent, PAYLOAD_BYTES, SECTOR_BYTES};
+use self::sector::{PAYLOAD_BYTES, SECTOR_BYTES, Stretch};
 use crate::codec;
 use crate::disk::Files;
 use crate::fault::Fault;
@@ -60,11 +61,10 @@ struct FileUse {
 /// The one write that may be unfinished.
 enum Writing {
     Nothing,
-    /// A job has it, unless it found the disk full. Then it waits here to be tried again unchanged, as
-    /// some of its sectors may be written.
-    Unfinished {
-        refused: Option<Write>,
-    },
+    /// A job has it.
+    Out,
+    /// It found the disk full, and will be tried again unchanged, as some of its sectors may be written.
+    Refused(Write),
 }
 
 /// The state of the next file.
@@ -183,10 +183,10 @@ impl Wal {
     fn write_carried(&mut self) -> Result<(), Fault> {
         let write = self.cut().expect("no job is out");
         let mut done = self.job(Task::Write(write)).run();
-        if let (Err(Fault::DiskFull { .. }), Task::Write(Write { start: Some(start), extent, .. })) =
+        if let (Err(Fault::DiskFull { .. }), Task::Write(Write { start: Some(start), stretch, .. })) =
             (&done.result, &mut done.task)
         {
-            self.newest_sectors = self.newest_sectors.min(extent.end() + CRAMPED_FILE_SECTORS);
+            self.newest_sectors = self.newest_sectors.min(stretch.end() + CRAMPED_FILE_SECTORS);
             start.header.sectors = self.newest_sectors;
             done = self.job(done.task).run();
         }
@@ -303,10 +303,13 @@ impl Wal {
     }
 
     fn next_write(&mut self) -> Option<Write> {
-        match &mut self.writing {
-            Writing::Nothing if self.is_dirty => self.cut(),
-            Writing::Nothing => None,
-            Writing::Unfinished { refused } => refused.take(),
+        match mem::replace(&mut self.writing, Writing::Out) {
+            Writing::Refused(write) => Some(write),
+            Writing::Out => None,
+            Writing::Nothing => {
+                self.writing = Writing::Nothing;
+                if self.is_dirty { self.cut() } else { None }
+            }
         }
     }
 
@@ -327,24 +330,25 @@ impl Wal {
             .expect("a write is held in memory, so it is far below 2 TiB");
 
         // A file's last sector stays unused, so that closing it always makes it shorter.
-        let (file, extent, start) = if count < self.newest_sectors.saturating_sub(newest.end) {
+        let (file, stretch, start) = if count < self.newest_sectors.saturating_sub(newest.end) {
             self.kept_files.pop_back();
-            (newest.sequence, Extent { first: newest.end, count }, None)
+            (newest.sequence, Stretch { first: newest.end, count }, None)
         } else if self.spare == Spare::Busy {
             return None;
         } else {
-            let (sequence, extent) = (newest.sequence + 1, Extent { first: FIRST_WRITE, count });
-            self.newest_sectors = self.file_sectors.max(extent.end() + 1);
+            let (sequence, stretch) = (newest.sequence + 1, Stretch { first: FIRST_WRITE, count });
+            self.newest_sectors = self.file_sectors.max(stretch.end() + 1);
             let header = Header { sequence, sectors: self.newest_sectors, previous_end: newest.end };
             let spare_sectors = (self.spare == Spare::Ready).then_some(self.file_sectors);
             self.spare = Spare::Busy;
-            (sequence, extent, Some(FileStart { header, spare_sectors }))
+            (sequence, stretch, Some(FileStart { header, spare_sectors }))
         };
-        self.kept_files.push_back(FileUse { sequence: file, end: extent.end() });
-        let data = self.index.place_queued(file, sector::payload_offset(extent.first) + summary.len() as u64);
-        (self.is_dirty, self.writing) = (false, Writing::Unfinished { refused: None });
+        self.kept_files.push_back(FileUse { sequence: file, end: stretch.end() });
+        let data =
+            self.index.place_queued(file, sector::payload_offset(stretch.first) + summary.len() as u64);
+        (self.is_dirty, self.writing) = (false, Writing::Out);
         let synced = Synced { last: self.last(), hard_state: self.hard_state };
-        Some(Write { file, extent, summary, data, start, oldest_file, synced })
+        Some(Write { file, stretch, summary, data, start, oldest_file, synced })
     }
 
     fn next_housekeeping(&mut self) -> Option<Task> {
@@ -390,7 +394,7 @@ impl Wal {
                 if let Some(start) = &mut write.start {
                     start.spare_sectors = None;
                 }
-                self.writing = Writing::Unfinished { refused: Some(write) };
+                self.writing = Writing::Refused(write);
                 self.is_short_of_room = true;
                 Err(fault)
             }

@@ -35,14 +35,14 @@ pub(super) struct Recovered {
 pub(super) fn recover(files: &Files, newest: u64) -> Result<Recovered, Fault> {
     let mut scanned = scan::newest_file(files, newest)?;
     // A file gets its name only once its first write is synced.
-    let FoundWrite { extent, summary, data_at } = scanned
+    let FoundWrite { stretch, summary, data_at } = scanned
         .writes
         .pop()
         .ok_or_else(|| Fault::damaged(&file_name(newest), "its first write is incomplete"))?;
     let carried = entries_of(&summary, Bytes::from(scanned.last_payload).slice(data_at..));
 
     let mut recovered = Recovered { summary, carried, ..Recovered::default() };
-    let mut file = FileUse { sequence: newest, end: extent.first };
+    let mut file = FileUse { sequence: newest, end: stretch.first };
     let (mut header, mut writes) = (scanned.header, scanned.writes);
     loop {
         recovered.kept_files.push_front(file);
@@ -87,7 +87,7 @@ impl Recovered {
         }
         let heads = entries.get(..(wanted.0 - kept.0) as usize).ok_or_else(|| self.lacks_entry(file))?;
         let data_bytes: u64 = heads.iter().map(|head| u64::from(head.data_bytes)).sum();
-        let mut offset = sector::payload_offset(write.extent.first) + write.data_at as u64 + data_bytes;
+        let mut offset = sector::payload_offset(write.stretch.first) + write.data_at as u64 + data_bytes;
         for &head in heads.iter().rev().take((wanted.0 - base.0) as usize) {
             offset -= u64::from(head.data_bytes);
             self.slots.push_front(Slot { head, file, offset });

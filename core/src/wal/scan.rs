@@ -4,14 +4,14 @@
 //! each of its sectors whole or untouched. Whatever else is found was never the work of a crash.
 
 use super::format::{FIRST_WRITE, Header, Summary, file_name};
-use super::sector::{self, CHUNK_SECTORS, Extent, SECTOR_BYTES, Sector, byte_offset};
+use super::sector::{self, CHUNK_SECTORS, SECTOR_BYTES, Sector, Stretch, byte_offset};
 use crate::disk::Files;
 use crate::fault::Fault;
 use crate::planted::{self, Bug};
 
 /// A write that is whole.
 pub(super) struct FoundWrite {
-    pub extent: Extent,
+    pub stretch: Stretch,
     pub summary: Summary,
     /// Where in its payload the data of its entries starts.
     pub data_at: usize,
@@ -79,29 +79,29 @@ impl<'a> Reader<'a> {
     /// Reads whole writes for as long as there are any, and returns the sector after them.
     fn read_writes(&mut self, scanned: &mut Scanned) -> Result<u32, Fault> {
         let mut next = FIRST_WRITE;
-        while let Some((extent, payload)) = self.read_write(next)? {
+        while let Some((stretch, payload)) = self.read_write(next)? {
             let (summary, data_at) =
                 Summary::parse(&payload, self.sequence).ok_or_else(|| sector::damaged(&self.name, next))?;
-            scanned.writes.push(FoundWrite { extent, summary, data_at });
+            scanned.writes.push(FoundWrite { stretch, summary, data_at });
             scanned.last_payload = payload;
-            next = extent.end();
+            next = stretch.end();
         }
         Ok(next)
     }
 
     /// The write that starts at `first`, unless a sector of it is unused.
-    fn read_write(&mut self, first: u32) -> Result<Option<(Extent, Vec<u8>)>, Fault> {
+    fn read_write(&mut self, first: u32) -> Result<Option<(Stretch, Vec<u8>)>, Fault> {
         let mut known = None;
         let mut payload = Vec::new();
         for number in first..self.end {
             match self.sector(number)? {
                 Sector::Unused => break,
-                Sector::Written(extent, part)
-                    if extent.first == first && *known.get_or_insert(extent) == extent =>
+                Sector::Written(stretch, part)
+                    if stretch.first == first && *known.get_or_insert(stretch) == stretch =>
                 {
                     payload.extend_from_slice(part);
-                    if number + 1 == extent.end() {
-                        return Ok(Some((extent, payload)));
+                    if number + 1 == stretch.end() {
+                        return Ok(Some((stretch, payload)));
                     }
                 }
                 Sector::Written(..) | Sector::Bad => return Err(sector::damaged(&self.name, number)),
@@ -118,7 +118,7 @@ impl<'a> Reader<'a> {
             match self.sector(number)? {
                 Sector::Unused => {}
                 Sector::Bad => first_bad = first_bad.or(Some(number)),
-                Sector::Written(extent, _) if extent.first == first => torn = Some(extent),
+                Sector::Written(stretch, _) if stretch.first == first => torn = Some(stretch),
                 // A later write proves that the one at `first` was synced.
                 Sector::Written(..) => return Err(self.incomplete(first)),
             }

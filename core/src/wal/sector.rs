@@ -3,7 +3,7 @@
 //! | Bytes | Holds, little-endian |
 //! |---|---|
 //! | 0..4 | CRC-32C of the rest, xor the sector's number, so that a misdirected write shows |
-//! | 4..12 | the generation: the sequence number that its file had when it was written |
+//! | 4..12 | the sequence number that its file had when it was written |
 //! | 12..16 | the first sector of its write |
 //! | 16..20 | how many sectors that write has |
 //! | 20..512 | payload, padded with zeros |
@@ -31,12 +31,12 @@ pub(super) fn payload_offset(number: u32) -> u64 {
 
 /// The sectors of one write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Extent {
+pub(super) struct Stretch {
     pub first: u32,
     pub count: u32,
 }
 
-impl Extent {
+impl Stretch {
     pub fn end(self) -> u32 {
         self.first.saturating_add(self.count)
     }
@@ -45,7 +45,7 @@ impl Extent {
 /// What a sector turns out to hold.
 pub(super) enum Sector<'a> {
     /// Part of a write to this file.
-    Written(Extent, &'a [u8]),
+    Written(Stretch, &'a [u8]),
     /// Zeros, or what the file held before it was recycled.
     Unused,
     /// Nothing that was ever written here.
@@ -55,19 +55,19 @@ pub(super) enum Sector<'a> {
 /// Appends the sectors of a write to `buffer`. Its payload is `parts`, end to end.
 pub(super) fn frame<'a>(
     buffer: &mut Vec<u8>,
-    generation: u64,
-    extent: Extent,
+    sequence: u64,
+    stretch: Stretch,
     mut parts: impl Iterator<Item = &'a [u8]>,
 ) {
-    buffer.reserve_exact(extent.count as usize * SECTOR_BYTES);
+    buffer.reserve_exact(stretch.count as usize * SECTOR_BYTES);
     let mut part: &[u8] = &[];
-    for number in extent.first..extent.end() {
+    for number in stretch.first..stretch.end() {
         let start = buffer.len();
         let end = start + SECTOR_BYTES;
         buffer.extend([0; CHECKSUM_BYTES]);
-        buffer.extend(generation.to_le_bytes());
-        buffer.extend(extent.first.to_le_bytes());
-        buffer.extend(extent.count.to_le_bytes());
+        buffer.extend(sequence.to_le_bytes());
+        buffer.extend(stretch.first.to_le_bytes());
+        buffer.extend(stretch.count.to_le_bytes());
         while buffer.len() < end {
             if part.is_empty() {
                 let Some(next) = parts.next() else { break };
@@ -83,19 +83,19 @@ pub(super) fn frame<'a>(
     }
 }
 
-/// Sorts the [`SECTOR_BYTES`] found at sector `number` of the file of `generation`.
-pub(super) fn inspect(bytes: &[u8], generation: u64, number: u32) -> Sector<'_> {
+/// Sorts the [`SECTOR_BYTES`] found at sector `number` of the file with this `sequence`.
+pub(super) fn inspect(bytes: &[u8], sequence: u64, number: u32) -> Sector<'_> {
     let word = |at: usize| u32::from_le_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]]);
     if bytes == [0; SECTOR_BYTES] {
         return Sector::Unused;
     }
     let found = u64::from(word(4)) | u64::from(word(8)) << 32;
-    if word(0) != checksum(&bytes[CHECKSUM_BYTES..]) ^ number || found > generation {
+    if word(0) != checksum(&bytes[CHECKSUM_BYTES..]) ^ number || found > sequence {
         Sector::Bad
-    } else if found < generation {
+    } else if found < sequence {
         Sector::Unused
     } else {
-        Sector::Written(Extent { first: word(12), count: word(16) }, &bytes[FRAME_BYTES..])
+        Sector::Written(Stretch { first: word(12), count: word(16) }, &bytes[FRAME_BYTES..])
     }
 }
 

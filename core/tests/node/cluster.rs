@@ -32,22 +32,27 @@ pub struct Cluster {
 impl Cluster {
     /// Nodes `0..founders`, each named and addressed by its number.
     pub fn found(founders: usize, limits: Limits) -> Self {
-        let mut cluster = Self {
-            disks: Vec::new(),
-            stops: BTreeMap::new(),
-            limits,
-            founders,
-            nodes: Vec::new(),
-            now: Now { uptime: Uptime(0), wall: Timestamp(1_700_000_000_000) },
-            numbers: 0,
-            written: BTreeMap::new(),
-            readable: BTreeMap::new(),
-        };
+        let mut cluster = Self::stopped(founders, Vec::new(), limits);
         for _ in 0..founders {
             cluster.add();
         }
         (0..founders).for_each(|node| cluster.wait_until_ready(node));
         cluster
+    }
+
+    /// A node for each of `disks`, none of them started.
+    pub fn stopped(founders: usize, disks: Vec<Arc<MemoryDisk>>, limits: Limits) -> Self {
+        Self {
+            nodes: disks.iter().map(|_| None).collect(),
+            disks,
+            stops: BTreeMap::new(),
+            limits,
+            founders,
+            now: Now { uptime: Uptime(0), wall: Timestamp(1_700_000_000_000) },
+            numbers: 0,
+            written: BTreeMap::new(),
+            readable: BTreeMap::new(),
+        }
     }
 
     pub fn add(&mut self) -> usize {

@@ -3,6 +3,7 @@
 mod appends;
 mod cluster;
 mod edges;
+mod format_1;
 mod groups;
 mod ingest;
 mod members;

@@ -18,7 +18,7 @@ fn voters(cluster: &Cluster, node: usize) -> Vec<u64> {
     ids.unwrap_or_default().into_iter().map(|id| id.0).collect()
 }
 
-fn wait_until_voter(cluster: &mut Cluster, node: usize, among: usize) {
+pub fn wait_until_voter(cluster: &mut Cluster, node: usize, among: usize) {
     cluster.run_until(|cluster| {
         let voters = voters(cluster, node);
         voters.len() == among && voters.contains(&cluster.status(node).id.0)

@@ -21,14 +21,12 @@ fn sample() -> World {
         ..Event::default()
     };
     store.create_log(LOG);
-    store
-        .append(
-            LOG,
-            &[event(b"trimmed"), event(b"plain"), event(&[b'z'; 200]), event(b"")],
-            Timestamp(2000),
-            40,
-        )
-        .unwrap();
+    store.append(
+        LOG,
+        &[event(b"trimmed"), event(b"plain"), event(&[b'z'; 200]), event(b"")],
+        Timestamp(2000),
+        40,
+    );
     store.trim(LOG, Position(1)).unwrap();
     store.set_tags(LOG, Position(2), vec![Tag::new("course", "c2")]).unwrap();
     store.put(LogId::CLUSTER, &1, &Note(vec![0xaa; 130]));

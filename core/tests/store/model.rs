@@ -89,7 +89,7 @@ impl Model {
             self.check_rows(view, log, rng)?;
             match self.logs.get(&log) {
                 Some(expected) => expected.check(view, log, rng)?,
-                None => assert_eq!((view.span(log)?, view.event(log, Position(0))?), (None, None)),
+                None => assert_eq!((view.span(log), view.event(log, Position(0))?), (None, None)),
             }
         }
         Ok(())
@@ -114,7 +114,7 @@ impl ModelLog {
     fn check(&self, view: &View, log: LogId, rng: &mut Rng) -> Result<(), Fault> {
         let (head, kept) = (self.events.len() as u64, &self.events[self.tail as usize..]);
         let bytes = kept.iter().map(|(_, bytes)| bytes).sum();
-        assert_eq!(view.span(log)?, Some(Span { tail: Position(self.tail), head: Position(head), bytes }));
+        assert_eq!(view.span(log), Some(Span { tail: Position(self.tail), head: Position(head), bytes }));
         let kept = || kept.iter().map(|(stored, _)| stored);
         for round in 0..6 {
             let (from, to) = (Position(rng.u64(..head + 2)), Position(rng.u64(..head * 2 + 2)));

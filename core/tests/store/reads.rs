@@ -52,12 +52,13 @@ fn the_digest_follows_content_and_not_layout() {
 
 fn with_events(count: u64, tags: impl Fn(u64) -> Vec<Tag>) -> World {
     let mut world = World::new(0);
-    let limits = Limits { block_bytes: 1024, segment_bytes: 100_000, ..Limits::tiny() };
+    let limits =
+        Limits { segment_block_bytes: 1024, run_block_bytes: 1024, segment_bytes: 100_000, ..Limits::tiny() };
     world.store = Store::open(world.files.clone(), &limits).unwrap();
     world.store.create_log(LOG);
     for position in 0..count {
         let event = Event { tags: tags(position), ..Event::default() };
-        world.store.append(LOG, &[event], Timestamp(0), position).unwrap();
+        world.store.append(LOG, &[event], Timestamp(0), position);
         if (position + 1) % (count / 5) == 0 {
             world.store.freeze();
             world.settle();
@@ -137,7 +138,7 @@ fn merges_reclaim_destroyed_logs_and_deleted_rows() {
     world.store.freeze();
     world.settle();
     assert_eq!(world.store.view().get(LOG, &1), Ok(Some(Note(vec![1; 4 << 20]))));
-    world.store.destroy_log(LOG).unwrap();
+    world.store.destroy_log(LOG);
     world.store.delete::<Note>(LogId::CLUSTER, &1);
     world.store.freeze();
     world.settle();

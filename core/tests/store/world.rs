@@ -66,7 +66,7 @@ impl World {
             (Some((log, _)), 0) => {
                 model.logs.remove(&log);
                 model.rows.retain(|(scope, _), _| *scope != log);
-                store.destroy_log(log).unwrap();
+                store.destroy_log(log);
             }
             (Some((log, kept)), 1..4) => {
                 let tail = rng.u64(..kept.events.len() as u64 + 3);
@@ -154,7 +154,7 @@ fn append(store: &mut Store, log: LogId, kept: &mut ModelLog, rng: &mut Rng) {
         ..Event::default()
     };
     let events: Vec<_> = (0..counter % 7).map(event).collect();
-    assert_eq!(store.append(log, &events, committed, counter), Ok(Position(head)));
+    assert_eq!(store.append(log, &events, committed, counter), Position(head));
     for (event, nth) in events.into_iter().zip(0..) {
         let stored = StoredEvent { position: Position(head + nth), committed, counter: counter + nth, event };
         kept.events.push((stored.clone(), model::stored_bytes(&stored)));

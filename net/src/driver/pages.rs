@@ -80,7 +80,7 @@ async fn read_on<T: Collector + Send + 'static>(
     loop {
         if let Ok(view) = handle.latest() {
             // If it cannot move, the view that it has is as good as before.
-            drop(scan.refresh(view));
+            scan.refresh(view);
         }
         let slot = match timeout(IDLE_STEP, pages.reserve()).await {
             Ok(Ok(slot)) => slot,

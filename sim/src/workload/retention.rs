@@ -98,7 +98,7 @@ async fn watch(client: Client, log: &Log, record: &RefCell<Record>) {
 impl Record {
     fn note(&mut self, context: &Context, log: &Log, view: &View) -> Result<Sighting, Failure> {
         let id = log.uid.log;
-        let span = view.span(id)?.expect("the log is never destroyed");
+        let span = view.span(id).expect("the log is never destroyed");
         let unseen = self.events.last_key_value().map_or(0, |(last, _)| last + 1).max(span.tail.0);
         for position in (unseen..span.head.0).map(Position) {
             let committed = view.event(id, position)?.expect("it is within the span").committed;

@@ -91,7 +91,7 @@ impl Run {
 
     async fn head(&self, client: &Client) -> Option<u64> {
         let view = client.read(client.node()).await.ok()?;
-        let head = view.span(self.log.uid.log).ok()??.head.0;
+        let head = view.span(self.log.uid.log)?.head.0;
         self.saw(&client.context, head as usize);
         Some(head)
     }

@@ -156,7 +156,7 @@ fn set_policy(apply: &mut Apply, named: &LogRef, policy: Policy) -> Result<(), F
     log.check_writable(&named.name)?;
     // Applications set their policy at every start, and must not lose the memory by it.
     if standing(apply.view(), log.id)?.policy != policy {
-        let since = apply.view().span(log.id)?.unwrap_or_default().head;
+        let since = apply.view().span(log.id).unwrap_or_default().head;
         let standing = Standing { policy, changed: Some(apply.now()), since };
         apply.store().put(log.id, &(), &standing);
     }
@@ -170,7 +170,7 @@ fn judge(apply: &mut Apply, offer: Offer) -> Result<DedupOutcome, Failure> {
     verdict.check(apply, log.id)?;
 
     let Standing { policy, changed, since } = standing(apply.view(), log.id)?;
-    let oldest = since.max(apply.view().span(log.id)?.unwrap_or_default().tail);
+    let oldest = since.max(apply.view().span(log.id).unwrap_or_default().tail);
     if changed.is_some() {
         forget_some(apply, log.id, oldest)?;
     }

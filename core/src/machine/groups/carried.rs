@@ -63,7 +63,7 @@ pub(in crate::machine) fn check_carried(apply: &Apply, ack: &Ack) -> Result<(), 
     match group.state(view)?.filter(|_| ack.group.log.cluster == apply.cluster()) {
         None => stale(first.position),
         Some(State::Ordered(roster)) => {
-            let head = view.span(group.log)?.unwrap_or_default().head;
+            let head = view.span(group.log).unwrap_or_default().head;
             for (grant, (least, highest)) in ack.by_grant() {
                 let Some(lane) = roster.lane_under(grant) else { return stale(least) };
                 if least < group.progress(view, lane)?.next {

@@ -115,7 +115,7 @@ pub(super) fn replay(
     let Some(State::Shared(mut queue)) = group.state(apply.view())? else {
         return catalog::wrong_kind("a shared");
     };
-    let tail = apply.view().span(group.log)?.unwrap_or_default().tail;
+    let tail = apply.view().span(group.log).unwrap_or_default().tail;
     // A queue that is full of other events still has room for some replays.
     let room = (2 * LOOK_AHEAD).saturating_sub(queue.waiting.len()).min(most as usize);
     // Those from the frontier on were parked before a reset, and come again anyway.

@@ -158,7 +158,7 @@ impl Update {
 
 impl Start {
     pub(super) fn position(self, view: &View, log: LogId) -> Result<Position, Failure> {
-        let span = view.span(log)?.unwrap_or_default();
+        let span = view.span(log).unwrap_or_default();
         match self {
             Self::Tail => Ok(span.tail),
             Self::Head => Ok(span.head),

@@ -33,7 +33,7 @@ impl<'a> RunWriter<'a> {
 
     /// Adds an entry after all those before it. No value makes it a tombstone.
     pub fn add(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Fault> {
-        let block_bytes = self.context.limits.block_bytes;
+        let block_bytes = self.context.limits.run_block_bytes;
         let value = match value {
             None => Value::Tombstone,
             Some(value) if value.len() > block_bytes => Value::Outside(self.write(value)?),

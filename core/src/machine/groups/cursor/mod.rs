@@ -222,7 +222,7 @@ impl Cursor {
     /// `receptive` there are no notices. A failure is final: the group or the events are gone.
     pub fn advance(&mut self, view: &View, budget: Budget, receptive: bool) -> Result<Vec<Notice>, Failure> {
         let (Subject { log_name, name, key, .. }, group) = (&self.subject, Group::from(self.subject.key));
-        let Some(span) = view.span(key.log.log)? else {
+        let Some(span) = view.span(key.log.log) else {
             return Reason::NotFound(Thing::Log)
                 .refuse(format!("the log {log_name:?} has been destroyed, and the group {name:?} with it"));
         };

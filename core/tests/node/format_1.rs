@@ -1,0 +1,108 @@
+//! The files of a cluster in format 1 are committed, and every later release must read them.
+//!
+//! Node 4 stopped early, so the others' WALs hold what it has missed: the notice that it is silent, and every
+//! kind of change of members. It has to apply those entries to catch up.
+#![expect(clippy::disallowed_methods, reason = "the committed files are real ones")]
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use quorlog_core::disk::{Disk, Files, MemoryDisk};
+use quorlog_core::machine::groups::{self, GroupCommand, GroupRef, Kind, Settings, Shared, Start, Ticket};
+use quorlog_core::machine::membership::Role;
+use quorlog_core::node::{Order, Stop};
+
+use super::members::wait_until_voter;
+use super::*;
+
+const FOUNDERS: usize = 5;
+const WIPED: usize = 1;
+const REMOVED: usize = 2;
+const BEHIND: usize = 4;
+const JOINED: usize = 5;
+
+fn limits() -> Limits {
+    Limits { wal_file_bytes: 16 << 10, ..Limits::default() }
+}
+
+fn folder(node: usize) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../tests/fixtures/format-1/cluster/{node}"))
+}
+
+fn group() -> GroupRef {
+    GroupRef { log: LogRef::existing(LOG), name: "g".into() }
+}
+
+fn load(node: usize) -> Arc<MemoryDisk> {
+    let disk = Arc::<MemoryDisk>::default();
+    for entry in fs::read_dir(folder(node)).unwrap().map(Result::unwrap) {
+        let name = entry.file_name().into_string().unwrap();
+        disk.create(&name).unwrap();
+        disk.write(&name, 0, &fs::read(entry.path()).unwrap()).unwrap();
+    }
+    disk
+}
+
+#[test]
+fn the_committed_cluster_opens_and_its_lagging_node_applies_every_change_of_members() {
+    let mut cluster = Cluster::stopped(FOUNDERS, (0..=JOINED).map(load).collect(), limits());
+    for node in [0, WIPED, 3, JOINED] {
+        cluster.start(node).unwrap();
+    }
+    let members = groups::lookup(&cluster.read(0).unwrap(), &group()).unwrap().members;
+    assert_eq!(members, [], "the member on the silent node has been ended");
+
+    cluster.start(BEHIND).unwrap();
+    assert_eq!(cluster.status(BEHIND).membership.unwrap().removed.len(), 0);
+    cluster.wait_until_ready(BEHIND);
+    assert_eq!(cluster.status(BEHIND).checkpoints_installed, 0);
+    for node in [0, WIPED, 3, BEHIND, JOINED] {
+        assert_eq!(payloads(&mut cluster, node), ["founded", "silent", "replaced", "joined", "removed"]);
+        let membership = cluster.status(node).membership.unwrap();
+        let names: Vec<_> = membership.members.iter().map(|member| &member.peer.name).collect();
+        assert_eq!(names, ["0", "3", "4", "1", "5"]);
+        assert_eq!((membership.ids(&[Role::Voter]).len(), membership.removed.len()), (5, 2));
+        assert_eq!(cluster.read(node).unwrap().digest(), cluster.read(0).unwrap().digest());
+    }
+
+    cluster.start(REMOVED).unwrap();
+    cluster.run_until(|cluster| cluster.stops.get(&REMOVED) == Some(&Stop::Removed));
+}
+
+#[test]
+#[ignore = "it replaces the committed files, which never change once their format is released"]
+fn write_the_fixtures() {
+    let mut cluster = Cluster::found(FOUNDERS, limits());
+    let note = |cluster: &mut Cluster, text| store(cluster, 0, append(text)).unwrap();
+    note(&mut cluster, "founded");
+    let settings = Box::new(Settings::new(Kind::Shared(Shared::default())));
+    cluster.write(0, Command::Group(GroupCommand::Create(group(), settings, Start::Tail))).unwrap();
+    let key = groups::lookup(&cluster.read(0).unwrap(), &group()).unwrap().key;
+    cluster.write(BEHIND, Command::Group(GroupCommand::Join(key, Ticket(1), "c".into()))).unwrap();
+    cluster.kill(BEHIND);
+    cluster.run_for(5000);
+    note(&mut cluster, "silent");
+
+    cluster.kill(WIPED);
+    cluster.disks[WIPED] = Arc::default();
+    cluster.start(WIPED).unwrap();
+    wait_until_voter(&mut cluster, WIPED, FOUNDERS);
+    note(&mut cluster, "replaced");
+    assert_eq!(cluster.add(), JOINED);
+    wait_until_voter(&mut cluster, JOINED, FOUNDERS + 1);
+    note(&mut cluster, "joined");
+    cluster.order(0, Order::Remove(REMOVED.to_string())).unwrap();
+    note(&mut cluster, "removed");
+
+    for (node, disk) in cluster.disks.iter().enumerate() {
+        let files = Files::new(disk.clone());
+        if folder(node).exists() {
+            fs::remove_dir_all(folder(node)).unwrap();
+        }
+        fs::create_dir_all(folder(node)).unwrap();
+        for name in files.list().unwrap() {
+            fs::write(folder(node).join(&name), files.read_all(&name).unwrap()).unwrap();
+        }
+    }
+}
