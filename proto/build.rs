@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use prost::Message;
-use prost_types::FileDescriptorSet;
 use prost_types::field_descriptor_proto::Type;
+use prost_types::{DescriptorProto, FileDescriptorSet};
 
 const FOLDERS: [&str; 5] = ["quorlog", "axon", "ensign", "agent", "danube"];
 
@@ -23,24 +23,33 @@ fn find_protos(folder: &Path, found: &mut Vec<PathBuf>) -> std::io::Result<()> {
 }
 
 /// Fields whose messages are left as bytes, which changes nothing on the wire.
-const RAW_FIELDS: [(&str, &str, &str); 3] = [
+const RAW_FIELDS: [(&str, &str, &str); 4] = [
     // Ensign's two revisions put a message or text here.
     ("ensign.v1beta1", "Subscription", "query"),
     // These are converted directly, for speed.
     ("quorlog.v1", "ReadResponse", "events"),
     ("quorlog.v1", "SubscribeResponse", "events"),
+    ("quorlog.v1", "ConsumeResponse.Delivery", "event"),
 ];
 
 fn with_raw_fields(mut descriptors: FileDescriptorSet) -> FileDescriptorSet {
-    for (package, message, name) in RAW_FIELDS {
-        let files = descriptors.file.iter_mut().filter(|file| file.package() == package);
-        let messages = files.flat_map(|file| &mut file.message_type).filter(|each| each.name() == message);
-        for field in messages.flat_map(|message| &mut message.field).filter(|field| field.name() == name) {
-            field.set_type(Type::Bytes);
-            field.type_name = None;
-        }
+    for (package, path, name) in RAW_FIELDS {
+        let mut files = descriptors.file.iter_mut().filter(|file| file.package() == package);
+        let field = files
+            .find_map(|file| find_message(&mut file.message_type, path))
+            .and_then(|message| message.field.iter_mut().find(|field| field.name() == name))
+            .expect("each raw field exists");
+        field.set_type(Type::Bytes);
+        field.type_name = None;
     }
     descriptors
+}
+
+fn find_message<'a>(messages: &'a mut [DescriptorProto], path: &str) -> Option<&'a mut DescriptorProto> {
+    match path.split_once('.') {
+        Some((outer, inner)) => find_message(&mut find_message(messages, outer)?.nested_type, inner),
+        None => messages.iter_mut().find(|message| message.name() == path),
+    }
 }
 
 fn main() -> Result<(), Box<dyn Error>> {

@@ -105,7 +105,7 @@ impl Records {
 }
 
 /// Bincode writes a number below 251 as that one byte, and most lengths are.
-#[inline]
+#[inline(always)]
 fn take_length(bytes: &mut &[u8]) -> Option<usize> {
     match bytes.first()? {
         ..251 => bytes.split_off_first().map(|&length| length.into()),
@@ -119,10 +119,14 @@ fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     bytes.split_off(..length)
 }
 
+/// Empty text is not compared. Its pointer dangles, and glibc's `memcmp` loads from that under a mask, which
+/// costs some processors more than all the rest of an event.
 #[inline]
 fn take_text(bytes: &mut &[u8], text: &mut String) -> Option<()> {
     let found = take_bytes(bytes)?;
-    if found != text.as_bytes() {
+    if found.is_empty() {
+        text.clear();
+    } else if found != text.as_bytes() {
         str::from_utf8(found).ok()?.clone_into(text);
     }
     Some(())

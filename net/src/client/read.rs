@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use quorlog_proto::native::events_client::EventsClient;
 use quorlog_proto::native::{ReadRequest, ReadResponse};
 use tokio::time::timeout_at;
@@ -16,15 +15,11 @@ use super::nodes::{Link, Nodes};
 use super::retry::{Effect, Tries};
 use super::{Client, Error, LogUid, Position, Query, StoredEvent, id_bytes};
 use crate::driver::pages::SMALL;
-use crate::wire::{Wire, packed};
+use crate::wire::Wire;
+use crate::wire::packed::unpack;
 
 /// Room for a batch that ends in the largest event that a node can be set to accept.
 pub(super) const RESPONSE_BYTES: usize = 256 << 20;
-
-/// The events of a response.
-pub(super) fn unpack(events: &[Bytes]) -> Result<Vec<StoredEvent>, Status> {
-    packed::unpack(events).ok_or_else(|| Status::internal("a response holds a malformed event"))
-}
 
 /// What to read. The default is every event, oldest first.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -13,10 +13,11 @@ use tonic::{Status, Streaming};
 
 use super::error::Failure;
 use super::nodes::{Link, Nodes};
-use super::read::{RESPONSE_BYTES, unpack};
+use super::read::RESPONSE_BYTES;
 use super::retry::{Effect, Tries, once};
 use super::{Client, Error, LogUid, Position, Query, StoredEvent, id_bytes};
 use crate::wire::Wire;
+use crate::wire::packed::unpack;
 
 /// What to subscribe to. The default is every event from the tail on.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

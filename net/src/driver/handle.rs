@@ -202,6 +202,14 @@ impl Handle {
         self.0.readers.short(read).await
     }
 
+    /// Runs short reads that have arrived together, and gives their results in order.
+    pub async fn together<T: Send + 'static>(
+        &self,
+        reads: Vec<impl FnOnce() -> T + Send + 'static>,
+    ) -> Vec<T> {
+        self.0.readers.several(reads).await
+    }
+
     /// Room for `bytes` of a request that is still arriving.
     pub async fn reserve(&self, bytes: usize) -> Result<Room, Refusal> {
         timeout(ARRIVAL_WAIT, self.0.arriving.take(bytes)).await.map_err(|_| self.no_room())

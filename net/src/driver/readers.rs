@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures::future::join_all;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
@@ -43,13 +44,33 @@ impl Readers {
     }
 
     pub async fn short<T: Send + 'static>(&self, read: impl FnOnce() -> T + Send + 'static) -> T {
-        let timed = move || {
-            let started = Instant::now();
-            (read(), started.elapsed())
-        };
-        let is_cold = self.slow.load(Relaxed).count_ones() > MOST_SLOW;
-        let (result, took) = if is_cold { self.long(timed).await } else { timed() };
+        let timed = if self.is_cold() { self.long(|| timed(read)).await } else { timed(read) };
+        self.note(timed)
+    }
+
+    /// Warm reads share one other thread, which pays for the hand-off. Cold ones each wait on their own.
+    pub async fn several<T: Send + 'static>(
+        &self,
+        reads: Vec<impl FnOnce() -> T + Send + 'static>,
+    ) -> Vec<T> {
+        if reads.len() == 1 || self.is_cold() {
+            return join_all(reads.into_iter().map(|read| self.short(read))).await;
+        }
+        let all: Vec<_> = self.long(|| reads.into_iter().map(timed).collect()).await;
+        all.into_iter().map(|timed| self.note(timed)).collect()
+    }
+
+    fn is_cold(&self) -> bool {
+        self.slow.load(Relaxed).count_ones() > MOST_SLOW
+    }
+
+    fn note<T>(&self, (result, took): (T, Duration)) -> T {
         self.slow.store(self.slow.load(Relaxed) << 1 | u32::from(took > SLOW), Relaxed);
         result
     }
+}
+
+fn timed<T>(read: impl FnOnce() -> T) -> (T, Duration) {
+    let started = Instant::now();
+    (read(), started.elapsed())
 }

@@ -9,12 +9,13 @@ use quorlog_core::machine::groups::{
     Ack, Delivery, Grant, GroupId, GroupKey, Guarantee, Kind, MemberId, Notice, Ordered, Receipt, Settings,
     Shared, Start,
 };
-use quorlog_core::model::{LogUid, Position, StoredEvent, Timestamp};
+use quorlog_core::model::{LogUid, Position, Timestamp};
 use quorlog_proto::native::consume_response::{self, Deliveries, Lane, Response};
 use quorlog_proto::native::lane_policy::{self, By};
 use quorlog_proto::native::{self, group_settings, group_start, shared_settings};
+use tonic::Status;
 
-use crate::wire::Wire;
+use crate::wire::{Wire, packed};
 
 impl Wire for Receipt {
     type Message = native::Receipt;
@@ -51,19 +52,22 @@ impl Wire for Start {
     }
 }
 
-impl Wire for Delivery {
-    type Message = consume_response::Delivery;
+fn delivery_messages(deliveries: &[Delivery]) -> Vec<consume_response::Delivery> {
+    let events = packed::pack(deliveries.iter().map(|delivery| &delivery.stored));
+    let message = |(&Delivery { grant, lane, attempt, replay, .. }, event)| consume_response::Delivery {
+        event,
+        grant: grant.0,
+        lane,
+        attempt,
+        replay,
+    };
+    deliveries.iter().zip(events).map(message).collect()
+}
 
-    fn into_wire(self) -> Self::Message {
-        let Self { stored, grant, lane, attempt, replay } = self;
-        consume_response::Delivery { event: Some(stored.into_wire()), grant: grant.0, lane, attempt, replay }
-    }
-
-    fn from_wire(message: Self::Message) -> Self {
-        let consume_response::Delivery { event, grant, lane, attempt, replay } = message;
-        let stored = StoredEvent::from_wire(event.unwrap_or_default());
-        Self { stored, grant: Grant(grant), lane, attempt, replay }
-    }
+fn delivery(message: consume_response::Delivery) -> Result<Delivery, Status> {
+    let consume_response::Delivery { event, grant, lane, attempt, replay } = message;
+    let stored = packed::unpack_one(&event)?;
+    Ok(Delivery { stored, grant: Grant(grant), lane, attempt, replay })
 }
 
 pub fn notice_message(notice: Notice) -> Response {
@@ -71,22 +75,24 @@ pub fn notice_message(notice: Notice) -> Response {
         Notice::Opened { lane, grant, from } => Response::Opened(Lane { lane, grant: grant.0, from: from.0 }),
         Notice::Closed { lane, grant } => Response::Closed(Lane { lane, grant: grant.0, from: 0 }),
         Notice::Events { member, deliveries } => {
-            Response::Events(Deliveries { member: member.0, deliveries: deliveries.into_wire() })
+            Response::Events(Deliveries { member: member.0, deliveries: delivery_messages(&deliveries) })
         }
     }
 }
 
-pub fn notice(response: Response) -> Option<Notice> {
-    Some(match response {
-        Response::Joined(_) => return None,
+pub fn notice(message: native::ConsumeResponse) -> Result<Option<Notice>, Status> {
+    let Some(response) = message.response else { return Ok(None) };
+    Ok(Some(match response {
+        Response::Joined(_) => return Ok(None),
         Response::Opened(Lane { lane, grant, from }) => {
             Notice::Opened { lane, grant: Grant(grant), from: Position(from) }
         }
         Response::Closed(Lane { lane, grant, .. }) => Notice::Closed { lane, grant: Grant(grant) },
         Response::Events(Deliveries { member, deliveries }) => {
-            Notice::Events { member: MemberId(member), deliveries: Wire::from_wire(deliveries) }
+            let deliveries = deliveries.into_iter().map(delivery).collect::<Result<_, _>>()?;
+            Notice::Events { member: MemberId(member), deliveries }
         }
-    })
+    }))
 }
 
 pub fn ack_message(ack: Ack) -> native::GroupAck {

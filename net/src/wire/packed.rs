@@ -1,12 +1,13 @@
 //! Stored events straight to and from the bytes of `quorlog.v1.StoredEvent`.
 //!
 //! A long read spends most of its time here. The generated message would cost each side a second set of
-//! buffers for every event, so the responses of reads carry their events as bytes. The wire is the same.
+//! buffers for every event, so reads and deliveries carry their events as bytes. The wire is the same.
 
 use bytes::Bytes;
 use prost::encoding::{WireType, decode_varint, encoded_len_varint};
 use quorlog_core::model::{Envelope, Event, Position, StoredEvent, Tag, Timestamp};
 use quorlog_core::store::{Budget, Collector};
+use tonic::Status;
 
 const USUAL_EVENT_BYTES: usize = 256;
 
@@ -54,17 +55,28 @@ impl Collector for Packed {
 }
 
 /// The message of each event.
-pub fn pack(events: &[StoredEvent]) -> Vec<Bytes> {
+pub fn pack<'a>(events: impl IntoIterator<Item = &'a StoredEvent>) -> Vec<Bytes> {
     let mut packed = Packed::default();
-    events.iter().for_each(|stored| packed.push(stored));
+    events.into_iter().for_each(|stored| packed.push(stored));
     packed.into_messages()
 }
 
-/// The events of these messages, unless one is malformed.
-pub fn unpack(messages: &[Bytes]) -> Option<Vec<StoredEvent>> {
+/// The events of these messages.
+pub fn unpack(messages: &[Bytes]) -> Result<Vec<StoredEvent>, Status> {
     let mut events: Vec<_> = messages.iter().map(|_| StoredEvent::default()).collect();
-    messages.iter().zip(&mut events).try_for_each(|(message, stored)| read_stored(message, stored))?;
-    Some(events)
+    let read =
+        messages.iter().zip(&mut events).try_for_each(|(message, stored)| read_stored(message, stored));
+    read.map(|()| events).ok_or_else(malformed)
+}
+
+/// The event of one message.
+pub fn unpack_one(message: &[u8]) -> Result<StoredEvent, Status> {
+    let mut stored = StoredEvent::default();
+    read_stored(message, &mut stored).map(|()| stored).ok_or_else(malformed)
+}
+
+fn malformed() -> Status {
+    Status::internal("a response holds a malformed event")
 }
 
 /// Takes the fields of a message, all of whose numbers are below 16 and so have keys of one byte.
@@ -74,6 +86,7 @@ trait Sink {
     fn open(&mut self, field: u32, length: usize);
     fn contents(&mut self, bytes: &[u8]);
 
+    #[inline(always)]
     fn bytes(&mut self, field: u32, bytes: &[u8]) {
         if !bytes.is_empty() {
             self.open(field, bytes.len());
@@ -286,15 +299,15 @@ mod tests {
         let generated: Vec<_> = events.iter().map(|each| each.clone().into_wire().encode_to_vec()).collect();
         let packed = pack(&events);
         assert_eq!(packed, generated);
-        assert_eq!(unpack(&packed), Some(events));
+        assert_eq!(unpack(&packed).unwrap(), events);
     }
 
     #[test]
     fn fields_of_a_later_release_are_skipped_and_a_cut_message_is_refused() {
         let event = any_event(&mut Rng::with_seed(2));
-        let message = pack(std::slice::from_ref(&event)).remove(0);
+        let message = pack([&event]).remove(0);
         let later = [0x20, 5, 0x2a, 1, 0, 0x35, 0, 0, 0, 0, 0x39, 0, 0, 0, 0, 0, 0, 0, 0];
-        assert_eq!(unpack(&[[&later, &message[..]].concat().into()]), Some(vec![event]));
-        assert_eq!(unpack(&[message.slice(..message.len() - 1)]), None);
+        assert_eq!(unpack_one(&[&later, &message[..]].concat()).unwrap(), event);
+        assert!(unpack(&[message.slice(..message.len() - 1)]).is_err());
     }
 }

@@ -142,6 +142,16 @@ impl Call {
     }
 }
 
+/// The next notice, or `None` at the end of the call. Responses that this release does not know are skipped.
+async fn receive(responses: &mut Streaming<ConsumeResponse>) -> Result<Option<Notice>, Status> {
+    while let Some(message) = responses.message().await? {
+        if let Some(notice) = wire::notice(message)? {
+            return Ok(Some(notice));
+        }
+    }
+    Ok(None)
+}
+
 impl Consumer {
     /// The group as it was when the consumer last joined.
     pub fn group(&self) -> &GroupInfo {
@@ -182,9 +192,8 @@ impl Consumer {
             let waiting_since = Instant::now();
             let failure = tokio::select! {
                 biased;
-                response = call.responses.message() => match response {
-                    Ok(Some(response)) => {
-                        let Some(notice) = response.response.and_then(wire::notice) else { continue };
+                notice = receive(&mut call.responses) => match notice {
+                    Ok(Some(notice)) => {
                         if let Notice::Events { deliveries, .. } = &notice {
                             call.permits = call.permits.saturating_sub(deliveries.len() as u64);
                             self.wanted = self.wanted.saturating_sub(deliveries.len() as u64);

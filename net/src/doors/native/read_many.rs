@@ -17,7 +17,7 @@ use crate::doors::Call;
 use crate::driver::pages::SMALL;
 use crate::wire::packed::Packed;
 
-/// Reads that have arrived together share a thread, up to this many.
+/// Reads that have arrived together are made together, up to this many.
 const BUNCH: usize = 4;
 /// With this many bunches unanswered, the stream takes no more.
 const UNANSWERED: usize = 8;
@@ -40,15 +40,15 @@ pub(super) fn answers(call: Call, requests: Streaming<ReadRequest>) -> Answers {
 }
 
 async fn answer(call: Call, bunch: Vec<ReadRequest>) -> Vec<ReadAnswer> {
-    let (call, is_alone) = (&call, bunch.len() == 1);
+    let call = &call;
     let scans = bunch.into_iter().map(|request| async move { call.scan(scan_request(request)?).await });
     let scans = join_all(scans).await;
     let answer = |scan: Result<Scan, Failure>| match scan.and_then(read) {
         Ok(response) => read_answer::Answer::Response(response),
         Err(failure) => read_answer::Answer::Error(error(&failure)),
     };
-    let read_all = move || scans.into_iter().map(|scan| ReadAnswer { answer: Some(answer(scan)) }).collect();
-    if is_alone { call.handle().briefly(read_all).await } else { call.handle().blocking(read_all).await }
+    let reads = scans.into_iter().map(|scan| move || ReadAnswer { answer: Some(answer(scan)) });
+    call.handle().together(reads.collect()).await
 }
 
 fn read(mut scan: Scan) -> Result<ReadResponse, Failure> {
