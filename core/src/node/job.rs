@@ -34,6 +34,11 @@ impl Job {
         matches!(&*self.0, Work::Wal(job) if job.is_write())
     }
 
+    /// Whether it needs a core for long, and should leave that to any other work that wants it.
+    pub fn can_give_way(&self) -> bool {
+        matches!(&*self.0, Work::Store(job) if job.is_long_merge())
+    }
+
     /// Does the work. A failure travels back inside the result.
     pub fn run(self) -> Done {
         Done(Box::new(match *self.0 {

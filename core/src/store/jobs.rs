@@ -76,6 +76,11 @@ pub struct StoreDone {
 }
 
 impl StoreJob {
+    /// Whether it merges runs that are themselves merged. That takes long, and nothing waits for it.
+    pub fn is_long_merge(&self) -> bool {
+        matches!(self.slot, Slot::Merge(_, 1..))
+    }
+
     /// Does the work, blocking.
     pub fn run(self) -> StoreDone {
         let Self { context, slot, work } = self;

@@ -16,6 +16,9 @@ use quorlog_net::host::{DiskSpace, Host, Listener, Socket};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsConnector;
 
+/// Linux gives such a thread about a tenth of a core that another wants too.
+const LOW_PRIORITY_NICENESS: i32 = 10;
+
 type Finish = Box<dyn FnOnce(Done) + Send>;
 
 pub(super) struct RealHost {
@@ -93,6 +96,8 @@ impl Host for RealHost {
     fn run_job(&self, job: Job, done: Finish) {
         if job.is_urgent() {
             self.urgent.send((job, done)).expect("the WAL's thread lives as long as the host");
+        } else if job.can_give_way() {
+            tokio::task::spawn_blocking(move || done(run_at_low_priority(job)));
         } else {
             tokio::task::spawn_blocking(move || done(job.run()));
         }
@@ -113,6 +118,20 @@ impl Host for RealHost {
             size_bytes: disk.f_blocks * disk.f_frsize,
         })
     }
+}
+
+/// A thread cannot take its priority back, so the job gets a new one.
+fn run_at_low_priority(job: Job) -> Done {
+    let work = move || {
+        // Elsewhere, this would slow the whole process.
+        if cfg!(target_os = "linux")
+            && let Err(error) = rustix::process::nice(LOW_PRIORITY_NICENESS)
+        {
+            tracing::debug!(%error, "a merge runs at the usual priority");
+        }
+        job.run()
+    };
+    std::thread::spawn(work).join().expect("a panic ends the process")
 }
 
 fn undelayed(socket: TcpStream) -> io::Result<Box<dyn Socket>> {
