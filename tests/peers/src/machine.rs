@@ -39,6 +39,29 @@ impl Machine {
     }
 }
 
+/// The time of all cores since boot, in the kernel's ticks.
+#[derive(Clone, Copy)]
+pub struct CoreTime {
+    all: u64,
+    stolen: u64,
+}
+
+impl CoreTime {
+    /// The columns of `/proc/stat` up to `steal`. The later ones are counted in these too.
+    const COLUMNS: usize = 8;
+
+    pub fn now() -> anyhow::Result<Self> {
+        let stat = fs::read_to_string("/proc/stat")?;
+        let ticks = stat.split_whitespace().skip(1).take(Self::COLUMNS).map(str::parse);
+        let ticks = ticks.collect::<Result<Vec<u64>, _>>()?;
+        Ok(Self { all: ticks.iter().sum(), stolen: ticks.last().copied().unwrap_or(0) })
+    }
+
+    pub fn stolen_since(self, earlier: Self) -> f64 {
+        (self.stolen - earlier.stolen) as f64 / (self.all - earlier.all).max(1) as f64
+    }
+}
+
 fn sync_time_ms(file: &File) -> anyhow::Result<f64> {
     let mut times_ms = Vec::new();
     for block in 0..SYNCS {

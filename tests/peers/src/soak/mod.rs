@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::clients::Guard;
 use crate::lab::Lab;
 use crate::load::{Appends, Extent, Load};
-use crate::machine::Machine;
+use crate::machine::{CoreTime, Machine};
 use crate::report::{Unit, median, save};
 use crate::servers::{Cluster, System};
 
@@ -23,6 +23,8 @@ struct Sample {
     end_seconds: f64,
     rate: f64,
     resident_mib: f64,
+    /// The share of all cores' time that a hypervisor gave to other machines.
+    stolen: f64,
 }
 
 #[derive(Serialize)]
@@ -77,14 +79,15 @@ async fn sample(
     let mut ticks = tokio::time::interval(INTERVAL);
     ticks.tick().await;
     let (start, mut samples) = (Instant::now(), Vec::new());
-    let (mut last_seconds, mut last_events) = (0.0, appends.answered());
+    let (mut last_seconds, mut last_events, mut last_time) = (0.0, appends.answered(), CoreTime::now()?);
     for _ in 0..duration.as_secs() {
         ticks.tick().await;
         let (end_seconds, events) = (start.elapsed().as_secs_f64(), appends.answered());
         let (rate, resident_mib) =
             ((events - last_events) as f64 / (end_seconds - last_seconds), node.resident_mib()?);
-        samples.push(Sample { end_seconds, rate, resident_mib });
-        (last_seconds, last_events) = (end_seconds, events);
+        let time = CoreTime::now()?;
+        samples.push(Sample { end_seconds, rate, resident_mib, stolen: time.stolen_since(last_time) });
+        (last_seconds, last_events, last_time) = (end_seconds, events, time);
         if samples.len().is_multiple_of(SAMPLES_PER_PROGRESS) {
             lab.progress(format_args!("{events} events, {rate:.0}/s, {resident_mib:.0} MiB"));
         }
@@ -105,6 +108,9 @@ impl Soak<'_> {
         println!("| Median second | {} |", rate(self.median_rate));
         let share = 100.0 * self.worst_rate / self.median_rate;
         println!("| Worst second | {}, {share:.0}% of the median |", rate(self.worst_rate));
+        if let Some(worst) = self.samples.iter().min_by(|a, b| a.rate.total_cmp(&b.rate)) {
+            println!("| Core time that a hypervisor took in that second | {:.0}% |", 100.0 * worst.stolen);
+        }
         println!("| p99 | {} |", Unit::Milliseconds.show(self.p99_ms));
         println!("| Most resident memory in each tenth | {} MiB |", tenths.join(", "));
         println!("| Peak resident memory | {} |", Unit::Mebibytes.show(self.peak_resident_mib));
