@@ -3,14 +3,16 @@
 use std::fmt::{self, Display};
 use std::ops::Range;
 
+use plotters::prelude::*;
+
 use super::Findings;
 use crate::history::{Call, History, Note, NoteKind, Operation, Outcome, Refusal};
+use crate::timeline::chart::FAULT;
+use crate::timeline::figure::{self, Area, Drawn, FONT, GRID, LEFT, RIGHT, Tooltip};
 use crate::timeline::{self, Escaped};
 
-const LEFT: f64 = 110.0;
-const WIDTH: f64 = 1250.0;
-const TOP: f64 = 10.0;
-const HEIGHT: f64 = 150.0;
+const HEIGHT: u32 = 190;
+const COLOURS: [RGBColor; 2] = [RGBColor(0x17, 0x60, 0xb0), RGBColor(0xc4, 0x16, 0x2a)];
 const MOST_BUCKETS: u64 = 300;
 const SECOND_US: u64 = 1_000_000;
 /// A shorter gap between writes may be the clients' own pause.
@@ -38,12 +40,6 @@ fn is_answered(operation: &Operation) -> bool {
 
 fn faults(history: &History) -> impl Iterator<Item = &Note> {
     history.notes.iter().filter(|note| note.kind == NoteKind::Fault)
-}
-
-/// The least of 1, 2, 5, 10, 20 and so on that is at least `rough`.
-fn round_step(rough: f64) -> f64 {
-    let mut steps = (0..20).flat_map(|power| [1.0, 2.0, 5.0].map(|digit| digit * 10_f64.powi(power)));
-    steps.find(|&step| step >= rough).unwrap_or(rough)
 }
 
 /// The spans in which writes were waiting or failing, and none was answered.
@@ -135,62 +131,69 @@ struct Plot<'a> {
     bucket_us: u64,
 }
 
-impl Display for Plot<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const COLOURS: [&str; 2] = ["#1760b0", "#c4162a"];
-        let x = |time_us: u64| LEFT + WIDTH * time_us.min(self.until_us) as f64 / self.until_us as f64;
-        let most =
-            self.lines.iter().flat_map(|(_, values)| values).flatten().fold(1.0, |a: f64, &b| a.max(b));
-        let value_step = round_step(most / 5.0);
-        let most = (most / value_step).ceil() * value_step;
-        let bottom = TOP + HEIGHT;
-        write!(f, "<h2>{}:", self.title)?;
-        for ((name, _), colour) in self.lines.iter().zip(COLOURS) {
-            write!(f, r#" <span style="color:{colour}">&#9473; {name}</span>"#)?;
-        }
-        writeln!(
-            f,
-            r#"</h2><svg viewBox="0 0 1400 {}" role="img" aria-label="{}">"#,
-            bottom + 24.0,
-            self.title
-        )?;
+impl Plot<'_> {
+    fn draw(&self, area: &Area<'_>) -> Drawn {
+        let at = |time_us: u64| i128::from(time_us.min(self.until_us));
+        let values = self.lines.iter().flat_map(|(_, values)| values).flatten();
+        let top = 1.05 * values.fold(1.0, |most: f64, &value| most.max(value));
+        let mut chart = ChartBuilder::on(area)
+            .margin_top(10)
+            .margin_right(RIGHT)
+            .y_label_area_size(LEFT)
+            .x_label_area_size(30)
+            .build_cartesian_2d(0..at(self.until_us), 0.0..top)?;
+        chart
+            .configure_mesh()
+            .disable_x_mesh()
+            .light_line_style(TRANSPARENT)
+            .bold_line_style(GRID)
+            .axis_style(GRID)
+            .label_style(FONT)
+            .y_labels(6)
+            .x_label_formatter(&figure::seconds)
+            .draw()?;
+
+        let mut tooltips = Vec::new();
         for note in faults(self.history) {
-            let from = x(note.from_us);
-            let width = (x(note.until_us.unwrap_or(u64::MAX)) - from).max(1.0);
-            write!(f, r#"<g class="fault" opacity="0.4"><title>{}</title>"#, Escaped(&note.text))?;
-            writeln!(f, r#"<rect x="{from:.1}" y="{TOP}" width="{width:.1}" height="{HEIGHT}"/></g>"#)?;
-        }
-        for value in (0_u32..).map(|tick| f64::from(tick) * value_step).take_while(|&value| value <= most) {
-            let y = bottom - HEIGHT * value / most;
-            write!(f, r#"<line x1="{LEFT}" x2="{}" y1="{y}" y2="{y}"/>"#, LEFT + WIDTH)?;
-            write!(f, r#"<text x="{}" y="{}" text-anchor="end">{:.0}</text>"#, LEFT - 6.0, y + 4.0, value)?;
-        }
-        let step_us = round_step(seconds(self.until_us) / 10.0) as u64 * SECOND_US;
-        for time_us in (0..=self.until_us).step_by(step_us as usize) {
-            let (along, time) = (x(time_us), seconds(time_us));
-            writeln!(f, r#"<text x="{along:.1}" y="{}" text-anchor="middle">{time}s</text>"#, bottom + 20.0)?;
+            let (left, y) = chart.backend_coord(&(at(note.from_us), top));
+            let (right, bottom) = chart.backend_coord(&(at(note.until_us.unwrap_or(u64::MAX)), 0.0));
+            let corners = [(left, y), (right.max(left + 1), bottom)];
+            area.draw(&Rectangle::new(corners, FAULT.mix(0.4).filled()))?;
+            tooltips.push(Tooltip {
+                corners,
+                involved: false,
+                label: String::new(),
+                details: note.text.clone(),
+            });
         }
         for span in self.outages {
-            let (from, until) = (x(span.start), x(span.end));
-            writeln!(
-                f,
-                r##"<path d="M{from:.1} {}H{until:.1}" stroke="#000" stroke-width="4"/>"##,
-                bottom + 4.0
-            )?;
+            let ends = [span.start, span.end].map(|time_us| chart.backend_coord(&(at(time_us), 0.0)));
+            area.draw(&PathElement::new(ends.map(|(x, y)| (x, y + 4)), BLACK.stroke_width(4)))?;
         }
         for ((_, values), colour) in self.lines.iter().zip(COLOURS) {
-            write!(f, r#"<path fill="none" stroke="{colour}" stroke-width="1.5" d=""#)?;
-            let mut pen = 'M';
-            for (bucket, value) in (0_u64..).zip(values) {
-                if let Some(value) = value {
-                    let middle_us = bucket.saturating_mul(self.bucket_us).saturating_add(self.bucket_us / 2);
-                    write!(f, "{pen}{:.1} {:.1}", x(middle_us), bottom - HEIGHT * value / most)?;
-                }
-                pen = if value.is_some() { 'L' } else { 'M' };
+            let points = Vec::from_iter((0_u64..).zip(values).map(|(bucket, value)| {
+                let middle_us = bucket.saturating_mul(self.bucket_us).saturating_add(self.bucket_us / 2);
+                value.map(|value| (at(middle_us), value))
+            }));
+            for unbroken in points.split(Option::is_none).filter(|points| !points.is_empty()) {
+                chart.draw_series(LineSeries::new(
+                    unbroken.iter().flatten().copied(),
+                    colour.stroke_width(2),
+                ))?;
             }
-            writeln!(f, r#""/>"#)?;
         }
-        writeln!(f, "</svg>")
+        Ok(tooltips)
+    }
+}
+
+impl Display for Plot<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "<h2>{}:", self.title)?;
+        for ((name, _), RGBColor(red, green, blue)) in self.lines.iter().zip(COLOURS) {
+            write!(f, r#" <span style="color:rgb({red},{green},{blue})">&#9473; {name}</span>"#)?;
+        }
+        writeln!(f, "</h2>")?;
+        figure::write(f, self.title, HEIGHT, |area| self.draw(area))
     }
 }
 

@@ -1,18 +1,36 @@
-//! One span of time as SVG: a lane for the cluster, each node and each client, with a row for each bar that
+//! One span of time as a figure: a lane for the cluster, each node and each client, with a row for each bar that
 //! would otherwise cover another.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
-use super::Escaped;
+use plotters::prelude::*;
+
+use super::figure::{self, Area, Drawn, FONT, GRID, LEFT, RIGHT, Tooltip};
 use crate::history::{History, NoteKind, OpId, Operation, Outcome};
 
-const LABEL_WIDTH: f64 = 110.0;
-const PLOT_WIDTH: f64 = 1250.0;
-const MARGIN: f64 = 40.0;
-const ROW_HEIGHT: usize = 18;
-const CHAR_WIDTH: f64 = 6.7;
-const TICKS: u32 = 10;
+const OK: RGBColor = RGBColor(0xb4, 0xe0, 0xbd);
+const REFUSED: RGBColor = RGBColor(0xf8, 0xdc, 0x96);
+const UNKNOWN: RGBColor = RGBColor(0xd8, 0xcd, 0xf0);
+const LEADER: RGBColor = RGBColor(0x8f, 0xc1, 0xf2);
+const TERM: RGBColor = RGBColor(0xe0, 0xec, 0xf8);
+pub(crate) const FAULT: RGBColor = RGBColor(0xf5, 0xab, 0x98);
+const INFO: RGBColor = RGBColor(0xd5, 0xd9, 0xde);
+pub(super) const KEY: [(&str, RGBColor); 7] = [
+    ("ok", OK),
+    ("refused", REFUSED),
+    ("unknown", UNKNOWN),
+    ("leader", LEADER),
+    ("term", TERM),
+    ("fault", FAULT),
+    ("info", INFO),
+];
+
+const AXIS_HEIGHT: i32 = 24;
+const ROW_HEIGHT: i32 = 18;
+/// Above each bar, and below a lane's last.
+const GAP: i32 = 3;
+const NAME_CHARS: usize = 15;
 /// More than this makes a page that is slow to open and too dense to read.
 const MOST_OPERATIONS: usize = 3_000;
 
@@ -35,7 +53,8 @@ enum Lane<'a> {
 struct Bar {
     from_us: u64,
     until_us: u64,
-    class: String,
+    colour: RGBColor,
+    involved: bool,
     label: String,
     details: String,
 }
@@ -47,16 +66,17 @@ impl Chart<'_> {
         let shows = |from_us, until_us| from_us <= self.until_us && until_us >= self.from_us;
         for note in &self.history.notes {
             let (from_us, until_us) = (note.from_us, note.until_us.unwrap_or(u64::MAX));
-            let class = match note.kind {
-                NoteKind::Fault => "fault",
-                NoteKind::Leader => "leader",
-                NoteKind::Term => "term",
-                NoteKind::Info => "info",
+            let colour = match note.kind {
+                NoteKind::Fault => FAULT,
+                NoteKind::Leader => LEADER,
+                NoteKind::Term => TERM,
+                NoteKind::Info => INFO,
             };
             let bars = lanes.entry(note.node.as_deref().map_or(Lane::Cluster, Lane::Node)).or_default();
             if shows(from_us, until_us) {
                 let details = format!("{} (from {:.6}s)", note.text, from_us as f64 / 1e6);
-                bars.push(Bar { from_us, until_us, class: class.into(), label: note.text.clone(), details });
+                let label = note.text.clone();
+                bars.push(Bar { from_us, until_us, colour, involved: false, label, details });
             }
         }
         let end_us = |operation: &Operation| operation.completed.map_or(u64::MAX, |moment| moment.time_us);
@@ -67,15 +87,16 @@ impl Chart<'_> {
             if !involved && index % stride != 0 {
                 continue;
             }
-            let outcome = match operation.outcome {
-                Outcome::Ok(_) => "ok",
-                Outcome::Refused(_) => "refused",
-                Outcome::Unknown => "unknown",
+            let colour = match operation.outcome {
+                Outcome::Ok(_) => OK,
+                Outcome::Refused(_) => REFUSED,
+                Outcome::Unknown => UNKNOWN,
             };
             lanes.entry(Lane::Client(operation.client)).or_default().push(Bar {
                 from_us: operation.invoked.time_us,
                 until_us: end_us(operation),
-                class: format!("{outcome}{}", if involved { " involved" } else { "" }),
+                colour,
+                involved,
                 label: format!("{} {}", operation.id, operation.call.family()),
                 details: operation.to_string(),
             });
@@ -83,43 +104,54 @@ impl Chart<'_> {
         (lanes, stride)
     }
 
-    fn x(&self, time_us: u64) -> f64 {
-        let into = time_us.clamp(self.from_us, self.until_us) - self.from_us;
-        LABEL_WIDTH + PLOT_WIDTH * into as f64 / (self.until_us - self.from_us) as f64
-    }
+    fn draw(&self, area: &Area<'_>, lanes: Vec<(Lane<'_>, Vec<Vec<Bar>>)>) -> Drawn {
+        let mut chart = ChartBuilder::on(area)
+            .margin_left(LEFT)
+            .margin_right(RIGHT)
+            .top_x_label_area_size(AXIS_HEIGHT)
+            .build_cartesian_2d(i128::from(self.from_us)..i128::from(self.until_us), 0..1)?;
+        chart
+            .configure_mesh()
+            .disable_y_mesh()
+            .light_line_style(TRANSPARENT)
+            .bold_line_style(GRID)
+            .axis_style(GRID)
+            .label_style(FONT)
+            .x_label_formatter(&figure::seconds)
+            .draw()?;
+        let x = |time_us: u64| chart.backend_coord(&(time_us.clamp(self.from_us, self.until_us).into(), 0)).0;
 
-    fn draw_axis(&self, f: &mut fmt::Formatter<'_>, height: usize) -> fmt::Result {
-        let step_s = (self.until_us - self.from_us) as f64 / 1e6 / f64::from(TICKS);
-        let digits = (1.0 - step_s.log10()).ceil().clamp(0.0, 7.0) as usize;
-        for tick in (0..=TICKS).map(f64::from) {
-            let x = LABEL_WIDTH + PLOT_WIDTH * tick / f64::from(TICKS);
-            let seconds = self.from_us as f64 / 1e6 + step_s * tick;
-            write!(f, r#"<line x1="{x}" x2="{x}" y1="{ROW_HEIGHT}" y2="{height}"/>"#)?;
-            writeln!(f, r#"<text x="{x}" y="12" text-anchor="middle">{seconds:.digits$}s</text>"#)?;
+        let (mut tooltips, mut y) = (Vec::new(), AXIS_HEIGHT);
+        for (lane, rows) in lanes {
+            area.draw(&PathElement::new([(0, y), (x(self.until_us), y)], GRID))?;
+            area.draw(&Text::new(lane.name(), (0, y + 2 * GAP), FONT))?;
+            for row in rows {
+                for Bar { from_us, until_us, colour, involved, label, details } in row {
+                    let corners = [(x(from_us), y + GAP), (x(until_us).max(x(from_us) + 2), y + ROW_HEIGHT)];
+                    area.draw(&Rectangle::new(corners, colour.filled()))?;
+                    tooltips.push(Tooltip { corners, involved, label, details });
+                }
+                y += ROW_HEIGHT;
+            }
+            y += GAP;
         }
-        Ok(())
-    }
-
-    fn draw_bar(&self, f: &mut fmt::Formatter<'_>, bar: &Bar, y: usize) -> fmt::Result {
-        let x = self.x(bar.from_us);
-        let (width, height) = ((self.x(bar.until_us) - x).max(2.0), ROW_HEIGHT - 3);
-        write!(f, r#"<g class="{}"><title>{}</title>"#, bar.class, Escaped(&bar.details))?;
-        write!(f, r#"<rect x="{x:.1}" y="{y}" width="{width:.1}" height="{height}" rx="2"/>"#)?;
-        let label = fit(&bar.label, width - 4.0);
-        if label.chars().count() > 2 {
-            write!(f, r#"<text x="{:.1}" y="{}">{}</text>"#, x + 3.0, y + 11, Escaped(label))?;
-        }
-        writeln!(f, "</g>")
+        Ok(tooltips)
     }
 }
 
-/// As much of `text` as fits in `width`.
-fn fit(text: &str, width: f64) -> String {
-    let room = (width / CHAR_WIDTH) as usize;
-    if text.chars().count() <= room {
-        return text.to_owned();
+impl Lane<'_> {
+    fn name(&self) -> String {
+        let name = match self {
+            Self::Cluster => "cluster".to_owned(),
+            // plotters escapes markup, but not control characters.
+            Self::Node(name) => name.escape_debug().to_string(),
+            Self::Client(client) => format!("client {client}"),
+        };
+        if name.chars().count() <= NAME_CHARS {
+            return name;
+        }
+        name.chars().take(NAME_CHARS - 1).chain(['…']).collect()
     }
-    text.chars().take(room.saturating_sub(1)).chain(['…']).collect()
 }
 
 /// Puts each bar in the first row that is free by the time that it starts.
@@ -145,25 +177,7 @@ impl Display for Chart<'_> {
             )?;
         }
         let lanes: Vec<_> = lanes.into_iter().map(|(lane, bars)| (lane, rows(bars))).collect();
-        let height = ROW_HEIGHT + lanes.iter().map(|(_, rows)| rows.len() * ROW_HEIGHT + 3).sum::<usize>();
-        let width = LABEL_WIDTH + PLOT_WIDTH + MARGIN;
-        writeln!(f, r#"<svg viewBox="0 0 {width} {height}" role="img" aria-label="timeline">"#)?;
-        self.draw_axis(f, height)?;
-        let mut y = ROW_HEIGHT;
-        for (lane, rows) in lanes {
-            let name = match lane {
-                Lane::Cluster => "cluster".to_owned(),
-                Lane::Node(name) => fit(name, LABEL_WIDTH),
-                Lane::Client(client) => format!("client {client}"),
-            };
-            write!(f, r#"<line x1="0" x2="{width}" y1="{y}" y2="{y}"/>"#)?;
-            writeln!(f, r#"<text x="0" y="{}">{}</text>"#, y + 14, Escaped(name))?;
-            y += 3;
-            for row in rows {
-                row.iter().try_for_each(|bar| self.draw_bar(f, bar, y))?;
-                y += ROW_HEIGHT;
-            }
-        }
-        writeln!(f, "</svg>")
+        let height: i32 = lanes.iter().map(|(_, rows)| rows.len() as i32 * ROW_HEIGHT + GAP).sum();
+        figure::write(f, "timeline", (AXIS_HEIGHT + height + GAP) as u32, |area| self.draw(area, lanes))
     }
 }

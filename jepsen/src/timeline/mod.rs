@@ -1,13 +1,16 @@
 //! A history as one HTML page, with no script and no outside asset.
 //!
 //! Each violation gets its sentence, its operations and a chart of the moments around them. A chart of the
-//! whole run follows. Every piece of text goes through [`Escaped`].
+//! whole run follows. Text goes through [`Escaped`], except where plotters draws and escapes it.
 
-mod chart;
+pub(crate) mod chart;
+pub(crate) mod figure;
 
 use std::fmt::{self, Display, Write};
 
-use self::chart::Chart;
+use plotters::style::RGBColor;
+
+use self::chart::{Chart, KEY};
 use crate::Violation;
 use crate::history::{History, Operation};
 
@@ -40,10 +43,10 @@ impl Display for Page<'_> {
         writeln!(f, "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n<title>{title}</title>")?;
         writeln!(f, "<style>\n{STYLE}</style>\n<h1>{title}</h1>\n{}", self.summary)?;
         writeln!(f, "<h2>Key to the timelines</h2>\n<p class=\"legend\">")?;
-        for class in ["ok", "refused", "unknown", "involved", "leader", "term", "fault", "info"] {
-            writeln!(f, "<span class=\"{class}\">{class}</span>")?;
+        for (name, RGBColor(red, green, blue)) in KEY {
+            writeln!(f, "<span style=\"background:rgb({red},{green},{blue})\">{name}</span>")?;
         }
-        writeln!(f, "Point at a bar for its details.</p>")?;
+        writeln!(f, "<span class=\"involved\">involved</span> Point at a bar for its details.</p>")?;
 
         for violation in violations {
             writeln!(f, "<section class=\"violation\">\n<h2>{}</h2>\n<ul>", Escaped(violation))?;
@@ -117,8 +120,15 @@ mod tests {
     fn a_violation_is_stated_listed_and_highlighted_in_both_charts() {
         let page = page("run", &lost_event("n1", 1));
         assert!(page.contains("<h2>durability is broken") && page.contains("<li><code>#1 client 7"));
-        assert_eq!(page.matches("<g class=\"ok involved\">").count(), 2);
-        for part in ["<g class=\"leader\">", "<g class=\"fault\">", ">client 7<", ">n1<", ">cluster<"] {
+        assert_eq!(page.matches("<span class=\"involved\" style").count(), 2);
+        for part in [
+            "fill=\"#8FC1F2\"",
+            "fill=\"#F5AB98\"",
+            "\nclient 7\n",
+            "\nn1\n",
+            "\ncluster\n",
+            "title=\"#1 client 7",
+        ] {
             assert!(page.contains(part), "{part}");
         }
     }
@@ -135,7 +145,14 @@ mod tests {
     fn a_long_history_is_thinned_but_keeps_its_violation() {
         let page = page("run", &lost_event("n1", 20_000));
         assert!(page.len() < 2_000_000 && page.contains("1 in 7 operations"));
-        assert_eq!(page.matches("<g class=\"ok involved\">").count(), 2);
+        assert_eq!(page.matches("<span class=\"involved\" style").count(), 2);
+    }
+
+    #[test]
+    fn the_latest_time_has_a_chart() {
+        let mut history = lost_event("n1", 1);
+        history.notes[0].until_us = Some(u64::MAX);
+        assert!(page("run", &history).contains("\n10000000000000s\n"));
     }
 
     #[test]

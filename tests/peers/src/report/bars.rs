@@ -1,50 +1,80 @@
 //! The table as bars. A ratio that should be small is turned over, so that better is always to the right.
 
+use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
+
 use super::line::Line;
-use super::svg::{Anchor, BLUE, GRID, INK, ORANGE, Svg};
+use super::svg::{self, Area, BLUE, Drawn, FONT, GRID, INK, ORANGE};
 
-const WIDTH: f64 = 1180.0;
-const LEFT: f64 = 560.0;
-const RIGHT: f64 = 1010.0;
-const TOP: f64 = 62.0;
-const PITCH: f64 = 26.0;
+const WIDTH: i32 = 1180;
+const LEFT: i32 = 560;
+const RIGHT: i32 = 1010;
+const TOP: i32 = 62;
+const PITCH: i32 = 26;
+const AXIS_HEIGHT: i32 = 34;
 /// The axis spans these powers of two. A bar beyond them is cut, and its label still has the figure.
-const POWERS: (i32, i32) = (-3, 5);
+const POWERS: (f64, f64) = (-3.0, 5.0);
 
-fn x_of(merit: f64) -> f64 {
-    let (least, most) = (f64::from(POWERS.0), f64::from(POWERS.1));
-    LEFT + (RIGHT - LEFT) * (merit.log2().clamp(least, most) - least) / (most - least)
+pub(super) fn draw(lines: &[Line]) -> Drawn<String> {
+    let bottom = TOP + PITCH * lines.len().max(1) as i32;
+    svg::render((WIDTH as u32, (bottom + AXIS_HEIGHT) as u32), |area| {
+        heading(area)?;
+        let mut chart = ChartBuilder::on(area)
+            .margin_left(LEFT)
+            .margin_right(WIDTH - RIGHT)
+            .margin_top(TOP)
+            .x_label_area_size(AXIS_HEIGHT)
+            .build_cartesian_2d(POWERS.0..POWERS.1, 0..1)?;
+        let times = |power: &f64| match power.abs().exp2() {
+            factor if *power < 0.0 => format!("1/{factor:.0}"),
+            factor => format!("{factor:.0}x"),
+        };
+        chart
+            .configure_mesh()
+            .disable_y_mesh()
+            .light_line_style(TRANSPARENT)
+            .bold_line_style(GRID)
+            .axis_style(GRID)
+            .label_style(FONT)
+            .x_label_formatter(&times)
+            .draw()?;
+        let x_of = |merit: f64| chart.backend_coord(&(merit.log2().clamp(POWERS.0, POWERS.1), 0)).0;
+        let even = x_of(1.0);
+        area.draw(&PathElement::new([(even, TOP), (even, bottom)], INK))?;
+
+        for (index, line) in (0..).zip(lines) {
+            let y = TOP + PITCH * index + PITCH / 2;
+            text(area, (28, y), HPos::Right, &line.row.to_string())?;
+            text(area, (38, y), HPos::Left, &line.work)?;
+            text(area, (LEFT - 10, y), HPos::Right, &line.peer.name)?;
+            let [end, goal] = [line.ratio, line.target.bound()].map(|ratio| x_of(line.target.merit(ratio)));
+            let colour = if line.met { BLUE } else { ORANGE };
+            area.draw(&Rectangle::new([(even, y - 7), (end, y + 7)], colour.filled()))?;
+            target(area, (goal, y))?;
+            text(area, (RIGHT + 16, y), HPos::Left, &format!("{} ({})", line.shown_ratio(), line.target))?;
+        }
+        Ok(())
+    })
 }
 
-pub(super) fn draw(lines: &[Line]) -> String {
-    let bottom = TOP + PITCH * lines.len() as f64;
-    let mut svg = Svg::new(WIDTH, bottom + 34.0);
-    svg.text((12.0, 20.0), Anchor::Start, "quorlog against its peers: further right is better");
-    for (x, colour, label) in [(LEFT, BLUE, "target met"), (LEFT + 130.0, ORANGE, "target missed")] {
-        svg.rectangle((x, 13.0), (x + 14.0, 27.0), colour);
-        svg.text((x + 20.0, 20.0), Anchor::Start, label);
+fn heading(area: &Area<'_>) -> Drawn {
+    text(area, (12, 20), HPos::Left, "quorlog against its peers: further right is better")?;
+    for (x, colour, label) in [(LEFT, BLUE, "target met"), (LEFT + 130, ORANGE, "target missed")] {
+        area.draw(&Rectangle::new([(x, 13), (x + 14, 27)], colour.filled()))?;
+        text(area, (x + 20, 20), HPos::Left, label)?;
     }
-    svg.line([(LEFT + 290.0, 10.0), (LEFT + 290.0, 30.0)], INK, 3.0);
-    svg.text((LEFT + 300.0, 20.0), Anchor::Start, "target");
-    svg.text((RIGHT + 16.0, TOP - 12.0), Anchor::Start, "ratio (target)");
+    target(area, (LEFT + 290, 20))?;
+    text(area, (LEFT + 300, 20), HPos::Left, "target")?;
+    text(area, ((LEFT + RIGHT) / 2, TOP - 12), HPos::Center, "times as good as the peer")?;
+    text(area, (RIGHT + 16, TOP - 12), HPos::Left, "ratio (target)")
+}
 
-    for power in POWERS.0..=POWERS.1 {
-        let x = x_of(2_f64.powi(power));
-        svg.line([(x, TOP), (x, bottom)], if power == 0 { INK } else { GRID }, 1.0);
-        let label = if power < 0 { format!("1/{}", 1 << -power) } else { format!("{}x", 1 << power) };
-        svg.text((x, bottom + 14.0), Anchor::Middle, &label);
-    }
-    svg.text(((LEFT + RIGHT) / 2.0, TOP - 12.0), Anchor::Middle, "times as good as the peer");
+fn target(area: &Area<'_>, (x, y): (i32, i32)) -> Drawn {
+    area.draw(&PathElement::new([(x, y - 11), (x, y + 11)], INK.stroke_width(3)))
+}
 
-    for (index, line) in lines.iter().enumerate() {
-        let y = TOP + PITCH * (index as f64 + 0.5);
-        svg.text((28.0, y), Anchor::End, &line.row.to_string());
-        svg.text((38.0, y), Anchor::Start, &line.work);
-        svg.text((LEFT - 10.0, y), Anchor::End, &line.peer.name);
-        let (end, goal) = (x_of(line.target.merit(line.ratio)), x_of(line.target.merit(line.target.bound())));
-        svg.rectangle((x_of(1.0), y - 7.0), (end, y + 7.0), if line.met { BLUE } else { ORANGE });
-        svg.line([(goal, y - 11.0), (goal, y + 11.0)], INK, 3.0);
-        svg.text((RIGHT + 16.0, y), Anchor::Start, &format!("{} ({})", line.shown_ratio(), line.target));
-    }
-    svg.finish()
+/// The point is halfway up the text. plotters escapes markup, but not the controls that XML forbids.
+fn text(area: &Area<'_>, point: (i32, i32), anchor: HPos, text: &str) -> Drawn {
+    let style = FONT.into_font().color(&INK).pos(Pos::new(anchor, VPos::Center));
+    area.draw_text(&text.replace(char::is_control, " "), &style, point)
 }

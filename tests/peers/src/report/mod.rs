@@ -53,7 +53,7 @@ impl<'a> Report<'a> {
             }
         }
         save(self.options.json.as_deref(), &serde_json::to_string_pretty(self)?)?;
-        save(self.options.plot.as_deref(), &bars::draw(&self.lines))
+        save(self.options.plot.as_deref(), &bars::draw(&self.lines)?)
     }
 
     /// Prints the notes, and returns the rows that failed.

@@ -1,59 +1,27 @@
-//! The few shapes that the plots need, on white.
+//! The canvas, font and colours that the plots share.
 
-pub const INK: &str = "#222222";
-pub const GRID: &str = "#dddddd";
-pub const BLUE: &str = "#2b6cb0";
-pub const ORANGE: &str = "#dd6b20";
+use std::io;
 
-/// Pixels from the left and from the top.
-pub type Point = (f64, f64);
+use plotters::coord::Shift;
+use plotters::prelude::*;
 
-#[derive(Clone, Copy)]
-pub enum Anchor {
-    Start,
-    Middle,
-    End,
-}
+pub const INK: RGBColor = RGBColor(0x22, 0x22, 0x22);
+pub const GRID: RGBColor = RGBColor(0xdd, 0xdd, 0xdd);
+pub const BLUE: RGBColor = RGBColor(0x2b, 0x6c, 0xb0);
+pub const ORANGE: RGBColor = RGBColor(0xdd, 0x6b, 0x20);
+pub const FONT: (&str, u32) = ("sans-serif", 16);
 
-pub struct Svg(String);
+pub type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+pub type Drawn<T = ()> = Result<T, DrawingAreaErrorKind<io::Error>>;
 
-impl Svg {
-    pub fn new(width: f64, height: f64) -> Self {
-        let mut svg = Self(format!(
-            "<svg xmlns='http://www.w3.org/2000/svg' width='{width}' height='{height}' \
-             viewBox='0 0 {width} {height}' font-family='sans-serif' font-size='13'>\n"
-        ));
-        svg.rectangle((0.0, 0.0), (width, height), "white");
-        svg
+/// The SVG of what `draw` draws on white.
+pub fn render(size: (u32, u32), draw: impl FnOnce(&Area<'_>) -> Drawn) -> Drawn<String> {
+    let mut svg = String::new();
+    {
+        let area = SVGBackend::with_string(&mut svg, size).into_drawing_area();
+        area.fill(&WHITE)?;
+        draw(&area)?;
+        area.present()?;
     }
-
-    pub fn rectangle(&mut self, corner: Point, opposite: Point, colour: &str) {
-        let (x, y) = (corner.0.min(opposite.0), corner.1.min(opposite.1));
-        let (width, height) = ((corner.0 - opposite.0).abs(), (corner.1 - opposite.1).abs());
-        self.0 += &format!(
-            "<rect x='{x:.1}' y='{y:.1}' width='{width:.1}' height='{height:.1}' fill='{colour}'/>\n"
-        );
-    }
-
-    pub fn line(&mut self, points: impl IntoIterator<Item = Point>, colour: &str, width: f64) {
-        let points: Vec<_> = points.into_iter().map(|(x, y)| format!("{x:.1},{y:.1}")).collect();
-        let points = points.join(" ");
-        self.0 +=
-            &format!("<polyline points='{points}' fill='none' stroke='{colour}' stroke-width='{width}'/>\n");
-    }
-
-    /// The point is halfway up the text.
-    pub fn text(&mut self, (x, y): Point, anchor: Anchor, text: &str) {
-        let anchor = match anchor {
-            Anchor::Start => "start",
-            Anchor::Middle => "middle",
-            Anchor::End => "end",
-        };
-        let (y, text) = (y + 4.5, text.replace('&', "&amp;").replace('<', "&lt;"));
-        self.0 += &format!("<text x='{x:.1}' y='{y:.1}' text-anchor='{anchor}' fill='{INK}'>{text}</text>\n");
-    }
-
-    pub fn finish(self) -> String {
-        self.0 + "</svg>"
-    }
+    Ok(svg.trim_end().to_owned())
 }

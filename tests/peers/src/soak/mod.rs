@@ -63,7 +63,7 @@ pub async fn run(lab: &Lab, machine: &Machine, duration: Duration) -> anyhow::Re
     };
     soak.print(duration);
     save(lab.options.json.as_deref(), &serde_json::to_string_pretty(&soak)?)?;
-    save(lab.options.plot.as_deref(), &plot::draw(&soak.samples))?;
+    save(lab.options.plot.as_deref(), &plot::draw(&soak.samples)?)?;
 
     lab.progress("reading back");
     println!("\nAll {} events were read back.", appends.check().await?.events);
