@@ -107,6 +107,10 @@ fn the_group_verb_manages_groups_and_says_what_is_wrong() {
     group(&["create", "l", "h", "--shared", "--lanes", "2"]).fails(2, &["--lanes"]);
     group(&["resize", "l", "g", "--lanes", "5000"]).fails(1, &["max-lanes"]);
     group(&["reset", "l", "g", "--to", "soon"]).fails(2, &["tail, head"]);
+    group(&["reset", "l", "g", "--to", "1893456000"]).fails(2, &["ambiguous"]);
+    group(&["create", "l", "h", "--from", "20300131"]).fails(2, &["ambiguous"]);
+    cluster.run(&["consume", "l", "--group", "h", "--from", "20300131"]).fails(2, &["ambiguous"]);
+    group(&["reset", "l", "g", "--to", "2020-01-31t09:00:00z"]).ok();
     group(&["parked", "l", "g"]).fails(1, &["shared"]);
     cluster.run(&["consume", "typo", "--group", "g"]).fails(1, &["no log named"]);
 

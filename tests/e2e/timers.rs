@@ -93,6 +93,11 @@ fn a_timer_is_cancelled_and_bad_input_is_named() {
     assert_eq!(cluster.run(&["timer", "list", LOG, "--output", "json"]).text(), "");
     cluster.run(&["timer", "cancel", LOG, "nonsense"]).fails(1, &["no timer \"nonsense\""]);
     cluster.run(&["timer", "create", LOG, "x"]).fails(2, &["--at", "--in"]);
+    for verb in ["create", "reschedule"] {
+        for number in ["1893456000", "20300131"] {
+            cluster.run(&["timer", verb, LOG, "x", "--at", number]).fails(2, &["ambiguous"]);
+        }
+    }
     cluster.run(&["timer", "create", LOG, "x", "--at", "2200-01-01 00:00:00"]).fails(2, &["expected a time"]);
 }
 

@@ -10,7 +10,7 @@ use quorlog_net::client::groups::{Consume, Consumer};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::flags::{self, ClientArgs};
-use super::group::NewGroup;
+use super::group::{NewGroup, unambiguous};
 use super::output::note;
 use super::read::Printer;
 
@@ -45,7 +45,7 @@ pub fn run(args: ConsumeArgs) -> anyhow::Result<()> {
         client.log(&args.log).await?;
         let consume = Consume {
             client: args.name.clone().unwrap_or_else(|| format!("quorlog consume {}", std::process::id())),
-            create: Some((args.new.settings(), args.new.from)),
+            create: Some((args.new.settings(), unambiguous(&client, &args.log, args.new.from).await?)),
             limit: args.limit,
             ..Consume::default()
         };

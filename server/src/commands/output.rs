@@ -2,10 +2,11 @@
 
 use std::fmt::{Display, Write as _};
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
-use std::time::{Duration, SystemTime};
 
-use quorlog_net::client::Timestamp;
 use serde::Serialize;
+use tabwriter::TabWriter;
+
+pub(crate) use super::when::calendar;
 
 /// Buffered standard output. Flush it, or a failed write goes unseen.
 pub(crate) struct Output {
@@ -55,17 +56,7 @@ impl Output {
         &mut self,
         rows: impl IntoIterator<Item = [String; N]>,
     ) -> io::Result<()> {
-        let rows: Vec<_> =
-            rows.into_iter().map(|row| row.map(|cell| escaped(cell.as_bytes(), &[]))).collect();
-        let widths: [usize; N] = std::array::from_fn(|column| {
-            rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-        });
-        for row in &rows {
-            let cells: Vec<_> =
-                row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-            writeln!(self.writer, "{}", cells.join("  ").trim_end())?;
-        }
-        Ok(())
+        aligned(rows)?.lines().try_for_each(|line| writeln!(self.writer, "{}", line.trim_end()))
     }
 
     /// Writes a name and a value on each line.
@@ -91,15 +82,15 @@ pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// A time in RFC 3339, or as a number if it has no such form.
-pub(crate) fn calendar(time: Timestamp) -> String {
-    const YEAR_10000_MS: u64 = 253_402_300_800_000;
-    match u64::try_from(time.0) {
-        Ok(ms) if ms < YEAR_10000_MS => {
-            humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + Duration::from_millis(ms)).to_string()
-        }
-        _ => format!("{} ms", time.0),
+/// Cells are escaped first, so that a tab or a newline in one starts no column or row.
+fn aligned<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> io::Result<String> {
+    let mut text = Vec::new();
+    let mut table = TabWriter::new(&mut text).minwidth(0).padding(2);
+    for row in rows {
+        writeln!(table, "{}", row.map(|cell| escaped(cell.as_bytes(), &[])).join("\t"))?;
     }
+    table.flush()?;
+    String::from_utf8(text).map_err(io::Error::other)
 }
 
 /// Controls, and the marks that reorder the text around them.
@@ -125,6 +116,13 @@ fn escaped(bytes: &[u8], allowed: &[char]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn columns_line_up_whatever_their_cells_hold() {
+        let rows = [["A", "B", "C"], ["a\tb\n", "", "\u{1b}"], ["日本", "x", "y"]];
+        let table = aligned(rows.map(|row| row.map(String::from))).unwrap();
+        assert_eq!(table, "A       B  C\na\\tb\\n     \\u{1b}\n日本    x  y\n");
+    }
 
     #[test]
     fn controls_and_invalid_bytes_are_escaped_and_other_text_is_kept() {

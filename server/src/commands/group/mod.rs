@@ -9,7 +9,7 @@ use quorlog_net::client::groups::{GroupInfo, GroupUpdate, Replayed, Start};
 use quorlog_net::client::{Client, Code, Position};
 use serde_json::json;
 
-pub(super) use self::settings::NewGroup;
+pub(super) use self::settings::{NewGroup, unambiguous};
 use super::flags::{ClientArgs, Format};
 use super::output::{Output, counted, note};
 
@@ -93,10 +93,12 @@ pub fn run(args: GroupArgs) -> anyhow::Result<()> {
         };
         match &args.action {
             Action::Create { named: Named { log, group }, new } => {
-                confirm("created", client.create_group(log, group, new.settings(), new.from).await?)?;
+                let from = unambiguous(&client, log, new.from).await?;
+                confirm("created", client.create_group(log, group, new.settings(), from).await?)?;
             }
             Action::Reset { named: Named { log, group }, to } => {
-                confirm("reset", client.reset_group(log, group, *to).await?)?;
+                let to = unambiguous(&client, log, *to).await?;
+                confirm("reset", client.reset_group(log, group, to).await?)?;
             }
             Action::Resize { named: Named { log, group }, lanes } => {
                 let update = GroupUpdate { lanes: Some(*lanes), ..GroupUpdate::default() };

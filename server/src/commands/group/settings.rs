@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use anyhow::bail;
 use clap::{Args, ValueEnum, value_parser};
-use quorlog_net::client::Position;
 use quorlog_net::client::groups::{
     FilterSource, Guarantee, Kind, LanePolicy, Ordered, Settings, Shared, Start,
 };
+use quorlog_net::client::{Client, Code, Position};
 
+use crate::commands::exit::Usage;
 use crate::commands::{flags, when};
 
 #[derive(Args)]
@@ -80,9 +82,31 @@ pub fn start(text: &str) -> Result<Start, &'static str> {
     match text {
         "tail" => Ok(Start::Tail),
         "head" => Ok(Start::Head),
-        _ if text.contains(':') => when::moment(text).map(Start::Time).or(Err(EXPECTED)),
-        _ => text.parse().map(|position| Start::At(Position(position))).or(Err(EXPECTED)),
+        _ => match text.parse() {
+            Ok(position) => Ok(Start::At(Position(position))),
+            Err(_) => when::rfc3339(text).map(Start::Time).ok_or(EXPECTED),
+        },
     }
+}
+
+/// Refuses a number that is long enough to be a date or a count of seconds, unless the log has reached it.
+/// As a position, it would make the group skip every event until then.
+pub async fn unambiguous(client: &Client, log: &str, start: Start) -> anyhow::Result<Start> {
+    let Start::At(Position(number @ 10_000_000..)) = start else { return Ok(start) };
+    let head = match client.log(log).await {
+        Ok(log) => log.head.0,
+        Err(error) if error.code() == Code::NotFound => 0,
+        // A token may change groups with no right to read their log.
+        Err(error) if error.code() == Code::PermissionDenied => return Ok(start),
+        Err(error) => return Err(error.into()),
+    };
+    if number > head {
+        bail!(Usage(format!(
+            "{number} is ambiguous, as it is past the head of the log ({head}) and could be a time; give \
+             head, or a time such as 2030-01-31T09:00:00Z"
+        )));
+    }
+    Ok(start)
 }
 
 fn lane_policy(text: &str) -> Result<LanePolicy, &'static str> {
