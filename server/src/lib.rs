@@ -3,3 +3,4 @@
 pub mod bench;
 pub mod commands;
 pub mod serve;
+mod text;

@@ -49,8 +49,9 @@ async fn export_then_import_loses_nothing() {
 fn a_file_is_imported_once_unless_asked_again() {
     let cluster = quorlog().cluster(1, &[]);
     let text = "{\"t\": \"A\", \"k\": [1, 2]}\r\n\r\n{\"t\":\"é\"}";
-    let utf16: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16: Vec<_> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let import = ["import", "l", "-", "--raw", "--type-from", "t", "--tag-from", "k", "--output", "json"];
+    cluster.pipe(&utf16[2..], &import).fails(1, &["nothing was stored", "byte-order mark"]);
     assert_eq!(cluster.pipe(&utf16, &import).json(), json!({"log": "l", "stored": 2, "skipped": 0}));
     cluster.pipe(text, &import).fails(0, &["stored nothing", "--again"]);
     assert_eq!(

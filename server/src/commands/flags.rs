@@ -9,6 +9,7 @@ use quorlog_net::client::{Client, Config, Criterion, Query, Tag};
 use tokio::runtime::Builder;
 
 use super::exit::Usage;
+use crate::text;
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection and output")]
@@ -42,7 +43,7 @@ pub(crate) enum Format {
 impl ClientArgs {
     pub(crate) fn client(&self) -> anyhow::Result<Client> {
         let mut config = Config::new(self.server.iter().map(|address| address.trim())).timeout(self.timeout);
-        if let Some(token) = self.token.as_ref().filter(|token| !token.is_empty()) {
+        if let Some(token) = self.token.as_deref().map(text::token).filter(|token| !token.is_empty()) {
             config = config.token(token);
         }
         if let Some(path) = &self.tls_ca {

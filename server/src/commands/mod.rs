@@ -28,6 +28,5 @@ pub mod snapshot;
 pub mod tag;
 pub mod timer;
 pub mod token;
-mod unicode;
 pub mod verify;
 mod when;

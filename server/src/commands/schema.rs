@@ -1,10 +1,10 @@
 //! `quorlog schema`.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 use quorlog_core::schema::SCHEMA_BYTES;
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::exit::Usage;
 use super::flags::{ClientArgs, Format};
 use super::output::{Output, calendar, note};
-use super::unicode::Utf8;
+use crate::text;
 
 /// The arguments of `quorlog schema`.
 #[derive(Args)]
@@ -137,12 +137,7 @@ fn definition(kind: SchemaType, file: Option<&Path>) -> anyhow::Result<String> {
 
 fn read(path: &Path) -> anyhow::Result<String> {
     let input: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let bytes: Vec<u8> =
-        Utf8::new(BufReader::new(input))?.take(SCHEMA_BYTES + 1).collect::<io::Result<_>>()?;
-    if bytes.len() > SCHEMA_BYTES {
-        bail!("it is over the limit of {SCHEMA_BYTES} bytes for a schema");
-    }
-    String::from_utf8(bytes).context("it is neither UTF-8 nor UTF-16")
+    Ok(text::read(input, SCHEMA_BYTES)?)
 }
 
 fn list(output: &mut Output, format: Format, subjects: &[SubjectInfo]) -> io::Result<()> {

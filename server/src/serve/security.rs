@@ -9,13 +9,15 @@ use quorlog_net::Ports;
 use quorlog_net::host::Listener;
 
 use super::tls::Tls;
+use crate::text;
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(skip)]
 #[command(next_help_heading = "Security")]
 pub(super) struct SecurityFlags {
     /// Require tokens, and let this one do anything. Prefer the variable or the file: others can see a flag
-    #[arg(long, value_name = "SECRET", value_parser = SecretHash::of_new, hide_env_values = true)]
+    #[arg(long, value_name = "SECRET", hide_env_values = true)]
+    #[arg(value_parser = |secret: &str| SecretHash::of_new(text::token(secret)))]
     pub root_token: Option<SecretHash>,
     /// Serve other machines with no root token, or their nodes with no peer TLS
     #[arg(long)]

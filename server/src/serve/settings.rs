@@ -4,6 +4,7 @@
 //! whole is parsed again, so a value means the same and is checked the same wherever it is given.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::path::Path;
 
 use clap::error::ErrorKind;
@@ -11,6 +12,8 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
 use super::Flags;
+use super::values::MIB;
+use crate::text;
 
 /// The settings of `quorlog serve`, from every source, checked.
 #[derive(Clone, Debug)]
@@ -49,8 +52,12 @@ impl FromArgMatches for ServeArgs {
 }
 
 fn with_file(given: &ArgMatches, path: &Path) -> Result<Flags, String> {
-    let text = std::fs::read_to_string(path).map_err(|error| format!("cannot read the file: {error}"))?;
-    let file: toml::Table = text.parse().map_err(|error: toml::de::Error| error.to_string())?;
+    let text = File::open(path).and_then(|file| text::read(file, MIB));
+    let text = text.map_err(|error| format!("cannot read the file: {error}"))?;
+    let file: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+        let hint = "The file has a no-break space (U+00A0), which TOML does not take for a space.\n";
+        format!("{error}{}", if text.contains('\u{a0}') { hint } else { "" })
+    })?;
     let command = ServeArgs::augment_args(Command::new("serve").no_binary_name(true));
     let source = |flag: &Arg| given.value_source(flag.get_id().as_str());
 
@@ -70,10 +77,11 @@ fn with_file(given: &ArgMatches, path: &Path) -> Result<Flags, String> {
             arguments.extend(values.into_iter().filter_map(|value| argument(flag, value.into())));
         }
     }
-    let first_line = |error: clap::Error| {
-        error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned()
+    // The first paragraph has the problem and the possible values. The rest is about the command line.
+    let problem = |error: clap::Error| {
+        error.to_string().split("\n\n").next().unwrap_or_default().trim_start_matches("error: ").to_owned()
     };
-    command.try_get_matches_from(arguments).and_then(|all| Flags::from_arg_matches(&all)).map_err(first_line)
+    command.try_get_matches_from(arguments).and_then(|all| Flags::from_arg_matches(&all)).map_err(problem)
 }
 
 /// The values of a key, as they would be typed.
@@ -106,7 +114,7 @@ mod tests {
 
     use super::*;
 
-    fn parse(arguments: &str, file: &str) -> Result<Box<Flags>, String> {
+    fn parse(arguments: &str, file: impl AsRef<[u8]>) -> Result<Box<Flags>, String> {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("quorlog.toml");
         std::fs::write(&path, file).unwrap();
@@ -133,6 +141,18 @@ mod tests {
     }
 
     #[test]
+    fn the_file_is_utf8_or_marked_utf16() {
+        let text = "\u{feff}name = 'é'\r\nmax-tags = 5\r\n";
+        let utf16: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for file in [text.as_bytes(), &utf16] {
+            assert_eq!(parse("", file).unwrap().limits().tags_per_event, 5);
+        }
+        for file in [&utf16[2..], b"name = '\xe9'"] {
+            assert!(parse("", file).unwrap_err().contains("save it as UTF-8"));
+        }
+    }
+
+    #[test]
     fn every_flag_has_a_variable() {
         let command = ServeArgs::augment_args(Command::new("serve"));
         assert!(command.get_arguments().all(|flag| flag.get_env().is_some()));
@@ -146,6 +166,8 @@ mod tests {
             ("", "max-tags = 0", "--max-tags"),
             ("", "[listen]", "\"listen\" has the wrong kind"),
             ("", "listen = ", "line 1"),
+            ("", "log-format = 'JSON'", "text, json"),
+            ("", "name =\u{a0}'a'", "no-break space"),
             ("--listen 8124", "", "HOST:PORT"),
             ("--peers a=h:1", "", "--name"),
             ("--name c --peers a=h:1,b=h:2", "", "must list this node"),

@@ -1,6 +1,6 @@
 //! One pass over the file: its events, checked against what the log requires, in batches.
 
-use std::io::{self, BufRead};
+use std::io::Read;
 
 use anyhow::{Context, anyhow, bail};
 use quorlog_core::codec;
@@ -66,13 +66,13 @@ pub(super) struct Batches<'a, R> {
     left_over: Option<(u64, Event)>,
 }
 
-impl<'a, R: BufRead> Batches<'a, R> {
-    pub fn new(input: R, reading: &'a Reading, rules: &'a Rules) -> io::Result<Self> {
+impl<'a, R: Read> Batches<'a, R> {
+    pub fn new(input: R, reading: &'a Reading, rules: &'a Rules) -> Self {
         let event_bytes = usize::try_from(rules.requirements.max_event_bytes).unwrap_or(usize::MAX);
         let longest_bytes = event_bytes.saturating_mul(TEXT_PER_BYTE).max(BATCH_BYTES as usize);
         let mut hasher = Xxh3::new();
         hasher.update(&codec::encode(&(reading.raw, &reading.type_from, &reading.tag_from)));
-        Ok(Self { objects: Objects::new(input, longest_bytes)?, reading, rules, hasher, left_over: None })
+        Self { objects: Objects::new(input, longest_bytes), reading, rules, hasher, left_over: None }
     }
 
     /// A hash of the flags, and of the objects read so far. Sessions are named by it, so it must never change.

@@ -10,7 +10,7 @@ mod reading;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, IsTerminal, Read, Seek};
+use std::io::{self, BufReader, IsTerminal, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
@@ -72,7 +72,7 @@ pub fn run(args: ImportArgs) -> anyhow::Result<()> {
         if skipped < plan.events {
             let bar = progress::of_events("importing", plan.events).with_position(skipped);
             bar.reset_eta();
-            let batches = Batches::new(source.reader(&ProgressBar::hidden())?, &args.reading, &rules)?;
+            let batches = Batches::new(source.reader(&ProgressBar::hidden())?, &args.reading, &rules);
             store(batches, &plan, writer, &bar).await.with_context(|| {
                 let stored = bar.position();
                 format!(
@@ -106,7 +106,7 @@ impl Source {
         spooled.context("cannot copy it to a temporary file (TMPDIR says where)")
     }
 
-    fn reader(&self, bar: &ProgressBar) -> io::Result<impl BufRead + use<'_>> {
+    fn reader(&self, bar: &ProgressBar) -> io::Result<impl Read + use<'_>> {
         (&self.file).rewind()?;
         Ok(BufReader::with_capacity(256 << 10, bar.wrap_read((&self.file).take(self.bytes))))
     }
@@ -114,7 +114,7 @@ impl Source {
 
 fn check(source: &Source, reading: &Reading, rules: &Rules) -> anyhow::Result<Plan> {
     let bar = progress::of_bytes("checking", source.bytes);
-    let mut batches = Batches::new(source.reader(&bar)?, reading, rules)?;
+    let mut batches = Batches::new(source.reader(&bar)?, reading, rules);
     let (mut events, mut digests) = (0, Vec::new());
     // For each field that the flags name: how many objects lack it, and the line of the first.
     let mut lacking = BTreeMap::new();
@@ -153,7 +153,7 @@ async fn open(client: &Client, args: &ImportArgs, plan: &Plan) -> anyhow::Result
 
 /// `bar` counts the events that are known to be stored.
 async fn store(
-    mut batches: Batches<'_, impl BufRead>,
+    mut batches: Batches<'_, impl Read>,
     plan: &Plan,
     mut writer: Writer,
     bar: &ProgressBar,

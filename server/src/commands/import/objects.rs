@@ -3,11 +3,11 @@
 //! Objects may be one a line, spread over lines, or the items of one array. This only finds where each
 //! ends; what is inside is for a parser to judge.
 
-use std::io::{self, BufRead};
+use std::io::{self, Read};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 
-use crate::commands::unicode::Utf8;
+use crate::text::{self, Text};
 
 /// An object's text, from brace to brace.
 #[derive(Debug, PartialEq)]
@@ -26,16 +26,16 @@ enum Place {
 }
 
 pub(super) struct Objects<R> {
-    input: Utf8<R>,
+    input: Text<R>,
     longest_bytes: usize,
     place: Place,
     line: u64,
     last_byte: u8,
 }
 
-impl<R: BufRead> Objects<R> {
-    pub fn new(input: R, longest_bytes: usize) -> io::Result<Self> {
-        Ok(Self { input: Utf8::new(input)?, longest_bytes, place: Place::Start, line: 1, last_byte: 0 })
+impl<R: Read> Objects<R> {
+    pub fn new(input: R, longest_bytes: usize) -> Self {
+        Self { input: Text::new(input), longest_bytes, place: Place::Start, line: 1, last_byte: 0 }
     }
 
     pub fn next(&mut self) -> anyhow::Result<Option<Object>> {
@@ -62,7 +62,14 @@ impl<R: BufRead> Objects<R> {
                 (b' ' | b'\t' | b'\r' | b'\n' | 0x1a | 0x1e, _)
                 | (b',', Place::InArray | Place::AmongLines) => {}
                 // Files that are joined keep their byte-order marks.
-                (0xef, _) if [self.byte()?, self.byte()?] == [Some(0xbb), Some(0xbf)] => {}
+                (0xef, _) => match [self.byte()?, self.byte()?] {
+                    [Some(0xbb), Some(0xbf)] => {}
+                    rest => {
+                        return Err(
+                            self.stray([byte].into_iter().chain(rest.into_iter().flatten()).collect())
+                        );
+                    }
+                },
                 (_, Place::AfterArray) => {
                     bail!("more follows the array; give one array, or one object a line")
                 }
@@ -75,16 +82,31 @@ impl<R: BufRead> Objects<R> {
                     self.place = Place::AmongLines;
                     return Ok(true);
                 }
-                _ => bail!(
-                    "expected a JSON object, which starts with '{{', and found '{}'",
-                    byte.escape_ascii()
-                ),
+                _ => return Err(self.stray(vec![byte])),
             }
         }
         if self.place == Place::InArray {
             bail!("the array is never closed; the file may be cut short");
         }
         Ok(false)
+    }
+
+    /// The error for bytes that start no object. What follows them tells whether they are text at all.
+    fn stray(&mut self, mut found: Vec<u8>) -> anyhow::Error {
+        const QUOTED_BYTES: usize = 30;
+        let is_inside_character = |byte: u8| byte & 0xc0 == 0x80;
+        for byte in self.input.by_ref().take(QUOTED_BYTES + 3) {
+            match byte {
+                Ok(b'\r' | b'\n') => break,
+                Ok(byte) if found.len() >= QUOTED_BYTES && !is_inside_character(byte) => break,
+                Ok(byte) => found.push(byte),
+                Err(error) => return error.into(),
+            }
+        }
+        match text::string(found) {
+            Ok(text) => anyhow!("expected a JSON object, which starts with '{{', and found {text:?}"),
+            Err(error) => error.into(),
+        }
     }
 
     fn rest_of_object(&mut self) -> anyhow::Result<String> {
@@ -105,7 +127,7 @@ impl<R: BufRead> Objects<R> {
                 _ => {}
             }
         }
-        String::from_utf8(text).ok().context("it is not UTF-8; save the file as UTF-8 or UTF-16")
+        Ok(text::string(text)?)
     }
 }
 
@@ -114,7 +136,7 @@ mod tests {
     use super::*;
 
     fn cut(file: impl AsRef<[u8]>) -> Result<Vec<(u64, String)>, String> {
-        let mut objects = Objects::new(file.as_ref(), 30).unwrap();
+        let mut objects = Objects::new(file.as_ref(), 30);
         let all = std::iter::from_fn(|| objects.next().transpose());
         all.map(|object| object.map(|it| (it.line, it.text)).map_err(|error| format!("{error:#}"))).collect()
     }
@@ -135,7 +157,11 @@ mod tests {
 
     #[test]
     fn a_fault_is_named_by_the_line_on_which_its_object_starts() {
-        let files: [(&[u8], _); 7] = [
+        let files: [(&[u8], _); 11] = [
+            (b"{\0}\0", "line 1: it is not UTF-8, nor UTF-16 with a byte-order mark"),
+            (b"\x1f\x8b\x08", "line 1: it is not UTF-8"),
+            (b"PK\x03\x04\x14\0", "line 1: it is not UTF-8"),
+            (b"\xff\xfe{\0}\0\n", "line 1: expected a JSON object"),
             (b"{}\n\n7\n", "line 3: expected a JSON object"),
             (b"{}\n{\"a\":1\n{}\n", "line 2: the object is never closed"),
             (b"{}\n{\"a\n{}\n", "line 2: a string is not closed"),
