@@ -1,23 +1,165 @@
 //! Every rule of quorlog, with no IO.
 //!
-//! Read it from the bottom up:
+//! A driver runs a [`node::Node`], which takes inputs and yields outputs. Clients change its state with
+//! [`Command`]s, and read it through a [`read::View`]. Each concept's module below has its commands and its
+//! reads, and this file is the whole of what the crate exports.
 //!
-//! - [`model`] is the vocabulary: events, queries, positions, times.
-//! - [`disk`] is the only way to a file. [`wal`] and [`store`] are the formats on it.
-//! - [`schema`] parses schemas, validates payloads and compares versions. [`filter`] is the groups' languages.
-//! - [`machine`] turns committed commands into state. It is a pure function of the two.
-//! - [`node`] ties these to Raft. Its [`node::Node`] takes inputs and yields outputs, and a driver does the rest.
+//! Inside, read it from the bottom up:
+//!
+//! - `model` is the vocabulary, and `codec` turns values into bytes.
+//! - `disk` is the only way to a file. `wal` and `store` are the files on it.
+//! - `schema` validates payloads and compares schemas, and `filter` is the languages of groups.
+//! - `machine` turns committed commands into state. It is a pure function of the two.
+//! - `format` says which bytes those commands and that state have, in each version.
+//! - `cursor` is a consumer's side of a group, and `node` ties the machine to Raft.
 
-pub mod codec;
+mod codec;
+mod cursor;
 pub mod disk;
 pub mod failure;
 pub mod fault;
-pub mod filter;
+mod filter;
+mod format;
 pub mod limits;
-pub mod machine;
+mod machine;
 pub mod model;
 pub mod node;
 pub mod planted;
-pub mod schema;
-pub mod store;
-pub mod wal;
+mod schema;
+mod store;
+mod wal;
+
+pub use codec::{FrameError, Version};
+pub use machine::dispatch::command::{Command, Outcome, Request, TakeCheckpoint};
+pub use machine::state::signal::Signal;
+
+/// Appends, and their conditions.
+pub mod append {
+    pub use crate::machine::append::Append;
+    pub use crate::machine::events::{Appended, check_append_bytes};
+}
+
+/// Checkpoints as they are copied and checked: backup, restore and recovery.
+pub mod backup {
+    pub use crate::node::offline::{
+        Backup, Error, Refounded, SoundBackup, Survey, recover, restore, survey, verify_backup, verify_node,
+    };
+    pub use crate::store::{Accepted, Checkpoint, Verified};
+}
+
+/// Appends that skip events whose content the log already has.
+pub mod dedup {
+    pub use crate::machine::dedup::{
+        AppendUnique, CreateDedupLog, DedupOutcome, Policy, SetDedupPolicy, Tally, active_policy, duplicates,
+        tallies,
+    };
+}
+
+/// The registry of edges, which copy their topics into logs.
+pub mod edges {
+    pub use crate::machine::edges::{
+        Admission, Declaration, DeleteEdge, Edge, RegisterEdge, Registered, ResetEdge, Topic, changes, list,
+        lookup, prefix, session, topics,
+    };
+}
+
+/// The languages that choose events.
+pub mod filters {
+    pub use crate::filter::{
+        Fallback, Filter, FilterError, FilterSource, LanePolicy, Language, Parameter, ParameterValue,
+        Property, Select,
+    };
+}
+
+/// Groups, and the cursor through which a member consumes.
+pub mod groups {
+    pub use quorlog_model::groups::{
+        Ack, Delivery, GroupId, GroupKey, Guarantee, Kind, LaneInfo, LeaseId, MemberId, Notice, Ordered,
+        ParkedEvent, Receipt, Replayed, Settings, Shared, Start,
+    };
+
+    pub use crate::cursor::{Cursor, Feedback, Permits};
+    pub use crate::machine::groups::commands::{
+        CreateGroup, DeleteGroup, EnqueueEvents, JoinGroup, LeaveGroup, ReplayParked, ReportLanes,
+        ResetGroup, SettleEvents, UpdateGroup,
+    };
+    pub use crate::machine::groups::group::{GroupRef, Ticket};
+    pub use crate::machine::groups::parked::parked;
+    pub use crate::machine::groups::queue::HELD_PER_MEMBER;
+    pub use crate::machine::groups::settings::Update;
+    pub use crate::machine::groups::status::{GroupInfo, MemberInfo, list, lookup};
+}
+
+/// Streams of numbered records, from agents and edges.
+pub mod ingest {
+    pub use crate::machine::ingest::{Chain, OpenAgent, OpenTopic, Record, StoreRecords};
+    pub use crate::machine::sessions::mark::{Mark, Progress};
+}
+
+/// The catalog of logs, and what they keep.
+pub mod logs {
+    pub use quorlog_model::logs::Retention;
+
+    pub use crate::machine::logs::{
+        ArchiveLog, CreateLog, DEFAULT_LOG, Expect, LogInfo, LogRef, NAME_BYTES, check_name, list, lookup,
+        lookup_id,
+    };
+    pub use crate::machine::removal::{DestroyLog, TrimLog};
+    pub use crate::machine::retention::{REVIEW_PAUSE_MS, SetRetention};
+}
+
+/// Who is in the cluster.
+pub mod membership {
+    pub use crate::machine::state::membership::{Member, Membership, Peer, Role, cluster_id, current};
+}
+
+/// Views of the state, and scans and subscriptions over them.
+pub mod read {
+    pub use crate::machine::read::{Direction, Scan, ScanRequest, Subscription, position_at};
+    pub use crate::machine::state::apply::{events_appended, log_time};
+    pub use crate::store::{Budget, Collector, Span, View};
+}
+
+/// The schema registry.
+pub mod schemas {
+    pub use crate::machine::schemas::enforcement::{
+        DeleteSubject, DeleteSubjectExactly, EnforceSubject, UnenforceSubject, enforced_by, enforcers,
+    };
+    pub use crate::machine::schemas::subjects::{
+        AddVersion, AddedVersion, Fingerprint, SchemaVersion, Subject, VERSIONS, latest, list, lookup,
+    };
+    pub use crate::schema::{Flaw, Mode, SCHEMA_BYTES, Schema, SchemaType};
+}
+
+/// Sessions, which make a writer's retries safe.
+pub mod sessions {
+    pub use crate::machine::sessions::commands::{DeleteSession, OpenSession, Opened};
+    pub use crate::machine::sessions::session::{Kind, Session, SessionStep, list, lookup};
+}
+
+/// Applications' saved state.
+pub mod snapshots {
+    pub use quorlog_model::snapshots::{Snapshot, StoredSnapshot};
+
+    pub use crate::machine::snapshots::{AddSnapshot, DeleteSnapshots, Listing, keys, latest, scan};
+}
+
+/// The tags of stored events.
+pub mod tags {
+    pub use crate::machine::tags::{AddTags, RemoveTags, get};
+}
+
+/// Events to append at a given time.
+pub mod timers {
+    pub use crate::machine::timers::{
+        CancelTimer, Cursor, Listing, ScheduleTimer, Scheduled, Timer, TimerState, TimerToken, get, list,
+    };
+}
+
+/// Who may do what.
+pub mod tokens {
+    pub use quorlog_model::tokens::{Grant, Right, Token};
+
+    pub use crate::machine::dispatch::needs::needs;
+    pub use crate::machine::tokens::{ALL_LOGS, Access, CreateToken, Need, RevokeToken, SecretHash, list};
+}

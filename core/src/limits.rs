@@ -55,7 +55,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             event_bytes: 4 * MIB - 4 * KIB,
-            append_bytes: 32 * MIB,
+            append_bytes: quorlog_model::DEFAULT_APPEND_BYTES,
             tags_per_event: 256,
             criteria_per_query: 1024,
             snapshot_key_bytes: 4 * KIB,

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use quorlog_core::filter::{Parameter, ParameterValue, Select};
+use quorlog_core::filters::{Parameter, ParameterValue, Select};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (text, stored) = quorlog_fuzz::split(input);

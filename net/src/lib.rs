@@ -1,18 +1,8 @@
-//! Runs a quorlog node on tokio: peer transport, doors and the Rust client.
+//! quorlog on tokio: the Rust [`client`] and, with the feature `server`, the server.
 //!
-//! A [`Server`] is a [`driver`] that owns the node, a port for its peers, and a port for the [`doors`]. It
-//! reaches the outside only through a [`host::Host`], a disk and tokio's timers, and has no randomness of its
-//! own, so the simulator runs it unchanged.
+//! Both speak the native API, whose messages [`wire`] turns into the shared model and back.
 
 pub mod client;
-pub mod doors;
-pub mod driver;
-pub mod groups;
-pub mod host;
-mod peer;
-mod port;
-mod server;
+#[cfg(feature = "server")]
+pub mod server;
 pub mod wire;
-
-pub use peer::MAX_APPEND_BYTES;
-pub use server::{BindError, Ports, Server};

@@ -2,17 +2,19 @@
 //!
 //! 1. The workloads run while the plan's faults come and go.
 //! 2. A majority is healed while the others stay broken. It must take a write and serve a read.
-//! 3. Everything is healed. Every member must become a voter that serves, with no operator.
+//! 3. Everything is healed and upgraded. Every member must become a voter that serves the newest version,
+//!    with no other help.
 //! 4. The workloads drain and check, and every node must end in the same state.
 
 use std::sync::Arc;
 
 use futures::future::join_all;
-use quorlog_core::machine::Command;
-use quorlog_core::machine::membership::Role;
+use quorlog_core::membership::Role;
 use quorlog_core::node::{Health, Order};
+use quorlog_core::{TakeCheckpoint, Version};
 
 use crate::Dice;
+use crate::disk::Death;
 use crate::fault::{self, tolerance};
 use crate::machine::{Duty, Machine};
 use crate::process::Mail;
@@ -55,9 +57,17 @@ async fn heal(world: &World) {
 
     world.enter(Stage::Healed);
     heal_machines(world, &Vec::from_iter(0..world.machines.len()));
+    world.machines.iter().for_each(finish_upgrade);
     demand(world, "the clients did not finish", world.busy.until(|busy| *busy == 0)).await;
     demand(world, "the healed cluster did not become whole", settle(world)).await;
     world.enter(Stage::Settled);
+}
+
+fn finish_upgrade(machine: &Machine) {
+    if machine.state.update(|state| std::mem::replace(&mut state.release, Version::NEWEST)) < Version::NEWEST
+    {
+        machine.kill(Death::Crash);
+    }
 }
 
 fn heal_machines(world: &World, healed: &[usize]) {
@@ -99,7 +109,7 @@ async fn pause(world: &World) {
 /// none that it took before can still take effect.
 async fn serves(machine: &Machine) -> bool {
     let Some(process) = machine.process() else { return false };
-    matches!(process.ask(|reply| Mail::Write(Command::Checkpoint, reply)).await, Some(Ok(_)))
+    matches!(process.ask(|reply| Mail::Write(TakeCheckpoint.into(), reply)).await, Some(Ok(_)))
         && matches!(process.ask(Mail::Read).await, Some(Ok(_)))
 }
 
@@ -146,7 +156,7 @@ async fn see_off(world: &World, machine: &Machine) {
     }
 }
 
-/// Whether every member is ready, and knows exactly the members as voters.
+/// Whether every member is ready, has the newest version, and knows exactly the members as voters.
 fn is_whole(world: &World) -> bool {
     let ids: Vec<_> =
         members(world).map(|machine| machine.state.peek().id.map(|id| (id, Role::Voter))).collect();
@@ -154,7 +164,8 @@ fn is_whole(world: &World) -> bool {
         let state = machine.state.peek();
         let ready = state.status.as_ref().filter(|status| status.health == Health::Ready);
         ready.and_then(|status| status.membership.as_ref()).is_some_and(|membership| {
-            membership.members.len() == ids.len()
+            membership.version == Version::NEWEST
+                && membership.members.len() == ids.len()
                 && membership.members.iter().all(|member| ids.contains(&Some((member.peer.id, member.role))))
         })
     })

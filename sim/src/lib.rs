@@ -24,6 +24,7 @@ mod script;
 mod shrink;
 mod sweep;
 mod tier;
+mod upgrade;
 mod watched;
 pub mod workload;
 mod world;

@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use jepsen::history::{NoteId, NoteKind};
 use parking_lot::Mutex;
+use quorlog_core::Version;
 use quorlog_core::fault::Fault;
-use quorlog_core::machine::membership::Membership;
+use quorlog_core::membership::Membership;
 use quorlog_core::model::NodeId;
 use quorlog_core::node::{Bootstrap, Config, Health, Status, Stop};
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -40,6 +41,8 @@ pub(crate) enum Duty {
 #[derive(Default)]
 pub(crate) struct State {
     pub duty: Duty,
+    /// The newest version that its installed release supports.
+    pub release: Version,
     pub process: Option<Arc<Process>>,
     /// How many faults keep it from starting.
     pub held_down: u32,
@@ -82,7 +85,7 @@ impl Machine {
             disk: Arc::new(Mutex::new(FaultyDisk::new(Dice::new(plan.seed, &format!("disk of {name}"))))),
             clock: Mutex::default(),
             dice: Dice::new(plan.seed, &name),
-            state: Watched::new(State { duty, ..State::default() }),
+            state: Watched::new(State { duty, release: plan.first_release, ..State::default() }),
             name,
         }
     }
@@ -122,8 +125,10 @@ impl Machine {
             let (process, mail) = Process::new(world.clone(), self.index);
             self.state.update(|state| state.process = Some(process.clone()));
             self.disk.lock().has_failed = false;
-            world.note(self, "starts".to_owned());
-            let end = unless(process.death(), run(process.clone(), self.config(world), mail)).await;
+            let config = self.config(world);
+            world.releases.lock().started(&self.name, config.version);
+            world.note(self, format!("starts, supporting version {}", config.version));
+            let end = unless(process.death(), run(process.clone(), config, mail)).await;
             let stop = end.and_then(Result::err).filter(|_| process.is_alive());
             process.life.update(|alive| *alive = false);
             let note = self.state.update(|state| {
@@ -162,6 +167,7 @@ impl Machine {
             },
             timing: plan.timing,
             root_token: None,
+            version: self.state.peek().release,
             seed: self.dice.roll(..),
         }
     }
@@ -179,6 +185,16 @@ impl Machine {
             }
             Stop::Removed if matches!(self.duty(), Duty::Leaving | Duty::Retired) => {
                 self.state.update(|state| state.duty = Duty::Retired);
+            }
+            Stop::TooOld { cluster, .. } => {
+                // A founder that has never been removed was a member when the version rose.
+                let founders = world.machines[..world.plan.founders].iter();
+                let members =
+                    founders.filter(|founder| founder.duty() == Duty::Member).map(|founder| &*founder.name);
+                let sign = format!("{} was shut out", self.name);
+                world.check("upgrade", world.releases.lock().reached(&sign, *cluster, members));
+                self.state.update(|state| state.release = Version::NEWEST);
+                world.ledger.lock().rare_paths.add("told_too_old", 1);
             }
             _ => return Err(format!("{} stopped with no cause: {stop}", self.name)),
         }
@@ -215,6 +231,12 @@ impl Machine {
         if let Some(leader) = status.leader {
             let agreed = world.agreement.lock().leader(&self.name, status.term, leader);
             world.check("agreement", agreed);
+        }
+        if let Some(Membership { version, members, .. }) = &status.membership {
+            let names = members.iter().map(|member| &*member.peer.name);
+            let allowed =
+                world.releases.lock().reached(&format!("{} has moved on", self.name), *version, names);
+            world.check("upgrade", allowed);
         }
         let mut state = self.state.peek();
         // An id means nothing until its node is in a cluster.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use quorlog_core::Version;
 use quorlog_core::limits::Limits;
 use quorlog_core::node::Timing;
 
@@ -39,6 +40,8 @@ pub struct Plan {
     pub founders: usize,
     /// Machines that may join it.
     pub spares: usize,
+    /// The version that every machine's release supports at first. All end with the newest.
+    pub first_release: Version,
     /// Every node's limits.
     pub limits: Limits,
     /// Whether a node draws the sizes of its files and caches afresh at each start.
@@ -84,8 +87,43 @@ impl Plan {
             plan.steps.truncate(dice.below(6));
             plan = (script.faults)(plan);
         }
+        let dice = Dice::new(seed, "releases");
+        if dice.chance(25) {
+            plan.draw_upgrade(first_ms, &dice);
+        }
         plan.steps.sort_by_key(|step| step.at_ms);
         plan
+    }
+
+    /// Starts every machine on the first release. Most are upgraded among the other faults, and some go back.
+    fn draw_upgrade(&mut self, first_ms: u64, dice: &Dice) {
+        self.first_release = Version::FIRST;
+        let mut installs = Vec::new();
+        for machine in (0..self.founders + self.spares).filter(|_| dice.chance(90)) {
+            let again = [Fault::Downgrade, Fault::Upgrade].repeat(dice.pick(&[0, 0, 1]));
+            let mut times: Vec<_> = (0..=again.len()).map(|_| dice.roll(first_ms..self.faults_ms)).collect();
+            times.sort_unstable();
+            installs.extend([Fault::Upgrade].into_iter().chain(again).zip(times).map(|step| (machine, step)));
+        }
+        for (machine, (fault, at_ms)) in installs {
+            let lasts_ms = dice.roll(..=self.timing.election_ms);
+            self.steps.push(Step {
+                at_ms,
+                on: None,
+                fault,
+                who: Who::Node(machine),
+                lasts_ms,
+                seed: dice.roll(..),
+            });
+        }
+        let fault = dice.pick(&[Fault::PowerCut, Fault::Crash, Fault::Downgrade, Fault::Partition]);
+        let who = dice.pick(&[Who::Culprit, Who::Anyone, Who::All]);
+        self.steps.push(Step {
+            at_ms: 0,
+            on: Some("version_raised"),
+            who,
+            ..self.draw_step(fault, first_ms, dice)
+        });
     }
 
     /// The limits and workloads of `seed`, on `founders` machines and with no faults.
@@ -105,6 +143,7 @@ impl Plan {
             seed,
             founders,
             spares: 0,
+            first_release: Version::NEWEST,
             limits: draw_limits(beat, &dice),
             uneven: dice.chance(30),
             timing: Timing {
@@ -245,9 +284,13 @@ pub(crate) fn draw_sizes(limits: Limits, dice: &Dice) -> Limits {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { founders, spares, faults_ms, .. } = self;
+        let Self { founders, spares, first_release, faults_ms, .. } = self;
         let workloads: Vec<_> = self.workloads.iter().map(|workload| workload.name).collect();
-        write!(f, "{founders} nodes and {spares} spare, {} for {faults_ms} ms", workloads.join(" and "))?;
+        write!(
+            f,
+            "{founders} nodes and {spares} spare from version {first_release}, {} for {faults_ms} ms",
+            workloads.join(" and ")
+        )?;
         self.steps.iter().try_for_each(|step| write!(f, "\n  {step}"))
     }
 }

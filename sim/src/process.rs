@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use quorlog_core::disk::Disk;
 use quorlog_core::failure::Failure;
-use quorlog_core::machine::{Command, Outcome};
 use quorlog_core::model::{Now, RaftIndex};
 use quorlog_core::node::{Done, Input, Job, Order};
-use quorlog_core::store::View;
+use quorlog_core::read::View;
+use quorlog_core::{Command, Outcome};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::disk::{Life, Mount};

@@ -3,6 +3,7 @@
 //! A script fixes the faults, and leaves limits, workload and timing to the seed. All checkers judge it like
 //! any other run. Times are in election time-outs, which are called beats; a cluster has a leader after three.
 
+use quorlog_core::Version;
 use quorlog_core::planted::Bug;
 
 use crate::Fault::*;
@@ -157,6 +158,39 @@ pub const SCRIPTS: &[Script] = &[
             plan.during(10..11, Crash, Leader)
         },
         reaches: &["lone_node_names_damage"],
+        hunts: None,
+    },
+    Script {
+        name: "nodes are upgraded in turn, one goes back first, and power fails as the version rises",
+        founders: 3,
+        faults: |plan| {
+            let plan = Plan { first_release: Version::FIRST, ..plan }.during(4..5, Upgrade, Node(0));
+            let plan = plan.during(7..8, Upgrade, Node(1)).during(10..11, Downgrade, Node(0));
+            let plan = plan.during(14..15, Upgrade, Node(2)).during(17..18, Upgrade, Node(0));
+            plan.upon(17, "version_raised", PowerCut, All, 1)
+        },
+        reaches: &["version_raised"],
+        hunts: None,
+    },
+    Script {
+        name: "a node goes back while it is down, misses the rise, and is told that it is too old",
+        founders: 3,
+        faults: |plan| {
+            let plan = Plan { first_release: Version::FIRST, ..plan }.during(4..4, Upgrade, Node(0));
+            plan.during(7..7, Upgrade, Node(1)).during(10..16, Downgrade, Node(0)).during(
+                12..12,
+                Upgrade,
+                Node(2),
+            )
+        },
+        reaches: &["version_raised", "told_too_old"],
+        hunts: None,
+    },
+    Script {
+        name: "a wiped node returns with a release that the cluster has left behind",
+        founders: 3,
+        faults: |plan| plan.during(6..9, Wipe, Node(2)).during(7..8, Downgrade, Node(2)),
+        reaches: &["told_too_old", "membership_change"],
         hunts: None,
     },
 ];

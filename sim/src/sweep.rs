@@ -23,8 +23,10 @@ const RARE_PATHS: &[&str] = &[
     "new_identity",
     "repair",
     "segment_roll",
+    "told_too_old",
     "torn_tail",
     "transfer_reuse",
+    "version_raised",
     "wal_recycle",
 ];
 

@@ -13,6 +13,7 @@ use crate::agreement::Agreement;
 use crate::disk::{Death, Fuse};
 use crate::machine::Machine;
 use crate::network::Network;
+use crate::upgrade::Releases;
 use crate::watched::Watched;
 use crate::{Counts, Plan, observer, runtime};
 
@@ -62,6 +63,7 @@ pub(crate) struct World {
     /// Workloads and late requests that must end before the run can settle.
     pub busy: Watched<usize>,
     pub agreement: Mutex<Agreement>,
+    pub releases: Mutex<Releases>,
     pub traps: Mutex<Vec<Trap>>,
     pub ledger: Mutex<Ledger>,
     /// The first panic. It is kept apart, as it can come while any other lock is held.
@@ -93,6 +95,7 @@ impl World {
             stage: Watched::default(),
             busy: Watched::default(),
             agreement: Mutex::default(),
+            releases: Mutex::default(),
             traps: Mutex::default(),
             ledger: Mutex::default(),
             panic: Mutex::default(),

@@ -3,7 +3,6 @@
 use std::fs;
 use std::net::TcpListener;
 
-use quorlog_core::codec;
 use quorlog_tests::{Finished, Node, Port, Process};
 
 use crate::quorlog;
@@ -69,7 +68,7 @@ fn a_newer_format_is_named_in_the_directory_and_in_a_file() {
     let mut bytes = fs::read(&identity).unwrap();
     bytes.truncate(bytes.len() - 4);
     bytes[4..6].copy_from_slice(&99_u16.to_le_bytes());
-    bytes.extend(codec::checksum(&bytes).to_le_bytes());
+    bytes.extend(crc_fast::crc32_iscsi(&bytes).to_le_bytes());
     fs::write(identity, bytes).unwrap();
     refused_start(node).fails(1, &["identity", "format 99", "newer quorlog"]);
 

@@ -4,55 +4,13 @@
 //! each after its length as eight little-endian bytes. An absent part is empty, so events with no key stay
 //! in order with one another.
 
-use bincode::{Decode, Encode};
 use serde_json::Value as Json;
 use serde_json_path::JsonPath;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{FILTER_TEXT_BYTES, path};
+use super::{FILTER_TEXT_BYTES, Fallback, LanePolicy, Property, path};
 use crate::model::{Event, StoredEvent};
-
-/// How an ordered group spreads events over its lanes.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub enum LanePolicy {
-    /// One lane for all events.
-    #[default]
-    Single,
-    /// No two events need be in order.
-    ByPosition,
-    /// By the routing key, else the value of the first tag.
-    ByRoutingKey,
-    /// By the values of these metadata keys together.
-    ByMetadata(Vec<String>),
-    /// By the first of these that the event has. If it has none, by the fallback of the first property of
-    /// its type, or else of the first property.
-    ByProperty(Vec<Property>),
-    /// By the first values of these tag keys together.
-    ByTags(Vec<String>),
-}
-
-/// Where one type of event keeps its key.
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
-pub struct Property {
-    /// The type.
-    pub kind: String,
-    /// A JSONPath to text, a number or a boolean in the payload.
-    pub path: String,
-    /// For an event that has none.
-    pub fallback: Fallback,
-}
-
-/// The policies that take no parameters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
-pub enum Fallback {
-    /// As [`LanePolicy::Single`].
-    Single,
-    /// As [`LanePolicy::ByPosition`].
-    ByPosition,
-    /// As [`LanePolicy::ByRoutingKey`].
-    ByRoutingKey,
-}
 
 /// Why a [`LanePolicy`] cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -76,29 +34,6 @@ pub struct LaneKey {
     paths: Vec<JsonPath>,
 }
 
-impl LanePolicy {
-    /// Whether [`LanePolicy::compile`] succeeds.
-    pub fn validate(&self) -> Result<(), LanePolicyError> {
-        self.compile().map(drop)
-    }
-
-    /// The form that hashes events.
-    pub fn compile(&self) -> Result<LaneKey, LanePolicyError> {
-        let paths = match self {
-            Self::Single | Self::ByPosition | Self::ByRoutingKey => Vec::new(),
-            Self::ByMetadata(keys) | Self::ByTags(keys) => {
-                check_sizes(keys.iter().map(String::len)).map(|()| Vec::new())?
-            }
-            Self::ByProperty(properties) => {
-                check_sizes(properties.iter().map(|property| property.kind.len() + property.path.len()))?;
-                let paths = properties.iter().map(|property| path::compile(&property.path));
-                paths.collect::<Result<_, _>>().map_err(LanePolicyError::BadPath)?
-            }
-        };
-        Ok(LaneKey { policy: self.clone(), paths })
-    }
-}
-
 fn check_sizes(sizes: impl Iterator<Item = usize>) -> Result<(), LanePolicyError> {
     match sizes.map(|bytes| bytes + 1).sum() {
         0 => Err(LanePolicyError::NoParameters),
@@ -108,13 +43,29 @@ fn check_sizes(sizes: impl Iterator<Item = usize>) -> Result<(), LanePolicyError
 }
 
 impl LaneKey {
+    /// Checks `policy`, and compiles its paths.
+    pub fn compile(policy: &LanePolicy) -> Result<Self, LanePolicyError> {
+        let paths = match policy {
+            LanePolicy::Single | LanePolicy::ByPosition | LanePolicy::ByRoutingKey => Vec::new(),
+            LanePolicy::ByMetadata(keys) | LanePolicy::ByTags(keys) => {
+                check_sizes(keys.iter().map(String::len)).map(|()| Vec::new())?
+            }
+            LanePolicy::ByProperty(properties) => {
+                check_sizes(properties.iter().map(|property| property.kind.len() + property.path.len()))?;
+                let paths = properties.iter().map(|property| path::compile(&property.path));
+                paths.collect::<Result<_, _>>().map_err(LanePolicyError::BadPath)?
+            }
+        };
+        Ok(Self { policy: policy.clone(), paths })
+    }
+
     /// The hash of the event's key. All its bits are equally good.
     pub fn hash(&self, stored: &StoredEvent) -> u64 {
         let event = &stored.event;
         match &self.policy {
-            LanePolicy::Single => Fallback::Single.hash(stored),
-            LanePolicy::ByPosition => Fallback::ByPosition.hash(stored),
-            LanePolicy::ByRoutingKey => Fallback::ByRoutingKey.hash(stored),
+            LanePolicy::Single => hash_plainly(Fallback::Single, stored),
+            LanePolicy::ByPosition => hash_plainly(Fallback::ByPosition, stored),
+            LanePolicy::ByRoutingKey => hash_plainly(Fallback::ByRoutingKey, stored),
             LanePolicy::ByMetadata(keys) => {
                 hash_parts(keys.iter().map(|key| event.metadata.get(key).map_or(&[][..], String::as_bytes)))
             }
@@ -128,21 +79,19 @@ impl LaneKey {
     fn hash_property(&self, properties: &[Property], stored: &StoredEvent) -> u64 {
         let mut own =
             properties.iter().zip(&self.paths).filter(|(each, _)| each.kind == stored.event.kind).peekable();
-        let Some(&(first, _)) = own.peek() else { return properties[0].fallback.hash(stored) };
+        let Some(&(first, _)) = own.peek() else { return hash_plainly(properties[0].fallback, stored) };
         let payload: Option<Json> = serde_json::from_slice(&stored.event.payload).ok();
         // Of several matches the least hash wins, as the order of an object's members is not fixed.
         own.find_map(|(_, path)| path.query(payload.as_ref()?).into_iter().filter_map(hash_scalar).min())
-            .unwrap_or_else(|| first.fallback.hash(stored))
+            .unwrap_or_else(|| hash_plainly(first.fallback, stored))
     }
 }
 
-impl Fallback {
-    fn hash(self, stored: &StoredEvent) -> u64 {
-        match self {
-            Self::Single => 0,
-            Self::ByPosition => hash_parts([&stored.position.0.to_le_bytes()[..]]),
-            Self::ByRoutingKey => hash_parts([routing_key(&stored.event)]),
-        }
+fn hash_plainly(policy: Fallback, stored: &StoredEvent) -> u64 {
+    match policy {
+        Fallback::Single => 0,
+        Fallback::ByPosition => hash_parts([&stored.position.0.to_le_bytes()[..]]),
+        Fallback::ByRoutingKey => hash_parts([routing_key(&stored.event)]),
     }
 }
 

@@ -18,9 +18,10 @@ mod value;
 
 use std::sync::Arc;
 
-use bincode::{Decode, Encode};
-
-pub use lanes::{Fallback, LaneKey, LanePolicy, LanePolicyError, Property};
+pub use lanes::LaneKey;
+pub use quorlog_model::filter::{
+    Fallback, FilterSource, LanePolicy, Language, Parameter, ParameterValue, Property,
+};
 pub use select::{Column, Select};
 
 use self::expression::{Expression, Subject};
@@ -47,6 +48,14 @@ pub struct FilterError {
 pub struct Filter(Option<Arc<Expression>>);
 
 impl Filter {
+    /// Compiles `source`. Of a `SELECT` that is its type, version and `WHERE`; [`Select::parse`] gives the rest.
+    pub fn compile(source: &FilterSource) -> Result<Self, FilterError> {
+        match source.language {
+            Language::Axon => Self::parse_axon(&source.text),
+            Language::EnSql => Select::parse(&source.text, &source.parameters).map(|select| select.filter),
+        }
+    }
+
     /// Compiles Axon's filter language. Blank text passes every event.
     pub fn parse_axon(text: &str) -> Result<Self, FilterError> {
         axon::parse(text).map(Self::all_of)
@@ -68,57 +77,5 @@ impl Filter {
     }
 }
 
-/// The language of a [`FilterSource`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub enum Language {
-    /// Axon's filter language.
-    #[default]
-    Axon,
-    /// A whole `SELECT`.
-    EnSql,
-}
-
-/// A filter as it is stored. The default passes every event.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub struct FilterSource {
-    /// How to read the text.
-    pub language: Language,
-    /// As the user wrote it.
-    pub text: String,
-    /// Only EnSQL refers to these.
-    pub parameters: Vec<Parameter>,
-}
-
-impl FilterSource {
-    /// The filter. Of a `SELECT` that is its type, version and `WHERE`; [`Select::parse`] gives the rest.
-    pub fn compile(&self) -> Result<Filter, FilterError> {
-        match self.language {
-            Language::Axon => Filter::parse_axon(&self.text),
-            Language::EnSql => Select::parse(&self.text, &self.parameters).map(|select| select.filter),
-        }
-    }
-}
-
-/// A value that a query refers to by place (`?`, `$1`) or by name (`:name`, `@name`, `$name`).
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
-pub struct Parameter {
-    /// May be empty.
-    pub name: String,
-    /// Never read as part of the query's text.
-    pub value: ParameterValue,
-}
-
-/// The value of a [`Parameter`].
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
-pub enum ParameterValue {
-    /// A whole number.
-    Integer(i64),
-    /// By [`f64::to_bits`], so that every source equals itself.
-    FloatBits(u64),
-    /// True or false.
-    Boolean(bool),
-    /// Compared as text, so they must be UTF-8.
-    Bytes(Vec<u8>),
-    /// Text.
-    Text(String),
-}
+#[cfg(test)]
+mod tests;

@@ -7,14 +7,14 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
-use bincode::{Decode, Encode};
-
 use super::logs::{self, LogRef, check_name};
-use super::sessions::{self, Session};
-use super::{Apply, Outcome};
+use super::sessions::session::Session;
+use super::state::answer::Words;
+use super::state::apply::{Apply, Change};
 use crate::failure::{Failure, Reason, Refusal, Thing};
 use crate::fault::Fault;
 use crate::limits::Limits;
+use crate::machine::sessions::session;
 use crate::model::{LogId, Timestamp};
 use crate::store::{Row, Table, View};
 
@@ -25,7 +25,7 @@ pub const TOPICS_PER_EDGE: usize = 10_000;
 const EDGE_NAME_BYTES: usize = 255;
 
 /// An edge's row, filed under its name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Edge {
     /// From 1. It rises with each change.
     pub version: u64,
@@ -41,14 +41,14 @@ impl Row for Edge {
 }
 
 /// A topic that an edge has registered, filed under the edge's name and its own.
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Topic {
     /// The schema subject that the edge asked for. It need not exist.
     pub subject: Option<String>,
     /// Whether its log has been destroyed since.
     pub removed: bool,
     /// The edge's version at the latest change of the above, or of the subject itself; else 0.
-    changed: u64,
+    pub(crate) changed: u64,
 }
 
 impl Row for Topic {
@@ -57,8 +57,7 @@ impl Row for Topic {
 }
 
 /// Finds the topics that a subject concerns. The key is the subject and the topic.
-#[derive(Encode, Decode)]
-struct Follower;
+pub(crate) struct Follower;
 
 impl Row for Follower {
     const TABLE: Table = Table::edges(2);
@@ -66,7 +65,7 @@ impl Row for Follower {
 }
 
 /// A topic that an edge asks for.
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Declaration {
     /// `/EDGE/NAME`.
     pub topic: String,
@@ -74,62 +73,42 @@ pub struct Declaration {
     pub subject: Option<String>,
 }
 
-/// A change to the registry.
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
-pub enum EdgeCommand {
-    /// Makes these the edge's topics, and creates their logs. Gives [`EdgeOutcome::Registered`].
-    Register(String, Vec<Declaration>),
-    /// Forgets how far the edge has come, in one topic or in all. Gives [`EdgeOutcome::Reset`].
-    Reset(String, Option<String>),
-    /// Forgets the edge and how far it has come. Its logs stay. Gives [`Outcome::Done`].
-    Delete(String),
-}
-
-/// What an [`EdgeCommand`] gives back.
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
-pub enum EdgeOutcome {
-    /// The edge is registered.
-    Registered {
-        /// Its version now.
-        version: u64,
-        /// One for each declaration.
-        topics: Vec<Admission>,
-    },
-    /// This many marks were cleared.
-    Reset(u64),
+/// The answer to a [`RegisterEdge`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Registered {
+    /// The edge's version now.
+    pub version: u64,
+    /// One for each declaration.
+    pub topics: Vec<Admission>,
 }
 
 /// What became of a [`Declaration`].
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Admission {
     /// It is registered, and its log is new.
     Created,
     /// It is registered, and its log was there.
     Found,
-    /// It is not registered, for this reason.
-    Refused(String),
+    /// It is not registered. The words are missing if the answer was read from a checkpoint.
+    Refused(Words),
 }
 
-impl EdgeCommand {
-    pub(super) fn check(&self, _limits: &Limits) -> Result<(), Refusal> {
-        let (Self::Register(edge, _) | Self::Reset(edge, _) | Self::Delete(edge)) = self;
-        if !is_word(edge) || edge.len() > EDGE_NAME_BYTES {
-            let shown = &edge[..edge.floor_char_boundary(EDGE_NAME_BYTES)];
-            return Reason::Invalid.refuse(format!(
-                "an edge's name has 1 to {EDGE_NAME_BYTES} letters, digits, `_` and `-`, unlike {shown:?}"
-            ));
-        }
-        match self {
-            Self::Register(_, topics) if topics.len() > TOPICS_PER_EDGE => {
-                Reason::LimitExceeded.refuse(format!(
-                    "the edge {edge:?} declares {} topics, and the limit is {TOPICS_PER_EDGE}",
-                    topics.len()
-                ))
-            }
-            Self::Reset(_, Some(topic)) => check_topic(edge, topic),
-            _ => Ok(()),
-        }
+impl Admission {
+    /// Why the topic was refused, if it was.
+    pub fn refusal(&self) -> Option<&str> {
+        let Self::Refused(Words(why)) = self else { return None };
+        Some(why.as_deref().unwrap_or("the topic cannot be this edge's; register again to learn why"))
     }
+}
+
+fn check_edge(edge: &str) -> Result<(), Refusal> {
+    if !is_word(edge) || edge.len() > EDGE_NAME_BYTES {
+        let shown = &edge[..edge.floor_char_boundary(EDGE_NAME_BYTES)];
+        return Reason::Invalid.refuse(format!(
+            "an edge's name has 1 to {EDGE_NAME_BYTES} letters, digits, `_` and `-`, unlike {shown:?}"
+        ));
+    }
+    Ok(())
 }
 
 fn is_word(text: &str) -> bool {
@@ -230,31 +209,90 @@ pub fn changes(view: &View, name: &String, knows: u64) -> Result<(u64, Vec<(Stri
     Ok((version, changed.collect::<Result<_, _>>()?))
 }
 
-pub(super) fn apply(apply: &mut Apply, command: EdgeCommand) -> Result<Outcome, Failure> {
-    match command {
-        EdgeCommand::Register(edge, declared) => register(apply, &edge, declared).map(Outcome::Edge),
-        EdgeCommand::Reset(edge, topic) => {
-            lookup(apply.view(), &edge)?;
-            let logs = match topic {
-                Some(topic) => vec![apply.existing_log(&LogRef::existing(topic))?.id],
-                None => logs_of(apply.view(), &edge)?,
-            };
-            Ok(Outcome::Edge(EdgeOutcome::Reset(end_sessions(apply, &edge, logs)?)))
+/// Sets an edge's topics, and creates their logs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RegisterEdge {
+    /// The edge's name.
+    pub edge: String,
+    /// They replace those that it had.
+    pub topics: Vec<Declaration>,
+}
+
+impl Change for RegisterEdge {
+    type Answer = Registered;
+
+    fn check(&self, _: &Limits) -> Result<(), Refusal> {
+        let Self { edge, topics } = self;
+        check_edge(edge)?;
+        if topics.len() > TOPICS_PER_EDGE {
+            return Reason::LimitExceeded.refuse(format!(
+                "the edge {edge:?} declares {} topics, and the limit is {TOPICS_PER_EDGE}",
+                topics.len()
+            ));
         }
-        EdgeCommand::Delete(edge) => {
-            lookup(apply.view(), &edge)?;
-            for (name, topic) in topics(apply.view(), &edge, "").collect::<Result<Vec<_>, _>>()? {
-                forget(apply, &edge, name, &topic);
-            }
-            // Marks go too, or the records of a new edge under this name would pass for repeats.
-            end_sessions(apply, &edge, logs_of(apply.view(), &edge)?)?;
-            apply.store().delete::<Edge>(LogId::CLUSTER, &edge);
-            Ok(Outcome::Done)
-        }
+        Ok(())
+    }
+
+    fn apply(self, apply: &mut Apply) -> Result<Registered, Failure> {
+        register(apply, &self.edge, self.topics)
     }
 }
 
-fn register(apply: &mut Apply, edge: &String, declared: Vec<Declaration>) -> Result<EdgeOutcome, Failure> {
+/// Forgets how far an edge has come. Its answer is the number of marks that it cleared.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ResetEdge {
+    /// The edge's name.
+    pub edge: String,
+    /// `None` for all its topics.
+    pub topic: Option<String>,
+}
+
+impl Change for ResetEdge {
+    type Answer = u64;
+
+    fn check(&self, _: &Limits) -> Result<(), Refusal> {
+        check_edge(&self.edge)?;
+        self.topic.as_ref().map_or(Ok(()), |topic| check_topic(&self.edge, topic))
+    }
+
+    fn apply(self, apply: &mut Apply) -> Result<u64, Failure> {
+        lookup(apply.view(), &self.edge)?;
+        let logs = match self.topic {
+            Some(topic) => vec![apply.existing_log(&LogRef::existing(topic))?.id],
+            None => logs_of(apply.view(), &self.edge)?,
+        };
+        Ok(end_sessions(apply, &self.edge, logs)?)
+    }
+}
+
+/// Forgets an edge and how far it has come. Its logs stay.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DeleteEdge {
+    /// The edge's name.
+    pub edge: String,
+}
+
+impl Change for DeleteEdge {
+    type Answer = ();
+
+    fn check(&self, _: &Limits) -> Result<(), Refusal> {
+        check_edge(&self.edge)
+    }
+
+    fn apply(self, apply: &mut Apply) -> Result<(), Failure> {
+        let Self { edge } = self;
+        lookup(apply.view(), &edge)?;
+        for (name, topic) in topics(apply.view(), &edge, "").collect::<Result<Vec<_>, _>>()? {
+            forget(apply, &edge, name, &topic);
+        }
+        // Marks go too, or the records of a new edge under this name would pass for repeats.
+        end_sessions(apply, &edge, logs_of(apply.view(), &edge)?)?;
+        apply.store().delete::<Edge>(LogId::CLUSTER, &edge);
+        Ok(())
+    }
+}
+
+fn register(apply: &mut Apply, edge: &String, declared: Vec<Declaration>) -> Result<Registered, Failure> {
     let before = apply.view().get::<Edge>(LogId::CLUSTER, edge)?.map_or(0, |edge| edge.version);
     let mut old: BTreeMap<String, Topic> = topics(apply.view(), edge, "").collect::<Result<_, _>>()?;
     let (mut wanted, mut admissions) = (BTreeMap::new(), Vec::new());
@@ -264,7 +302,7 @@ fn register(apply: &mut Apply, edge: &String, declared: Vec<Declaration>) -> Res
                 wanted.insert(topic, subject);
                 admission
             }
-            Err(Failure::Refused(refusal)) => Admission::Refused(refusal.message),
+            Err(Failure::Refused(refusal)) => Admission::Refused(Words(Some(refusal.message))),
             Err(failure) => return Err(failure),
         });
     }
@@ -294,7 +332,7 @@ fn register(apply: &mut Apply, edge: &String, declared: Vec<Declaration>) -> Res
     }
     let registered = apply.now();
     apply.store().put(LogId::CLUSTER, edge, &Edge { version, registered, topics: count });
-    Ok(EdgeOutcome::Registered { version, topics: admissions })
+    Ok(Registered { version, topics: admissions })
 }
 
 /// Checks one declaration, and makes its log. `earlier` is the subject that the same request gave it before.
@@ -336,7 +374,7 @@ fn end_sessions(apply: &mut Apply, edge: &str, logs: Vec<LogId>) -> Result<u64, 
     let (name, mut cleared) = (session_name(edge), 0);
     for log in logs {
         if let Some(session) = apply.view().get::<Session>(log, &name)? {
-            sessions::end(apply, log, &name, &session);
+            session::end(apply, log, &name, &session);
             cleared += u64::from(session.progress.mark.is_some());
         }
     }
@@ -344,7 +382,7 @@ fn end_sessions(apply: &mut Apply, edge: &str, logs: Vec<LogId>) -> Result<u64, 
 }
 
 /// The log of this name is about to be destroyed.
-pub(super) fn log_destroyed(apply: &mut Apply, name: &str, _log: LogId) -> Result<(), Fault> {
+pub(super) fn log_destroyed(apply: &mut Apply, name: &str) -> Result<(), Fault> {
     let Some(edge) = owner(name) else { return Ok(()) };
     let key = (edge.to_owned(), name.to_owned());
     let Some(topic) = apply.view().get::<Topic>(LogId::CLUSTER, &key)?.filter(|topic| !topic.removed) else {

@@ -2,12 +2,14 @@
 
 use std::ops::Bound;
 
-use bincode::{Decode, Encode};
+use quorlog_model::logs::Retention;
 
-use super::retention::{self, Retention};
-use super::{Apply, Outcome, Signal, edges, membership};
+use super::state::apply::{Apply, Change};
+use super::state::membership;
+use super::state::signal::Signal;
 use crate::failure::{Failure, Reason, Refusal, Thing};
 use crate::fault::Fault;
+use crate::limits::Limits;
 use crate::model::{ClusterId, LogId, LogUid, Position, Timestamp};
 use crate::store::{Row, Table, View};
 
@@ -18,7 +20,7 @@ pub const DEFAULT_LOG: &str = "default";
 pub const NAME_BYTES: usize = 512;
 
 /// How a request names a log.
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LogRef {
     /// The log's name.
     pub name: String,
@@ -27,7 +29,7 @@ pub struct LogRef {
 }
 
 /// What a request expects of a log's name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Expect {
     /// Any log of that name. Only [`DEFAULT_LOG`] may be missing.
     Existing,
@@ -76,7 +78,7 @@ pub fn check_name(what: &str, name: &str) -> Result<(), Refusal> {
 }
 
 /// A log's entry in the catalog, filed under its name.
-#[derive(Clone, Copy, Debug, Encode, Decode)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Log {
     pub id: LogId,
     pub archived: bool,
@@ -90,16 +92,15 @@ impl Row for Log {
 }
 
 /// A log's name, filed in its own scope.
-#[derive(Encode, Decode)]
-struct Name(String);
+pub(crate) struct Name(pub String);
 
 impl Row for Name {
     const TABLE: Table = Table::logs(1);
     type Key = ();
 }
 
-#[derive(Default, Encode, Decode)]
-struct LogCount(u64);
+#[derive(Default)]
+pub(crate) struct LogCount(pub u64);
 
 impl Row for LogCount {
     const TABLE: Table = Table::logs(2);
@@ -107,7 +108,7 @@ impl Row for LogCount {
 }
 
 /// A log at one moment.
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LogInfo {
     /// Its name.
     pub name: String,
@@ -125,28 +126,6 @@ pub struct LogInfo {
     pub created: Timestamp,
     /// Which events it keeps.
     pub retention: Retention,
-}
-
-/// A change to the catalog.
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
-pub enum LogCommand {
-    /// Makes an empty log of this name. Gives [`Outcome::Log`].
-    Create(String),
-    /// Makes the log read-only. Gives [`Outcome::Log`].
-    Archive(LogRef),
-    /// Deletes the log and all that belongs to it. Gives [`Outcome::Done`].
-    Destroy(LogRef),
-    /// Drops the events below a position. Gives [`Outcome::Log`].
-    Trim(LogRef, Position),
-}
-
-impl LogCommand {
-    pub(super) fn check(&self) -> Result<(), Refusal> {
-        match self {
-            Self::Create(name) => check_name("log", name),
-            Self::Archive(log) | Self::Destroy(log) | Self::Trim(log, _) => log.check(),
-        }
-    }
 }
 
 /// The log that `log` means, or `None` if the name is free and no particular log was expected.
@@ -262,59 +241,53 @@ impl Log {
     }
 }
 
-pub(super) fn apply(apply: &mut Apply, command: LogCommand) -> Result<Outcome, Failure> {
-    let (name, log) = match command {
-        LogCommand::Create(name) => {
-            if apply.view().get::<Log>(LogId::CLUSTER, &name)?.is_some() {
-                return Reason::AlreadyExists.refuse(format!("there is already a log named {name:?}"));
-            }
-            let log = apply.create_log(&name)?;
-            (name, log)
-        }
-        LogCommand::Archive(named) => {
-            let log = Log { archived: true, ..apply.existing_log(&named)? };
-            apply.store().put(LogId::CLUSTER, &named.name, &log);
-            (named.name, log)
-        }
-        LogCommand::Destroy(named) => return destroy(apply, &named),
-        LogCommand::Trim(named, tail) => {
-            let log = apply.existing_log(&named)?;
-            trim(apply, log.id, tail)?;
-            (named.name, log)
-        }
-    };
-    changed(apply, name, log)
-}
-
 /// Tells readers that a log's entry has changed, and gives the answer that describes it.
-pub(super) fn changed(apply: &mut Apply, name: String, log: Log) -> Result<Outcome, Failure> {
+pub(super) fn changed(apply: &mut Apply, name: String, log: Log) -> Result<LogInfo, Failure> {
     apply.signal(Signal::catalog(&name));
-    Ok(Outcome::Log(describe(apply.view(), apply.cluster(), name, log)?))
+    Ok(describe(apply.view(), apply.cluster(), name, log)?)
 }
 
-fn destroy(apply: &mut Apply, named: &LogRef) -> Result<Outcome, Failure> {
-    let log = apply.existing_log(named)?;
-    retention::forget(apply, log.id)?;
-    edges::log_destroyed(apply, &named.name, log.id)?;
-    let LogCount(count) = apply.view().get(LogId::CLUSTER, &())?.unwrap_or_default();
-    apply.store().put(LogId::CLUSTER, &(), &LogCount(count - 1));
-    apply.store().delete::<Log>(LogId::CLUSTER, &named.name);
-    apply.store().destroy_log(log.id);
-    apply.reclaim_space_soon()?;
-    apply.signal(Signal::catalog(&named.name));
-    Ok(Outcome::Done)
+/// Makes an empty log.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CreateLog {
+    /// It must be free.
+    pub name: String,
 }
 
-fn trim(apply: &mut Apply, log: LogId, tail: Position) -> Result<(), Failure> {
-    let span = apply.view().span(log).expect("a log in the catalog is in the store");
-    if tail > span.head {
-        let head = span.head;
-        return Reason::OutOfRange { head }
-            .refuse(format!("cannot trim to {tail}: the log's head is {head}"));
+impl Change for CreateLog {
+    type Answer = LogInfo;
+
+    fn check(&self, _: &Limits) -> Result<(), Refusal> {
+        check_name("log", &self.name)
     }
-    if tail > span.tail {
-        apply.store().trim(log, tail)?;
-        apply.reclaim_space_soon()?;
+
+    fn apply(self, apply: &mut Apply) -> Result<LogInfo, Failure> {
+        let Self { name } = self;
+        if apply.view().get::<Log>(LogId::CLUSTER, &name)?.is_some() {
+            return Reason::AlreadyExists.refuse(format!("there is already a log named {name:?}"));
+        }
+        let log = apply.create_log(&name)?;
+        changed(apply, name, log)
     }
-    Ok(())
+}
+
+/// Makes a log read-only.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ArchiveLog {
+    /// The log.
+    pub log: LogRef,
+}
+
+impl Change for ArchiveLog {
+    type Answer = LogInfo;
+
+    fn check(&self, _: &Limits) -> Result<(), Refusal> {
+        self.log.check()
+    }
+
+    fn apply(self, apply: &mut Apply) -> Result<LogInfo, Failure> {
+        let log = Log { archived: true, ..apply.existing_log(&self.log)? };
+        apply.store().put(LogId::CLUSTER, &self.log.name, &log);
+        changed(apply, self.log.name, log)
+    }
 }

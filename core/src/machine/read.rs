@@ -5,16 +5,17 @@
 
 use std::ops::Range;
 
-use super::Signal;
-use super::append::check_query;
+use super::events::check_query;
 use super::logs::{self, Expect, LogInfo, LogRef};
+use super::state::signal::Signal;
 use crate::failure::{Failure, Reason};
 use crate::fault::Fault;
 use crate::limits::Limits;
 use crate::model::{LogUid, Position, Query, StoredEvent, Timestamp};
 use crate::planted::{self, Bug};
-pub use crate::store::Direction;
 use crate::store::{Budget, Collector, Page, View};
+
+pub use crate::store::Direction;
 
 /// What to scan.
 #[derive(Clone, Debug)]

@@ -7,11 +7,11 @@
 
 use std::collections::BTreeMap;
 
-use bincode::{Decode, Encode};
+use quorlog_model::logs::Retention;
 
-use super::agenda::{Alarm, Owner};
-use super::logs::{self, Log, LogRef};
-use super::{Apply, Outcome};
+use super::logs::{self, Log, LogInfo, LogRef};
+use super::state::agenda::{Alarm, Owner};
+use super::state::apply::{Apply, Change};
 use crate::failure::{Failure, Reason, Refusal};
 use crate::fault::Fault;
 use crate::limits::Limits;
@@ -29,68 +29,58 @@ const RECLAIM_BYTES: u64 = 64 << 20;
 /// What reading an event is charged beyond its size: about a block.
 const PROBE_BYTES: usize = 4 << 10;
 
-/// Which events a log keeps: those within both bounds. The default keeps everything.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub struct Retention {
-    /// An event goes once log time is this far past its commit time.
-    pub max_age_ms: Option<u64>,
-    /// The oldest events go while the log is larger than this. The newest is never trimmed for size.
-    pub max_bytes: Option<u64>,
-}
-
-/// A change to retention.
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
-pub enum RetentionCommand {
-    /// Replaces a log's policy, and trims to it at once. Gives [`Outcome::Log`].
-    Set(LogRef, Retention),
-}
-
 /// What calls for a log's next review. Only logs with a policy have one.
-#[derive(Clone, Copy, Default, Encode, Decode)]
-struct Schedule {
-    due: Option<Timestamp>,
-    above_bytes: Option<u64>,
+#[derive(Clone, Copy, Default)]
+pub(crate) struct NextReview {
+    pub due: Option<Timestamp>,
+    pub above_bytes: Option<u64>,
     /// Trimmed since a review last asked for a checkpoint.
-    unreclaimed_bytes: u64,
+    pub unreclaimed_bytes: u64,
 }
 
-impl Row for Schedule {
+impl Row for NextReview {
     const TABLE: Table = Table::logs(3);
     type Key = LogId;
 }
 
-/// Every [`Schedule::above_bytes`].
-pub(super) struct Thresholds(BTreeMap<LogId, u64>);
-
-impl Thresholds {
-    pub fn open(view: &View) -> Result<Self, Fault> {
-        let rows = view.scan::<Schedule>(LogId::CLUSTER, ..);
-        let sizes = rows.map(|row| row.map(|(log, schedule)| Some((log, schedule.above_bytes?))));
-        sizes.filter_map(Result::transpose).collect::<Result<_, _>>().map(Self)
-    }
+/// Every [`NextReview::above_bytes`].
+pub(super) fn thresholds(view: &View) -> Result<BTreeMap<LogId, u64>, Fault> {
+    let rows = view.scan::<NextReview>(LogId::CLUSTER, ..);
+    let sizes = rows.map(|row| row.map(|(log, next)| Some((log, next.above_bytes?))));
+    sizes.filter_map(Result::transpose).collect()
 }
 
-impl RetentionCommand {
-    pub(super) fn check(&self, _limits: &Limits) -> Result<(), Refusal> {
-        let Self::Set(log, policy) = self;
-        if policy.max_age_ms == Some(0) || policy.max_bytes == Some(0) {
+/// Replaces a log's policy, and trims to it at once.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SetRetention {
+    /// The log.
+    pub log: LogRef,
+    /// The whole new policy.
+    pub retention: Retention,
+}
+
+impl Change for SetRetention {
+    type Answer = LogInfo;
+
+    fn check(&self, _: &Limits) -> Result<(), Refusal> {
+        if self.retention.max_age_ms == Some(0) || self.retention.max_bytes == Some(0) {
             return Reason::Invalid
                 .refuse("a greatest age or size must be above 0; leave it out to have no such bound");
         }
-        log.check()
+        self.log.check()
     }
-}
 
-pub(super) fn apply(apply: &mut Apply, command: RetentionCommand) -> Result<Outcome, Failure> {
-    let RetentionCommand::Set(named, retention) = command;
-    let log = Log { retention, ..apply.log_or_create(&named)? };
-    apply.store().put(LogId::CLUSTER, &named.name, &log);
-    if retention == Retention::default() {
-        forget(apply, log.id)?;
-    } else {
-        review(apply, log.id, retention)?;
+    fn apply(self, apply: &mut Apply) -> Result<LogInfo, Failure> {
+        let Self { log: named, retention } = self;
+        let log = Log { retention, ..apply.log_or_create(&named)? };
+        apply.store().put(LogId::CLUSTER, &named.name, &log);
+        if retention == Retention::default() {
+            forget(apply, log.id)?;
+        } else {
+            review(apply, log.id, retention)?;
+        }
+        logs::changed(apply, named.name, log)
     }
-    logs::changed(apply, named.name, log)
 }
 
 /// Acts on an alarm, and returns roughly how many bytes of work that was.
@@ -101,24 +91,24 @@ pub(super) fn ring(apply: &mut Apply, alarm: &Alarm) -> Result<usize, Fault> {
 
 /// Brings the next review forward if an append has taken `log` past its threshold.
 pub(super) fn appended(apply: &mut Apply, log: LogId) -> Result<(), Fault> {
-    let Some(&above_bytes) = apply.machine.thresholds.0.get(&log) else { return Ok(()) };
+    let Some(&above_bytes) = apply.state.review_above_bytes.get(&log) else { return Ok(()) };
     let bytes = span(apply.view(), log).bytes;
     if bytes <= above_bytes {
         return Ok(());
     }
-    let (before, soon) = (take_schedule(apply, log)?, apply.now().after_ms(REVIEW_PAUSE_MS));
+    let (before, soon) = (take_next_review(apply, log)?, apply.now().after_ms(REVIEW_PAUSE_MS));
     let due = Some(before.due.map_or(soon, |due| due.min(soon)));
     // If log time steps back, the alarm recedes. More appends then bring it forward again.
-    put_schedule(apply, log, Schedule { due, above_bytes: Some(bytes.saturating_mul(2)), ..before })
+    put_next_review(apply, log, NextReview { due, above_bytes: Some(bytes.saturating_mul(2)), ..before })
 }
 
 /// Ends the reviews of a log that has lost its policy, or is being destroyed.
 pub(super) fn forget(apply: &mut Apply, log: LogId) -> Result<(), Fault> {
-    take_schedule(apply, log).map(drop)
+    take_next_review(apply, log).map(drop)
 }
 
 fn review(apply: &mut Apply, log: LogId, policy: Retention) -> Result<usize, Fault> {
-    let mut unreclaimed_bytes = take_schedule(apply, log)?.unreclaimed_bytes;
+    let mut unreclaimed_bytes = take_next_review(apply, log)?.unreclaimed_bytes;
     let (view, now) = (apply.view(), apply.now());
     let (before, mut work_bytes) = (span(view, log), PROBE_BYTES);
     let mut committed = |position| {
@@ -151,12 +141,12 @@ fn review(apply: &mut Apply, log: LogId, policy: Retention) -> Result<usize, Fau
         }
     }
     let awaits_first_event = policy.max_age_ms.is_some() && expires.is_none();
-    let schedule = Schedule {
+    let next = NextReview {
         due: expires.map(|at| at.max(now.after_ms(REVIEW_PAUSE_MS))),
         above_bytes: if awaits_first_event { Some(0) } else { policy.max_bytes },
         unreclaimed_bytes,
     };
-    put_schedule(apply, log, schedule).map(|()| work_bytes)
+    put_next_review(apply, log, next).map(|()| work_bytes)
 }
 
 /// The first position in `from..end` that `keeps`, or else `end`. All later ones must be kept too. The
@@ -186,20 +176,20 @@ fn alarm(log: LogId, due: Timestamp) -> Alarm {
     Alarm { due, owner: Owner::Retention, log, subject: Vec::new() }
 }
 
-fn take_schedule(apply: &mut Apply, log: LogId) -> Result<Schedule, Fault> {
-    let Some(schedule) = apply.view().get::<Schedule>(LogId::CLUSTER, &log)? else {
-        return Ok(Schedule::default());
+fn take_next_review(apply: &mut Apply, log: LogId) -> Result<NextReview, Fault> {
+    let Some(next) = apply.view().get::<NextReview>(LogId::CLUSTER, &log)? else {
+        return Ok(NextReview::default());
     };
-    apply.store().delete::<Schedule>(LogId::CLUSTER, &log);
-    apply.machine.thresholds.0.remove(&log);
-    if let Some(due) = schedule.due {
+    apply.store().delete::<NextReview>(LogId::CLUSTER, &log);
+    apply.state.review_above_bytes.remove(&log);
+    if let Some(due) = next.due {
         apply.clear_alarm(&alarm(log, due));
     }
-    Ok(schedule)
+    Ok(next)
 }
 
-fn put_schedule(apply: &mut Apply, log: LogId, schedule: Schedule) -> Result<(), Fault> {
-    apply.store().put(LogId::CLUSTER, &log, &schedule);
-    apply.machine.thresholds.0.extend(schedule.above_bytes.map(|bytes| (log, bytes)));
-    schedule.due.map_or(Ok(()), |due| apply.set_alarm(alarm(log, due)))
+fn put_next_review(apply: &mut Apply, log: LogId, next: NextReview) -> Result<(), Fault> {
+    apply.store().put(LogId::CLUSTER, &log, &next);
+    apply.state.review_above_bytes.extend(next.above_bytes.map(|bytes| (log, bytes)));
+    next.due.map_or(Ok(()), |due| apply.set_alarm(alarm(log, due)))
 }

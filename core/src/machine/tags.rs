@@ -6,38 +6,76 @@
 
 use std::collections::BTreeSet;
 
-use bincode::{Decode, Encode};
-
 use super::logs::{self, LogInfo, LogRef};
 use super::read::check_kept;
-use super::{Apply, Outcome, Rules};
+use super::state::apply::{Apply, Rules};
 use crate::failure::{Failure, Reason, Refusal};
 use crate::limits::Limits;
+use crate::machine::state::apply::Change;
 use crate::model::{Event, Position, Tag};
 use crate::store::View;
 
-/// A change to the tags of the event at a position. Gives [`Outcome::Done`].
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
-pub enum TagCommand {
-    /// Adds those that the event lacks, after the others.
-    Add(LogRef, Position, Vec<Tag>),
-    /// Removes those that the event has.
-    Remove(LogRef, Position, Vec<Tag>),
+/// Adds tags to a stored event, after those that it has.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AddTags {
+    /// The log.
+    pub log: LogRef,
+    /// The event's place in it.
+    pub position: Position,
+    /// Those that the event has already are left where they are.
+    pub tags: Vec<Tag>,
 }
 
-impl TagCommand {
-    pub(super) fn check(&self, limits: &Limits) -> Result<(), Refusal> {
-        let (Self::Add(log, _, tags) | Self::Remove(log, _, tags)) = self;
-        log.check()?;
-        let bytes = Event { tags: tags.clone(), ..Event::default() }.size_bytes();
-        if bytes > limits.event_bytes {
-            return Reason::LimitExceeded.refuse(format!(
-                "the tags are too large: they have {bytes} bytes, and the limit max-event-bytes is {}",
-                limits.event_bytes
-            ));
-        }
-        Ok(())
+impl Change for AddTags {
+    type Answer = ();
+
+    fn check(&self, limits: &Limits) -> Result<(), Refusal> {
+        check(&self.log, &self.tags, limits)
     }
+
+    fn apply(self, apply: &mut Apply) -> Result<(), Failure> {
+        retag(apply, &self.log, self.position, |tags| {
+            let mut present: BTreeSet<_> = tags.iter().collect();
+            let new: Vec<_> = self.tags.iter().filter(|tag| present.insert(tag)).cloned().collect();
+            tags.extend(new);
+        })
+    }
+}
+
+/// Removes tags from a stored event.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RemoveTags {
+    /// The log.
+    pub log: LogRef,
+    /// The event's place in it.
+    pub position: Position,
+    /// Those that the event lacks are ignored.
+    pub tags: Vec<Tag>,
+}
+
+impl Change for RemoveTags {
+    type Answer = ();
+
+    fn check(&self, limits: &Limits) -> Result<(), Refusal> {
+        check(&self.log, &self.tags, limits)
+    }
+
+    fn apply(self, apply: &mut Apply) -> Result<(), Failure> {
+        let unwanted: BTreeSet<_> = self.tags.iter().collect();
+        retag(apply, &self.log, self.position, |tags| tags.retain(|tag| !unwanted.contains(tag)))
+    }
+}
+
+fn check(log: &LogRef, tags: &[Tag], limits: &Limits) -> Result<(), Refusal> {
+    log.check()?;
+    let bytes = Event { tags: tags.to_vec(), ..Event::default() }.size_bytes();
+    if bytes > limits.event_bytes {
+        return Reason::LimitExceeded.refuse(format!(
+            "the tags are too large: they have {bytes} bytes, and the limit max-event-bytes is {}",
+            limits.event_bytes
+        ));
+    }
+    Ok(())
 }
 
 /// The current tags of the event at `position`. It costs one block of one segment, and no search.
@@ -58,27 +96,24 @@ fn find(view: &View, named: &LogRef, position: Position) -> Result<(LogInfo, Eve
         .refuse(format!("the log {:?} has no event at position {position}: its head is {head}", named.name))
 }
 
-pub(super) fn apply(apply: &mut Apply, command: TagCommand) -> Result<Outcome, Failure> {
-    let (TagCommand::Add(named, position, given) | TagCommand::Remove(named, position, given)) = &command;
-    let (log, mut event) = find(apply.view(), named, *position)?;
+fn retag(
+    apply: &mut Apply,
+    named: &LogRef,
+    position: Position,
+    change: impl FnOnce(&mut Vec<Tag>),
+) -> Result<(), Failure> {
+    let (log, mut event) = find(apply.view(), named, position)?;
     apply.existing_log(named)?.check_writable(&named.name)?;
     let before = event.tags.len();
-    if let TagCommand::Add(..) = command {
-        let mut present: BTreeSet<_> = event.tags.iter().collect();
-        let new: Vec<_> = given.iter().filter(|tag| present.insert(tag)).cloned().collect();
-        event.tags.extend(new);
-    } else {
-        let unwanted: BTreeSet<_> = given.iter().collect();
-        event.tags.retain(|tag| !unwanted.contains(tag));
-    }
+    change(&mut event.tags);
     // An event from before a limit was lowered can still lose tags.
     if event.tags.len() > before {
-        check_grown(&event, *position, &apply.rules)?;
+        check_grown(&event, position, &apply.rules)?;
     }
     if event.tags.len() != before {
-        apply.store().set_tags(log.uid.log, *position, event.tags)?;
+        apply.store().set_tags(log.uid.log, position, event.tags)?;
     }
-    Ok(Outcome::Done)
+    Ok(())
 }
 
 fn check_grown(event: &Event, position: Position, rules: &Rules) -> Result<(), Refusal> {

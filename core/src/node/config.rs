@@ -1,6 +1,7 @@
 //! What a node is told when it starts.
 
 use super::Stop;
+use crate::codec::Version;
 use crate::limits::Limits;
 use crate::machine::logs::check_name;
 use crate::machine::tokens::SecretHash;
@@ -22,6 +23,8 @@ pub struct Config {
     pub timing: Timing,
     /// The token that may do anything. With none, the node lets every caller in.
     pub root_token: Option<SecretHash>,
+    /// The newest version that it supports. Only a simulation of an older release lowers it.
+    pub version: Version,
     /// All of its randomness, ids included. It must differ from one start to the next.
     pub seed: u64,
 }
@@ -82,6 +85,7 @@ impl Config {
             limits: Limits::default(),
             timing: Timing::default(),
             root_token: None,
+            version: Version::NEWEST,
             seed,
         }
     }
@@ -105,6 +109,15 @@ impl Config {
             return wrong(format!("--peers does not list this node, {:?}; check --name", self.name));
         }
         Ok(())
+    }
+
+    /// Stops a node that has met a cluster, or an entry, of a `version` that it lacks.
+    pub(super) fn check_supports(&self, version: Version) -> Result<(), Stop> {
+        if version > self.version {
+            Err(Stop::TooOld { cluster: version, node: self.version })
+        } else {
+            Ok(())
+        }
     }
 
     /// The peer addresses of the other nodes that the operator named.

@@ -16,7 +16,7 @@ use super::outbox::Outbox;
 use super::raft_log::{self, RaftLog};
 use super::{Config, Timing};
 use crate::fault::Fault;
-use crate::machine::membership::{Change, Membership};
+use crate::machine::state::membership::{MemberChange, Membership};
 use crate::model::{EntryId, NodeId, RaftIndex, Term, Timestamp};
 use crate::planted::{self, Bug};
 use crate::wal::{Entry, HardState, Wal, WalDone};
@@ -225,7 +225,7 @@ impl Consensus {
     }
 
     /// Tells Raft that an entry has been applied, and which `change` of members it made.
-    pub fn applied(&mut self, index: RaftIndex, change: Option<&Change>) {
+    pub fn applied(&mut self, index: RaftIndex, change: Option<&MemberChange>) {
         if let Some(change) = change {
             self.raft
                 .apply_conf_change(&raft_log::change_to_raft(change))
@@ -240,6 +240,10 @@ impl Consensus {
     }
 
     /// Moves what Raft has decided into the WAL's queue, and sends the messages that the disk allows.
+    ///
+    /// A message that waits for the disk is overtaken by later ones that need not, such as a heartbeat's answer.
+    /// That is safe because Raft already assumes a network that delays, drops and reorders: a held message is a
+    /// delayed one. What Raft does not allow for is a promise that a crash could undo, and holding prevents that.
     pub fn flush(&mut self, outbox: &mut Outbox) -> Result<(), Fault> {
         if let Some(fault) = self.raft.store().fault.take() {
             return Err(fault);

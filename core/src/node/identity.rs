@@ -3,13 +3,11 @@
 //! A Raft id stands for a set of promises: votes cast, entries acknowledged. So the id lives and dies with
 //! the WAL that records them. It is drawn at random, and synced before the node says a word.
 
-use bincode::{Decode, Encode};
-
 use super::{Config, Stop};
-use crate::codec;
+use crate::codec::{self, Version};
 use crate::disk::Files;
 use crate::fault::Fault;
-use crate::machine::membership::Founding;
+use crate::machine::state::membership::Founding;
 use crate::model::{ClusterId, NodeId};
 use crate::store::Store;
 use crate::wal::Wal;
@@ -17,16 +15,16 @@ use crate::wal::Wal;
 pub(super) const FILE: &str = "identity";
 const MAGIC: [u8; 4] = *b"QLID";
 
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
-pub(super) struct Identity {
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Identity {
     pub id: NodeId,
     /// Counts starts. It keeps this start's batches and questions apart from those of earlier ones.
     pub epoch: u64,
-    pub standing: Standing,
+    pub affiliation: Affiliation,
 }
 
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
-pub(super) enum Standing {
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Affiliation {
     /// It has never been in a cluster, and may help to found one.
     Blank,
     /// It has been in a cluster and cannot tell which. It may join, but never found.
@@ -40,15 +38,16 @@ impl Identity {
     pub fn open(files: &Files, config: &Config, rng: &mut fastrand::Rng) -> Result<Self, Stop> {
         let mut identity = match Self::read(files) {
             Ok(identity) => identity,
-            Err(Fault::Damaged { .. }) if Self::is_unused(files)? => Self::fresh(Standing::Blank, rng),
+            Err(Fault::Damaged { .. }) if Self::is_unused(files)? => Self::fresh(Affiliation::Blank, rng),
             Err(fault @ Fault::Damaged { .. }) if !config.contacts().is_empty() => {
                 tracing::debug!(rare = "new_identity");
                 tracing::warn!("{fault}; rejoining under a new id");
                 Wal::set_aside(files)?;
-                Self::fresh(Standing::Lost, rng)
+                Self::fresh(Affiliation::Lost, rng)
             }
             Err(fault) => return Err(fault.into()),
         };
+        config.check_supports(identity.version())?;
         identity.epoch += 1;
         identity.save(files)?;
         Ok(identity)
@@ -63,18 +62,26 @@ impl Identity {
         Ok(!Wal::exists(files)? && !Store::exists(files)?)
     }
 
-    pub fn fresh(standing: Standing, rng: &mut fastrand::Rng) -> Self {
-        Self { id: NodeId(rng.u64(1..)), epoch: 1, standing }
+    pub fn fresh(affiliation: Affiliation, rng: &mut fastrand::Rng) -> Self {
+        Self { id: NodeId(rng.u64(1..)), epoch: 1, affiliation }
     }
 
     pub fn save(&self, files: &Files) -> Result<(), Fault> {
-        files.replace(FILE, &codec::seal(MAGIC, self))
+        files.replace(FILE, &codec::seal(MAGIC, self.version(), self))
+    }
+
+    /// The version at which its cluster was founded, which is all that a node knows until it opens its store.
+    pub fn version(&self) -> Version {
+        match &self.affiliation {
+            Affiliation::Member(founding) => founding.version,
+            Affiliation::Blank | Affiliation::Lost => Version::FIRST,
+        }
     }
 
     pub fn cluster(&self) -> Option<ClusterId> {
-        match &self.standing {
-            Standing::Member(founding) => Some(founding.cluster),
-            Standing::Blank | Standing::Lost => None,
+        match &self.affiliation {
+            Affiliation::Member(founding) => Some(founding.cluster),
+            Affiliation::Blank | Affiliation::Lost => None,
         }
     }
 }

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use super::{Done, Job, Message};
+use crate::codec::Version;
 use crate::failure::Failure;
 use crate::fault::Fault;
-use crate::machine::{Command, Outcome, Signal};
+use crate::machine::dispatch::command::{Command, Outcome};
+use crate::machine::state::signal::Signal;
 use crate::model::Uptime;
 use crate::store::View;
 
@@ -113,6 +115,16 @@ pub enum Stop {
         "this node has been removed from its cluster; to add it again, start it with an empty data directory"
     )]
     Removed,
+    /// The cluster has moved past the newest version that this release supports.
+    #[error(
+        "this release is too old for its cluster, which is at version {cluster}: it supports up to version {node}; run a newer quorlog"
+    )]
+    TooOld {
+        /// The cluster's version.
+        cluster: Version,
+        /// The newest that this node supports.
+        node: Version,
+    },
     /// The settings do not fit each other or the data directory.
     #[error("{0}")]
     Misconfigured(String),

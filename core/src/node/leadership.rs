@@ -13,10 +13,10 @@ use super::message::{Ask, Body};
 use super::outbox::Outbox;
 use super::peers::Peers;
 use super::reconfigure::Reconfigure;
-use crate::codec;
 use crate::fault::Fault;
-use crate::machine::proposal::Proposal;
-use crate::machine::{Machine, origin};
+use crate::machine::dispatch::machine::Machine;
+use crate::machine::dispatch::origin;
+use crate::machine::dispatch::proposal::Proposal;
 use crate::model::{NodeId, RaftIndex, Term, Uptime};
 use crate::planted::{self, Bug};
 
@@ -29,7 +29,7 @@ pub(super) struct Leadership {
     expected: BTreeMap<NodeId, (u64, u64)>,
     waiting: VecDeque<Bytes>,
     /// The leader's own last entry. It makes no other until that is applied and its effect can be seen.
-    last_chore: RaftIndex,
+    last_own_entry: RaftIndex,
     silent: Option<NodeId>,
     /// Each node's latest question that has no ticket yet.
     asks: BTreeMap<NodeId, Ask>,
@@ -45,7 +45,7 @@ impl Leadership {
             since: now,
             expected: BTreeMap::new(),
             waiting: VecDeque::new(),
-            last_chore: RaftIndex(0),
+            last_own_entry: RaftIndex(0),
             silent: None,
             asks: BTreeMap::new(),
             tickets: BTreeMap::new(),
@@ -77,9 +77,9 @@ impl Leadership {
         now: Uptime,
     ) -> Result<(), Fault> {
         self.silent = None;
-        for id in machine.membership.members.iter().map(|member| member.peer.id) {
+        for id in machine.state.membership.members.iter().map(|member| member.peer.id) {
             if peers.silent_ms(id, self.since, now) >= timing.silence_ms
-                && origin::progress(machine.store.view(), id)?.present
+                && origin::progress(machine.state.store.view(), id)?.present
             {
                 self.silent = Some(id);
             }
@@ -91,7 +91,7 @@ impl Leadership {
     pub fn propose(&mut self, consensus: &mut Consensus, machine: &Machine, peers: &Peers, outbox: &Outbox) {
         // A transfer ends when its target has every entry, so there must be no new ones.
         let Some(stamp) =
-            peers.log_time(&machine.membership, outbox.now).filter(|_| !consensus.is_transferring())
+            peers.log_time(&machine.state.membership, outbox.now).filter(|_| !consensus.is_transferring())
         else {
             return;
         };
@@ -99,13 +99,16 @@ impl Leadership {
         for data in self.waiting.drain(..) {
             consensus.propose(stamp, data);
         }
-        if consensus.is_established() && self.last_chore <= machine.store.view().applied().index {
-            let change = self.reconfigure.take_change(consensus, &machine.membership).map(Proposal::Members);
-            let chore = change
+        if consensus.is_established() && self.last_own_entry <= machine.state.store.view().applied().index {
+            let change =
+                self.reconfigure.take_change(consensus, &machine.state.membership).map(Proposal::Members);
+            let proposal = change
                 .or_else(|| self.silent.take().map(Proposal::Silent))
                 .or_else(|| machine.alarm_is_due(stamp).then_some(Proposal::Tick));
-            if let Some(chore) = chore {
-                self.last_chore = consensus.propose(stamp, codec::encode(&chore).into());
+            if let Some(proposal) = proposal {
+                let mut data = Vec::new();
+                proposal.write(outbox.version, &mut data);
+                self.last_own_entry = consensus.propose(stamp, data.into());
             }
         }
         if consensus.last_index() > before {

@@ -11,14 +11,14 @@
 //! | Anything else, such as an fsync | Stop | Stop |
 
 use super::fetch::Fetch;
-use super::identity::{Identity, Standing};
+use super::identity::{Affiliation, Identity};
 use super::replica::Replica;
 use super::search::Search;
 use super::writer::Writer;
 use super::{Bootstrap, Health, Node, Phase, Stop};
 use crate::fault::Fault;
-use crate::machine::Machine;
-use crate::machine::membership::Founding;
+use crate::machine::dispatch::machine::Machine;
+use crate::machine::state::membership::Founding;
 use crate::model::{RaftIndex, Uptime};
 use crate::planted::{self, Bug};
 use crate::store::{Staging, Store};
@@ -83,7 +83,7 @@ impl Node {
             identity.id = peer.id;
         }
         tracing::info!(cluster = %founding.cluster, id = %identity.id, "found the cluster");
-        identity.standing = Standing::Member(founding);
+        identity.affiliation = Affiliation::Member(founding);
         // The WAL comes first, so that a member with no WAL is known to have lost it.
         Wal::open(self.files.clone(), &self.config.limits)?;
         self.assume(identity)?;
@@ -107,12 +107,12 @@ impl Node {
         let (old, wal_base) = match std::mem::replace(&mut self.phase, Phase::Closed) {
             Phase::Serving(replica) => {
                 if let Restart::Renounce(fault) = &restart
-                    && replica.machine.membership.is_sole_voter(self.identity.id)
+                    && replica.machine.state.membership.is_sole_voter(self.identity.id)
                 {
                     return Err(Stop::Fault(fault.clone()).into());
                 }
                 let base = replica.consensus.wal().base().index;
-                (Some(replica.machine.store), base)
+                (Some(replica.machine.state.store), base)
             }
             Phase::Repairing { old, .. } => (old.map(|store| *store), RaftIndex(0)),
             _ => (None, RaftIndex(0)),
@@ -136,29 +136,32 @@ impl Node {
 
     /// Recovers the store and the WAL, and enters the phase that they allow.
     pub(super) fn open_files(&mut self, old: Option<Store>) -> Result<(), Stop> {
-        let Standing::Member(founding) = self.identity.standing.clone() else {
+        let Affiliation::Member(founding) = self.identity.affiliation.clone() else {
             self.phase = Phase::Searching(Search::default());
             return Ok(());
         };
         let machine = Store::reopen(old, self.files.clone(), &self.config.limits)
             .and_then(|store| Machine::open(store, &founding));
         match &machine {
-            Ok(machine) if machine.membership.cluster != founding.cluster => {
+            Ok(machine) if machine.state.membership.cluster != founding.cluster => {
                 return Err(Stop::Misconfigured(format!(
                     "the data directory holds events of cluster {}, but the peers are cluster {}; check --data-dir, --peers and --join",
-                    machine.membership.cluster, founding.cluster
+                    machine.state.membership.cluster, founding.cluster
                 )));
             }
-            Ok(machine) => self.outbox.learn(&machine.membership),
+            Ok(machine) => {
+                self.config.check_supports(machine.state.membership.version)?;
+                self.outbox.learn(&machine.state.membership);
+            }
             Err(Fault::Damaged { .. }) => {}
             Err(fault) => return Err(fault.clone().into()),
         }
         let wal = self.open_wal()?;
         let base = wal.base().index;
         match machine {
-            Ok(machine) if machine.store.checkpointed().index < base => {
+            Ok(machine) if machine.state.store.checkpointed().index < base => {
                 let fault = Fault::damaged("manifest", "it is older than the start of the WAL");
-                self.repair(fault, Some(machine.store), base)
+                self.repair(fault, Some(machine.state.store), base)
             }
             Ok(machine) => {
                 self.phase = Phase::Serving(Box::new(Replica::new(
@@ -197,7 +200,7 @@ impl Node {
         tracing::debug!(rare = "new_identity");
         tracing::warn!("{fault}; rejoining under a new id");
         // The id goes first: the old one must never meet an empty WAL.
-        let identity = Identity::fresh(self.identity.standing.clone(), &mut self.rng);
+        let identity = Identity::fresh(self.identity.affiliation.clone(), &mut self.rng);
         self.assume(identity)?;
         Wal::set_aside(&self.files)?;
         Wal::open(self.files.clone(), &self.config.limits)?;
@@ -217,7 +220,7 @@ impl Node {
 
     /// Refuses settings that would be harmless today, and wrong after the loss of this disk.
     pub(super) fn check_settings_fit(&self) -> Result<(), Stop> {
-        let Some(membership) = self.replica().map(|replica| &replica.machine.membership) else {
+        let Some(membership) = self.replica().map(|replica| &replica.machine.state.membership) else {
             return Ok(());
         };
         if membership.members.iter().all(|member| member.peer.id == self.identity.id) {

@@ -1,47 +1,56 @@
 //! What nodes say to each other.
 //!
-//! A message is sealed like a file: format first, checksum last. These types are that format, so new
-//! variants go last and wait for the cluster version.
+//! A message is a frame, like a file, in the format of its cluster's version. Its [`Header`] is the same in
+//! every format. So a node can tell that a message which it cannot read is meant for it, which shows that it
+//! is too old for its cluster.
 
 use std::sync::Arc;
 
-use bincode::{Decode, Encode};
-
-use crate::codec::{self, FrameError};
+use crate::codec::{self, FrameError, Layout, Version};
 use crate::failure::Refusal;
-use crate::machine::membership::{Founding, Peer};
+use crate::machine::state::membership::{Founding, Peer};
 use crate::model::{ClusterId, EntryId, NodeId, RaftIndex, Term, Timestamp};
 use crate::wal::Entry;
 
 const MAGIC: [u8; 4] = *b"QLPM";
 
 /// One message from one node to another. It is opaque to the transport.
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Message {
-    /// Which Raft instance it is for. There is one, number 0.
-    pub(super) shard: u32,
-    /// `None` from a node that has no cluster yet.
-    pub(super) cluster: Option<ClusterId>,
-    /// `None` when the sender knows only an address.
-    pub(super) to: Option<NodeId>,
-    pub(super) from: NodeId,
-    pub(super) from_address: String,
-    /// The sender's calendar clock, from which the leader makes log time.
-    pub(super) clock: Timestamp,
-    pub(super) body: Body,
+    /// The format of its frame.
+    pub(super) version: Version,
+    pub(super) header: Header,
+    /// `None` if its format is newer than this release.
+    pub(super) body: Option<Body>,
 }
 
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
-pub(super) enum Body {
-    /// From a node with no cluster: do you have one?
+/// Who sends a message, and to whom.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Header {
+    /// Which Raft instance it is for. There is one, number 0.
+    pub shard: u32,
+    /// `None` from a node that has no cluster yet.
+    pub cluster: Option<ClusterId>,
+    /// `None` when the sender knows only an address.
+    pub to: Option<NodeId>,
+    pub from: NodeId,
+    pub from_address: String,
+    /// The sender's calendar clock, from which the leader makes log time.
+    pub clock: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Body {
+    /// From a node with no cluster: do you have one? It comes in every format that the sender supports.
     Hello,
-    /// No, and I never had.
+    /// No, and I never had. It has the format of the question, which shows that I support that.
     Blank {
         name: String,
     },
     /// Yes, this one.
     Welcome(Founding),
-    /// I am not a voter, and want to be.
+    /// I am not a voter, and want to be. It comes in every format that I support, and counts only in one that
+    /// is no older than the cluster's.
     Join {
         peer: Peer,
         relayed: bool,
@@ -73,22 +82,22 @@ pub(super) enum Body {
 }
 
 /// Names a question. A node never uses one twice, even across restarts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
-pub(super) struct Ask {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Ask {
     pub epoch: u64,
     pub number: u64,
 }
 
 /// An operator's order, with its member's name resolved.
-#[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
-pub(super) enum Step {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Step {
     Remove(NodeId),
     Transfer(NodeId),
 }
 
 /// A message of Raft. Proposals, reads and snapshots are missing on purpose: they have their own bodies.
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
-pub(super) struct RaftMessage {
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct RaftMessage {
     pub kind: RaftKind,
     pub term: Term,
     /// The entry before `entries`, a candidate's last entry, or the entry that an answer is about.
@@ -100,8 +109,8 @@ pub(super) struct RaftMessage {
     pub context: Vec<u8>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
-pub(super) enum RaftKind {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RaftKind {
     Append,
     /// An empty append at the start of the leader's WAL. A follower that lacks that entry needs a checkpoint.
     AppendAtBase,
@@ -116,8 +125,8 @@ pub(super) enum RaftKind {
 }
 
 /// From the node that wants a checkpoint. It drives the transfer, so the source keeps nothing but a pin.
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
-pub(super) enum FetchRequest {
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum FetchRequest {
     /// Pin a checkpoint for me. `attempt` tells a repeat from a new wish.
     Want { attempt: u64, at_least: RaftIndex },
     /// Send a chunk.
@@ -128,8 +137,8 @@ pub(super) enum FetchRequest {
     Suspect { offer: u64, part: u32 },
 }
 
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
-pub(super) enum FetchAnswer {
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum FetchAnswer {
     Offer {
         attempt: u64,
         offer: u64,
@@ -150,17 +159,32 @@ pub(super) enum FetchAnswer {
 impl Message {
     /// The bytes to send.
     pub fn encode(&self) -> Vec<u8> {
-        codec::seal(MAGIC, self)
+        codec::seal_with(MAGIC, self.version, |out| {
+            self.header.encode(out)?;
+            self.body.as_ref().map_or(Ok(()), |body| body.encode(out))
+        })
+    }
+
+    /// The format in which it travels.
+    pub fn version(&self) -> Version {
+        self.version
     }
 
     /// The message in `bytes`.
     pub fn decode(bytes: &[u8]) -> Result<Self, FrameError> {
-        codec::unseal(MAGIC, bytes)
+        let mut input = codec::open(MAGIC, bytes)?;
+        let header = Header::decode(&mut input).ok_or(FrameError::Damaged)?;
+        if input.version > Version::NEWEST {
+            return Ok(Self { version: input.version, header, body: None });
+        }
+        let body = Body::decode(&mut input).filter(|_| input.bytes.is_empty()).ok_or(FrameError::Damaged)?;
+        Ok(Self { version: input.version, header, body: Some(body) })
     }
 
     /// Whether it may be large. A transport keeps the others, heartbeats among them, from queueing behind it.
     pub fn is_bulk(&self) -> bool {
-        match &self.body {
+        let Some(body) = &self.body else { return false };
+        match body {
             // Empty appends too: one that overtook the entries before it would be rejected.
             Body::Raft(raft) => matches!(raft.kind, RaftKind::Append | RaftKind::AppendAtBase),
             Body::Forward { .. } | Body::Offered(FetchAnswer::Chunk { .. }) => true,
@@ -169,7 +193,7 @@ impl Message {
     }
 }
 
-/// In a rolling upgrade two releases talk to each other, so these bytes never change.
+/// In a rolling upgrade two releases talk to each other, so the bytes of format 1 never change.
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -177,15 +201,15 @@ mod tests {
 
     #[track_caller]
     fn assert_bytes(body: Body, expected: &[u8]) {
-        let message = Message {
+        let header = Header {
             shard: 0,
             cluster: Some(ClusterId(7)),
             to: Some(NodeId(8)),
             from: NodeId(9),
             from_address: "a".into(),
             clock: Timestamp(5),
-            body,
         };
+        let message = Message { version: Version::FIRST, header, body: Some(body) };
         let framed = [&b"QLPM\x01\x00"[..], &[0, 1, 7, 1, 8, 9, 1, b'a', 10], expected].concat();
         let sealed = [&framed[..], &codec::checksum(&framed).to_le_bytes()].concat();
         assert_eq!(message.encode(), sealed);
@@ -195,7 +219,8 @@ mod tests {
     #[test]
     fn messages_about_members_keep_their_bytes() {
         let peer = Peer { id: NodeId(3), name: "n".into(), address: "b".into() };
-        let founding = Founding { cluster: ClusterId(7), voters: vec![peer.clone()], version: 1 };
+        let founding =
+            Founding { cluster: ClusterId(7), voters: vec![peer.clone()], version: Version::FIRST };
         assert_bytes(Body::Hello, &[0]);
         assert_bytes(Body::Blank { name: "n".into() }, &[1, 1, b'n']);
         assert_bytes(Body::Welcome(founding), &[2, 7, 1, 3, 1, b'n', 1, b'b', 1]);

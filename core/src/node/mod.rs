@@ -9,15 +9,16 @@
 
 mod config;
 mod consensus;
+mod describe;
 mod fetch;
-mod identity;
+pub(crate) mod identity;
 mod io;
 mod job;
 mod leadership;
 mod lifecycle;
-mod message;
+pub(crate) mod message;
 mod offers;
-pub mod offline;
+pub(crate) mod offline;
 mod orders;
 mod outbox;
 mod peers;
@@ -41,8 +42,8 @@ pub use status::{Health, Status};
 use crate::disk::{Disk, Files};
 use crate::failure::Failure;
 use crate::fault::Fault;
-use crate::machine::Command;
-use crate::machine::schemas::Validators;
+use crate::machine::dispatch::command::Command;
+use crate::machine::schemas::validators::Validators;
 use crate::model::{Now, RaftIndex, Term, Uptime};
 use crate::store::{Checkpoint, Store};
 use fetch::Fetch;
@@ -228,7 +229,7 @@ impl Node {
 
     /// The latest durable checkpoint. Its files stay for as long as it is held.
     pub fn checkpoint(&self) -> Option<Checkpoint> {
-        self.replica().map(|replica| replica.machine.store.checkpoint())
+        self.replica().map(|replica| replica.machine.state.store.checkpoint())
     }
 
     /// The replica, unless there is none or it is about to be closed.
@@ -249,7 +250,7 @@ impl Node {
             Phase::Serving(replica) if replica.disk_is_full(self.outbox.now.uptime) => Health::DiskFull,
             Phase::Serving(replica) if replica.consensus.leader().is_none() => {
                 // A sole voter needs nobody. It elects itself once it has applied its WAL.
-                let is_sole_voter = replica.machine.membership.is_sole_voter(self.identity.id);
+                let is_sole_voter = replica.machine.state.membership.is_sole_voter(self.identity.id);
                 if is_sole_voter { Health::CatchingUp } else { Health::NoLeader }
             }
             Phase::Serving(_) if self.fetch.is_some() || !self.writer.has_announced() => Health::CatchingUp,
@@ -263,20 +264,26 @@ impl Node {
         }
         let command = command.admit(&self.config.limits)?;
         let Phase::Serving(replica) = &self.phase else { return Ok(command) };
-        self.validators.admit(replica.machine.store.view(), command).map_err(|failure| match failure {
-            Failure::Fault(fault) => Health::Repairing(fault).refusal().into(),
-            other => other,
+        command.validate(&mut self.validators, replica.machine.state.store.view()).map_err(|failure| {
+            match failure {
+                Failure::Fault(fault) => Health::Repairing(fault).refusal().into(),
+                other => other,
+            }
         })
     }
 
     fn receive(&mut self, message: Message) -> Result<(), Trouble> {
-        let Some((sender, body)) = self.outbox.accept(message) else { return Ok(()) };
+        let Some((sender, body)) = self.outbox.accept(message)? else { return Ok(()) };
         match (body, &mut self.phase) {
             (Body::Hello, _) => search::answer(&self.identity, &self.config, &sender, &mut self.outbox),
             (Body::Blank { name }, Phase::Searching(search)) => {
                 search.note_blank(name, &sender, self.outbox.now)
             }
             (Body::Welcome(founding), Phase::Searching(_)) => self.adopt(founding)?,
+            // The answer has the cluster's format, which is how a node that lacks that learns so.
+            (Body::Join { relayed: false, .. }, _) if sender.version < self.outbox.version => {
+                search::answer(&self.identity, &self.config, &sender, &mut self.outbox);
+            }
             (Body::Removed, _) => return Err(Trouble::Stop(Stop::Removed)),
             (Body::ReadAnswer { ask, index }, _) => self.reader.confirm(ask, index),
             (Body::Ordered { ask, result }, _) => self.orders.settle(ask, result, &mut self.outbox),
@@ -361,7 +368,7 @@ impl Node {
         self.reader.send(replica.consensus.leader(), &self.config.timing, outbox);
         self.orders.send(
             replica.consensus.leader(),
-            &replica.machine.membership,
+            &replica.machine.state.membership,
             &self.config.timing,
             outbox,
         );
@@ -382,7 +389,7 @@ impl Node {
 
     fn apply(&mut self) -> Result<(), Trouble> {
         let (Phase::Serving(replica), None) = (&mut self.phase, &self.restart) else { return Ok(()) };
-        replica.apply(&self.config.limits, &mut self.outbox)?;
+        replica.apply(&self.config, &mut self.writer, &mut self.outbox)?;
         let applied = replica.applied();
         // A view pins its files, so readers need a new one when those change, or a quiet node frees no space.
         let is_news =
@@ -390,7 +397,7 @@ impl Node {
         if self.published.is_none_or(is_news) {
             replica.has_new_files = false;
             self.published = Some(applied);
-            let (changes, view) = (replica.take_changes(), replica.machine.store.view());
+            let (changes, view) = (replica.take_changes(), replica.machine.state.store.view());
             self.outbox.push(Output::Applied { view: view.clone(), changes });
             self.writer.collect(view, &mut self.outbox).map_err(Trouble::Store)?;
         }
@@ -401,7 +408,7 @@ impl Node {
         if let Phase::Serving(replica) = &self.phase
             && self.published == Some(replica.applied())
         {
-            self.reader.answer(replica.machine.store.view(), &mut self.outbox);
+            self.reader.answer(replica.machine.state.store.view(), &mut self.outbox);
         }
     }
 }

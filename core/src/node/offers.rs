@@ -10,7 +10,7 @@ use super::job::Work;
 use super::message::{Body, FetchAnswer, FetchRequest};
 use super::outbox::{Outbox, Sender};
 use crate::fault::Fault;
-use crate::machine::Machine;
+use crate::machine::dispatch::machine::Machine;
 use crate::model::{NodeId, RaftIndex, Uptime};
 use crate::store::Checkpoint;
 
@@ -119,9 +119,10 @@ impl Offers {
         outbox: &mut Outbox,
     ) {
         if self.offers.get(&sender.id).is_none_or(|offer| offer.attempt != attempt) {
-            let checkpoint = machine.store.checkpoint();
+            let checkpoint = machine.state.store.checkpoint();
             if checkpoint.applied().index < at_least {
-                if machine.store.view().applied().index >= at_least && machine.store.can_freeze() {
+                if machine.state.store.view().applied().index >= at_least && machine.state.store.can_freeze()
+                {
                     machine.want_checkpoint();
                 }
                 return;

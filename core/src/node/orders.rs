@@ -5,8 +5,8 @@ use super::message::{Ask, Body, Step};
 use super::outbox::Outbox;
 use super::{Health, Order, Output, RequestId, Timing};
 use crate::failure::{Failure, Reason, Refusal, Thing};
-use crate::machine::Outcome;
-use crate::machine::membership::Membership;
+use crate::machine::dispatch::command::Outcome;
+use crate::machine::state::membership::Membership;
 use crate::model::Uptime;
 
 const TRIES_PER_RETRY: u64 = 4;

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use super::identity::Identity;
 use super::job::{Finished, Work};
-use super::message::Body;
-use super::{Config, Done, Job, Message, Output};
-use crate::machine::membership::Membership;
+use super::message::{Body, Header};
+use super::{Config, Done, Job, Message, Output, Stop};
+use crate::codec::Version;
+use crate::machine::state::membership::Membership;
 use crate::model::{ClusterId, NodeId, Now, Timestamp};
 
 /// Who sent a message.
@@ -15,12 +16,18 @@ pub(super) struct Sender {
     pub id: NodeId,
     pub address: Arc<str>,
     pub clock: Timestamp,
+    /// The format of the message, which the sender therefore supports.
+    pub version: Version,
 }
 
 pub(super) struct Outbox {
     /// The time of the present call on the node.
     pub now: Now,
     pub me: NodeId,
+    /// The newest that the cluster is known to have reached. All that this node sends and proposes follows it.
+    pub version: Version,
+    /// The newest that this node supports.
+    supported: Version,
     cluster: Option<ClusterId>,
     address: String,
     /// The addresses that the operator gave.
@@ -36,6 +43,8 @@ impl Outbox {
         Self {
             now: Now::default(),
             me: identity.id,
+            version: identity.version(),
+            supported: config.version,
             cluster: identity.cluster(),
             address: config.peer_address.clone(),
             seeds: config.contacts().into_iter().map(Arc::from).collect(),
@@ -49,10 +58,12 @@ impl Outbox {
     /// Speaks as `identity` from now on.
     pub fn set_identity(&mut self, identity: &Identity) {
         (self.me, self.cluster) = (identity.id, identity.cluster());
+        self.version = self.version.max(identity.version());
     }
 
-    /// Notes the members' addresses. One that a node has given in a message is fresher, and stays.
+    /// Notes the cluster's version, and the members' addresses. One that a node has given in a message is fresher, and stays.
     pub fn learn(&mut self, membership: &Membership) {
+        self.version = self.version.max(membership.version);
         self.addresses.retain(|id, _| !membership.removed.contains(id));
         for peer in
             membership.members.iter().map(|member| &member.peer).filter(|peer| !peer.address.is_empty())
@@ -72,12 +83,23 @@ impl Outbox {
     }
 
     /// Opens a message, unless it is for another node or cluster.
-    pub fn accept(&mut self, message: Message) -> Option<(Sender, Body)> {
-        let Message { shard, cluster, to, from, from_address, clock, body } = message;
+    pub fn accept(&mut self, message: Message) -> Result<Option<(Sender, Body)>, Stop> {
+        let Message { version, header, body } = message;
+        let Header { shard, cluster, to, from, from_address, clock } = header;
         let same_cluster = cluster.is_some() && cluster == self.cluster;
+        // Only a node's probes are newer than its cluster, and those name no receiver.
+        let shows_version =
+            to == Some(self.me) && cluster.is_some() && (same_cluster || self.cluster.is_none());
+        if shows_version && version > self.supported {
+            return Err(Stop::TooOld { cluster: version, node: self.supported });
+        }
+        let Some(body) = body.filter(|_| version <= self.supported) else { return Ok(None) };
         let searching = matches!(body, Body::Hello | Body::Blank { .. } | Body::Welcome(_));
         if shard != 0 || from.0 == 0 || to.is_some_and(|to| to != self.me) || !(same_cluster || searching) {
-            return None;
+            return Ok(None);
+        }
+        if shows_version && same_cluster {
+            self.version = self.version.max(version);
         }
         let known = self.addresses.get(&from).filter(|known| ***known == from_address).cloned();
         let address = known.unwrap_or_else(|| {
@@ -87,20 +109,14 @@ impl Outbox {
             }
             address
         });
-        Some((Sender { id: from, address, clock }, body))
+        Ok(Some((Sender { id: from, address, clock, version }, body)))
     }
 
     fn message(&self, to: Option<NodeId>, body: Body) -> Message {
         let from_address = self.address.clone();
-        Message {
-            shard: 0,
-            cluster: self.cluster,
-            to,
-            from: self.me,
-            from_address,
-            clock: self.now.wall,
-            body,
-        }
+        let header =
+            Header { shard: 0, cluster: self.cluster, to, from: self.me, from_address, clock: self.now.wall };
+        Message { version: self.version, header, body: Some(body) }
     }
 
     /// Sends to a node, which may be this one. With no address for it, the message is lost.
@@ -116,6 +132,21 @@ impl Outbox {
     /// Sends to whichever node is at `address`.
     pub fn send_to_address(&mut self, address: Arc<str>, body: Body) {
         self.push(Output::Send { to: address, message: self.message(None, body) });
+    }
+
+    /// Sends to whichever node is at `address`, whose release is unknown, in every format that this node
+    /// supports. The newest goes first, and the newest that the receiver reads is one that both support.
+    pub fn probe(&mut self, address: &Arc<str>, body: &Body) {
+        for version in self.supported.and_older() {
+            let message = Message { version, ..self.message(None, body.clone()) };
+            self.push(Output::Send { to: address.clone(), message });
+        }
+    }
+
+    /// Answers a probe in its own format. Only a node with no cluster may: a member follows its cluster.
+    pub fn answer_probe(&mut self, sender: &Sender, body: Body) {
+        let message = Message { version: sender.version, ..self.message(Some(sender.id), body) };
+        self.push(Output::Send { to: sender.address.clone(), message });
     }
 
     /// Sends to the sender of a message, who may be a stranger.

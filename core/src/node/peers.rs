@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Timing;
 use super::outbox::Sender;
-use crate::machine::membership::Membership;
+use crate::machine::state::membership::Membership;
 use crate::model::{NodeId, Now, Timestamp, Uptime};
 
 /// A peer is live if it was heard within this many election time-outs.

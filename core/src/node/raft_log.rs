@@ -2,14 +2,16 @@
 
 use std::cell::RefCell;
 
-use raft::eraftpb::{self, ConfChangeSingle, ConfChangeTransition, ConfChangeType, ConfChangeV2, ConfState};
-use raft::eraftpb::{EntryType, MessageType};
+use raft::eraftpb::{
+    self, ConfChangeSingle, ConfChangeTransition, ConfChangeType, ConfChangeV2, ConfState, EntryType,
+    MessageType,
+};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
 use super::message::{RaftKind, RaftMessage};
 use crate::fault::Fault;
-use crate::machine::membership::{Change, Membership, Role};
-use crate::machine::proposal::Proposal;
+use crate::machine::dispatch::proposal::Proposal;
+use crate::machine::state::membership::{MemberChange, Membership, Role};
 use crate::model::{EntryId, NodeId, RaftIndex, Term, Timestamp};
 use crate::wal::{Entry, Wal};
 
@@ -117,16 +119,16 @@ fn entry_id(index: u64, term: u64) -> EntryId {
     EntryId { index: RaftIndex(index), term: Term(term) }
 }
 
-pub(super) fn change_to_raft(change: &Change) -> ConfChangeV2 {
+pub(super) fn change_to_raft(change: &MemberChange) -> ConfChangeV2 {
     use ConfChangeType::{AddLearnerNode, AddNode, RemoveNode};
     let (transition, steps) = match *change {
-        Change::AddLearner(ref peer) => (ConfChangeTransition::Auto, vec![(AddLearnerNode, peer.id)]),
-        Change::Promote(id) => (ConfChangeTransition::Auto, vec![(AddNode, id)]),
-        Change::Remove(id) => (ConfChangeTransition::Auto, vec![(RemoveNode, id)]),
-        Change::Replace { old, new } => {
+        MemberChange::AddLearner(ref peer) => (ConfChangeTransition::Auto, vec![(AddLearnerNode, peer.id)]),
+        MemberChange::Promote(id) => (ConfChangeTransition::Auto, vec![(AddNode, id)]),
+        MemberChange::Remove(id) => (ConfChangeTransition::Auto, vec![(RemoveNode, id)]),
+        MemberChange::Replace { old, new } => {
             (ConfChangeTransition::Explicit, vec![(RemoveNode, old), (AddNode, new)])
         }
-        Change::LeaveJoint => (ConfChangeTransition::Auto, Vec::new()),
+        MemberChange::LeaveJoint => (ConfChangeTransition::Auto, Vec::new()),
     };
     let step = |(change_type, id): (_, NodeId)| ConfChangeSingle {
         change_type,

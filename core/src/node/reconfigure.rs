@@ -10,7 +10,7 @@ use super::consensus::Consensus;
 use super::message::Step;
 use super::peers::Peers;
 use crate::failure::{Reason, Refusal, Thing};
-use crate::machine::membership::{Change, Member, Membership, Peer, Role};
+use crate::machine::state::membership::{Member, MemberChange, Membership, Peer, Role};
 use crate::model::{NodeId, RaftIndex, Uptime};
 
 /// What the leader knows when it decides.
@@ -27,7 +27,7 @@ pub(super) struct Reconfigure {
     /// The commit index when each learner last asked. Reaching it by its next request is having caught up.
     targets: BTreeMap<NodeId, RaftIndex>,
     /// The step decided on, and the state of the members that it was decided from.
-    decided: Option<(RaftIndex, Change)>,
+    decided: Option<(RaftIndex, MemberChange)>,
 }
 
 impl Situation<'_> {
@@ -55,14 +55,17 @@ impl Reconfigure {
     }
 
     /// The change to propose now, if any. One that cannot be made now is dropped; its asker will ask again.
-    pub fn take_change(&mut self, consensus: &Consensus, membership: &Membership) -> Option<Change> {
+    pub fn take_change(&mut self, consensus: &Consensus, membership: &Membership) -> Option<MemberChange> {
         let decided = self.decided.take().filter(|(basis, _)| *basis == membership.changed_at);
-        let change =
-            if membership.is_joint() { Some(Change::LeaveJoint) } else { decided.map(|(_, change)| change) };
+        let change = if membership.is_joint() {
+            Some(MemberChange::LeaveJoint)
+        } else {
+            decided.map(|(_, change)| change)
+        };
         change.filter(|_| consensus.can_change_members())
     }
 
-    fn decide(&mut self, situation: &Situation, change: Change) {
+    fn decide(&mut self, situation: &Situation, change: MemberChange) {
         self.decided = Some((situation.membership.changed_at, change));
     }
 
@@ -82,16 +85,20 @@ impl Reconfigure {
             return tracing::debug!(name = ?peer.name, "a node asks to join under the name of a live member");
         }
         match membership.member(peer.id).map(|member| member.role) {
-            None => self.decide(situation, Change::AddLearner(peer)),
+            None => self.decide(situation, MemberChange::AddLearner(peer)),
             Some(Role::Learner) => {
                 let target = self.targets.insert(peer.id, situation.consensus.committed());
                 let caught_up = target.is_some() && situation.consensus.matched(peer.id) >= target;
                 // Learners left over from earlier disks go first.
                 match namesakes().min_by_key(|member| member.role.votes()) {
                     _ if !caught_up || !situation.is_current(peer.id) => {}
-                    Some(old) if !old.role.votes() => self.decide(situation, Change::Remove(old.peer.id)),
-                    Some(old) => self.decide(situation, Change::Replace { old: old.peer.id, new: peer.id }),
-                    None => self.decide(situation, Change::Promote(peer.id)),
+                    Some(old) if !old.role.votes() => {
+                        self.decide(situation, MemberChange::Remove(old.peer.id))
+                    }
+                    Some(old) => {
+                        self.decide(situation, MemberChange::Replace { old: old.peer.id, new: peer.id })
+                    }
+                    None => self.decide(situation, MemberChange::Promote(peer.id)),
                 }
             }
             Some(_) => {}
@@ -109,7 +116,7 @@ impl Reconfigure {
             !member.role.votes() && self.is_dead(situation, member.peer.id) && has_live_namesake(member)
         };
         if let Some(ghost) = members.iter().find(is_ghost) {
-            self.decide(situation, Change::Remove(ghost.peer.id));
+            self.decide(situation, MemberChange::Remove(ghost.peer.id));
         }
     }
 
@@ -156,7 +163,7 @@ impl Reconfigure {
                 return None;
             }
             Step::Remove(_) => {
-                self.decide(situation, Change::Remove(id));
+                self.decide(situation, MemberChange::Remove(id));
                 return None;
             }
         };

@@ -10,13 +10,13 @@ use super::outbox::{Outbox, Sender};
 use super::peers::Peers;
 use super::reconfigure::{Reconfigure, Situation};
 use super::scrub::Scrub;
-use super::writer::SMALL_BATCH_BYTES;
+use super::writer::{SMALL_BATCH_BYTES, Writer};
 use super::{Changes, Config, Status};
 use crate::fault::Fault;
 use crate::limits::Limits;
-use crate::machine::Machine;
-use crate::machine::membership::{Peer, Role};
-use crate::machine::proposal::Proposal;
+use crate::machine::dispatch::machine::{Applied, Machine};
+use crate::machine::dispatch::proposal::Proposal;
+use crate::machine::state::membership::{Peer, Role};
 use crate::model::{NodeId, RaftIndex, Uptime};
 use crate::planted::{self, Bug};
 use crate::wal::Wal;
@@ -60,8 +60,8 @@ impl Replica {
             consensus: Consensus::new(
                 outbox.me,
                 wal,
-                machine.store.view().applied(),
-                &machine.membership,
+                machine.state.store.view().applied(),
+                &machine.state.membership,
                 config,
             ),
             machine,
@@ -80,7 +80,7 @@ impl Replica {
     }
 
     pub fn applied(&self) -> RaftIndex {
-        self.machine.store.view().applied().index
+        self.machine.state.store.view().applied().index
     }
 
     pub fn can_apply(&self) -> bool {
@@ -88,11 +88,11 @@ impl Replica {
     }
 
     pub fn is_member(&self) -> bool {
-        self.machine.membership.member(self.me).is_some()
+        self.machine.state.membership.member(self.me).is_some()
     }
 
     pub fn is_alone(&self) -> bool {
-        self.machine.membership.members.len() == 1
+        self.machine.state.membership.members.len() == 1
     }
 
     pub fn disk_is_full(&self, now: Uptime) -> bool {
@@ -100,14 +100,14 @@ impl Replica {
     }
 
     pub fn describe(&self, status: &mut Status) {
-        let ids = self.machine.membership.members.iter().map(|member| member.peer.id);
+        let ids = self.machine.state.membership.members.iter().map(|member| member.peer.id);
         status.matched = ids.filter_map(|id| Some((id, self.consensus.matched(id)?))).collect();
-        status.membership = Some(self.machine.membership.clone());
+        status.membership = Some(self.machine.state.membership.clone());
         status.leader = self.consensus.leader().map(|leader| leader.id);
         status.term = self.consensus.term();
         status.committed = self.consensus.committed();
         status.applied = self.applied();
-        status.checkpointed = self.machine.store.checkpointed().index;
+        status.checkpointed = self.machine.state.store.checkpointed().index;
     }
 
     /// Takes a peer's message. Returns an index if this node can only reach it through a checkpoint.
@@ -118,10 +118,10 @@ impl Replica {
         config: &Config,
         outbox: &mut Outbox,
     ) -> Option<RaftIndex> {
-        let (now, membership) = (outbox.now.uptime, &self.machine.membership);
+        let (now, membership) = (outbox.now.uptime, &self.machine.state.membership);
         // Until the removal is in a checkpoint a crash could undo it here, and the node might be needed again.
         if membership.removed.contains(&sender.id)
-            && self.machine.store.checkpointed().index >= membership.changed_at
+            && self.machine.state.store.checkpointed().index >= membership.changed_at
         {
             outbox.reply(sender, Body::Removed);
             return None;
@@ -145,7 +145,8 @@ impl Replica {
                     outbox.send(leader.id, Body::Join { peer, relayed: true });
                 }
             }
-            (Body::Join { peer, .. }, Some(_)) => {
+            // A member that relays has checked the joiner against its own version, which is that of its message.
+            (Body::Join { peer, .. }, Some(_)) if sender.version >= outbox.version => {
                 self.as_leader(now, |reconfigure, situation| reconfigure.join(situation, peer));
             }
             (Body::Order { ask, step }, Some(_)) => {
@@ -174,7 +175,8 @@ impl Replica {
         act: impl FnOnce(&mut Reconfigure, &mut Situation) -> T,
     ) -> Option<T> {
         let Self { consensus, machine, peers, me, leadership, .. } = self;
-        let mut situation = Situation { consensus, membership: &machine.membership, peers, me: *me, now };
+        let mut situation =
+            Situation { consensus, membership: &machine.state.membership, peers, me: *me, now };
         leadership.as_mut().map(|leadership| act(&mut leadership.reconfigure, &mut situation))
     }
 
@@ -203,12 +205,13 @@ impl Replica {
         outbox: &mut Outbox,
     ) -> Result<(), Trouble> {
         let now = outbox.now.uptime;
-        self.machine.store.take_fault().map_or(Ok(()), Err).map_err(Trouble::Store)?;
+        self.machine.state.store.take_fault().map_or(Ok(()), Err).map_err(Trouble::Store)?;
         self.unfit = draining || self.disk_is_full(now);
         // A campaign loads every entry that is committed and not applied, so it waits for apply.
         let may_campaign = !self.unfit && self.applied() == self.consensus.committed();
         self.consensus.tick(may_campaign, rng);
-        if may_campaign && !self.consensus.is_leader() && self.machine.membership.is_sole_voter(self.me) {
+        if may_campaign && !self.consensus.is_leader() && self.machine.state.membership.is_sole_voter(self.me)
+        {
             self.consensus.campaign();
         }
         self.follow_role(now);
@@ -219,11 +222,11 @@ impl Replica {
             self.as_leader(now, |_, situation| situation.step_down());
         }
         self.offers.tick(now);
-        self.scrub.tick(&self.machine.store, outbox);
+        self.scrub.tick(&self.machine.state.store, outbox);
         let durable = if planted::is_on(Bug::WalRecycledEarly) {
             self.applied()
         } else {
-            self.machine.store.checkpointed().index
+            self.machine.state.store.checkpointed().index
         };
         let unneeded = self.offers.oldest_pinned().map_or(durable, |pinned| pinned.min(durable));
         if self.is_alone() {
@@ -242,17 +245,15 @@ impl Replica {
     }
 
     fn ask_to_join(&self, config: &Config, outbox: &mut Outbox) {
-        if self.machine.membership.member(self.me).is_some_and(|member| member.role != Role::Learner) {
+        if self.machine.state.membership.member(self.me).is_some_and(|member| member.role != Role::Learner) {
             return;
         }
         let peer = Peer { id: self.me, name: config.name.clone(), address: config.peer_address.clone() };
         let join = Body::Join { peer, relayed: false };
         match self.consensus.leader() {
+            // The leader's messages have told this node the cluster's version.
             Some(leader) => outbox.send(leader.id, join),
-            None => outbox
-                .contacts()
-                .into_iter()
-                .for_each(|address| outbox.send_to_address(address, join.clone())),
+            None => outbox.contacts().iter().for_each(|address| outbox.probe(address, &join)),
         }
     }
 
@@ -269,7 +270,7 @@ impl Replica {
         self.consensus.flush(outbox).map_err(Trouble::Wal)?;
         if self.full.is_none_or(|full| now >= full.retry_at) {
             self.consensus.start_jobs(outbox);
-            while let Some(job) = self.machine.store.poll_job() {
+            while let Some(job) = self.machine.state.store.poll_job() {
                 outbox.start(Work::Store(job));
             }
         }
@@ -277,7 +278,13 @@ impl Replica {
     }
 
     /// Applies one slice of the committed entries, so that heartbeats are not kept waiting.
-    pub fn apply(&mut self, limits: &Limits, outbox: &mut Outbox) -> Result<(), Trouble> {
+    pub fn apply(
+        &mut self,
+        config: &Config,
+        writer: &mut Writer,
+        outbox: &mut Outbox,
+    ) -> Result<(), Trouble> {
+        let limits = &config.limits;
         self.paused = !self.machine.make_room(limits.checkpoint_bytes);
         if !self.can_apply() {
             return Ok(());
@@ -287,18 +294,31 @@ impl Replica {
             if planted::is_on(Bug::ApplyReadsLocalClock) {
                 entry.stamp = outbox.now.wall;
             }
-            let change = self.machine.apply(&entry).map_err(Trouble::Store)?;
+            config.check_supports(Proposal::version_of(&entry.data))?;
+            let (mut change, mut has_answers) = (None, false);
+            match self.machine.apply(&entry).map_err(Trouble::Store)? {
+                Applied::Batch(header, answers) if header.origin == self.me => {
+                    writer.keep_answers(header, answers);
+                    // Its callers can be at work on their next requests while the next entry is applied.
+                    has_answers = entry.data.len() >= SMALL_BATCH_BYTES;
+                }
+                Applied::Members(members) => change = Some(members),
+                Applied::Batch(..) | Applied::Other => {}
+            }
             self.consensus.applied(entry.id.index, change.as_ref());
+            let membership = &self.machine.state.membership;
+            config.check_supports(membership.version)?;
+            if membership.version > outbox.version {
+                tracing::info!(version = %membership.version, "the cluster's version has risen");
+                outbox.learn(membership);
+            }
             if let Some(change) = change {
                 tracing::debug!(rare = "membership_change");
                 tracing::info!(?change, "the members have changed");
-                outbox.learn(&self.machine.membership);
+                outbox.learn(membership);
                 self.follow_role(outbox.now.uptime);
             }
             self.paused = !self.machine.make_room(limits.checkpoint_bytes);
-            // Its callers can be at work on their next requests while the next entry is applied.
-            let has_answers = entry.data.len() >= SMALL_BATCH_BYTES
-                && matches!(Proposal::peek(&entry.data), Some(Proposal::Batch(batch)) if batch.origin == self.me);
             if self.paused || has_answers {
                 break;
             }
@@ -320,7 +340,7 @@ impl Replica {
         self.has_new_files |= matches!(finished, Finished::Store(_));
         let result = match finished {
             Finished::Wal(done) => self.consensus.finish(done).map_err(Trouble::Wal),
-            Finished::Store(done) => self.machine.store.finish(done).map_err(Trouble::Store),
+            Finished::Store(done) => self.machine.state.store.finish(done).map_err(Trouble::Store),
             Finished::Chunk(done) => self.offers.finish(done, outbox).map_err(Trouble::Store),
             Finished::Verified(result) => {
                 self.scrub.finish(result, outbox.now.uptime).map_err(Trouble::Store)

@@ -2,15 +2,17 @@
 //!
 //! It says hello to every address it was given. Any member answers with the founding record, which the
 //! node adopts. A cluster is founded only by the first name in the list, and only when every listed node
-//! has just told that very id that it is blank. So a wiped node cannot found a second cluster.
+//! has just told that very id that it is blank. So a wiped node cannot found a second cluster. Its version is
+//! the newest in which all of them have answered.
 
 use std::collections::BTreeMap;
 
-use super::identity::{Identity, Standing};
+use super::identity::{Affiliation, Identity};
 use super::message::Body;
 use super::outbox::{Outbox, Sender};
 use super::{Bootstrap, Config};
-use crate::machine::membership::{Founding, Peer, SUPPORTED_VERSION};
+use crate::codec::Version;
+use crate::machine::state::membership::{Founding, Peer};
 use crate::model::{ClusterId, NodeId, Now, Uptime};
 
 const HELLOS_PER_RETRY: u64 = 4;
@@ -18,17 +20,25 @@ const RETRIES_UNTIL_STALE: u64 = 4;
 
 #[derive(Default)]
 pub(super) struct Search {
-    /// The nodes that have said that they are blank, by name, and when.
-    blank: BTreeMap<String, (NodeId, Uptime)>,
+    /// The nodes that have said that they are blank, by name.
+    blank: BTreeMap<String, BlankNode>,
+    last_hello: Uptime,
     next_hello: Uptime,
+}
+
+struct BlankNode {
+    id: NodeId,
+    heard: Uptime,
+    /// The newest format in which it has answered.
+    version: Version,
 }
 
 /// Answers a hello.
 pub(super) fn answer(identity: &Identity, config: &Config, sender: &Sender, outbox: &mut Outbox) {
-    match (&identity.standing, &config.bootstrap) {
-        (Standing::Member(founding), _) => outbox.reply(sender, Body::Welcome(founding.clone())),
-        (Standing::Blank, Bootstrap::Peers(_)) => {
-            outbox.reply(sender, Body::Blank { name: config.name.clone() })
+    match (&identity.affiliation, &config.bootstrap) {
+        (Affiliation::Member(founding), _) => outbox.reply(sender, Body::Welcome(founding.clone())),
+        (Affiliation::Blank, Bootstrap::Peers(_)) => {
+            outbox.answer_probe(sender, Body::Blank { name: config.name.clone() })
         }
         _ => {}
     }
@@ -36,7 +46,14 @@ pub(super) fn answer(identity: &Identity, config: &Config, sender: &Sender, outb
 
 impl Search {
     pub fn note_blank(&mut self, name: String, sender: &Sender, now: Now) {
-        self.blank.insert(name, (sender.id, now.uptime));
+        // A node may restart with an older release, so only the answers to one round of probes add up.
+        let same_round = |known: &&BlankNode| known.id == sender.id && known.heard >= self.last_hello;
+        let version = self
+            .blank
+            .get(&name)
+            .filter(same_round)
+            .map_or(sender.version, |known| known.version.max(sender.version));
+        self.blank.insert(name, BlankNode { id: sender.id, heard: now.uptime, version });
     }
 
     /// Says hello now and then, and returns a founding record when it is this node's turn to make one.
@@ -49,18 +66,20 @@ impl Search {
     ) -> Option<Founding> {
         let now = outbox.now.uptime;
         if now >= self.next_hello {
+            self.last_hello = now;
             self.next_hello = now.after_ms(config.timing.retry_ms() / HELLOS_PER_RETRY);
             for address in outbox.contacts() {
-                outbox.send_to_address(address, Body::Hello);
+                outbox.probe(&address, &Body::Hello);
             }
         }
         self.blank
-            .retain(|_, (_, heard)| now.ms_since(*heard) < RETRIES_UNTIL_STALE * config.timing.retry_ms());
-        self.blank.insert(config.name.clone(), (identity.id, now));
+            .retain(|_, node| now.ms_since(node.heard) < RETRIES_UNTIL_STALE * config.timing.retry_ms());
+        self.blank
+            .insert(config.name.clone(), BlankNode { id: identity.id, heard: now, version: config.version });
 
         let alone = [(config.name.clone(), config.peer_address.clone())];
         let listed = match &config.bootstrap {
-            _ if identity.standing != Standing::Blank => return None,
+            _ if identity.affiliation != Affiliation::Blank => return None,
             Bootstrap::Alone => &alone[..],
             Bootstrap::Peers(peers) if peers.iter().all(|(name, _)| config.name <= *name) => peers,
             Bootstrap::Peers(_) | Bootstrap::Join(_) => return None,
@@ -68,9 +87,10 @@ impl Search {
         let voters = listed
             .iter()
             .map(|(name, address)| {
-                Some(Peer { id: self.blank.get(name)?.0, name: name.clone(), address: address.clone() })
+                Some(Peer { id: self.blank.get(name)?.id, name: name.clone(), address: address.clone() })
             })
             .collect::<Option<_>>()?;
-        Some(Founding { cluster: ClusterId(rng.u64(1..)), voters, version: SUPPORTED_VERSION })
+        let version = listed.iter().map(|(name, _)| self.blank[name].version).min()?;
+        Some(Founding { cluster: ClusterId(rng.u64(1..)), voters, version })
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::failure::{Failure, Reason, Refusal};
 use crate::fault::Fault;
-use crate::machine::membership::Membership;
+use crate::machine::state::membership::Membership;
 use crate::model::{NodeId, RaftIndex, Term};
 
 /// Whether a node can serve, and if not, why.

@@ -2,7 +2,7 @@
 //!
 //! A request waits in a queue, where it can still be refused. Once it is in a numbered batch it is never
 //! withdrawn: the batch is sent again after each change of leader and each silence, which is safe because
-//! [`crate::machine::origin`] applies each number once. From then on a deadline can only say "unknown".
+//! [`crate::machine::dispatch::origin`] applies each number once. From then on a deadline can only say "unknown".
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,19 +12,22 @@ use super::identity::Identity;
 use super::message::Body;
 use super::outbox::Outbox;
 use super::{Config, Health, Output, RequestId};
-use crate::codec;
-use crate::failure::Failure;
+use crate::codec::{self, TooNew};
+use crate::failure::{Failure, Reason};
 use crate::fault::Fault;
-use crate::machine::membership::{Announcement, SUPPORTED_VERSION};
-use crate::machine::proposal::{BatchHeader, Proposal};
-use crate::machine::{Command, Rules, origin};
+use crate::machine::dispatch::command::{Command, Outcome};
+use crate::machine::dispatch::members::Announce;
+use crate::machine::dispatch::origin;
+use crate::machine::dispatch::proposal::{BatchHeader, Proposal};
+use crate::machine::state::answer::Answer;
+use crate::machine::state::apply::Rules;
 use crate::model::Uptime;
 use crate::planted::{self, Bug};
 use crate::store::View;
 
 /// Batches in flight. Two keep the pipeline busy, and while they are out, requests gather into the next.
 const SHARES: usize = 2;
-/// More go out only behind full ones.
+/// Up to this many batches may be in flight, but only [`SHARES`] of them part full.
 const WINDOW: usize = 4;
 const _: () = assert!(WINDOW as u64 <= origin::ANSWER_SLOTS);
 
@@ -49,6 +52,8 @@ struct Batch {
     data: Arc<[u8]>,
     /// One for each command; `None` if nobody waits any more.
     callers: Vec<Option<Caller>>,
+    /// Set if this node has applied the batch itself. Unlike the stored answers, these have their words.
+    answers: Option<Vec<Answer<Outcome>>>,
 }
 
 pub(super) struct Writer {
@@ -68,11 +73,11 @@ pub(super) struct Writer {
 
 impl Writer {
     pub fn new(identity: &Identity, config: &Config) -> Self {
-        let announcement = Announcement {
+        let announcement = Announce {
             name: config.name.clone(),
             peer_address: config.peer_address.clone(),
             client_address: config.client_address.clone(),
-            supported_version: SUPPORTED_VERSION,
+            supported_version: config.version,
         };
         let rules = Rules::from(&config.limits);
         Self {
@@ -112,7 +117,7 @@ impl Writer {
         let load = self.queue.len() + self.in_flight.iter().map(|batch| batch.callers.len()).sum::<usize>();
         let small_bytes = if is_alone { SMALL_BATCH_BYTES } else { SMALL_REPLICATED_BATCH_BYTES };
         while !self.queue.is_empty() && self.has_room(config.limits.batch_bytes) {
-            self.seal(load.div_ceil(SHARES), small_bytes, config.limits.batch_bytes);
+            self.seal(load.div_ceil(SHARES), small_bytes, config.limits.batch_bytes, outbox);
         }
         for batch in self.in_flight.range(self.sent..) {
             let oldest =
@@ -124,24 +129,65 @@ impl Writer {
 
     fn has_room(&self, batch_bytes: usize) -> bool {
         let partial = self.in_flight.iter().filter(|batch| batch.data.len() < batch_bytes);
-        self.in_flight.len() < WINDOW && partial.count() < SHARES
+        // The announcement may raise the cluster's version, and the commands behind it should have the new one.
+        let is_announcing = self.next.number > 0 && !self.has_announced();
+        !is_announcing && self.in_flight.len() < WINDOW && partial.count() < SHARES
     }
 
-    fn seal(&mut self, share: usize, small_bytes: usize, batch_bytes: usize) {
+    /// Makes a batch from the front of the queue, in the format of the cluster's version.
+    fn seal(&mut self, share: usize, small_bytes: usize, batch_bytes: usize, outbox: &mut Outbox) {
         let (mut data, mut callers) = (std::mem::take(&mut self.draft), Vec::new());
-        codec::encode_into(&Proposal::Batch(self.next), &mut data);
+        Proposal::Batch(self.next).write(outbox.version, &mut data);
         while let Some((caller, command)) = self.queue.pop_front() {
-            codec::encode_into(&command, &mut data);
+            let start = data.len();
+            if let Err(too_new) = codec::encode_as(outbox.version, &command, &mut data) {
+                data.truncate(start);
+                self.refuse(caller, command, too_new, outbox);
+                continue;
+            }
             callers.push(caller);
-            if data.len() >= batch_bytes || callers.len() >= share && data.len() >= small_bytes {
+            let is_full = data.len() >= batch_bytes || callers.len() >= share && data.len() >= small_bytes;
+            if is_full || self.next.number == 0 {
                 break;
             }
         }
-        self.in_flight.push_back(Batch { number: self.next.number, data: data[..].into(), callers });
+        if !callers.is_empty() {
+            self.in_flight.push_back(Batch {
+                number: self.next.number,
+                data: data[..].into(),
+                callers,
+                answers: None,
+            });
+            self.next.number += 1;
+        }
         data.clear();
         data.shrink_to(2 * batch_bytes);
         self.draft = data;
-        self.next.number += 1;
+    }
+
+    /// Turns away a command that some member could not apply.
+    fn refuse(&mut self, caller: Option<Caller>, command: Command, too_new: TooNew, outbox: &mut Outbox) {
+        tracing::debug!(rare = "command_too_new");
+        let (TooNew { feature, needs }, version) = (too_new, outbox.version);
+        let refusal = Reason::FailedPrecondition.refusal(format!(
+"{feature} needs cluster version {needs}, and the cluster is at version {version}; upgrade every member, \
+and remove those that will not return"
+));
+        match (command.refuse(refusal), caller) {
+            (Ok(stand_in), _) => self.queue.push_front((caller, stand_in)),
+            (Err(refusal), Some(Caller { id, .. })) => {
+                outbox.push(Output::Written { id, result: Err(refusal.into()) })
+            }
+            (Err(_), None) => {}
+        }
+    }
+
+    /// Takes the answers to a batch that this node has just applied. [`Writer::collect`] gives them out.
+    pub fn keep_answers(&mut self, header: BatchHeader, answers: Vec<Answer<Outcome>>) {
+        let is_it = |batch: &&mut Batch| (header.epoch, header.number) == (self.next.epoch, batch.number);
+        if let Some(batch) = self.in_flight.iter_mut().find(is_it) {
+            batch.answers = Some(answers);
+        }
     }
 
     /// Answers the callers of every batch that `view` has applied.
@@ -151,11 +197,13 @@ impl Writer {
         }
         let progress = origin::progress(view, self.next.origin)?;
         let applied =
-            |batch: &&Batch| progress.epoch == self.next.epoch && batch.number < progress.next_batch;
-        while let Some(batch) = self.in_flight.front().filter(applied) {
-            for (caller, answer) in
-                batch.callers.iter().zip(origin::answers(view, self.next.origin, batch.number)?)
-            {
+            |batch: &&mut Batch| progress.epoch == self.next.epoch && batch.number < progress.next_batch;
+        while let Some(batch) = self.in_flight.front_mut().filter(applied) {
+            let answers = batch
+                .answers
+                .take()
+                .map_or_else(|| origin::answers(view, self.next.origin, batch.number), Ok)?;
+            for (caller, answer) in batch.callers.iter().zip(answers) {
                 if let Some(Caller { id, .. }) = *caller {
                     outbox.push(Output::Written { id, result: answer.into_result() });
                 }

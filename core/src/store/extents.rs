@@ -6,15 +6,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use bincode::{Decode, Encode};
 use parking_lot::RwLock;
 
+use crate::codec::layout;
 use crate::model::{LogId, Timestamp};
 
 pub(super) const EXTENT_BLOCKS: usize = 64;
 
 /// Blocks that follow one another in one segment.
-#[derive(Encode, Decode)]
 pub(super) struct Extent {
     pub first: u64,
     pub file_offset: u64,
@@ -22,12 +21,16 @@ pub(super) struct Extent {
 }
 
 /// A block, as its extent describes it.
-#[derive(Encode, Decode)]
 pub(super) struct BlockRecord {
     pub events: u32,
     pub bytes: u32,
     /// The greatest timestamp of its events.
     pub latest: Timestamp,
+}
+
+layout! {
+    struct Extent { first: u64, file_offset: u64, blocks: Vec<BlockRecord> }
+    struct BlockRecord { events: u32, bytes: u32, latest: Timestamp }
 }
 
 /// One block of an extent.

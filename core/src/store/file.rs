@@ -7,10 +7,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use bincode::{Decode, Encode};
 use crc_fast::{CrcAlgorithm, Digest};
 
-use crate::codec;
+use crate::codec::{self, Version, layout};
 use crate::disk::Files;
 use crate::fault::Fault;
 use crate::model::{LogId, Position};
@@ -86,10 +85,14 @@ impl fmt::Display for Name {
 ///
 /// The checksum is CRC-64/NVME. It must not be the blocks' own CRC-32C: over a block that ends in its
 /// checksum, that comes out the same whatever the block holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Contents {
     pub length: u64,
     checksum: u64,
+}
+
+layout! {
+    struct Contents { length: u64, checksum: u64 }
 }
 
 impl Contents {
@@ -139,7 +142,7 @@ impl Appender {
     pub fn create(files: &Files, name: Name) -> Result<Self, Fault> {
         let mut appender = Self::resume(files, name.pin(), Contents::default());
         files.create(&appender.file)?;
-        appender.append(&codec::seal(name.id.magic(), &()))?;
+        appender.append(&codec::seal(name.id.magic(), Version::FIRST, &()))?;
         Ok(appender)
     }
 

@@ -16,7 +16,7 @@ use super::recent::{Overlay, Recent};
 use super::run::{Run, RunWriter, Tree};
 use super::segment::{self, Segment};
 use super::tables::{self, Catalog};
-use crate::codec;
+use crate::codec::{self, Version};
 use crate::fault::Fault;
 use crate::model::EntryId;
 use crate::planted::{self, Bug};
@@ -25,6 +25,7 @@ use crate::planted::{self, Bug};
 #[derive(Clone)]
 pub(super) struct Frozen {
     pub applied: EntryId,
+    pub version: Version,
     pub logs: Catalog,
     pub recent: Recent,
     /// For the new run of each tree.
@@ -50,6 +51,7 @@ impl Flush {
     pub fn run(self, context: &Arc<Context>) -> Result<Flushed, Fault> {
         let (mut stored, mut new_runs, mut dropped) = (self.base, None, Vec::new());
         if let Some(frozen) = self.frozen {
+            stored.version = frozen.version;
             stored.shed.bytes += frozen.shed_bytes(&stored.logs);
             stored.kept_bytes = tables::kept_bytes(&frozen.logs);
             let segments = Arc::make_mut(&mut stored.segments);

@@ -5,13 +5,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use bincode::{Decode, Encode};
-
 use super::file::{Contents, FileId, Name};
 use super::run::{Run, RunRecord, Tree};
 use super::segment::{Segment, SegmentRecord};
 use super::tables::{Catalog, LogState};
-use crate::codec;
+use crate::codec::{self, Version, layout};
 use crate::disk::Files;
 use crate::fault::Fault;
 use crate::model::{EntryId, LogId};
@@ -22,7 +20,7 @@ pub(super) const MANIFEST: &str = "manifest";
 pub(super) const DRAFT: &str = "manifest.draft";
 const MAGIC: [u8; 4] = *b"QMAN";
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Manifest {
     /// Part of every file's name. It rises with each transfer, so new files never meet old ones.
     pub generation: u64,
@@ -33,20 +31,36 @@ pub(super) struct Manifest {
     /// By log, and then by position.
     pub segments: Vec<SegmentRecord>,
     pub shed: Shed,
+    /// The format of the newest rows. A release that lacks it cannot open the manifest.
+    pub version: Version,
 }
 
 /// Bytes of events that were trimmed or destroyed after runs had recorded them. They stand for the dead
 /// entries in those runs, which nobody counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Shed {
     pub bytes: u64,
     /// What `bytes` was when each tree was last purged.
     pub purged: [u64; 2],
 }
 
+layout! {
+    struct Manifest {
+        generation: u64,
+        applied: EntryId,
+        logs: Vec<(LogId, LogState)>,
+        runs: [Vec<RunRecord>; 2],
+        segments: Vec<SegmentRecord>,
+        shed: Shed,
+        #[since(2, else = Version::FIRST)]
+        version: Version,
+    }
+    struct Shed { bytes: u64, purged: [u64; 2] }
+}
+
 impl Manifest {
     pub fn encode(&self) -> Vec<u8> {
-        codec::seal(MAGIC, self)
+        codec::seal(MAGIC, self.version, self)
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Fault> {
@@ -96,6 +110,7 @@ pub(super) struct Stored {
     /// The size of the events that `logs` keep.
     pub kept_bytes: u64,
     pub shed: Shed,
+    pub version: Version,
 }
 
 impl Stored {
@@ -125,6 +140,7 @@ impl Stored {
             runs: self.runs.each_ref().map(|runs| runs.iter().map(|run| run.record).collect()),
             segments: self.segments.values().map(|segment| segment.record).collect(),
             shed: self.shed,
+            version: self.version,
         }
     }
 }

@@ -46,28 +46,28 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 
-pub use checkpoint::Checkpoint;
-use context::Context;
-use events::EventReader;
-use flush::Frozen;
-pub use inspect::Verified;
-use jobs::Schedule;
-pub use jobs::{StoreDone, StoreJob};
-use manifest::{Manifest, Stored};
-pub use postings::{kind_term, tag_term};
-use recent::{Recent, RecentLog};
-use recovery::Leftovers;
-pub use row::{Key, Row, Table};
-pub use search::{Budget, Collector, Direction, Page};
-pub use staging::{Accepted, Need, Staging};
-use tables::{AddedTag, CurrentTags, LogState};
-pub use view::{Scan, Span, View};
-
-use crate::codec;
+use crate::codec::{self, Version};
 use crate::disk::Files;
 use crate::fault::Fault;
 use crate::limits::Limits;
 use crate::model::{EntryId, Event, LogId, Position, StoredEvent, Tag, Timestamp};
+use context::Context;
+use events::EventReader;
+use flush::Frozen;
+use jobs::Schedule;
+use manifest::{Manifest, Stored};
+use recent::{Recent, RecentLog};
+use recovery::Leftovers;
+use tables::{AddedTag, CurrentTags, LogState};
+
+pub use checkpoint::Checkpoint;
+pub use inspect::Verified;
+pub use jobs::{StoreDone, StoreJob};
+pub use postings::{kind_term, tag_term};
+pub use row::{Key, Row, Table};
+pub use search::{Budget, Collector, Direction, Page};
+pub use staging::{Accepted, Need, Staging};
+pub use view::{Span, View};
 
 /// Roughly the memory that a row, an event and a posting take beyond their own bytes.
 const ROW_OVERHEAD_BYTES: usize = 128;
@@ -78,6 +78,7 @@ const POSTING_BYTES: usize = 24;
 pub struct Store {
     view: View,
     checkpoint: Checkpoint,
+    version: Version,
     pending_bytes: usize,
     next_run: u64,
     schedule: Schedule,
@@ -120,6 +121,7 @@ impl Store {
                 stored: Arc::new(stored),
                 hot: Arc::default(),
             },
+            version: manifest.version,
             pending_bytes: 0,
             next_run: manifest.runs.iter().flatten().map(|run| run.number + 1).fold(0, u64::max),
             schedule: Schedule::default(),
@@ -144,6 +146,11 @@ impl Store {
         self.view.applied = applied;
     }
 
+    /// Writes rows and manifests as `version` has them from here on. Older rows stay readable as they are.
+    pub fn set_version(&mut self, version: Version) {
+        self.version = version.max(self.version);
+    }
+
     /// The last entry whose changes are durable here.
     pub fn checkpointed(&self) -> EntryId {
         self.checkpoint.applied()
@@ -161,7 +168,7 @@ impl Store {
 
     /// Sets a row. Its scope is [`LogId::CLUSTER`] or a log that exists.
     pub fn put<T: Row>(&mut self, scope: LogId, key: &T::Key, row: &T) {
-        self.set_row(tables::key::<T>(scope, key), Some(codec::encode(row)));
+        self.set_row(tables::key::<T>(scope, key), Some(codec::encode_row(self.version, row)));
     }
 
     /// Removes a row, if it is there.
@@ -263,6 +270,7 @@ impl Store {
         assert!(self.can_freeze(), "one checkpoint is written at a time");
         self.view.frozen = Some(Arc::new(Frozen {
             applied: self.view.applied,
+            version: self.version,
             logs: self.view.logs.clone(),
             recent: mem::take(&mut self.view.active),
             run_numbers: [self.next_run, self.next_run + 1],
@@ -281,3 +289,6 @@ impl Store {
         self.view.logs.insert_mut(log, state);
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -52,7 +52,8 @@ impl Records {
     }
 
     pub fn push(&mut self, event: &Event, committed: Timestamp, counter: u64) {
-        codec::encode_into(&(committed, counter, event), &mut self.bytes);
+        codec::encode_into(&(committed, counter), &mut self.bytes);
+        codec::encode_into(event, &mut self.bytes);
         self.bounds.push(self.bytes.len());
     }
 

@@ -78,6 +78,7 @@ pub(super) fn open(
         runs,
         segments,
         shed: manifest.shed,
+        version: manifest.version,
     })
 }
 

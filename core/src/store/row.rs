@@ -2,8 +2,7 @@
 
 use std::cmp::Reverse;
 
-use bincode::{Decode, Encode};
-
+use crate::codec::Layout;
 use crate::model::{LogId, NodeId, Position, Timestamp};
 
 /// The stored number of a kind of row. Each part numbers its own tables within its own block.
@@ -39,7 +38,7 @@ blocks! {
 /// A value in replicated state. It is filed under a scope, its table and a key.
 ///
 /// The scope is a log, whose rows go when the log is destroyed, or [`LogId::CLUSTER`].
-pub trait Row: Encode + Decode<()> {
+pub trait Row: Layout {
     /// Where rows of this type are kept.
     const TABLE: Table;
     /// What tells them apart, and orders them.

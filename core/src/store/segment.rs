@@ -13,15 +13,13 @@
 
 use std::ops::Range;
 
-use bincode::{Decode, Encode};
-
 use super::context::Context;
 use super::extents::{BlockRecord, EXTENT_BLOCKS, Extent};
 use super::file::{Appender, Contents, FileId, Pin};
 use super::recent::RecentLog;
 use super::records::Records;
 use super::varint;
-use crate::codec;
+use crate::codec::{self, layout};
 use crate::fault::Fault;
 use crate::model::{LogId, Position, Timestamp};
 
@@ -33,7 +31,7 @@ const LZ4_BEST_RATIO: usize = 256;
 const WORTHWHILE_SAVING: usize = 16;
 
 /// A segment, as the manifest describes it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct SegmentRecord {
     pub log: LogId,
     pub first: u64,
@@ -42,6 +40,10 @@ pub(super) struct SegmentRecord {
     /// The greatest timestamp of its events.
     pub latest: Timestamp,
     pub contents: Contents,
+}
+
+layout! {
+    struct SegmentRecord { log: LogId, first: u64, end: u64, latest: Timestamp, contents: Contents }
 }
 
 impl SegmentRecord {

@@ -3,17 +3,17 @@
 //! A row's key is its scope as eight big-endian bytes, its table as one, and its [`Key`]. Its value is
 //! bincode. Every key in the store's own tables ends in a position, and its row dies when the tail passes it.
 
-use bincode::{Decode, Encode};
 use rpds::RedBlackTreeMapSync;
 
 use super::extents::Extent;
 use super::{Key, Row, Table};
+use crate::codec::layout;
 use crate::model::{LogId, Position, Tag};
 
 pub(super) const PREFIX_BYTES: usize = 9;
 
 /// What the store knows of one log.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct LogState {
     pub tail: u64,
     pub head: u64,
@@ -38,7 +38,6 @@ impl Row for Extent {
 }
 
 /// The tags that replace those an event was written with.
-#[derive(Encode, Decode)]
 pub(super) struct CurrentTags(pub Vec<Tag>);
 
 impl Row for CurrentTags {
@@ -47,8 +46,13 @@ impl Row for CurrentTags {
 }
 
 /// A posting made by retagging. The index cannot take it, as its runs hold positions in order of age.
-#[derive(Encode, Decode)]
 pub(super) struct AddedTag;
+
+layout! {
+    struct LogState { tail: u64, head: u64, tail_offset: u64, head_offset: u64, retagged: bool }
+    struct CurrentTags(Vec<Tag>)
+    struct AddedTag {}
+}
 
 impl Row for AddedTag {
     const TABLE: Table = Table::store(2);

@@ -112,7 +112,8 @@ impl View {
 
     fn find<T: Row>(&self, key: &[u8]) -> Result<Option<T>, Fault> {
         // The outer `None` is a value that does not decode.
-        let decode = |value: Option<&[u8]>| value.map_or(Some(None), |value| codec::decode(value).map(Some));
+        let decode =
+            |value: Option<&[u8]>| value.map_or(Some(None), |value| codec::decode_row(value).map(Some));
         if let Some(value) = self.recent().find_map(|recent| recent.rows.get(key)) {
             return decode(value.as_deref()).ok_or_else(layers::unwritten_malformed);
         }
@@ -144,7 +145,7 @@ impl View {
                 && !tables::in_block(entry.key(), Table::store(0))
                 && let Some(value) = entry.value(&self.context)?
             {
-                hasher.update(&codec::encode(&(entry.key(), &*value)));
+                hasher.update(&codec::encode(&(entry.key().to_vec(), value.to_vec())));
             }
         }
         Ok(())
@@ -188,7 +189,7 @@ impl<T: Row> Scan<T> {
         while let Some(entry) = layers.next(&self.context)?.filter(|entry| entry.key() < &self.end[..]) {
             if let Some(value) = entry.value(&self.context)? {
                 let key = entry.key().get(tables::PREFIX_BYTES..).and_then(|mut key| T::Key::read(&mut key));
-                let row = key.zip(codec::decode(&value)).ok_or_else(|| entry.malformed())?;
+                let row = key.zip(codec::decode_row(&value)).ok_or_else(|| entry.malformed())?;
                 self.layers = Some(Ok(layers));
                 return Ok(Some(row));
             }

@@ -1,11 +1,8 @@
 //! What Raft asks the WAL to keep.
 
-use bincode::de::Decoder;
-use bincode::enc::Encoder;
-use bincode::error::{DecodeError, EncodeError};
-use bincode::{Decode, Encode};
 use bytes::Bytes;
 
+use crate::codec::layout;
 use crate::model::{EntryId, NodeId, RaftIndex, Term, Timestamp};
 
 /// One entry of the Raft log.
@@ -19,23 +16,8 @@ pub struct Entry {
     pub data: Bytes,
 }
 
-impl Encode for Entry {
-    fn encode<E: Encoder>(&self, encoder: &mut E) -> Result<(), EncodeError> {
-        (self.id, self.stamp, &self.data[..]).encode(encoder)
-    }
-}
-
-impl<Context> Decode<Context> for Entry {
-    fn decode<D: Decoder<Context = Context>>(decoder: &mut D) -> Result<Self, DecodeError> {
-        let (id, stamp, data) = <(EntryId, Timestamp, Vec<u8>)>::decode(decoder)?;
-        Ok(Self { id, stamp, data: data.into() })
-    }
-}
-
-bincode::impl_borrow_decode!(Entry);
-
 /// What a node must remember of elections, and how much it knows to be committed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct HardState {
     /// The latest term seen.
     pub term: Term,
@@ -43,6 +25,11 @@ pub struct HardState {
     pub vote: Option<NodeId>,
     /// A hint: after a restart it may be behind.
     pub commit: RaftIndex,
+}
+
+layout! {
+    struct Entry { id: EntryId, stamp: Timestamp, data: Bytes }
+    struct HardState { term: Term, vote: Option<NodeId>, commit: RaftIndex }
 }
 
 /// What a finished write made durable.

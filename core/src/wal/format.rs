@@ -2,11 +2,9 @@
 //!
 //! The payload of a write is a [`Summary`] followed by the data of its entries, end to end.
 
-use bincode::{Decode, Encode};
-
 use super::HardState;
 use super::sector::SECTOR_BYTES;
-use crate::codec;
+use crate::codec::{self, Version, layout};
 use crate::fault::Fault;
 use crate::model::{EntryId, RaftIndex, Term, Timestamp};
 
@@ -29,7 +27,7 @@ pub(super) fn sequence_of(name: &str) -> Option<u64> {
 }
 
 /// Sector 0. In every format it is one sealed frame of exactly a sector.
-#[derive(Clone, Copy, Debug, Encode, Decode)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Header {
     pub sequence: u64,
     /// The file's size while it is the newest.
@@ -45,7 +43,7 @@ impl Header {
     pub fn to_sector(self) -> Vec<u8> {
         let fields = codec::encode(&self);
         let body: HeaderBody = std::array::from_fn(|at| fields.get(at).copied().unwrap_or(0));
-        codec::seal(MAGIC, &body)
+        codec::seal(MAGIC, Version::FIRST, &body)
     }
 
     pub fn from_sector(bytes: &[u8], sequence: u64) -> Result<Self, Fault> {
@@ -58,7 +56,7 @@ impl Header {
 }
 
 /// Opens every write. It restates everything but the entries, so the last write alone describes the log.
-#[derive(Clone, Debug, Default, Encode, Decode)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Summary {
     pub hard_state: HardState,
     pub base: EntryId,
@@ -70,11 +68,23 @@ pub(super) struct Summary {
 }
 
 /// An entry without its data.
-#[derive(Clone, Copy, Debug, Encode, Decode)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct EntryHead {
     pub term: Term,
     pub stamp: Timestamp,
     pub data_bytes: u32,
+}
+
+layout! {
+    struct Header { sequence: u64, sectors: u32, previous_end: u32 }
+    struct Summary {
+        hard_state: HardState,
+        base: EntryId,
+        oldest_file: u64,
+        kept: RaftIndex,
+        entries: Vec<EntryHead>,
+    }
+    struct EntryHead { term: Term, stamp: Timestamp, data_bytes: u32 }
 }
 
 impl Summary {

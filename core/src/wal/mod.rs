@@ -222,6 +222,7 @@ impl Wal {
     }
 
     /// Whether nothing is queued and no job is out.
+    #[cfg(test)]
     pub fn is_idle(&self) -> bool {
         !self.is_dirty && !self.is_housekeeping && matches!(self.writing, Writing::Nothing)
     }
@@ -410,3 +411,6 @@ impl Wal {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,5 +1,6 @@
-use quorlog_core::machine::logs::LogCommand;
+use quorlog_core::logs::{DestroyLog, TrimLog};
 use quorlog_core::model::{Condition, Position};
+use quorlog_core::tags::AddTags;
 
 use super::*;
 
@@ -22,7 +23,7 @@ fn a_write_on_any_node_is_read_on_every_node() {
 #[test]
 fn a_condition_sees_the_appends_before_it_in_its_own_entry() {
     let mut cluster = Cluster::found(1, Limits::default());
-    let [first, second] = [(); 2].map(|()| cluster.begin_write(0, Command::Append(unless_stored("a", None))));
+    let [first, second] = [(); 2].map(|()| cluster.begin_write(0, unless_stored("a", None)));
     assert_eq!(position(cluster.answer(first)), Ok(0));
     assert_eq!(position(cluster.answer(second)), Err(Reason::ConditionNotMet { position: Position(0) }));
     assert_eq!(store(&mut cluster, 0, unless_stored("a", Some(1))), Ok(1));
@@ -32,7 +33,7 @@ fn a_condition_sees_the_appends_before_it_in_its_own_entry() {
 fn a_condition_below_the_tail_cannot_be_checked() {
     let mut cluster = Cluster::found(1, Limits::default());
     store(&mut cluster, 0, append("a")).unwrap();
-    cluster.write(0, Command::Log(LogCommand::Trim(LogRef::existing(LOG), Position(1)))).unwrap();
+    cluster.write(0, TrimLog { log: LogRef::existing(LOG), below: Position(1) }).unwrap();
     assert_eq!(
         store(&mut cluster, 0, unless_stored("a", Some(0))),
         Err(Reason::Trimmed { tail: Position(1) })
@@ -43,10 +44,8 @@ fn a_condition_below_the_tail_cannot_be_checked() {
 #[test]
 fn the_id_of_a_destroyed_log_never_works_again() {
     let mut cluster = Cluster::found(1, Limits::default());
-    let Ok(Outcome::Appended(old)) = cluster.write(0, Command::Append(append("a"))) else {
-        panic!("not stored")
-    };
-    cluster.write(0, Command::Log(LogCommand::Destroy(LogRef::existing(LOG)))).unwrap();
+    let Ok(Outcome::Appended(old)) = cluster.write(0, append("a")) else { panic!("not stored") };
+    cluster.write(0, DestroyLog { log: LogRef::existing(LOG) }).unwrap();
     assert_eq!(store(&mut cluster, 0, append("b")), Ok(0));
     let stale = Append { log: LogRef::exactly(LOG, old.log), ..append("c") };
     assert_eq!(store(&mut cluster, 0, stale), Err(Reason::LogReplaced));
@@ -56,7 +55,7 @@ fn the_id_of_a_destroyed_log_never_works_again() {
 fn a_write_in_flight_outlives_its_leader() {
     let mut cluster = Cluster::found(3, Limits::tiny());
     let (leader, follower) = (cluster.leader(), (cluster.leader() + 1) % 3);
-    let write = cluster.begin_write(follower, Command::Append(append("a")));
+    let write = cluster.begin_write(follower, append("a"));
     cluster.kill(leader);
     assert_eq!(position(cluster.answer(write)), Ok(0));
     assert_eq!(payloads(&mut cluster, follower), ["a"]);
@@ -68,7 +67,7 @@ fn without_a_quorum_a_proposed_write_is_unknown_and_a_later_one_is_refused() {
     let leader = cluster.leader();
     let others = [(leader + 1) % 3, (leader + 2) % 3];
     others.into_iter().for_each(|node| cluster.kill(node));
-    assert!(matches!(cluster.write(leader, Command::Append(append("a"))), Err(Failure::Unknown(_))));
+    assert!(matches!(cluster.write(leader, append("a")), Err(Failure::Unknown(_))));
     assert_eq!(store(&mut cluster, leader, append("b")), Err(Reason::Unavailable));
     assert_eq!(cluster.read(leader).unwrap_err().reason(), Some(Reason::Unavailable));
 
@@ -79,17 +78,15 @@ fn without_a_quorum_a_proposed_write_is_unknown_and_a_later_one_is_refused() {
 
 #[test]
 fn a_scan_moves_to_a_newer_view_only_if_that_gives_the_same_events() {
-    use quorlog_core::machine::logs::LogCommand;
-    use quorlog_core::machine::tags::TagCommand;
     use quorlog_core::model::Position;
 
     let log = || LogRef::existing(LOG);
     for (change, moves) in [
-        (Command::Append(append("later")), true),
-        (Command::Log(LogCommand::Trim(log(), Position(1))), true),
-        (Command::Log(LogCommand::Trim(log(), Position(2))), false),
-        (Command::Log(LogCommand::Destroy(log())), false),
-        (Command::Tag(TagCommand::Add(log(), Position(2), vec![Tag::new("new", "tag")])), false),
+        (Command::from(append("later")), true),
+        (TrimLog { log: log(), below: Position(1) }.into(), true),
+        (TrimLog { log: log(), below: Position(2) }.into(), false),
+        (DestroyLog { log: log() }.into(), false),
+        (AddTags { log: log(), position: Position(2), tags: vec![Tag::new("new", "tag")] }.into(), false),
     ] {
         let mut cluster = Cluster::found(1, Limits::tiny());
         for text in ["a", "b", "c"] {

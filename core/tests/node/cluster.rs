@@ -1,17 +1,18 @@
 //! The smallest driver there can be: nodes in one loop, with a perfect network and perfect disks.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use quorlog_core::backup::Checkpoint;
 use quorlog_core::disk::MemoryDisk;
 use quorlog_core::failure::Failure;
 use quorlog_core::limits::Limits;
-use quorlog_core::machine::{Command, Outcome};
 use quorlog_core::model::{Now, Timestamp, Uptime};
 use quorlog_core::node::{
     Bootstrap, Config, Health, Input, Message, Node, Order, Output, RequestId, Status, Stop,
 };
-use quorlog_core::store::View;
+use quorlog_core::read::View;
+use quorlog_core::{Command, Outcome, Version};
 
 const STEP_MS: u64 = 5;
 const DEADLINE_MS: u64 = 5000;
@@ -21,6 +22,12 @@ pub struct Cluster {
     pub disks: Vec<Arc<MemoryDisk>>,
     pub stops: BTreeMap<usize, Stop>,
     pub limits: Limits,
+    /// The newest version that the nodes support, from their next start.
+    pub release: Version,
+    /// The links, from one node to another, that lose every message.
+    pub cuts: BTreeSet<(usize, usize)>,
+    /// If set, it gains a line for each message.
+    pub trace: Option<Vec<String>>,
     founders: usize,
     nodes: Vec<Option<Node>>,
     now: Now,
@@ -47,6 +54,9 @@ impl Cluster {
             disks,
             stops: BTreeMap::new(),
             limits,
+            release: Version::NEWEST,
+            cuts: BTreeSet::new(),
+            trace: None,
             founders,
             now: Now { uptime: Uptime(0), wall: Timestamp(1_700_000_000_000) },
             numbers: 0,
@@ -70,10 +80,19 @@ impl Cluster {
             Bootstrap::Join(names.collect())
         };
         let alone = Config::alone(&node.to_string(), self.number());
-        let config =
-            Config { peer_address: node.to_string(), bootstrap, limits: self.limits.clone(), ..alone };
+        let config = Config {
+            peer_address: node.to_string(),
+            bootstrap,
+            limits: self.limits.clone(),
+            version: self.release,
+            ..alone
+        };
         self.nodes[node] = Some(Node::open(config, self.disks[node].clone(), self.now)?);
         Ok(())
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = usize> {
+        (0..self.nodes.len()).filter(|node| self.nodes[*node].is_some())
     }
 
     pub fn kill(&mut self, node: usize) {
@@ -84,12 +103,17 @@ impl Cluster {
         self.nodes[node].as_ref().expect("a running node").status()
     }
 
+    pub fn checkpoint(&self, node: usize) -> Checkpoint {
+        self.nodes[node].as_ref().and_then(Node::checkpoint).expect("a node in service")
+    }
+
     pub fn leader(&self) -> usize {
         let leads = |node: &Node| node.status().leader == Some(node.status().id);
         self.nodes.iter().position(|node| node.as_ref().is_some_and(leads)).expect("a leader")
     }
 
-    pub fn begin_write(&mut self, node: usize, command: Command) -> RequestId {
+    pub fn begin_write(&mut self, node: usize, command: impl Into<Command>) -> RequestId {
+        let command = command.into();
         self.ask(node, |id, deadline| Input::Write { id, command, deadline })
     }
 
@@ -98,7 +122,7 @@ impl Cluster {
         self.written.remove(&id).expect("just seen")
     }
 
-    pub fn write(&mut self, node: usize, command: Command) -> Result<Outcome, Failure> {
+    pub fn write(&mut self, node: usize, command: impl Into<Command>) -> Result<Outcome, Failure> {
         let id = self.begin_write(node, command);
         self.answer(id)
     }
@@ -157,7 +181,15 @@ impl Cluster {
                 match output {
                     Output::Send { to, message } => {
                         let message = Message::decode(&message.encode()).expect("a message opens");
-                        work.push_back((to.parse().expect("a number"), Some(Input::Message(message))));
+                        let to = to.parse().expect("a number");
+                        let is_lost = self.cuts.contains(&(number, to));
+                        if let Some(trace) = &mut self.trace {
+                            trace.push(format!(
+                                "n{number} {} n{to} {message}",
+                                if is_lost { "-x" } else { "->" }
+                            ));
+                        }
+                        work.extend((!is_lost).then_some((to, Some(Input::Message(message)))));
                     }
                     Output::Job(job) => work.push_back((number, Some(Input::Done(job.run())))),
                     Output::Written { id, result } => assert!(self.written.insert(id, result).is_none()),

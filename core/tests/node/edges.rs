@@ -1,7 +1,7 @@
+use quorlog_core::edges::{self, Admission, Declaration, DeleteEdge, RegisterEdge, Registered, ResetEdge};
 use quorlog_core::failure::Thing;
-use quorlog_core::machine::edges::{self, Admission, Declaration, EdgeCommand, EdgeOutcome};
-use quorlog_core::machine::ingest::{Chain, IngestCommand, Mark};
-use quorlog_core::machine::logs::LogCommand;
+use quorlog_core::ingest::{Chain, Mark, OpenTopic};
+use quorlog_core::logs::DestroyLog;
 
 use super::ingest::{send_numbers, try_open};
 use super::*;
@@ -10,14 +10,14 @@ const UNREGISTERED: Reason = Reason::NotFound(Thing::Log);
 
 fn register(cluster: &mut Cluster, topics: &[&str]) -> (u64, Vec<Admission>) {
     let topics = topics.iter().map(|&topic| Declaration { topic: topic.into(), subject: None });
-    match cluster.write(0, Command::Edge(EdgeCommand::Register("e".into(), topics.collect()))) {
-        Ok(Outcome::Edge(EdgeOutcome::Registered { version, topics })) => (version, topics),
+    match cluster.write(0, RegisterEdge { edge: "e".into(), topics: topics.collect() }) {
+        Ok(Outcome::Registered(Registered { version, topics })) => (version, topics),
         other => panic!("not registered: {other:?}"),
     }
 }
 
 fn open(cluster: &mut Cluster, topic: &str) -> Result<Chain, Reason> {
-    try_open(cluster, IngestCommand::OpenTopic(topic.into()))
+    try_open(cluster, OpenTopic { topic: topic.into() })
 }
 
 fn removed_since(cluster: &mut Cluster, knows: u64) -> (u64, Vec<String>) {
@@ -40,7 +40,9 @@ fn the_version_rises_only_when_the_topics_change() {
 fn a_topic_past_the_limit_on_logs_is_refused_alone() {
     let mut cluster = Cluster::found(1, Limits { logs: 1, ..Limits::default() });
     let (_, topics) = register(&mut cluster, &["/e/a", "/e/b"]);
-    assert!(matches!(&topics[..], [Admission::Created, Admission::Refused(why)] if why.contains("max-logs")));
+    assert!(
+        matches!(&topics[..], [Admission::Created, other] if other.refusal().unwrap().contains("max-logs"))
+    );
     assert_eq!(open(&mut cluster, "/e/b"), Err(UNREGISTERED));
 }
 
@@ -49,7 +51,7 @@ fn changes_are_told_since_any_version() {
     let mut cluster = Cluster::found(1, Limits::tiny());
     register(&mut cluster, &["/e/a", "/e/b", "/e/c"]);
     for topic in ["/e/b", "/e/a"] {
-        cluster.write(0, Command::Log(LogCommand::Destroy(LogRef::existing(topic)))).unwrap();
+        cluster.write(0, DestroyLog { log: LogRef::existing(topic) }).unwrap();
     }
     let both = (3, vec!["/e/a".to_owned(), "/e/b".to_owned()]);
     assert_eq!(removed_since(&mut cluster, 1), both);
@@ -75,7 +77,9 @@ fn an_edges_mark_outlives_idleness_and_a_dropped_topic() {
 
 #[test]
 fn resetting_or_deleting_clears_every_mark_and_stops_late_batches() {
-    for command in [EdgeCommand::Reset("e".into(), None), EdgeCommand::Delete("e".into())] {
+    for command in
+        [Command::from(ResetEdge { edge: "e".into(), topic: None }), DeleteEdge { edge: "e".into() }.into()]
+    {
         let mut cluster = Cluster::found(1, Limits::default());
         register(&mut cluster, &["/e/a", "/e/dropped"]);
         let mut chains = ["/e/a", "/e/dropped"].map(|topic| open(&mut cluster, topic).unwrap());
@@ -83,7 +87,7 @@ fn resetting_or_deleting_clears_every_mark_and_stops_late_batches() {
             send_numbers(&mut cluster, chain, &[4]).unwrap();
         }
         register(&mut cluster, &["/e/a"]);
-        cluster.write(0, Command::Edge(command)).unwrap();
+        cluster.write(0, command).unwrap();
         register(&mut cluster, &["/e/a", "/e/dropped"]);
         assert_eq!(send_numbers(&mut cluster, &mut chains[0], &[5]), Err(Reason::SessionExpired));
         for topic in ["/e/a", "/e/dropped"] {

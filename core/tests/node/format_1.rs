@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use quorlog_core::disk::{Disk, Files, MemoryDisk};
-use quorlog_core::machine::groups::{self, GroupCommand, GroupRef, Kind, Settings, Shared, Start, Ticket};
-use quorlog_core::machine::membership::Role;
+use quorlog_core::groups::{self, CreateGroup, GroupRef, JoinGroup, Kind, Settings, Shared, Start, Ticket};
+use quorlog_core::membership::Role;
 use quorlog_core::node::{Order, Stop};
 
 use super::members::wait_until_voter;
@@ -76,10 +76,10 @@ fn write_the_fixtures() {
     let mut cluster = Cluster::found(FOUNDERS, limits());
     let note = |cluster: &mut Cluster, text| store(cluster, 0, append(text)).unwrap();
     note(&mut cluster, "founded");
-    let settings = Box::new(Settings::new(Kind::Shared(Shared::default())));
-    cluster.write(0, Command::Group(GroupCommand::Create(group(), settings, Start::Tail))).unwrap();
+    let settings = Settings::new(Kind::Shared(Shared::default()));
+    cluster.write(0, CreateGroup { group: group(), settings, start: Start::Tail }).unwrap();
     let key = groups::lookup(&cluster.read(0).unwrap(), &group()).unwrap().key;
-    cluster.write(BEHIND, Command::Group(GroupCommand::Join(key, Ticket(1), "c".into()))).unwrap();
+    cluster.write(BEHIND, JoinGroup { group: key, ticket: Ticket(1), client: "c".into() }).unwrap();
     cluster.kill(BEHIND);
     cluster.run_for(5000);
     note(&mut cluster, "silent");

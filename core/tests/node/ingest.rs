@@ -1,19 +1,19 @@
-use quorlog_core::machine::ingest::{Chain, IngestCommand, IngestOutcome, Mark, Progress, Record};
-use quorlog_core::machine::logs::LogCommand;
-use quorlog_core::machine::sessions::{self, SessionCommand};
+use quorlog_core::ingest::{Chain, Mark, OpenAgent, Progress, Record};
+use quorlog_core::logs::ArchiveLog;
+use quorlog_core::sessions::{self, OpenSession};
 
 use super::*;
 
-pub fn try_open(cluster: &mut Cluster, command: IngestCommand) -> Result<Chain, Reason> {
-    match cluster.write(0, Command::Ingest(command)) {
-        Ok(Outcome::Ingest(IngestOutcome::Opened(chain))) => Ok(chain),
+pub fn try_open(cluster: &mut Cluster, command: impl Into<Command>) -> Result<Chain, Reason> {
+    match cluster.write(0, command) {
+        Ok(Outcome::Chain(chain)) => Ok(chain),
         Err(Failure::Refused(refusal)) => Err(refusal.reason),
         other => panic!("neither opened nor refused: {other:?}"),
     }
 }
 
-fn agent() -> IngestCommand {
-    IngestCommand::OpenAgent { log: LogRef::or_create(LOG), session: Some("s".into()) }
+fn agent() -> OpenAgent {
+    OpenAgent { log: LogRef::or_create(LOG), session: Some("s".into()) }
 }
 
 fn open(cluster: &mut Cluster) -> Chain {
@@ -28,13 +28,13 @@ fn batch(chain: &mut Chain, records: Vec<Record>, limits: &Limits) -> Command {
     let mut records = records.into_iter().peekable();
     let batch = chain.next_batch(&mut records, limits);
     assert_eq!(records.next(), None, "the records fit one batch");
-    Command::Ingest(IngestCommand::Store(batch))
+    batch.into()
 }
 
 fn send(cluster: &mut Cluster, chain: &mut Chain, records: Vec<Record>) -> Result<Progress, Reason> {
     let command = batch(chain, records, &cluster.limits);
     match cluster.write(0, command) {
-        Ok(Outcome::Ingest(IngestOutcome::Stored(progress))) => Ok(progress),
+        Ok(Outcome::Progress(progress)) => Ok(progress),
         Err(Failure::Refused(refusal)) => Err(refusal.reason),
         other => panic!("neither stored nor refused: {other:?}"),
     }
@@ -109,7 +109,7 @@ fn a_later_stream_fences_the_earlier() {
 fn a_session_serves_one_door_only() {
     let mut cluster = Cluster::found(1, Limits::default());
     let epoch = open(&mut cluster).epoch();
-    let native = cluster.write(0, Command::Session(SessionCommand::Open(LogRef::existing(LOG), "s".into())));
+    let native = cluster.write(0, OpenSession { log: LogRef::existing(LOG), name: "s".into() });
     assert_eq!(native.unwrap_err().reason(), Some(Reason::FailedPrecondition));
     let session = Some(sessions::SessionStep { name: "s".into(), epoch, seq_no: 1, chained: false });
     assert_eq!(store(&mut cluster, 0, Append { session, ..append("a") }), Err(Reason::FailedPrecondition));
@@ -163,7 +163,7 @@ fn a_batch_is_refused_whole_if_it_cannot_set_a_record_aside() {
 fn an_archived_log_takes_no_stream_and_no_batch() {
     let mut cluster = Cluster::found(1, Limits::default());
     let mut chain = open(&mut cluster);
-    cluster.write(0, Command::Log(LogCommand::Archive(LogRef::existing(LOG)))).unwrap();
+    cluster.write(0, ArchiveLog { log: LogRef::existing(LOG) }).unwrap();
     assert_eq!(send_numbers(&mut cluster, &mut chain, &[1]), Err(Reason::ReadOnly));
     assert_eq!(try_open(&mut cluster, agent()), Err(Reason::ReadOnly));
 }

@@ -10,19 +10,20 @@ mod members;
 mod offline;
 mod retention;
 mod schemas;
+mod scripts;
 mod sessions;
 mod snapshots;
 mod tags;
 mod timers;
+mod versions;
 
+use quorlog_core::append::Append;
 use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::limits::Limits;
-use quorlog_core::machine::append::Append;
-use quorlog_core::machine::logs::LogRef;
-use quorlog_core::machine::read::{Direction, Scan, ScanRequest};
-use quorlog_core::machine::{Command, Outcome};
+use quorlog_core::logs::LogRef;
 use quorlog_core::model::{Event, Query, Tag};
-use quorlog_core::store::Budget;
+use quorlog_core::read::{Budget, Direction, Scan, ScanRequest};
+use quorlog_core::{Command, Outcome};
 
 use cluster::Cluster;
 
@@ -36,7 +37,7 @@ fn append(text: &str) -> Append {
 
 /// The position at which `append` is stored, or why it is refused.
 fn store(cluster: &mut Cluster, node: usize, append: Append) -> Result<u64, Reason> {
-    position(cluster.write(node, Command::Append(append)))
+    position(cluster.write(node, append))
 }
 
 fn position(result: Result<Outcome, Failure>) -> Result<u64, Reason> {

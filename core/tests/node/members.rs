@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use quorlog_core::disk::Disk;
-use quorlog_core::machine::membership::Role;
+use quorlog_core::membership::Role;
 use quorlog_core::node::{Health, Order, Stop};
 
 use super::*;

@@ -4,11 +4,10 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use quorlog_core::TakeCheckpoint;
+use quorlog_core::backup::{self, Backup, Error, SoundBackup};
 use quorlog_core::disk::{Disk, Files, MemoryDisk};
 use quorlog_core::limits::Limits;
-use quorlog_core::machine::Command;
-use quorlog_core::node::offline::{self, Backup, Error, SoundBackup};
-use quorlog_core::store::Store;
 
 use crate::cluster::Cluster;
 use crate::{append, payloads, store};
@@ -75,7 +74,7 @@ fn fill(cluster: &mut Cluster, count: usize) -> Vec<String> {
 }
 
 fn back_up(cluster: &mut Cluster, into: Files) -> Result<(), Error> {
-    let (source, _) = Store::inspect(&Files::new(cluster.disks[0].clone()))?;
+    let source = cluster.checkpoint(0);
     let id = cluster.status(0).membership.unwrap().cluster;
     let mut backup = Backup::begin(into, id, &source.read(0, 0, usize::MAX)?)?;
     while let Some(need) = backup.staging().need()? {
@@ -93,7 +92,7 @@ fn started(disk: MemoryDisk) -> Option<Cluster> {
 
 fn restored(backup: &Arc<MemoryDisk>) -> Result<Vec<String>, Error> {
     let (backup, target) = (SoundBackup::check(Doomed::files(backup, 0))?, Arc::new(MemoryDisk::default()));
-    offline::restore(&backup, &Files::new(target.clone()), &Limits::tiny(), 99)?;
+    backup::restore(&backup, &Files::new(target.clone()), &Limits::tiny(), 99)?;
     Ok(payloads(&mut started(target.copy()).unwrap(), 0))
 }
 
@@ -103,7 +102,7 @@ fn a_backup_cut_short_anywhere_leaves_the_earlier_one_or_the_new_one() {
     let (mut earlier, mut held) = (Arc::new(MemoryDisk::default()), Err(Error::NoBackup));
     for _ in 0..2 {
         let new = Ok(fill(&mut cluster, 25));
-        cluster.write(0, Command::Checkpoint).unwrap();
+        cluster.write(0, TakeCheckpoint).unwrap();
         cluster.run_for(100);
         for changes in 0.. {
             let disk = Arc::new(earlier.copy());
@@ -128,23 +127,23 @@ fn a_recovery_cut_short_anywhere_never_takes_uncommitted_entries_into_the_old_cl
         let mut expected = fill(&mut cluster, count);
         let (leader, old) = (cluster.leader(), cluster.status(0));
         (0..3).filter(|node| *node != leader).for_each(|node| cluster.kill(node));
-        cluster.begin_write(leader, Command::Append(append("uncommitted")));
+        cluster.begin_write(leader, append("uncommitted"));
         cluster.run_for(50);
         expected.push("uncommitted".into());
 
         for changes in 0.. {
             let disk = Arc::new(cluster.disks[leader].copy());
-            offline::survey(&Doomed::files(&disk, 0)).unwrap();
-            let ended = offline::recover(&Doomed::files(&disk, changes), &Limits::tiny(), 98).is_ok();
+            backup::survey(&Doomed::files(&disk, 0)).unwrap();
+            let ended = backup::recover(&Doomed::files(&disk, changes), &Limits::tiny(), 98).is_ok();
             if !ended {
-                let (checkpoint, _) = Store::inspect(&Files::new(disk.clone())).unwrap();
+                let checkpointed = backup::survey(&Files::new(disk.clone())).unwrap().checkpointed;
                 let status = started(disk.copy()).map(|cluster| cluster.status(0));
                 let is_old =
                     status.is_some_and(|status| old.membership.as_ref().unwrap().member(status.id).is_some());
-                assert!(!is_old || checkpoint.applied().index <= cluster.status(leader).committed);
-                offline::recover(&Files::new(disk.clone()), &Limits::tiny(), 99).unwrap();
+                assert!(!is_old || checkpointed <= cluster.status(leader).committed);
+                backup::recover(&Files::new(disk.clone()), &Limits::tiny(), 99).unwrap();
             }
-            assert_eq!(offline::verify_node(&Doomed::files(&disk, 0)).faults, []);
+            assert_eq!(backup::verify_node(&Doomed::files(&disk, 0)).faults, []);
             let mut recovered = started(disk.copy()).unwrap();
             assert_eq!(payloads(&mut recovered, 0), expected, "after {changes} changes");
             assert_ne!(

@@ -2,15 +2,14 @@
 
 use quorlog_core::failure::Reason;
 use quorlog_core::limits::Limits;
-use quorlog_core::machine::Command;
-use quorlog_core::machine::logs::{self, LogCommand, LogInfo, LogRef};
-use quorlog_core::machine::retention::{REVIEW_PAUSE_MS, Retention, RetentionCommand};
+use quorlog_core::logs::{self, DestroyLog, LogInfo, LogRef, REVIEW_PAUSE_MS, Retention, SetRetention};
+use quorlog_core::{Command, TakeCheckpoint};
 
 use crate::cluster::Cluster;
 use crate::{LOG, append, payloads, store};
 
 fn retain(max_age_ms: Option<u64>, max_bytes: Option<u64>) -> Command {
-    Command::Retention(RetentionCommand::Set(LogRef::or_create(LOG), Retention { max_age_ms, max_bytes }))
+    SetRetention { log: LogRef::or_create(LOG), retention: Retention { max_age_ms, max_bytes } }.into()
 }
 
 fn info(cluster: &mut Cluster) -> LogInfo {
@@ -50,7 +49,7 @@ fn a_log_keeps_the_newest_events_that_fit_and_always_the_last() {
     store(&mut cluster, 0, append("00")).unwrap();
     let event_bytes = info(&mut cluster).bytes;
     cluster.write(0, retain(None, Some(3 * event_bytes))).unwrap();
-    cluster.write(0, Command::Checkpoint).unwrap();
+    cluster.write(0, TakeCheckpoint).unwrap();
     assert_rests(&mut cluster);
     cluster.start(0).unwrap();
     for number in 10..99 {
@@ -69,7 +68,7 @@ fn a_log_keeps_the_newest_events_that_fit_and_always_the_last() {
 fn a_policy_ends_with_its_removal_or_its_log() {
     let mut cluster = Cluster::found(1, Limits::tiny());
     assert_eq!(cluster.write(0, retain(Some(0), None)).unwrap_err().reason(), Some(Reason::Invalid));
-    for end in [retain(None, None), Command::Log(LogCommand::Destroy(LogRef::existing(LOG)))] {
+    for end in [retain(None, None), DestroyLog { log: LogRef::existing(LOG) }.into()] {
         cluster.write(0, retain(Some(500), Some(1))).unwrap();
         store(&mut cluster, 0, append("first")).unwrap();
         cluster.write(0, end).unwrap();

@@ -1,9 +1,11 @@
-use quorlog_core::machine::logs::LogCommand;
-use quorlog_core::machine::schemas::{self, NewVersion, SchemaCommand, SchemaOutcome};
-use quorlog_core::machine::sessions::{SessionCommand, SessionStep};
-use quorlog_core::machine::timers::Schedule;
+use quorlog_core::logs::DestroyLog;
 use quorlog_core::model::Timestamp;
-use quorlog_core::schema::{Mode, SchemaType};
+use quorlog_core::schemas::{
+    self, AddVersion, AddedVersion, DeleteSubject, DeleteSubjectExactly, EnforceSubject, Mode, SchemaType,
+    UnenforceSubject,
+};
+use quorlog_core::sessions::{OpenSession, SessionStep};
+use quorlog_core::timers::ScheduleTimer;
 
 use super::*;
 
@@ -11,26 +13,26 @@ const INTEGER: &str = r#"{"type": "integer"}"#;
 const NUMBER: &str = r#"{"type": "number"}"#;
 const STRING: &str = r#"{"type": "string"}"#;
 
-fn version(text: &str, mode: Option<Mode>) -> Command {
-    Command::Schema(SchemaCommand::Add(NewVersion::new("s", SchemaType::JsonSchema, text, mode)))
+fn version(text: &str, mode: Option<Mode>) -> AddVersion {
+    AddVersion::new("s", SchemaType::JsonSchema, text, mode)
 }
 
 /// The subject's id, the version, and whether it is new.
 fn added(result: Result<Outcome, Failure>) -> Result<(u64, u32, bool), Reason> {
     match result.map_err(|failure| failure.reason().unwrap())? {
-        Outcome::Schema(SchemaOutcome::Version { id, version, is_new }) => Ok((id, version, is_new)),
+        Outcome::Version(AddedVersion { id, version, is_new }) => Ok((id, version, is_new)),
         other => panic!("not a version: {other:?}"),
     }
 }
 
-fn change(cluster: &mut Cluster, command: SchemaCommand) -> Result<Outcome, Option<Reason>> {
-    cluster.write(0, Command::Schema(command)).map_err(|failure| failure.reason())
+fn change(cluster: &mut Cluster, command: impl Into<Command>) -> Result<Outcome, Option<Reason>> {
+    cluster.write(0, command).map_err(|failure| failure.reason())
 }
 
 fn enforcing(nodes: usize, text: &str) -> Cluster {
     let mut cluster = Cluster::found(nodes, Limits::tiny());
     cluster.write(0, version(text, None)).unwrap();
-    change(&mut cluster, SchemaCommand::Enforce(LogRef::or_create(LOG), "s".into())).unwrap();
+    change(&mut cluster, EnforceSubject { log: LogRef::or_create(LOG), subject: "s".into() }).unwrap();
     cluster
 }
 
@@ -44,11 +46,11 @@ fn versions_count_from_one_under_one_id_and_a_known_text_gets_its_version() {
     let latest = schemas::latest(&cluster.read(2).unwrap(), "s").unwrap().unwrap();
     assert_eq!((latest.version, &*latest.text, latest.mode), (2, NUMBER, Mode::Backward));
 
-    change(&mut cluster, SchemaCommand::Delete("s".into())).unwrap();
+    change(&mut cluster, DeleteSubject { subject: "s".into() }).unwrap();
     assert_eq!(schemas::latest(&cluster.read(1).unwrap(), "s").unwrap(), None);
     let (again, first, _) = added(cluster.write(0, version(NUMBER, None))).unwrap();
     assert!(again != id && first == 1);
-    change(&mut cluster, SchemaCommand::DeleteExactly("s".into(), id)).unwrap();
+    change(&mut cluster, DeleteSubjectExactly { subject: "s".into(), id }).unwrap();
     assert_eq!(schemas::latest(&cluster.read(1).unwrap(), "s").unwrap().map(|kept| kept.id), Some(again));
 }
 
@@ -90,12 +92,12 @@ fn a_log_takes_only_what_fits_until_it_stops_enforcing() {
     let mut cluster = enforcing(3, INTEGER);
     assert_eq!(store(&mut cluster, 1, append("1")), Ok(0));
     let mixed = Append { events: [append("2").events, append("x").events].concat(), ..append("") };
-    let refusal = cluster.write(2, Command::Append(mixed)).unwrap_err();
+    let refusal = cluster.write(2, mixed).unwrap_err();
     assert!(
         refusal.to_string().starts_with(r#"event 2 does not fit version 1 of the subject "s""#),
         "{refusal}"
     );
-    change(&mut cluster, SchemaCommand::Unenforce(LogRef::existing(LOG))).unwrap();
+    change(&mut cluster, UnenforceSubject { log: LogRef::existing(LOG) }).unwrap();
     assert_eq!(store(&mut cluster, 0, append("x")), Ok(1));
     assert_eq!(payloads(&mut cluster, 1), ["1", "x"]);
 }
@@ -104,7 +106,7 @@ fn a_log_takes_only_what_fits_until_it_stops_enforcing() {
 fn a_verdict_for_or_against_by_an_outdated_version_does_not_count() {
     let mut cluster = enforcing(1, INTEGER);
     cluster.begin_write(0, version(STRING, Some(Mode::None)));
-    for racing in ["1", "\"a\""].map(|text| cluster.begin_write(0, Command::Append(append(text)))) {
+    for racing in ["1", "\"a\""].map(|text| cluster.begin_write(0, append(text))) {
         assert_eq!(position(cluster.answer(racing)), Err(Reason::Unavailable));
     }
     assert_eq!(store(&mut cluster, 0, append("1")), Err(Reason::Invalid));
@@ -114,7 +116,7 @@ fn a_verdict_for_or_against_by_an_outdated_version_does_not_count() {
 #[test]
 fn in_a_session_a_misfit_uses_its_seq_no_and_a_stored_event_keeps_its_answer() {
     let mut cluster = enforcing(1, INTEGER);
-    let open = Command::Session(SessionCommand::Open(LogRef::existing(LOG), "w".into()));
+    let open = OpenSession { log: LogRef::existing(LOG), name: "w".into() };
     let Ok(Outcome::Opened(opened)) = cluster.write(0, open) else { panic!("not opened") };
     let step = |seq_no, text| {
         let session = Some(SessionStep { name: "w".into(), epoch: opened.epoch, seq_no, chained: false });
@@ -129,9 +131,9 @@ fn in_a_session_a_misfit_uses_its_seq_no_and_a_stored_event_keeps_its_answer() {
 #[test]
 fn a_subject_cannot_be_deleted_while_a_log_enforces_it() {
     let mut cluster = enforcing(1, INTEGER);
-    let delete = SchemaCommand::Delete("s".into());
+    let delete = DeleteSubject { subject: "s".into() };
     assert_eq!(change(&mut cluster, delete.clone()), Err(Some(Reason::FailedPrecondition)));
-    cluster.write(0, Command::Log(LogCommand::Destroy(LogRef::existing(LOG)))).unwrap();
+    cluster.write(0, DestroyLog { log: LogRef::existing(LOG) }).unwrap();
     assert_eq!(store(&mut cluster, 0, append("x")), Ok(0), "a new log of the name enforces nothing");
     assert_eq!(change(&mut cluster, delete), Ok(Outcome::Done));
 }
@@ -140,8 +142,8 @@ fn a_subject_cannot_be_deleted_while_a_log_enforces_it() {
 fn a_timers_event_must_fit_when_it_is_scheduled() {
     let mut cluster = enforcing(1, INTEGER);
     for (text, refusal) in [("x", Some(Reason::Invalid)), ("1", None)] {
-        let timer = Schedule::new(LogRef::existing(LOG), Timestamp(0), append(text).events.remove(0));
-        assert_eq!(cluster.write(0, Command::Timer(timer.into())).err().and_then(|no| no.reason()), refusal);
+        let timer = ScheduleTimer::new(LogRef::existing(LOG), Timestamp(0), append(text).events.remove(0));
+        assert_eq!(cluster.write(0, timer).err().and_then(|no| no.reason()), refusal);
     }
     cluster.run_for(1000);
     assert_eq!(payloads(&mut cluster, 0), ["1"]);

@@ -1,10 +1,10 @@
-use quorlog_core::machine::sessions::{Opened, SessionCommand, SessionStep};
 use quorlog_core::model::{Condition, Position};
+use quorlog_core::sessions::{OpenSession, Opened, SessionStep};
 
 use super::*;
 
 fn open(cluster: &mut Cluster) -> Opened {
-    match cluster.write(0, Command::Session(SessionCommand::Open(LogRef::or_create(LOG), "s".into()))) {
+    match cluster.write(0, OpenSession { log: LogRef::or_create(LOG), name: "s".into() }) {
         Ok(Outcome::Opened(opened)) => opened,
         other => panic!("not opened: {other:?}"),
     }
@@ -58,7 +58,7 @@ fn a_retry_older_than_the_kept_answers_is_unknown() {
         store(&mut cluster, 0, step(&session, seq_no, "a")).unwrap();
     }
     assert_eq!(store(&mut cluster, 0, step(&session, 2, "a")), Ok(1));
-    assert!(matches!(cluster.write(0, Command::Append(step(&session, 1, "a"))), Err(Failure::Unknown(_))));
+    assert!(matches!(cluster.write(0, step(&session, 1, "a")), Err(Failure::Unknown(_))));
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn every_kept_answer_is_found_however_the_appends_were_batched() {
     for (kept, together) in [(1, 1), (16, 7), (17, 16), (40, 100)] {
         let mut cluster = Cluster::found(1, Limits { session_results: kept, ..Limits::default() });
         let (session, mut last) = (open(&mut cluster), 0);
-        let command = |seq_no| Command::Append(step(&session, seq_no, "a"));
+        let command = |seq_no| step(&session, seq_no, "a");
         while last < 100 {
             let seq_nos = last + 1..=last + together;
             let asked: Vec<_> = seq_nos.map(|seq_no| cluster.begin_write(0, command(seq_no))).collect();
@@ -103,9 +103,9 @@ fn every_kept_answer_is_found_however_the_appends_were_batched() {
 fn a_retry_and_a_reopening_see_the_appends_before_them_in_their_own_entry() {
     let mut cluster = Cluster::found(1, Limits::default());
     let session = open(&mut cluster);
-    let append = |seq_no| Command::Append(step(&session, seq_no, "a"));
-    let reopen = Command::Session(SessionCommand::Open(LogRef::existing(LOG), "s".into()));
-    let asked = [append(1), append(2), append(2), append(3), reopen, append(4)];
+    let append = |seq_no| Command::from(step(&session, seq_no, "a"));
+    let reopen = OpenSession { log: LogRef::existing(LOG), name: "s".into() };
+    let asked = [append(1), append(2), append(2), append(3), reopen.into(), append(4)];
     let [_, _, retried, _, reopened, fenced] =
         asked.map(|command| cluster.begin_write(0, command)).map(|id| cluster.answer(id));
     assert_eq!([position(retried), position(fenced)], [Ok(1), Err(Reason::Fenced)]);

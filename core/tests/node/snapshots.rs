@@ -1,25 +1,21 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use quorlog_core::machine::logs::LogCommand;
-use quorlog_core::machine::snapshots::{self, Listing, Snapshot, SnapshotCommand};
+use quorlog_core::logs::{ArchiveLog, TrimLog};
 use quorlog_core::model::Position;
-use quorlog_core::store::View;
+use quorlog_core::read::View;
+use quorlog_core::snapshots::{self, AddSnapshot, DeleteSnapshots, Listing, Snapshot};
 
 use super::*;
 
 fn add(key: &[u8], position: u64, payload: &[u8], prune: bool) -> Command {
     let snapshot = Snapshot { payload: payload.into(), ..Snapshot::default() };
     let (log, key, position) = (LogRef::or_create(LOG), key.into(), Position(position));
-    Command::Snapshot(SnapshotCommand::Add { log, key, position, snapshot, prune })
+    AddSnapshot { log, key, position, snapshot, prune }.into()
 }
 
 fn delete(key: &[u8], below: u64) -> Command {
-    Command::Snapshot(SnapshotCommand::Delete {
-        log: LogRef::or_create(LOG),
-        key: key.into(),
-        below: Position(below),
-    })
+    DeleteSnapshots { log: LogRef::or_create(LOG), key: key.into(), below: Position(below) }.into()
 }
 
 /// Writes the commands in one go, so that no alarm rings between them.
@@ -136,7 +132,7 @@ fn a_scan_starts_above_the_latest_snapshot() {
     };
     assert_eq!(scan(&mut cluster, b"none"), Ok((None, vec![0, 1, 2])));
     assert_eq!(scan(&mut cluster, b"end"), Ok((Some(3), vec![])));
-    cluster.write(0, Command::Log(LogCommand::Trim(LogRef::existing(LOG), Position(2)))).unwrap();
+    cluster.write(0, TrimLog { log: LogRef::existing(LOG), below: Position(2) }).unwrap();
     assert_eq!(scan(&mut cluster, b"mid"), Ok((Some(1), vec![2])));
     assert_eq!(scan(&mut cluster, b"old"), Err(Reason::Trimmed { tail: Position(2) }));
 }
@@ -145,13 +141,13 @@ fn a_scan_starts_above_the_latest_snapshot() {
 fn a_snapshot_past_a_limit_or_in_an_archived_log_is_refused() {
     let mut cluster =
         Cluster::found(1, Limits { event_bytes: 200, snapshot_key_bytes: 3, ..Limits::default() });
-    let archive = Command::Log(LogCommand::Archive(LogRef::existing(LOG)));
+    let archive = ArchiveLog { log: LogRef::existing(LOG) };
     let commands = [
         (add(b"long", 0, b"", false), Some(Reason::LimitExceeded)),
         (add(b"k", 0, &[0; 200], false), Some(Reason::LimitExceeded)),
         (add(b"k", 1 << 63, b"", false), Some(Reason::Invalid)),
         (add(b"k", (1 << 63) - 1, b"", true), None),
-        (archive, None),
+        (archive.into(), None),
         (add(b"k", 0, b"", false), Some(Reason::ReadOnly)),
         (delete(b"k", u64::MAX), None),
     ];

@@ -1,11 +1,13 @@
-use quorlog_core::machine::logs::LogCommand;
-use quorlog_core::machine::read::position_at;
-use quorlog_core::machine::tags::{self, TagCommand};
+use quorlog_core::logs::{ArchiveLog, TrimLog};
 use quorlog_core::model::{Condition, Criterion, Position, Timestamp};
+use quorlog_core::read::position_at;
+use quorlog_core::tags::{self, AddTags, RemoveTags};
 
 use super::*;
 
-type Change = fn(LogRef, Position, Vec<Tag>) -> TagCommand;
+type Change = fn(LogRef, Position, Vec<Tag>) -> Command;
+const ADD: Change = |log, position, tags| AddTags { log, position, tags }.into();
+const REMOVE: Change = |log, position, tags| RemoveTags { log, position, tags }.into();
 
 fn texts(values: &[&str]) -> Vec<Tag> {
     values.iter().map(|value| Tag::new("text", *value)).collect()
@@ -13,7 +15,7 @@ fn texts(values: &[&str]) -> Vec<Tag> {
 
 fn change(cluster: &mut Cluster, change: Change, position: u64, values: &[&str]) -> Result<(), Reason> {
     let command = change(LogRef::existing(LOG), Position(position), texts(values));
-    cluster.write(0, Command::Tag(command)).map(drop).map_err(|failure| failure.reason().unwrap())
+    cluster.write(0, command).map(drop).map_err(|failure| failure.reason().unwrap())
 }
 
 fn tags_of_first(cluster: &mut Cluster) -> Vec<Tag> {
@@ -24,11 +26,11 @@ fn tags_of_first(cluster: &mut Cluster) -> Vec<Tag> {
 fn tags_are_a_set_in_the_order_of_adding() {
     let mut cluster = Cluster::found(1, Limits::tiny());
     store(&mut cluster, 0, append("m")).unwrap();
-    change(&mut cluster, TagCommand::Add, 0, &["z", "m", "a", "z"]).unwrap();
-    change(&mut cluster, TagCommand::Add, 0, &["a"]).unwrap();
+    change(&mut cluster, ADD, 0, &["z", "m", "a", "z"]).unwrap();
+    change(&mut cluster, ADD, 0, &["a"]).unwrap();
     assert_eq!(tags_of_first(&mut cluster), texts(&["m", "z", "a"]));
-    change(&mut cluster, TagCommand::Remove, 0, &["m", "absent"]).unwrap();
-    change(&mut cluster, TagCommand::Add, 0, &["m"]).unwrap();
+    change(&mut cluster, REMOVE, 0, &["m", "absent"]).unwrap();
+    change(&mut cluster, ADD, 0, &["m"]).unwrap();
     assert_eq!(tags_of_first(&mut cluster), texts(&["z", "a", "m"]));
 }
 
@@ -36,8 +38,8 @@ fn tags_are_a_set_in_the_order_of_adding() {
 fn conditions_see_the_current_tags() {
     let mut cluster = Cluster::found(1, Limits::tiny());
     store(&mut cluster, 0, append("old")).unwrap();
-    change(&mut cluster, TagCommand::Add, 0, &["new"]).unwrap();
-    change(&mut cluster, TagCommand::Remove, 0, &["old"]).unwrap();
+    change(&mut cluster, ADD, 0, &["new"]).unwrap();
+    change(&mut cluster, REMOVE, 0, &["old"]).unwrap();
     let unless = |text| {
         let query = Query { criteria: vec![Criterion { tags: texts(&[text]), kinds: Vec::new() }] };
         Append { condition: Some(Condition { query, since: None }), ..append("x") }
@@ -50,9 +52,9 @@ fn conditions_see_the_current_tags() {
 fn a_change_that_would_pass_a_limit_changes_nothing() {
     let mut cluster = Cluster::found(1, Limits { tags_per_event: 2, event_bytes: 200, ..Limits::default() });
     store(&mut cluster, 0, append("a")).unwrap();
-    assert_eq!(change(&mut cluster, TagCommand::Add, 0, &["b", "c"]), Err(Reason::LimitExceeded));
-    assert_eq!(change(&mut cluster, TagCommand::Add, 0, &[&"b".repeat(100)]), Err(Reason::LimitExceeded));
-    assert_eq!(change(&mut cluster, TagCommand::Add, 0, &["a", "b", "b"]), Ok(()));
+    assert_eq!(change(&mut cluster, ADD, 0, &["b", "c"]), Err(Reason::LimitExceeded));
+    assert_eq!(change(&mut cluster, ADD, 0, &[&"b".repeat(100)]), Err(Reason::LimitExceeded));
+    assert_eq!(change(&mut cluster, ADD, 0, &["a", "b", "b"]), Ok(()));
     assert_eq!(tags_of_first(&mut cluster), texts(&["a", "b"]));
 }
 
@@ -62,16 +64,13 @@ fn only_a_kept_event_of_an_active_log_can_be_changed() {
     for text in ["a", "b"] {
         store(&mut cluster, 0, append(text)).unwrap();
     }
-    cluster.write(0, Command::Log(LogCommand::Trim(LogRef::existing(LOG), Position(1)))).unwrap();
-    assert_eq!(change(&mut cluster, TagCommand::Add, 0, &["x"]), Err(Reason::Trimmed { tail: Position(1) }));
+    cluster.write(0, TrimLog { log: LogRef::existing(LOG), below: Position(1) }).unwrap();
+    assert_eq!(change(&mut cluster, ADD, 0, &["x"]), Err(Reason::Trimmed { tail: Position(1) }));
     for past in [2, u64::MAX] {
-        assert_eq!(
-            change(&mut cluster, TagCommand::Add, past, &["x"]),
-            Err(Reason::OutOfRange { head: Position(2) })
-        );
+        assert_eq!(change(&mut cluster, ADD, past, &["x"]), Err(Reason::OutOfRange { head: Position(2) }));
     }
-    cluster.write(0, Command::Log(LogCommand::Archive(LogRef::existing(LOG)))).unwrap();
-    assert_eq!(change(&mut cluster, TagCommand::Remove, 1, &["b"]), Err(Reason::ReadOnly));
+    cluster.write(0, ArchiveLog { log: LogRef::existing(LOG) }).unwrap();
+    assert_eq!(change(&mut cluster, REMOVE, 1, &["b"]), Err(Reason::ReadOnly));
 }
 
 #[test]
@@ -87,7 +86,7 @@ fn a_time_finds_the_lowest_position_at_or_after_it() {
 #[test]
 fn an_event_with_no_timestamp_is_found_by_its_commit_time() {
     let mut cluster = Cluster::found(1, Limits::tiny());
-    let Ok(Outcome::Appended(appended)) = cluster.write(0, Command::Append(append("a"))) else { panic!() };
+    let Ok(Outcome::Appended(appended)) = cluster.write(0, append("a")) else { panic!() };
     let (view, Timestamp(committed)) = (cluster.read(0).unwrap(), appended.committed);
     let at = |time| position_at(&view, &LogRef::existing(LOG), Timestamp(time)).unwrap().0;
     assert!(committed > 0);

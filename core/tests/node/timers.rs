@@ -1,36 +1,35 @@
+use quorlog_core::TakeCheckpoint;
 use quorlog_core::failure::Thing;
-use quorlog_core::machine::log_time;
-use quorlog_core::machine::logs::{self, DEFAULT_LOG, LogCommand};
-use quorlog_core::machine::timers::{
-    self, Cursor, Schedule, Scheduled, TimerCommand, TimerOutcome, TimerState,
-};
+use quorlog_core::logs::{self, ArchiveLog, DEFAULT_LOG, DestroyLog};
 use quorlog_core::model::{Position, Timestamp};
+use quorlog_core::read::log_time;
+use quorlog_core::timers::{self, CancelTimer, Cursor, ScheduleTimer, Scheduled, TimerState};
 
 use super::*;
 
 fn now(cluster: &mut Cluster) -> i64 {
-    cluster.write(0, Command::Checkpoint).unwrap();
+    cluster.write(0, TakeCheckpoint).unwrap();
     log_time(&cluster.read(0).unwrap()).unwrap().0
 }
 
-fn at(due: i64, text: &str) -> Schedule {
-    Schedule::new(LogRef::or_create(LOG), Timestamp(due), append(text).events.remove(0))
+fn at(due: i64, text: &str) -> ScheduleTimer {
+    ScheduleTimer::new(LogRef::or_create(LOG), Timestamp(due), append(text).events.remove(0))
 }
 
-fn replacing(old: Scheduled, due: i64) -> Schedule {
-    Schedule { event: None, replaces: Some(old.token.to_string()), ..at(due, "") }
+fn replacing(old: Scheduled, due: i64) -> ScheduleTimer {
+    ScheduleTimer { event: None, replaces: Some(old.token.to_string()), ..at(due, "") }
 }
 
-fn schedule(cluster: &mut Cluster, schedule: Schedule) -> Result<Scheduled, Reason> {
-    match cluster.write(0, Command::Timer(schedule.into())) {
-        Ok(Outcome::Timer(TimerOutcome::Scheduled(scheduled))) => Ok(scheduled),
+fn schedule(cluster: &mut Cluster, schedule: ScheduleTimer) -> Result<Scheduled, Reason> {
+    match cluster.write(0, schedule) {
+        Ok(Outcome::Scheduled(scheduled)) => Ok(scheduled),
         other => Err(other.unwrap_err().reason().unwrap()),
     }
 }
 
 fn cancel(cluster: &mut Cluster, token: impl ToString) -> Option<TimerState> {
-    match cluster.write(0, Command::Timer(TimerCommand::Cancel(LogRef::existing(LOG), token.to_string()))) {
-        Ok(Outcome::Timer(TimerOutcome::Cancelled(found))) => found,
+    match cluster.write(0, CancelTimer { log: LogRef::existing(LOG), token: token.to_string() }) {
+        Ok(Outcome::Cancelled(found)) => found,
         other => panic!("a cancel failed: {other:?}"),
     }
 }
@@ -84,7 +83,7 @@ fn more_timers_than_the_agenda_keeps_in_memory_fire_in_order() {
     let mut cluster = Cluster::found(1, Limits { checkpoint_bytes: 1 << 20, ..Limits::default() });
     let start = now(&mut cluster) + 2000;
     let offsets = (0..COUNT).map(|number| number * 2377 % COUNT);
-    let requests = offsets.map(|offset| Command::Timer(at(start + offset, &offset.to_string()).into()));
+    let requests = offsets.map(|offset| at(start + offset, &offset.to_string()));
     for id in requests.map(|command| cluster.begin_write(0, command)).collect::<Vec<_>>() {
         cluster.answer(id).unwrap();
     }
@@ -98,7 +97,7 @@ fn more_timers_than_the_agenda_keeps_in_memory_fire_in_order() {
 #[test]
 fn a_past_time_fires_at_once_and_creates_the_default_log() {
     let mut cluster = Cluster::found(1, Limits::default());
-    let on = |name| Schedule { log: LogRef::existing(name), ..at(i64::MIN, "a") };
+    let on = |name| ScheduleTimer { log: LogRef::existing(name), ..at(i64::MIN, "a") };
     assert_eq!(schedule(&mut cluster, on("missing")), Err(Reason::NotFound(Thing::Log)));
     schedule(&mut cluster, on(DEFAULT_LOG)).unwrap();
     cluster.run_for(50);
@@ -127,14 +126,14 @@ fn a_reschedule_keeps_the_event_unless_one_is_given() {
     let start = now(&mut cluster);
     let [a, b] = ["a", "b"].map(|text| schedule(&mut cluster, at(start + 500, text)).unwrap());
     let moved = schedule(&mut cluster, replacing(a, start + 2000)).unwrap();
-    let changed = Schedule { replaces: Some(b.token.to_string()), ..at(start + 1000, "c") };
+    let changed = ScheduleTimer { replaces: Some(b.token.to_string()), ..at(start + 1000, "c") };
     assert!(moved.replaced && schedule(&mut cluster, changed).unwrap().replaced);
     assert_eq!(cancel(&mut cluster, a.token), Some(TimerState::Replaced(moved.token)));
     cluster.run_for(2500);
     assert_eq!(payloads(&mut cluster, 0), ["c", "a"]);
 
     assert_eq!(schedule(&mut cluster, replacing(moved, 0)), Err(Reason::NotFound(Thing::Timer)));
-    let anew = Schedule { replaces: Some(moved.token.to_string()), ..at(0, "d") };
+    let anew = ScheduleTimer { replaces: Some(moved.token.to_string()), ..at(0, "d") };
     assert!(!schedule(&mut cluster, anew).unwrap().replaced);
     cluster.run_for(50);
     assert_eq!(payloads(&mut cluster, 0), ["c", "a", "d"]);
@@ -143,7 +142,7 @@ fn a_reschedule_keeps_the_event_unless_one_is_given() {
 #[test]
 fn a_retry_makes_no_second_timer_until_the_first_is_forgotten() {
     let mut cluster = Cluster::found(1, Limits { session_idle_ms: 1000, ..Limits::default() });
-    let named = |text| Schedule { id: Some("once".into()), ..at(0, text) };
+    let named = |text| ScheduleTimer { id: Some("once".into()), ..at(0, text) };
     let first = schedule(&mut cluster, named("a")).unwrap();
     cluster.run_for(500);
     assert_eq!(schedule(&mut cluster, named("a")), Ok(first));
@@ -159,7 +158,7 @@ fn a_timer_of_an_archived_log_is_parked_until_it_is_cancelled() {
     let mut cluster = Cluster::found(1, Limits::default());
     let start = now(&mut cluster);
     let timer = schedule(&mut cluster, at(start + 500, "a")).unwrap();
-    cluster.write(0, Command::Log(LogCommand::Archive(LogRef::existing(LOG)))).unwrap();
+    cluster.write(0, ArchiveLog { log: LogRef::existing(LOG) }).unwrap();
     assert_eq!(schedule(&mut cluster, replacing(timer, 0)), Err(Reason::ReadOnly));
     cluster.run_for(1000);
     let parked = TimerState::Parked("the log \"log\" is archived".into());
@@ -173,7 +172,7 @@ fn a_timer_dies_with_its_log_and_spares_the_next_of_that_name() {
     let mut cluster = Cluster::found(1, Limits::default());
     let start = now(&mut cluster);
     schedule(&mut cluster, at(start + 500, "a")).unwrap();
-    cluster.write(0, Command::Log(LogCommand::Destroy(LogRef::existing(LOG)))).unwrap();
+    cluster.write(0, DestroyLog { log: LogRef::existing(LOG) }).unwrap();
     store(&mut cluster, 0, append("b")).unwrap();
     cluster.run_for(1000);
     assert_eq!(payloads(&mut cluster, 0), ["b"]);
@@ -183,5 +182,5 @@ fn a_timer_dies_with_its_log_and_spares_the_next_of_that_name() {
 fn an_event_past_the_limits_is_refused_when_it_is_scheduled() {
     let mut cluster = Cluster::found(1, Limits { event_bytes: 200, ..Limits::default() });
     assert_eq!(schedule(&mut cluster, at(0, &"x".repeat(200))), Err(Reason::LimitExceeded));
-    assert_eq!(schedule(&mut cluster, Schedule { event: None, ..at(0, "") }), Err(Reason::Invalid));
+    assert_eq!(schedule(&mut cluster, ScheduleTimer { event: None, ..at(0, "") }), Err(Reason::Invalid));
 }

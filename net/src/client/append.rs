@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use quorlog_core::model::{Condition, Event, LogUid, Position};
+use quorlog_model::{Condition, Event, LogUid, Position};
 use tokio::sync::oneshot;
 
 use super::groups::Ack;

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use quorlog_core::model::ClusterId;
+use quorlog_model::ClusterId;
 use quorlog_proto::native::backup_response::{self, Response};
 use quorlog_proto::native::cluster_client::ClusterClient;
 use quorlog_proto::native::{BackupRequest, BackupResponse};
@@ -22,7 +22,7 @@ use super::{Client, Code, Error};
 /// Which checkpoint a node offers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Offer {
+pub struct BackupInfo {
     /// The cluster whose state it is.
     pub cluster: ClusterId,
     /// The last entry in it.
@@ -33,7 +33,7 @@ pub struct Offer {
     pub total_bytes: u64,
 }
 
-impl Offer {
+impl BackupInfo {
     fn read(offer: backup_response::Offer) -> Result<Self, Status> {
         let backup_response::Offer { cluster_id, index, manifest_bytes, total_bytes } = offer;
         let cluster = u64::from_str_radix(&cluster_id, 16).map(ClusterId);
@@ -44,7 +44,7 @@ impl Offer {
 
 /// A checkpoint that a node keeps for as long as this lives.
 pub struct BackupSource {
-    offer: Offer,
+    offer: BackupInfo,
     nodes: Arc<Nodes>,
     link: Arc<Link>,
     requests: mpsc::UnboundedSender<BackupRequest>,
@@ -61,7 +61,7 @@ impl Client {
             let request = attempt.stream_request(UnboundedReceiverStream::new(stream));
             let mut responses = cluster.backup(request).await?.into_inner();
             match responses.message().await?.and_then(|first| first.response) {
-                Some(Response::Offer(offer)) => Ok((Offer::read(offer)?, requests, responses)),
+                Some(Response::Offer(offer)) => Ok((BackupInfo::read(offer)?, requests, responses)),
                 _ => Err(Status::internal("the backup did not begin with an offer")),
             }
         });
@@ -72,7 +72,7 @@ impl Client {
 
 impl BackupSource {
     /// Which checkpoint it is.
-    pub fn offer(&self) -> Offer {
+    pub fn offer(&self) -> BackupInfo {
         self.offer
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use quorlog_core::limits::Limits;
+use quorlog_model::DEFAULT_APPEND_BYTES;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
@@ -38,7 +38,7 @@ impl Config {
             token: None,
             timeout: Duration::from_secs(10),
             patience: Duration::from_secs(3),
-            append_bytes: Limits::default().append_bytes,
+            append_bytes: DEFAULT_APPEND_BYTES,
             seed: None,
             connector: erased(connect_tcp),
         }

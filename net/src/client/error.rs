@@ -1,7 +1,7 @@
 //! How calls fail: [`Error`] for the caller, and [`Failure`] for one try on one node.
 
 use prost::Message;
-use quorlog_core::model::Position;
+use quorlog_model::Position;
 use quorlog_proto::native;
 pub use quorlog_proto::native::error::Code;
 use tonic::Status;

@@ -1,11 +1,10 @@
 //! Managing logs.
 
-pub use quorlog_core::machine::retention::Retention;
-use quorlog_proto::native;
+pub use quorlog_model::logs::Retention;
 use quorlog_proto::native::logs_client::LogsClient;
 use quorlog_proto::native::{
-    ArchiveLogRequest, CreateLogRequest, DestroyLogRequest, GetLogRequest, ListLogsRequest, RetainLogRequest,
-    TrimLogRequest,
+    self, ArchiveLogRequest, CreateLogRequest, DestroyLogRequest, GetLogRequest, ListLogsRequest,
+    RetainLogRequest, TrimLogRequest,
 };
 use tonic::Response;
 

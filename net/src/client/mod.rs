@@ -40,13 +40,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-pub use quorlog_core::model::{
+pub use quorlog_model::{
     Condition, Criterion, Envelope, Event, LogUid, Position, Query, StoredEvent, Tag, Timestamp,
 };
 use tonic::{Response, Status};
 
 pub use self::append::{Append, Appended, Pending};
-pub use self::backup::{BackupSource, Offer};
+pub use self::backup::{BackupInfo, BackupSource};
 pub use self::cluster::{ClusterStatus, Member, Role};
 pub use self::config::Config;
 pub use self::error::{Code, Error, Refusal};

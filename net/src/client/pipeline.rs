@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use prost::Message;
-use quorlog_core::model::Event;
+use quorlog_model::Event;
 use quorlog_proto::native::AppendRequest;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -21,8 +21,8 @@ use super::retry::{Effect, Tries};
 use super::session::{AppendStream, Session};
 use super::window::{Entry, MOST_UNANSWERED, Mode, Setback, Window};
 use super::{Append, Pending, id_bytes};
-use crate::groups::wire::ack_message;
 use crate::wire::Wire;
+use crate::wire::groups::ack_message;
 
 /// The most that unanswered appends may hold. A larger append travels alone.
 const ROOM_BYTES: usize = 32 << 20;

@@ -14,9 +14,8 @@ use super::error::Failure;
 use super::nodes::{Link, Nodes};
 use super::retry::{Effect, Tries};
 use super::{Client, Error, LogUid, Position, Query, StoredEvent, id_bytes};
-use crate::driver::pages::SMALL;
-use crate::wire::Wire;
 use crate::wire::packed::unpack;
+use crate::wire::{FIRST_PAGE_EVENTS, Wire};
 
 /// Room for a batch that ends in the largest event that a node can be set to accept.
 pub(super) const RESPONSE_BYTES: usize = 256 << 20;
@@ -38,7 +37,7 @@ pub struct Read {
 
 impl Read {
     fn may_be_small(&self) -> bool {
-        !self.query.matches_all() || self.limit.is_some_and(|limit| limit <= SMALL.events as u64)
+        !self.query.matches_all() || self.limit.is_some_and(|limit| limit <= FIRST_PAGE_EVENTS as u64)
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Answers name types and modes as text, since a newer server may know more of them.
 
-pub use quorlog_core::schema::{Mode, SchemaType};
+pub use quorlog_model::schemas::{Mode, SchemaType};
 use quorlog_proto::native::schemas_client::SchemasClient;
 use quorlog_proto::native::{
     AddSchemaRequest, DeleteSubjectRequest, EnforceSubjectRequest, GetRequirementsRequest, GetSchemaRequest,

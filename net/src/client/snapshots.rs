@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-pub use quorlog_core::machine::snapshots::{Shelved as StoredSnapshot, Snapshot};
+pub use quorlog_model::snapshots::{Snapshot, StoredSnapshot};
 use quorlog_proto::native::snapshots_client::SnapshotsClient;
 use quorlog_proto::native::{
     AddSnapshotRequest, DeleteSnapshotsRequest, ListSnapshotKeysRequest, ListSnapshotsRequest,

@@ -1,6 +1,6 @@
 //! Managing access tokens.
 
-pub use quorlog_core::machine::tokens::{Grant, Right, Token};
+pub use quorlog_model::tokens::{Grant, Right, Token};
 use quorlog_proto::native::tokens_client::TokensClient;
 use quorlog_proto::native::{CreateTokenRequest, ListTokensRequest, RevokeTokenRequest, TokenInfo};
 

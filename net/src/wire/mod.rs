@@ -1,17 +1,19 @@
-//! The core's model to and from the messages of the native API, for the door and the client alike.
+//! The model to and from the messages of the native API, for the door and the client alike.
 //!
 //! Nothing is judged here: every message has a model value, and limits are the core's business.
 
+#[cfg_attr(not(feature = "server"), allow(dead_code, reason = "the server uses the other direction"))]
+pub(crate) mod groups;
 pub mod packed;
 
 use bytes::Bytes;
-use quorlog_core::machine::snapshots::{Shelved, Snapshot};
-use quorlog_core::machine::tokens::{Grant, Right};
-use quorlog_core::model::{
-    Condition, Criterion, Envelope, Event, Position, Query, StoredEvent, Tag, Timestamp,
-};
-use quorlog_proto::native;
-use quorlog_proto::native::{TokenGrant, token_grant};
+use quorlog_model::snapshots::{Snapshot, StoredSnapshot};
+use quorlog_model::tokens::{Grant, Right};
+use quorlog_model::{Condition, Criterion, Envelope, Event, Position, Query, StoredEvent, Tag, Timestamp};
+use quorlog_proto::native::{self, TokenGrant, token_grant};
+
+/// The most events in the first response to a read.
+pub(crate) const FIRST_PAGE_EVENTS: usize = 128;
 
 /// A model type that has a message in the native API.
 pub trait Wire: Sized {
@@ -193,7 +195,7 @@ impl Wire for Snapshot {
     }
 }
 
-impl Wire for Shelved {
+impl Wire for StoredSnapshot {
     type Message = native::StoredSnapshot;
 
     fn into_wire(self) -> native::StoredSnapshot {

@@ -5,8 +5,7 @@
 
 use bytes::Bytes;
 use prost::encoding::{WireType, decode_varint, encoded_len_varint};
-use quorlog_core::model::{Envelope, Event, Position, StoredEvent, Tag, Timestamp};
-use quorlog_core::store::{Budget, Collector};
+use quorlog_model::{Envelope, Event, Position, StoredEvent, Tag, Timestamp};
 use tonic::Status;
 
 const USUAL_EVENT_BYTES: usize = 256;
@@ -19,7 +18,21 @@ pub struct Packed {
 }
 
 impl Packed {
-    fn push(&mut self, stored: &StoredEvent) {
+    /// Room for `events` of the usual size, within `bytes`.
+    pub fn with_capacity(events: usize, bytes: usize) -> Self {
+        Self {
+            buffer: Vec::with_capacity(bytes.min(events.saturating_mul(USUAL_EVENT_BYTES))),
+            lengths: Vec::new(),
+        }
+    }
+
+    /// How many there are.
+    pub fn count(&self) -> usize {
+        self.lengths.len()
+    }
+
+    /// Adds one.
+    pub fn push(&mut self, stored: &StoredEvent) {
         let start = self.buffer.len();
         write_stored(stored, &mut self.buffer);
         self.lengths.push(self.buffer.len() - start);
@@ -34,23 +47,6 @@ impl Packed {
     pub fn into_messages(self) -> Vec<Bytes> {
         let mut buffer = Bytes::from(self.buffer);
         self.lengths.into_iter().map(|length| buffer.split_to(length)).collect()
-    }
-}
-
-impl Collector for Packed {
-    fn with_room(budget: Budget) -> Self {
-        Self {
-            buffer: Vec::with_capacity(budget.bytes.min(budget.events.saturating_mul(USUAL_EVENT_BYTES))),
-            lengths: Vec::new(),
-        }
-    }
-
-    fn add(&mut self, stored: &mut StoredEvent) {
-        self.push(stored);
-    }
-
-    fn count(&self) -> usize {
-        self.lengths.len()
     }
 }
 

@@ -9,9 +9,9 @@ mod tags;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
+use quorlog_core::Command;
 use quorlog_core::limits::Limits;
-use quorlog_core::machine::Command;
-use quorlog_core::machine::logs::{DEFAULT_LOG, LogCommand, LogRef};
+use quorlog_core::logs::{CreateLog, DEFAULT_LOG, DestroyLog, LogRef, TrimLog};
 use quorlog_core::model::Position;
 use quorlog_proto::axon::dcb::dcb_event_store_client::DcbEventStoreClient;
 use quorlog_proto::axon::dcb::source_events_response::Result as Sourced;
@@ -90,12 +90,12 @@ fn stamped(timestamp: i64) -> Event {
 }
 
 /// Does what this door has no call for.
-async fn command(server: &TestServer, command: Command) {
+async fn command(server: &TestServer, command: impl Into<Command>) {
     server.handle.write(command, server.handle.host().uptime().after_ms(60_000)).await.unwrap();
 }
 
 async fn trim(server: &TestServer, tail: u64) {
-    command(server, Command::Log(LogCommand::Trim(LogRef::existing(DEFAULT_LOG), Position(tail)))).await;
+    command(server, TrimLog { log: LogRef::existing(DEFAULT_LOG), below: Position(tail) }).await;
 }
 
 fn in_context<T>(context: &str, message: T) -> Request<T> {
@@ -241,10 +241,10 @@ async fn a_stream_past_the_head_waits_and_ends_as_unavailable() {
 async fn a_stream_whose_log_is_destroyed_ends_as_unavailable_and_is_then_not_found() {
     let server = TestServer::start().await;
     let store = &mut Store::new(server.channel());
-    command(&server, Command::Log(LogCommand::Create("billing".into()))).await;
+    command(&server, CreateLog { name: "billing".into() }).await;
     let request = || in_context("billing", StreamEventsRequest::default());
     let mut stream = store.stream(request()).await.unwrap().into_inner();
-    command(&server, Command::Log(LogCommand::Destroy(LogRef::existing("billing")))).await;
+    command(&server, DestroyLog { log: LogRef::existing("billing") }).await;
     assert_eq!(soon(stream.message()).await.unwrap_err().code(), Code::Unavailable);
     assert_eq!(codes(&store.stream(request()).await.unwrap_err()), (Code::NotFound, Some("AXONIQ-1302")));
 }

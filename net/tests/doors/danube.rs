@@ -1,5 +1,5 @@
 use quorlog_core::limits::Limits;
-use quorlog_core::machine::schemas::SchemaCommand;
+use quorlog_core::schemas::DeleteSubject;
 use quorlog_proto::danube::discovery_client::DiscoveryClient;
 use quorlog_proto::danube::edge::EdgeChangeType::{self, SchemaRemoved, SchemaUpdated, TopicRemoved};
 use quorlog_proto::danube::edge::edge_replicator_service_client::EdgeReplicatorServiceClient as EdgeClient;
@@ -164,7 +164,7 @@ async fn a_heartbeat_brings_each_topics_latest_change_since_any_version() {
     assert_eq!(changes(&server, 1).await, updated);
 
     client(&server).destroy_log("/e/b").await.unwrap();
-    change_schemas(&server, SchemaCommand::Delete("s".into())).await;
+    change_schemas(&server, DeleteSubject { subject: "s".into() }).await;
     add_schema(&server, "later", "{}").await;
     let all = [("/e/a", SchemaRemoved, None), ("/e/b", TopicRemoved, None), ("/e/c", SchemaUpdated, Some(1))]
         .map(|(topic, kind, version)| (topic.to_owned(), kind, version));

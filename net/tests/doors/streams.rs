@@ -1,9 +1,8 @@
 //! What the tests of both ingest doors need: a two-way stream, and a look at what was stored.
 
-use quorlog_core::machine::Command;
-use quorlog_core::machine::logs::LogRef;
-use quorlog_core::machine::schemas::{NewVersion, SchemaCommand};
-use quorlog_core::schema::SchemaType;
+use quorlog_core::Command;
+use quorlog_core::logs::LogRef;
+use quorlog_core::schemas::{AddVersion, EnforceSubject, SchemaType};
 use quorlog_net::client::{Client, Config, Event, Query};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -60,18 +59,17 @@ pub async fn payloads(server: &TestServer, log: &str) -> Vec<String> {
     events(server, log).await.into_iter().map(|event| String::from_utf8(event.payload).unwrap()).collect()
 }
 
-pub async fn change_schemas(server: &TestServer, command: SchemaCommand) {
+pub async fn change_schemas(server: &TestServer, command: impl Into<Command>) {
     let deadline = server.handle.host().uptime().after_ms(60_000);
-    server.handle.write(Command::Schema(command), deadline).await.unwrap();
+    server.handle.write(command, deadline).await.unwrap();
 }
 
 pub async fn add_schema(server: &TestServer, subject: &str, text: &str) {
-    change_schemas(server, SchemaCommand::Add(NewVersion::new(subject, SchemaType::JsonSchema, text, None)))
-        .await;
+    change_schemas(server, AddVersion::new(subject, SchemaType::JsonSchema, text, None)).await;
 }
 
 /// Makes `log` take only payloads that are whole numbers.
 pub async fn enforce_integers(server: &TestServer, log: &str) {
     add_schema(server, "integers", r#"{"type":"integer"}"#).await;
-    change_schemas(server, SchemaCommand::Enforce(LogRef::or_create(log), "integers".into())).await;
+    change_schemas(server, EnforceSubject { log: LogRef::or_create(log), subject: "integers".into() }).await;
 }

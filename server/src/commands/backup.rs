@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+use quorlog_core::backup::{Accepted, Backup};
 use quorlog_core::disk::Files;
-use quorlog_core::node::offline::Backup;
-use quorlog_core::store::Accepted;
 use quorlog_net::client::{self, BackupSource, Code};
 use serde_json::json;
 

@@ -74,6 +74,7 @@ fn to_json(status: &ClusterStatus) -> Value {
             "peer_address": member.peer_address,
             "client_address": known(&member.client_address),
             "matched_index": member.matched_index,
+        "supported_version": version(status, member.supported_version),
         })
     });
     json!({
@@ -81,7 +82,8 @@ fn to_json(status: &ClusterStatus) -> Value {
         "cluster_id": known(&status.cluster_id),
         "leader": known(&status.leader),
         "members": members.collect::<Vec<_>>(),
-        "term": status.term,
+        "version": version(status, status.version),
+    "term": status.term,
         "committed_index": status.committed_index,
         "applied_index": status.applied_index,
         "checkpoint_index": status.checkpoint_index,
@@ -93,11 +95,13 @@ fn to_json(status: &ClusterStatus) -> Value {
 
 fn print(output: &mut Output, status: &ClusterStatus) -> io::Result<()> {
     let or_dash = |text: &str| known(text).unwrap_or("-").to_owned();
+    let shown_version = |number| version(status, number).map_or("-".into(), |number| number.to_string());
     let readiness = if status.ready { "ready".into() } else { format!("not ready: {}", status.health) };
     let ClusterStatus { committed_index, applied_index, checkpoint_index, .. } = status;
     output.fields([
         ("cluster", or_dash(&status.cluster_id)),
         ("leader", or_dash(&status.leader)),
+        ("version", shown_version(status.version)),
         ("term", status.term.to_string()),
         ("node", format!("{} ({readiness})", status.node)),
         (
@@ -114,11 +118,19 @@ fn print(output: &mut Output, status: &ClusterStatus) -> io::Result<()> {
             or_dash(&member.client_address),
             or_dash(&member.peer_address),
             member.matched_index.map_or("-".into(), |index| index.to_string()),
+            shown_version(member.supported_version),
         ]
     });
     output.table(
-        [["NAME", "ROLE", "ID", "CLIENTS", "PEERS", "MATCHED"].map(String::from)].into_iter().chain(rows),
+        [["NAME", "ROLE", "ID", "CLIENTS", "PEERS", "MATCHED", "SUPPORTS"].map(String::from)]
+            .into_iter()
+            .chain(rows),
     )
+}
+
+/// Release 0.1 sends no versions. It runs only in a cluster at version 1, which every member supports.
+fn version(status: &ClusterStatus, sent: u32) -> Option<u32> {
+    known(&status.cluster_id).map(|_| sent.max(1))
 }
 
 fn known(text: &str) -> Option<&str> {

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
+use quorlog_core::backup::{self, Refounded, Survey};
 use quorlog_core::disk::Files;
 use quorlog_core::limits::Limits;
-use quorlog_core::machine::membership::Member;
-use quorlog_core::node::offline::{self, Refounded, Survey};
+use quorlog_core::membership::Member;
 
 use super::output::{Output, calendar, note};
 use crate::serve::{DataDirectory, Holding, random_seed};
@@ -29,7 +29,7 @@ pub fn run(RecoverArgs { data_dir, yes }: RecoverArgs) -> anyhow::Result<()> {
     let cannot = || format!("cannot recover {data_dir:?}");
     let (holding, disk) = DataDirectory::inspect(&data_dir)?;
     ensure!(holding == Holding::Node, "{data_dir:?} is a {holding}, not a node's; see `quorlog restore`");
-    let survey = offline::survey(&Files::new(Arc::new(disk))).with_context(cannot)?;
+    let survey = backup::survey(&Files::new(Arc::new(disk))).with_context(cannot)?;
     // Not an `io::Error` any more: a closed pipe must not pass for a recovery.
     print(&survey).map_err(|error| anyhow::anyhow!("cannot print, so nothing has been changed: {error}"))?;
     note(format_args!(
@@ -46,7 +46,7 @@ pub fn run(RecoverArgs { data_dir, yes }: RecoverArgs) -> anyhow::Result<()> {
 
     let files = Files::new(Arc::new(DataDirectory::open(&data_dir)?.into_disk()?));
     let Refounded { cluster, kept, .. } =
-        offline::recover(&files, &Limits::default(), random_seed()?).with_context(cannot)?;
+        backup::recover(&files, &Limits::default(), random_seed()?).with_context(cannot)?;
     note(format_args!(
         "\nrecovered up to entry {kept} as the only voter of the new cluster {cluster}\n\
          Start it without --peers or --join; other nodes then --join it from empty directories."

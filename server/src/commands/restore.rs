@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
+use quorlog_core::backup::{self, Refounded, SoundBackup};
 use quorlog_core::disk::Files;
 use quorlog_core::limits::Limits;
-use quorlog_core::node::offline::{self, Refounded, SoundBackup};
 
 use super::output::{calendar, note};
 use crate::serve::{DataDirectory, Holding, random_seed};
@@ -38,7 +38,7 @@ pub fn run(RestoreArgs { backup: path, data_dir }: RestoreArgs) -> anyhow::Resul
 
     let mut target = DataDirectory::open_for(Holding::UnfinishedRestore, &data_dir)?;
     let files = Files::new(Arc::new(target.borrow_disk()?));
-    let restored = offline::restore(&backup, &files, &Limits::default(), random_seed()?);
+    let restored = backup::restore(&backup, &files, &Limits::default(), random_seed()?);
     let Refounded { cluster, kept, latest } = restored
         .with_context(|| format!("cannot restore into {data_dir:?}; empty it before the next try"))?;
     target.mark(Holding::Node)?;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
-use quorlog_core::schema::SCHEMA_BYTES;
+use quorlog_core::schemas::SCHEMA_BYTES;
 use quorlog_net::client::Timestamp;
 use quorlog_net::client::schemas::{Mode, SchemaInfo, SchemaType, SubjectInfo};
 use serde_json::{Value, json};

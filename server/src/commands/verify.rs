@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use indicatif::HumanBytes;
+use quorlog_core::backup::{self, Verified};
 use quorlog_core::disk::Files;
-use quorlog_core::node::offline;
-use quorlog_core::store::Verified;
 
 use super::output::{counted, note};
 use crate::serve::{DataDirectory, Holding};
@@ -25,9 +24,9 @@ pub fn run(VerifyArgs { data_dir }: VerifyArgs) -> anyhow::Result<()> {
     let (holding, disk) = DataDirectory::inspect(&data_dir)?;
     let files = Files::new(Arc::new(disk));
     let Verified { files, bytes, faults } = match holding {
-        Holding::Node => offline::verify_node(&files),
+        Holding::Node => backup::verify_node(&files),
         Holding::Backup => {
-            offline::verify_backup(&files).with_context(|| format!("{data_dir:?} is unusable"))?
+            backup::verify_backup(&files).with_context(|| format!("{data_dir:?} is unusable"))?
         }
         Holding::UnfinishedRestore => bail!("{data_dir:?} is a {holding}; empty it, and restore again"),
     };

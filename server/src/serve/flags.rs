@@ -7,10 +7,10 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use quorlog_core::Version;
 use quorlog_core::limits::Limits;
 use quorlog_core::node::{Bootstrap, Config, Timing};
-use quorlog_net::doors::{EnsignRevision, Settings};
-use quorlog_net::{MAX_APPEND_BYTES, Ports};
+use quorlog_net::server::{EnsignRevision, MAX_APPEND_BYTES, Ports, Settings};
 
 use super::logging::LogFormat;
 use super::security::SecurityFlags;
@@ -224,6 +224,7 @@ impl Flags {
                 ..Timing::default()
             },
             root_token: self.security.root_token,
+            version: Version::NEWEST,
             seed,
         }
     }

@@ -12,7 +12,7 @@ use futures::{StreamExt, stream};
 use quorlog_core::model::{Timestamp, Uptime};
 use quorlog_core::node::{Done, Job};
 use quorlog_net::client::secure;
-use quorlog_net::host::{DiskSpace, Host, Listener, Socket};
+use quorlog_net::server::host::{DiskSpace, Host, Listener, Socket};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsConnector;
 

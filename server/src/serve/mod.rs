@@ -15,7 +15,7 @@ pub(crate) mod values;
 use std::sync::Arc;
 
 use anyhow::Context;
-use quorlog_net::{Ports, Server};
+use quorlog_net::server::{Ports, Server};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 

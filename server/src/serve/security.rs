@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::bail;
-use quorlog_core::machine::tokens::SecretHash;
-use quorlog_net::Ports;
-use quorlog_net::host::Listener;
+use quorlog_core::tokens::SecretHash;
+use quorlog_net::server::Ports;
+use quorlog_net::server::host::Listener;
 
 use super::tls::Tls;
 use crate::text;

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures::StreamExt;
-use quorlog_net::Ports;
 use quorlog_net::client::{cryptography, load_certificates, trusting};
-use quorlog_net::host::{Listener, Socket};
+use quorlog_net::server::Ports;
+use quorlog_net::server::host::{Listener, Socket};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;

@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use bytesize::Unit;
-use quorlog_core::machine::logs::check_name;
+
+use quorlog_core::logs::check_name;
 
 pub(super) const KIB: usize = bytesize::KIB as usize;
 pub(super) const MIB: usize = bytesize::MIB as usize;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use jepsen::history::NoteKind;
+use quorlog_core::Version;
 use quorlog_core::node::Order;
 use tokio::sync::oneshot;
 
@@ -145,6 +146,8 @@ impl<'a> Injection<'a> {
                 victim.state.update(|state| state.duty = Duty::Leaving);
                 self.order(victim, Order::Remove(victim.name.clone())).await;
             }
+            Fault::Upgrade => self.install(victim, Version::NEWEST).await,
+            Fault::Downgrade => self.install(victim, Version::FIRST).await,
             Fault::Transfer => self.order(victim, Order::Transfer(victim.name.clone())).await,
             _ => {}
         }
@@ -246,6 +249,15 @@ impl<'a> Injection<'a> {
             unless(victim.state.until(|state| state.healed), process.death()).await;
         }
         victim.kill(Death::Crash);
+    }
+
+    async fn install(&self, victim: &Machine, release: Version) {
+        victim.state.update(|state| state.release = release);
+        if self.dice.chance(50) {
+            self.down(victim, self.shut_down(victim)).await;
+        } else {
+            self.down(victim, async { victim.kill(Death::Crash) }).await;
+        }
     }
 
     async fn damage(&self, victim: &Machine, part: Part, harm: Harm) {

@@ -70,6 +70,10 @@ pub enum Fault {
     Remove,
     /// An operator moves leadership.
     Transfer,
+    /// An operator installs the newest release, and restarts the node.
+    Upgrade,
+    /// The same with the first release, whether or not the cluster has left it behind.
+    Downgrade,
 }
 
 /// The victims of a fault, found when it begins.

@@ -4,7 +4,7 @@
 //! repaired or its new id has replaced the old. The others must be a majority of every set of voters that
 //! any node could act on: the one it has applied, the one it would restart with, and the one that is coming.
 
-use quorlog_core::machine::membership::{Member, Membership};
+use quorlog_core::membership::{Member, Membership};
 use quorlog_core::model::NodeId;
 
 use crate::Dice;

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use quorlog_core::machine::Outcome;
+use quorlog_core::Outcome;
 use quorlog_core::model::{Now, Uptime};
 use quorlog_core::node::{Config, Input, Message, Node, Output, RequestId, Stop};
-use quorlog_core::store::View;
+use quorlog_core::read::View;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::REQUEST_BEATS;

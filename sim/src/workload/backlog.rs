@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 
 use jepsen::history::{self, Ingest, Ingested, OpId, Outcome};
 use quorlog_core::failure::{Reason, Thing};
-use quorlog_core::machine::logs::{self, LogRef};
+use quorlog_core::logs::{self, LogRef};
 use quorlog_core::model::Event;
-use quorlog_core::store::{Budget, View};
+use quorlog_core::read::{Budget, View};
 
 use super::{Checked, Client, Context, Log, broken, events};
 

@@ -5,15 +5,14 @@ use std::rc::Rc;
 
 use jepsen::Recorder;
 use jepsen::history::{self, Call, Drained, Found, OpId, Outcome as Ending, Refusal, Reply, Seen};
+use quorlog_core::Outcome;
+use quorlog_core::append::Append;
 use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::limits::Limits;
-use quorlog_core::machine::append::Append;
-use quorlog_core::machine::logs::{self, LogCommand, LogInfo, LogRef};
-use quorlog_core::machine::read::{Direction, Scan, ScanRequest};
-use quorlog_core::machine::sessions::SessionStep;
-use quorlog_core::machine::{Command, Outcome};
+use quorlog_core::logs::{self, CreateLog, LogInfo, LogRef, TrimLog};
 use quorlog_core::model::{LogUid, Position, StoredEvent};
-use quorlog_core::store::{Budget, View};
+use quorlog_core::read::{Budget, Direction, Scan, ScanRequest, View};
+use quorlog_core::sessions::SessionStep;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Client, Context, NodeIndex, events};
@@ -91,7 +90,7 @@ impl Client {
     pub async fn create_log(&self, name: &str) -> Log {
         loop {
             let node = self.node();
-            match self.write(node, Command::Log(LogCommand::Create(name.to_owned()))).await {
+            match self.write(node, CreateLog { name: name.to_owned() }).await {
                 Ok(Outcome::Log(info)) => return Log::of(&info),
                 Err(failure) if failure.reason() == Some(Reason::AlreadyExists) => {
                     let found =
@@ -155,7 +154,7 @@ impl Client {
         log: &Log,
         append: history::Append,
     ) -> Result<history::Appended, Failure> {
-        let command = Command::Append(log.command(&append));
+        let command = log.command(&append);
         let attempt = async {
             let Outcome::Appended(appended) = self.write(node, command).await? else {
                 unreachable!("an append's outcome")
@@ -188,7 +187,7 @@ impl Client {
     /// One try of a trim.
     pub async fn trim(&self, node: NodeIndex, log: &Log, below: u64) -> Result<history::Trimmed, Failure> {
         let attempt = async {
-            let command = Command::Log(LogCommand::Trim(log.target(), Position(below)));
+            let command = TrimLog { log: log.target(), below: Position(below) };
             let Outcome::Log(info) = self.write(node, command).await? else {
                 unreachable!("a trim's outcome")
             };

@@ -6,9 +6,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use quorlog_core::failure::{Failure, Reason};
-use quorlog_core::machine::{Command, Outcome};
 use quorlog_core::model::RaftIndex;
-use quorlog_core::store::View;
+use quorlog_core::read::View;
+use quorlog_core::{Command, Outcome};
 
 use super::Context;
 use crate::process::{Mail, Process, Reply};
@@ -75,8 +75,8 @@ impl Client {
     }
 
     /// Makes a change. A node that is down refuses it; an answer that is lost or too late is "unknown".
-    pub async fn write(&self, node: NodeIndex, command: Command) -> Result<Outcome, Failure> {
-        let answer = self.ask(node, |reply| Mail::Write(command, reply)).await;
+    pub async fn write(&self, node: NodeIndex, command: impl Into<Command>) -> Result<Outcome, Failure> {
+        let answer = self.ask(node, |reply| Mail::Write(command.into(), reply)).await;
         answer.unwrap_or_else(|| Err(Failure::Unknown(format!("{node} did not answer"))))
     }
 

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 
 use futures::future::{join, join_all};
 use jepsen::history::Read;
+use quorlog_core::Outcome;
+use quorlog_core::dedup::{self, AppendUnique, DedupOutcome, Policy, SetDedupPolicy};
 use quorlog_core::failure::Failure;
-use quorlog_core::machine::dedup::{self, DedupCommand, DedupOutcome, Policy};
-use quorlog_core::machine::logs::{self, LogCommand};
-use quorlog_core::machine::{Command, Outcome};
+use quorlog_core::logs::{self, TrimLog};
 use quorlog_core::model::{Event, Position, StoredEvent};
 use quorlog_core::planted::Bug;
-use quorlog_core::store::{Budget, View};
+use quorlog_core::read::{Budget, View};
 
 use super::{Checked, Client, Context, Log, Workload, broken};
 
@@ -25,14 +25,14 @@ pub(super) const WORKLOAD: Workload = Workload {
 /// What the clients have seen. An offer's number, which is its event's id, is its place here.
 #[derive(Default)]
 struct Record {
-    offers: RefCell<Vec<Offer>>,
+    offers: RefCell<Vec<Attempt>>,
     /// The highest trims that have been answered, and that have been sent. The tail lies between them.
     trim_done: Cell<u64>,
     trim_sent: Cell<u64>,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Offer {
+struct Attempt {
     content: u64,
     ending: Ending,
     /// Bounds on the tail at the moment that the offer took effect.
@@ -61,7 +61,7 @@ struct Held {
 async fn run(context: Context) -> Checked {
     let (first, record) = (context.client(), Record::default());
     let log = first.create_log("contents").await;
-    let set_policy = Command::Dedup(DedupCommand::SetPolicy(log.target(), Policy::Payload));
+    let set_policy = SetDedupPolicy { log: log.target(), policy: Policy::Payload };
     while first.write(first.node(), set_policy.clone()).await.is_err() {
         first.back_off().await;
     }
@@ -87,13 +87,10 @@ async fn write(client: Client, log: &Log, record: &Record) {
         let newest = number as u64 / 2;
         let content = newest.saturating_sub(client.dice.roll(..=client.dice.pick(&[1, 3, 12, newest])));
         let (ending, least_tail) = (Ending::Unknown, record.trim_done.get());
-        record.offers.borrow_mut().push(Offer { content, ending, least_tail, most_tail: u64::MAX });
+        record.offers.borrow_mut().push(Attempt { content, ending, least_tail, most_tail: u64::MAX });
 
         let event = Event { id: number.to_string(), payload: content.to_string().into(), ..Event::default() };
-        let ending = match client
-            .write(client.node(), Command::Dedup(DedupCommand::offer(log.target(), event)))
-            .await
-        {
+        let ending = match client.write(client.node(), AppendUnique::new(log.target(), event)).await {
             Ok(Outcome::Dedup(DedupOutcome::Stored(appended))) => {
                 log.saw(appended.head.0);
                 Ending::Stored(appended.first.0)
@@ -113,7 +110,7 @@ async fn trim(client: Client, log: &Log, record: &Record) {
         if client.dice.chance(8) {
             let tail = client.draw_position(log).min(log.head.get());
             record.trim_sent.set(record.trim_sent.get().max(tail));
-            let command = Command::Log(LogCommand::Trim(log.target(), Position(tail)));
+            let command = TrimLog { log: log.target(), below: Position(tail) };
             if client.write(client.node(), command).await.is_ok() {
                 record.trim_done.set(record.trim_done.get().max(tail));
             }
@@ -136,7 +133,7 @@ fn held(view: View, log: &Log) -> Result<Held, Failure> {
     })
 }
 
-fn check(offers: &[Offer], held: &Held) -> Result<(), String> {
+fn check(offers: &[Attempt], held: &Held) -> Result<(), String> {
     let stored = stored_offers(offers, held)?;
     let mut last_with = BTreeMap::new();
     for (&position, offer) in &stored {
@@ -151,7 +148,7 @@ fn check(offers: &[Offer], held: &Held) -> Result<(), String> {
     }
     for (number, offer) in offers.iter().enumerate() {
         let Ending::DuplicateOf(original) = offer.ending else { continue };
-        let may_be_it = |other: &Offer| other.ending == Ending::Unknown && other.content == offer.content;
+        let may_be_it = |other: &Attempt| other.ending == Ending::Unknown && other.content == offer.content;
         let has_content = match stored.get(&original) {
             Some(original) => original.content == offer.content,
             None => original < held.tail && offers.iter().any(may_be_it),
@@ -180,11 +177,11 @@ fn check(offers: &[Offer], held: &Held) -> Result<(), String> {
 }
 
 /// The offer at each position where it is known, from the answers and from what is kept.
-fn stored_offers(offers: &[Offer], held: &Held) -> Result<BTreeMap<u64, Offer>, String> {
+fn stored_offers(offers: &[Attempt], held: &Held) -> Result<BTreeMap<u64, Attempt>, String> {
     let (mut stored, mut places) = (BTreeMap::new(), BTreeMap::new());
     for (position, &number) in (held.tail..).zip(&held.kept) {
         let may_be_here =
-            |offer: &&Offer| [Ending::Stored(position), Ending::Unknown].contains(&offer.ending);
+            |offer: &&Attempt| [Ending::Stored(position), Ending::Unknown].contains(&offer.ending);
         match offers.get(number).filter(may_be_here) {
             Some(offer) if places.insert(number, position).is_none() => stored.insert(position, *offer),
             _ => return Err(format!("offer {number} is at position {position}, and should not be")),
@@ -209,10 +206,10 @@ mod tests {
     use super::*;
 
     /// Content 7 is stored, repeated, trimmed and stored again. Content 8 is stored with no answer.
-    fn good() -> (Vec<Offer>, Held) {
+    fn good() -> (Vec<Attempt>, Held) {
         let offers =
             [(7, Stored(0), 0), (7, DuplicateOf(0), 0), (8, Unknown, 1), (7, Stored(2), 1), (9, Refused, 1)];
-        let offer = |(content, ending, tail)| Offer { content, ending, least_tail: tail, most_tail: tail };
+        let offer = |(content, ending, tail)| Attempt { content, ending, least_tail: tail, most_tail: tail };
         (
             offers.map(offer).into(),
             Held { tail: 1, kept: vec![2, 3], counted_events: 3, counted_duplicates: 1 },
@@ -221,7 +218,7 @@ mod tests {
 
     #[test]
     fn each_way_to_break_the_promise_is_caught() {
-        type Spoil = fn(&mut [Offer], &mut Held);
+        type Spoil = fn(&mut [Attempt], &mut Held);
         let spoilers: [(Spoil, &str); 9] = [
             (|offers, _| offers[3].most_tail = 0, "still had it"),
             (|offers, _| offers[1].content = 8, "did not have its content"),

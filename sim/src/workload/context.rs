@@ -7,7 +7,7 @@ use std::sync::Arc;
 use quorlog_core::failure::Failure;
 use quorlog_core::limits::Limits;
 use quorlog_core::model::Timestamp;
-use quorlog_core::store::View;
+use quorlog_core::read::View;
 
 use super::{Client, NodeIndex, Workload};
 use crate::clock::START_MS;

@@ -2,12 +2,12 @@
 
 use futures::future::{join, join_all};
 use jepsen::history::{self, OpenSession, Opened, Refusal};
+use quorlog_core::edges::{Declaration, RegisterEdge};
 use quorlog_core::failure::Reason;
-use quorlog_core::machine::edges::{Declaration, EdgeCommand};
-use quorlog_core::machine::ingest::{Chain, IngestCommand, IngestOutcome, Mark, Record};
-use quorlog_core::machine::{Command, Outcome};
+use quorlog_core::ingest::{Chain, Mark, OpenTopic, Record};
 use quorlog_core::model::Event;
 use quorlog_core::planted::Bug;
+use quorlog_core::{Command, Outcome};
 
 use super::backlog::{self, Backlog, Entry, Sent};
 use super::{Checked, Client, Context, NodeIndex, Workload, events};
@@ -25,7 +25,7 @@ async fn run(context: Context) -> Checked {
     let client = context.client();
     let log = client.create_log(TOPIC).await;
     let topics = vec![Declaration { topic: TOPIC.into(), subject: None }];
-    let register = Command::Edge(EdgeCommand::Register("ingest".into(), topics));
+    let register = RegisterEdge { edge: "ingest".into(), topics };
     while client.write(client.node(), register.clone()).await.is_err() {
         client.back_off().await;
     }
@@ -50,8 +50,8 @@ async fn write(client: Client, backlog: &Backlog, percent: u64) {
 async fn open(client: &Client, node: NodeIndex, backlog: &Backlog) -> Option<Chain> {
     let mut opened = None;
     let attempt = async {
-        let command = Command::Ingest(IngestCommand::OpenTopic(TOPIC.into()));
-        let Outcome::Ingest(IngestOutcome::Opened(chain)) = client.write(node, command).await? else {
+        let command = OpenTopic { topic: TOPIC.into() };
+        let Outcome::Chain(chain) = client.write(node, command).await? else {
             unreachable!("an open's outcome")
         };
         let last_seq_no = backlog.acknowledge(chain.found().map(|mark| mark.number));
@@ -82,7 +82,7 @@ async fn stream(client: &Client, backlog: &Backlog) {
                     Some(chain.epoch()),
                     &entries[start..entries.len() - records.len()],
                 );
-                window.push(store(client, node, backlog, sent, IngestCommand::Store(batch)));
+                window.push(store(client, node, backlog, sent, batch));
             }
         }
         if join_all(window).await.contains(&false) || !goes_on {
@@ -105,9 +105,9 @@ async fn store(
     node: NodeIndex,
     backlog: &Backlog,
     sent: Sent,
-    command: IngestCommand,
+    command: impl Into<Command>,
 ) -> bool {
-    let result = client.write(node, Command::Ingest(command)).await;
+    let result = client.write(node, command).await;
     match (&result, sent.operation) {
         (Ok(_), _) => backlog.complete(client, &sent, sent.last),
         // A batch's step is not in the history, so there this says only that nothing was stored.

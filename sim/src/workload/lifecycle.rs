@@ -4,8 +4,7 @@ use std::cell::RefCell;
 
 use futures::future::join_all;
 use jepsen::history::{Archive, Archived, Destroy, Destroyed};
-use quorlog_core::machine::Command;
-use quorlog_core::machine::logs::LogCommand;
+use quorlog_core::logs::{ArchiveLog, DestroyLog};
 
 use super::{Checked, Client, Context, Log, Workload};
 
@@ -47,15 +46,18 @@ async fn work(client: Client, lives: &RefCell<Vec<Log>>) {
 async fn manage(client: Client, lives: &RefCell<Vec<Log>>) {
     while client.proceed().await {
         let (log, node) = (newest(lives), client.node());
-        let change = |command| client.write(node, Command::Log(command));
+
         match client.dice.roll(..20) {
             0..3 => drop(client.trim(node, &log, client.draw_position(&log)).await),
             3 => {
-                let attempt = async { change(LogCommand::Archive(log.target())).await.map(|_| Archived {}) };
+                let attempt =
+                    async { client.write(node, ArchiveLog { log: log.target() }).await.map(|_| Archived {}) };
                 drop(client.record(&log, Archive {}, attempt).await);
             }
             4..7 => {
-                let attempt = async { change(LogCommand::Destroy(log.target())).await.map(|_| Destroyed {}) };
+                let attempt = async {
+                    client.write(node, DestroyLog { log: log.target() }).await.map(|_| Destroyed {})
+                };
                 drop(client.record(&log, Destroy {}, attempt).await);
                 let next = client.create_log(NAME).await;
                 if next.uid != log.uid {

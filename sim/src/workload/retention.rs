@@ -6,10 +6,9 @@ use std::collections::BTreeMap;
 use futures::future::{join, join_all};
 use jepsen::history::{Retain, Retained};
 use quorlog_core::failure::Failure;
-use quorlog_core::machine::Command;
-use quorlog_core::machine::retention::{REVIEW_PAUSE_MS, Retention, RetentionCommand};
+use quorlog_core::logs::{REVIEW_PAUSE_MS, Retention, SetRetention};
 use quorlog_core::model::{Position, Timestamp};
-use quorlog_core::store::{Span, View};
+use quorlog_core::read::{Span, View};
 
 use super::{Checked, Client, Context, Log, Workload, broken};
 
@@ -53,7 +52,7 @@ async fn run(context: Context) -> Checked {
         max_bytes: (bounds != 1).then(|| dice.roll(1..=4000)),
     };
     loop {
-        let set = Command::Retention(RetentionCommand::Set(log.target(), policy));
+        let set = SetRetention { log: log.target(), retention: policy };
         let attempt = async { client.write(client.node(), set).await.map(|_| Retained {}) };
         if client.record(&log, Retain {}, attempt).await.is_ok() {
             break;

@@ -6,9 +6,8 @@ use std::cell::Cell;
 use futures::future::join_all;
 use jepsen::history::{Append, OpenSession, Opened, SessionStep};
 use quorlog_core::failure::Reason;
-use quorlog_core::machine::sessions::SessionCommand;
-use quorlog_core::machine::{Command, Outcome};
 use quorlog_core::planted::Bug;
+use quorlog_core::{Outcome, sessions};
 
 use super::{Checked, Client, Context, Log, NodeIndex, Workload};
 
@@ -47,7 +46,7 @@ async fn write(client: Client, log: &Log, session: usize, lives: &[Cell<u32>]) {
 
 async fn open(client: &Client, log: &Log, name: &str) -> Option<Opened> {
     let attempt = async {
-        let command = Command::Session(SessionCommand::Open(log.target(), name.to_owned()));
+        let command = sessions::OpenSession { log: log.target(), name: name.to_owned() };
         let Outcome::Opened(opened) = client.write(client.node(), command).await? else {
             unreachable!("an open's outcome")
         };

@@ -5,11 +5,11 @@ use std::ops::Range;
 
 use futures::future::{join, join_all};
 use jepsen::snapshots::{self as checker, Call, Operation};
+use quorlog_core::Command;
 use quorlog_core::failure::{Failure, Reason};
-use quorlog_core::machine::Command;
-use quorlog_core::machine::snapshots::{self, Listing, Shelved, Snapshot, SnapshotCommand};
 use quorlog_core::model::Position;
-use quorlog_core::store::{Budget, View};
+use quorlog_core::read::{Budget, View};
+use quorlog_core::snapshots::{self, AddSnapshot, DeleteSnapshots, Listing, Snapshot, StoredSnapshot};
 
 use super::{Checked, Client, Context, Log, NodeIndex, Workload};
 
@@ -43,7 +43,7 @@ fn key_bytes(key: usize) -> Vec<u8> {
     vec![0; key]
 }
 
-fn seen(found: Shelved) -> (u64, u64) {
+fn seen(found: StoredSnapshot) -> (u64, u64) {
     (found.position.0, found.snapshot.payload.try_into().map_or(0, u64::from_le_bytes))
 }
 
@@ -80,7 +80,7 @@ async fn work(client: Client, run: &Run, piles: bool) {
             0..9 => run.add(&client, node, position, dice.chance(10)).await,
             9 => {
                 let (log, key) = (run.log.target(), run.key());
-                let command = SnapshotCommand::Delete { log, key: key_bytes(key), below: Position(position) };
+                let command = DeleteSnapshots { log, key: key_bytes(key), below: Position(position) };
                 run.change(&client, node, key, command, Call::Delete(position)).await;
             }
             _ => {
@@ -111,8 +111,7 @@ impl Run {
     async fn add(&self, client: &Client, node: NodeIndex, position: u64, prune: bool) {
         let (log, key, value) = (self.log.target(), self.key(), self.tick().cast_unsigned());
         let snapshot = Snapshot { payload: value.to_le_bytes().into(), ..Snapshot::default() };
-        let command =
-            SnapshotCommand::Add { log, key: key_bytes(key), position: Position(position), snapshot, prune };
+        let command = AddSnapshot { log, key: key_bytes(key), position: Position(position), snapshot, prune };
         self.change(client, node, key, command, Call::Add { position, value, prune }).await;
     }
 
@@ -121,11 +120,11 @@ impl Run {
         client: &Client,
         node: NodeIndex,
         key: usize,
-        command: SnapshotCommand,
+        command: impl Into<Command>,
         call: Call,
     ) {
         let invoked = self.tick();
-        match client.write(node, Command::Snapshot(command)).await {
+        match client.write(node, command).await {
             Ok(_) => self.note(key, call, invoked, Some(self.tick())),
             Err(Failure::Unknown(_)) => self.note(key, call, invoked, None),
             Err(failure) if failure.reason() == Some(Reason::Unavailable) => {}

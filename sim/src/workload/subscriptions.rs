@@ -3,10 +3,9 @@
 use futures::future::join_all;
 use jepsen::history::{OpId, Outcome, Seen, Subscribe};
 use quorlog_core::failure::Failure;
-use quorlog_core::machine::read::Subscription;
 use quorlog_core::model::{Position, RaftIndex};
 use quorlog_core::planted::Bug;
-use quorlog_core::store::View;
+use quorlog_core::read::{Subscription, View};
 
 use super::{Checked, Client, Context, Log, Workload, events};
 

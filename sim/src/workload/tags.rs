@@ -4,10 +4,10 @@ use std::cell::Cell;
 
 use futures::future::join_all;
 use jepsen::history::{Retag, Retagged};
+use quorlog_core::Command;
 use quorlog_core::failure::Failure;
-use quorlog_core::machine::Command;
-use quorlog_core::machine::tags::TagCommand;
 use quorlog_core::model::Position;
+use quorlog_core::tags::{AddTags, RemoveTags};
 
 use super::{Checked, Client, Context, Log, Workload, events};
 
@@ -46,15 +46,15 @@ async fn retag(client: &Client, log: &Log) -> Result<(), Failure> {
     let tags = texts.iter().map(|text| events::tag(text)).collect();
     let (command, call) = if client.dice.chance(50) {
         (
-            TagCommand::Add(log.target(), Position(position), tags),
+            Command::from(AddTags { log: log.target(), position: Position(position), tags }),
             Retag { position, add: texts, remove: Vec::new() },
         )
     } else {
         (
-            TagCommand::Remove(log.target(), Position(position), tags),
+            Command::from(RemoveTags { log: log.target(), position: Position(position), tags }),
             Retag { position, add: Vec::new(), remove: texts },
         )
     };
-    let attempt = async { client.write(client.node(), Command::Tag(command)).await.map(|_| Retagged {}) };
+    let attempt = async { client.write(client.node(), command).await.map(|_| Retagged {}) };
     client.record(log, call, attempt).await.map(drop)
 }

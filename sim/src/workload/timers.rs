@@ -6,14 +6,14 @@ use std::rc::Rc;
 use futures::future::{join, join_all};
 use jepsen::history::Read;
 use jepsen::timers::{self as checker, Answer, Firing, Found, History};
+use quorlog_core::Outcome;
 use quorlog_core::failure::{Failure, Reason, Thing};
 use quorlog_core::limits::Limits;
-use quorlog_core::machine::logs::LogCommand;
-use quorlog_core::machine::timers::{self, Schedule, Timer, TimerCommand, TimerOutcome, TimerState};
-use quorlog_core::machine::{Command, Outcome};
+use quorlog_core::logs::ArchiveLog;
 use quorlog_core::model::{StoredEvent, Timestamp};
 use quorlog_core::planted::Bug;
-use quorlog_core::store::{Budget, View};
+use quorlog_core::read::{Budget, View};
+use quorlog_core::timers::{self, CancelTimer, ScheduleTimer, Timer, TimerState};
 
 use super::{Checked, Client, Context, Log, Workload, events};
 
@@ -106,7 +106,7 @@ async fn watch(client: Client, run: &Run) {
     while client.proceed().await {
         run.head(&client).await;
         if run.archives && client.dice.chance(4) {
-            drop(client.write(client.node(), Command::Log(LogCommand::Archive(run.log.target()))).await);
+            drop(client.write(client.node(), ArchiveLog { log: run.log.target() }).await);
         }
     }
 }
@@ -129,11 +129,11 @@ async fn schedule(client: &Client, run: &Rc<Run>, old: Option<(String, u64)>) {
     let (new, kept) =
         (client.draw_event(), old.as_ref().map(|(_, event)| *event).filter(|_| dice.chance(60)));
     let replaces = old.map(|(token, _)| token);
-    let command = Schedule {
+    let command = ScheduleTimer {
         event: kept.is_none().then(|| events::event(&new)),
         replaces: replaces.clone(),
         id: dice.chance(80).then(|| request.to_string()),
-        ..Schedule::new(run.log.target(), due, Default::default())
+        ..ScheduleTimer::new(run.log.target(), due, Default::default())
     };
     let record = checker::Schedule {
         request,
@@ -158,10 +158,15 @@ async fn schedule(client: &Client, run: &Rc<Run>, old: Option<(String, u64)>) {
 }
 
 /// Says whether the answer is final.
-async fn try_schedule(client: &Client, run: &Run, command: Schedule, mut record: checker::Schedule) -> bool {
+async fn try_schedule(
+    client: &Client,
+    run: &Run,
+    command: ScheduleTimer,
+    mut record: checker::Schedule,
+) -> bool {
     let keeps_event = command.event.is_none();
-    match client.write(client.node(), Command::Timer(command.into())).await {
-        Ok(Outcome::Timer(TimerOutcome::Scheduled(scheduled))) => {
+    match client.write(client.node(), command).await {
+        Ok(Outcome::Scheduled(scheduled)) => {
             let token = scheduled.token.to_string();
             run.tokens.borrow_mut().push((token.clone(), record.event));
             let head_after = run.head(client).await;
@@ -187,9 +192,9 @@ async fn try_schedule(client: &Client, run: &Run, command: Schedule, mut record:
 }
 
 async fn cancel(client: &Client, run: &Run, token: String) {
-    let command = Command::Timer(TimerCommand::Cancel(run.log.target(), token.clone()));
+    let command = CancelTimer { log: run.log.target(), token: token.clone() };
     let answer = match client.write(client.node(), command).await {
-        Ok(Outcome::Timer(TimerOutcome::Cancelled(found))) => Answer::Ok(match found {
+        Ok(Outcome::Cancelled(found)) => Answer::Ok(match found {
             Some(TimerState::Pending | TimerState::Parked(_)) => Found::Waiting,
             Some(TimerState::Cancelled | TimerState::Replaced(_)) => Found::Stopped,
             Some(TimerState::Fired(position)) => Found::Fired(position.0),

@@ -1,25 +1,23 @@
 //! Appends that skip events whose content the log already has.
 //!
-//! A log's [`Policy`] says which parts of an event are its content. An [`Offer`] is one event that is stored
-//! unless an earlier offer had the same content. The judging and the storing are one step, so of any number
+//! A log's [`Policy`] says which parts of an event are its content. [`AppendUnique`] *offers* one event, which is
+//! stored unless an earlier offer had the same content. The judging and the storing are one step, so of any number
 //! of racing twins exactly one is stored. Other kinds of append are neither judged nor remembered.
 //!
 //! What is remembered is a hash of the content, with the event's position. It counts only while that event
 //! is kept and its policy stands: an offer is never dropped in favour of an event that cannot be read. Each
 //! offer removes a few hashes that no longer count. Offers are also counted by type (`tally`).
 
-mod policy;
-mod tally;
-
-use bincode::{Decode, Encode};
+pub(crate) mod policy;
+pub(crate) mod tally;
 
 pub use policy::Policy;
-pub use tally::{EventType, Tally, tallies};
+pub use tally::{Tally, tallies};
 
-use super::append::{Appended, check_events};
-use super::logs::{self, LogCommand, LogRef, check_name};
-use super::schemas::Verdict;
-use super::{Apply, Outcome};
+use super::events::{self, Appended, check_events};
+use super::logs::{CreateLog, LogInfo, LogRef, check_name};
+use super::schemas::enforcement::Verdict;
+use super::state::apply::{Apply, Change};
 use crate::failure::{Failure, Refusal};
 use crate::fault::Fault;
 use crate::limits::Limits;
@@ -31,30 +29,26 @@ use policy::Fingerprint;
 /// More than the one that an offer adds, so that a backlog shrinks.
 const FORGOTTEN_PER_OFFER: usize = 4;
 
-/// A change to dedup by content.
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
-pub enum DedupCommand {
-    /// Makes an empty log that has a policy from the start. Gives [`Outcome::Log`].
-    CreateLog(String, Policy),
-    /// Sets the policy for later offers. A different one starts with no memory. Gives [`Outcome::Done`].
-    SetPolicy(LogRef, Policy),
-    /// Stores an event unless it is a duplicate. Gives [`Outcome::Dedup`].
-    Offer(Box<Offer>),
-}
-
 /// An event for a log that may have it already.
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
-pub struct Offer {
+#[derive(Clone, Debug, PartialEq)]
+pub struct AppendUnique {
     /// Where it goes. The log must exist.
     pub log: LogRef,
     /// The event.
     pub event: Event,
     /// Set by the node that takes the offer.
-    pub(super) verdict: Verdict,
+    pub(crate) verdict: Verdict,
 }
 
-/// What became of an [`Offer`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+impl AppendUnique {
+    /// Offers `event` to `log`.
+    pub fn new(log: LogRef, event: Event) -> Self {
+        Self { log, event, verdict: Verdict::default() }
+    }
+}
+
+/// What became of an [`AppendUnique`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DedupOutcome {
     /// It is new.
     Stored(Appended),
@@ -67,27 +61,26 @@ pub enum DedupOutcome {
     },
 }
 
-/// How a log stands with dedup.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub struct Standing {
+/// A log's policy, and since when it has held.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ActivePolicy {
     /// The present policy.
     pub policy: Policy,
     /// Log time when it was set, if it ever was.
     pub changed: Option<Timestamp>,
     /// The head at that time.
-    since: Position,
+    pub(crate) since: Position,
 }
 
-impl Row for Standing {
+impl Row for ActivePolicy {
     const TABLE: Table = Table::dedup(0);
     type Key = ();
 }
 
 /// The last event that was stored with a fingerprint.
-#[derive(Encode, Decode)]
-struct Original {
-    position: Position,
-    committed: Timestamp,
+pub(crate) struct Original {
+    pub position: Position,
+    pub committed: Timestamp,
 }
 
 impl Row for Original {
@@ -96,8 +89,7 @@ impl Row for Original {
 }
 
 /// The same fact, filed by position so that it can be forgotten in order.
-#[derive(Encode, Decode)]
-struct Remembered(Fingerprint);
+pub(crate) struct Remembered(pub Fingerprint);
 
 impl Row for Remembered {
     const TABLE: Table = Table::dedup(2);
@@ -105,8 +97,8 @@ impl Row for Remembered {
 }
 
 /// Nothing below this is remembered. A scan from here meets no tombstones.
-#[derive(Default, Encode, Decode)]
-struct Forgotten(Position);
+#[derive(Default)]
+pub(crate) struct Forgotten(pub Position);
 
 impl Row for Forgotten {
     const TABLE: Table = Table::dedup(3);
@@ -114,7 +106,7 @@ impl Row for Forgotten {
 }
 
 /// The policy of `log`, and since when.
-pub fn standing(view: &View, log: LogId) -> Result<Standing, Fault> {
+pub fn active_policy(view: &View, log: LogId) -> Result<ActivePolicy, Fault> {
     Ok(view.get(log, &())?.unwrap_or_default())
 }
 
@@ -123,31 +115,58 @@ pub fn duplicates(view: &View, log: LogId) -> Result<u64, Fault> {
     Ok(tally::totals(view, log)?.duplicates)
 }
 
-impl DedupCommand {
-    /// The offer of `event` to `log`.
-    pub fn offer(log: LogRef, event: Event) -> Self {
-        Self::Offer(Box::new(Offer { log, event, verdict: Verdict::default() }))
+/// Makes an empty log that has a policy from the start.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CreateDedupLog {
+    /// It must be free.
+    pub name: String,
+    /// What makes two of its events duplicates.
+    pub policy: Policy,
+}
+
+impl Change for CreateDedupLog {
+    type Answer = LogInfo;
+
+    fn check(&self, _: &Limits) -> Result<(), Refusal> {
+        check_name("log", &self.name).and(self.policy.check())
     }
 
-    pub(super) fn check(&self, limits: &Limits) -> Result<(), Refusal> {
-        match self {
-            Self::CreateLog(name, policy) => check_name("log", name).and(policy.check()),
-            Self::SetPolicy(log, policy) => log.check().and(policy.check()),
-            Self::Offer(offer) => {
-                offer.log.check().and(check_events(std::slice::from_ref(&offer.event), limits))
-            }
-        }
+    fn apply(self, apply: &mut Apply) -> Result<LogInfo, Failure> {
+        let created = CreateLog { name: self.name.clone() }.apply(apply)?;
+        set_policy(apply, &LogRef::existing(self.name), self.policy).map(|()| created)
     }
 }
 
-pub(super) fn apply(apply: &mut Apply, command: DedupCommand) -> Result<Outcome, Failure> {
-    match command {
-        DedupCommand::CreateLog(name, policy) => {
-            let created = logs::apply(apply, LogCommand::Create(name.clone()))?;
-            set_policy(apply, &LogRef::existing(name), policy).map(|()| created)
-        }
-        DedupCommand::SetPolicy(log, policy) => set_policy(apply, &log, policy).map(|()| Outcome::Done),
-        DedupCommand::Offer(offer) => judge(apply, *offer).map(Outcome::Dedup),
+/// Sets the policy for later offers. A different one starts with no memory.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SetDedupPolicy {
+    /// The log.
+    pub log: LogRef,
+    /// What makes two of its events duplicates.
+    pub policy: Policy,
+}
+
+impl Change for SetDedupPolicy {
+    type Answer = ();
+
+    fn check(&self, _: &Limits) -> Result<(), Refusal> {
+        self.log.check().and(self.policy.check())
+    }
+
+    fn apply(self, apply: &mut Apply) -> Result<(), Failure> {
+        set_policy(apply, &self.log, self.policy)
+    }
+}
+
+impl Change for AppendUnique {
+    type Answer = DedupOutcome;
+
+    fn check(&self, limits: &Limits) -> Result<(), Refusal> {
+        self.log.check().and(check_events(std::slice::from_ref(&self.event), limits))
+    }
+
+    fn apply(self, apply: &mut Apply) -> Result<DedupOutcome, Failure> {
+        judge(apply, self)
     }
 }
 
@@ -155,21 +174,21 @@ fn set_policy(apply: &mut Apply, named: &LogRef, policy: Policy) -> Result<(), F
     let log = apply.existing_log(named)?;
     log.check_writable(&named.name)?;
     // Applications set their policy at every start, and must not lose the memory by it.
-    if standing(apply.view(), log.id)?.policy != policy {
+    if active_policy(apply.view(), log.id)?.policy != policy {
         let since = apply.view().span(log.id).unwrap_or_default().head;
-        let standing = Standing { policy, changed: Some(apply.now()), since };
-        apply.store().put(log.id, &(), &standing);
+        let active_policy = ActivePolicy { policy, changed: Some(apply.now()), since };
+        apply.store().put(log.id, &(), &active_policy);
     }
     Ok(())
 }
 
-fn judge(apply: &mut Apply, offer: Offer) -> Result<DedupOutcome, Failure> {
-    let Offer { log: named, event, verdict } = offer;
+fn judge(apply: &mut Apply, offer: AppendUnique) -> Result<DedupOutcome, Failure> {
+    let AppendUnique { log: named, event, verdict } = offer;
     let log = apply.existing_log(&named)?;
     log.check_writable(&named.name)?;
     verdict.check(apply, log.id)?;
 
-    let Standing { policy, changed, since } = standing(apply.view(), log.id)?;
+    let ActivePolicy { policy, changed, since } = active_policy(apply.view(), log.id)?;
     let oldest = since.max(apply.view().span(log.id).unwrap_or_default().tail);
     if changed.is_some() {
         forget_some(apply, log.id, oldest)?;
@@ -184,7 +203,7 @@ fn judge(apply: &mut Apply, offer: Offer) -> Result<DedupOutcome, Failure> {
         return Ok(DedupOutcome::Duplicate { original: position, committed });
     }
     tally::count_stored(apply, log.id, &event)?;
-    let appended = apply.append(log.id, &[event])?;
+    let appended = events::store(apply, log.id, &[event])?;
     if let Some(fingerprint) = fingerprint {
         let Appended { first: position, committed, .. } = appended;
         apply.store().put(log.id, &fingerprint, &Original { position, committed });

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bincode::{Decode, Encode};
 use serde_json::Value as Json;
 use sha2::{Digest, Sha256};
 
@@ -17,10 +16,10 @@ const NAMES: usize = 32;
 const EXACT_FLOATS_END: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
 
 /// A SHA-256, since a collision would lose an event.
-pub(super) type Fingerprint = Vec<u8>;
+pub(crate) type Fingerprint = Vec<u8>;
 
 /// What two events must share to be duplicates. One that lacks a listed key or field is never a duplicate.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Policy {
     /// No event is a duplicate.
     #[default]

@@ -1,10 +1,8 @@
 //! How many offers of each type a log has had. The counts only rise: trimming does not lower them.
 
-use bincode::{Decode, Encode};
-
 use crate::fault::Fault;
-use crate::machine::Apply;
 use crate::machine::logs::NAME_BYTES;
+use crate::machine::state::apply::Apply;
 use crate::model::{Event, LogId, Timestamp};
 use crate::store::{Row, Table, View};
 
@@ -15,7 +13,7 @@ const TYPES: u32 = 256;
 pub type EventType = (String, String, String);
 
 /// The offers of one type.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     /// Those that were stored.
     pub events: u64,
@@ -32,11 +30,11 @@ impl Row for Tally {
     type Key = EventType;
 }
 
-#[derive(Default, Encode, Decode)]
-pub(super) struct Totals {
+#[derive(Default)]
+pub(crate) struct Totals {
     /// Of all types, whether or not they have a tally.
     pub duplicates: u64,
-    types: u32,
+    pub types: u32,
 }
 
 impl Row for Totals {

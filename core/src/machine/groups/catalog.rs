@@ -1,20 +1,21 @@
 //! Which groups a log has, and the commands that make, change and delete them.
 
-use bincode::{Decode, Encode};
+use quorlog_model::groups::{GroupKey, Kind, Settings, Start};
 
+use super::group::{Group, GroupRef, GroupState};
 use super::lanes::Roster;
 use super::queue::Queue;
-use super::settings::{Kind, Settings, Start, Update};
-use super::{Group, GroupKey, GroupRef, State, members, parked};
+use super::settings::Update;
+use super::{members, parked};
 use crate::failure::{Failure, Reason, Thing};
 use crate::fault::Fault;
-use crate::machine::Apply;
+use crate::machine::groups::settings::start_position;
+use crate::machine::state::apply::Apply;
 use crate::model::{LogId, Position, Timestamp};
 use crate::store::{Row, Table, View};
 
 /// A group's number, filed under its name.
-#[derive(Encode, Decode)]
-pub(super) struct Named(pub u64);
+pub(crate) struct Named(pub u64);
 
 impl Row for Named {
     const TABLE: Table = Table::groups(0);
@@ -22,8 +23,7 @@ impl Row for Named {
 }
 
 /// What rarely changes about a group. Acks never read it.
-#[derive(Encode, Decode)]
-pub(super) struct Definition {
+pub(crate) struct Definition {
     pub settings: Settings,
     pub created: Timestamp,
 }
@@ -34,7 +34,7 @@ impl Row for Definition {
 }
 
 impl Group {
-    pub(super) fn named(view: &View, log: LogId, named: &GroupRef) -> Result<Self, Failure> {
+    pub(crate) fn named(view: &View, log: LogId, named: &GroupRef) -> Result<Self, Failure> {
         match view.get::<Named>(log, &named.name)? {
             Some(Named(id)) => Ok(Self { log, id }),
             None => not_found(named),
@@ -42,21 +42,21 @@ impl Group {
     }
 
     /// The rows of a group whose name has just been found.
-    pub(super) fn rows(self, view: &View) -> Result<(Definition, State), Fault> {
+    pub(crate) fn rows(self, view: &View) -> Result<(Definition, GroupState), Fault> {
         Ok(view.get(self.log, &self.id)?.zip(self.state(view)?).expect("a group with a name has its rows"))
     }
 }
 
-pub(super) fn not_found<T>(named: &GroupRef) -> Result<T, Failure> {
+pub(crate) fn not_found<T>(named: &GroupRef) -> Result<T, Failure> {
     Reason::NotFound(Thing::Group)
         .refuse(format!("the log {:?} has no group named {:?}", named.log.name, named.name))
 }
 
-pub(super) fn wrong_kind<T>(wanted: &str) -> Result<T, Failure> {
+pub(crate) fn wrong_kind<T>(wanted: &str) -> Result<T, Failure> {
     Reason::FailedPrecondition.refuse(format!("this can be asked only of {wanted} group"))
 }
 
-pub(super) fn find(apply: &Apply, named: &GroupRef) -> Result<Group, Failure> {
+pub(crate) fn find(apply: &Apply, named: &GroupRef) -> Result<Group, Failure> {
     match apply.log_for_write(&named.log)? {
         Some(log) => Group::named(apply.view(), log.id, named),
         None => not_found(named),
@@ -64,7 +64,7 @@ pub(super) fn find(apply: &Apply, named: &GroupRef) -> Result<Group, Failure> {
 }
 
 /// The state of the group `key`, which must still exist.
-pub(super) fn state(apply: &Apply, key: GroupKey) -> Result<State, Failure> {
+pub(crate) fn state(apply: &Apply, key: GroupKey) -> Result<GroupState, Failure> {
     if key.log.cluster != apply.cluster() {
         return Reason::LogReplaced.refuse("the group is from another cluster, or from before a restore");
     }
@@ -74,7 +74,7 @@ pub(super) fn state(apply: &Apply, key: GroupKey) -> Result<State, Failure> {
     )
 }
 
-pub(super) fn create(
+pub(crate) fn create(
     apply: &mut Apply,
     named: &GroupRef,
     settings: Settings,
@@ -85,7 +85,7 @@ pub(super) fn create(
             return Reason::AlreadyExists
                 .refuse(format!("the log {:?} already has a group named {:?}", named.log.name, named.name));
         }
-        Some(log) => (log.id, start.position(apply.view(), log.id)?),
+        Some(log) => (log.id, start_position(start, apply.view(), log.id)?),
         None => {
             let start = if let Start::At(position) = start { position } else { Position::default() };
             (apply.create_log(&named.log.name)?.id, start)
@@ -102,17 +102,17 @@ pub(super) fn create(
     Ok(())
 }
 
-pub(super) fn update(apply: &mut Apply, named: &GroupRef, update: Update) -> Result<(), Failure> {
+pub(crate) fn update(apply: &mut Apply, named: &GroupRef, update: Update) -> Result<(), Failure> {
     let group = find(apply, named)?;
     let (mut definition, state) = group.rows(apply.view())?;
     let settings = &mut definition.settings;
     match (&mut settings.kind, state, update.lanes, update.shared) {
         (.., None, None) => {}
-        (Kind::Ordered(ordered), State::Ordered(roster), Some(lanes), None) => {
+        (Kind::Ordered(ordered), GroupState::Ordered(roster), Some(lanes), None) => {
             roster.resize(apply, group, lanes)?;
             ordered.lanes = lanes;
         }
-        (Kind::Shared(old), State::Shared(queue), None, Some(shared)) => {
+        (Kind::Shared(old), GroupState::Shared(queue), None, Some(shared)) => {
             queue.configure(apply, group, shared)?;
             *old = shared;
         }
@@ -128,31 +128,31 @@ pub(super) fn update(apply: &mut Apply, named: &GroupRef, update: Update) -> Res
     Ok(())
 }
 
-pub(super) fn reset(apply: &mut Apply, named: &GroupRef, start: Start) -> Result<(), Failure> {
+pub(crate) fn reset(apply: &mut Apply, named: &GroupRef, start: Start) -> Result<(), Failure> {
     let group = find(apply, named)?;
-    let start = start.position(apply.view(), group.log)?;
+    let start = start_position(start, apply.view(), group.log)?;
     match group.rows(apply.view())?.1 {
-        State::Ordered(roster) => roster.reset(apply, group, start)?,
-        State::Shared(queue) => queue.reset(apply, group, start)?,
+        GroupState::Ordered(roster) => roster.reset(apply, group, start)?,
+        GroupState::Shared(queue) => queue.reset(apply, group, start)?,
     }
     apply.signal(group.changed());
     Ok(())
 }
 
-pub(super) fn delete(apply: &mut Apply, named: &GroupRef) -> Result<(), Failure> {
+pub(crate) fn delete(apply: &mut Apply, named: &GroupRef) -> Result<(), Failure> {
     let group = find(apply, named)?;
     let state = group.rows(apply.view())?.1;
     members::forget_all(apply, group, &state)?;
     match state {
-        State::Ordered(roster) => roster.delete(apply, group),
-        State::Shared(queue) => {
+        GroupState::Ordered(roster) => roster.delete(apply, group),
+        GroupState::Shared(queue) => {
             queue.drop_leases(apply, group);
             parked::sweep(apply, group, Position::default())?;
         }
     }
     apply.store().delete::<Named>(group.log, &named.name);
     apply.store().delete::<Definition>(group.log, &group.id);
-    apply.store().delete::<State>(group.log, &group.id);
+    apply.store().delete::<GroupState>(group.log, &group.id);
     apply.signal(group.changed());
     Ok(())
 }

@@ -4,21 +4,19 @@
 //! old progress is kept, so that what was acked does not come again. In any layout the acked events of a key
 //! are the first ones of that key, so they are in all layouts together, and the key stays in order.
 
-use bincode::{Decode, Encode};
-
-use super::Group;
+use super::group::Group;
 use crate::fault::Fault;
 use crate::model::Position;
 use crate::store::{Row, Table, View};
 
 /// The most layouts that a group keeps for one purpose.
-pub(super) const MOST_LAYOUTS: usize = 8;
+pub(crate) const MOST_LAYOUTS: usize = 8;
 
 /// A set of events, given as the progress of each lane under some numbers of lanes.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub(super) struct Layouts(Vec<Vec<Position>>);
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct LaneProgress(pub Vec<Vec<Position>>);
 
-impl Layouts {
+impl LaneProgress {
     /// Whether the event at `position`, whose key has `hash`, is in the set.
     pub fn covers(&self, position: Position, hash: u64) -> bool {
         self.0.iter().any(|layout| position < layout[lane_of(hash, layout.len())])
@@ -41,16 +39,16 @@ impl Layouts {
     }
 }
 
-pub(super) fn lane_of(hash: u64, lanes: usize) -> usize {
+pub(crate) fn lane_of(hash: u64, lanes: usize) -> usize {
     (hash % lanes as u64) as usize
 }
 
-#[derive(Clone, Debug, Default, Encode, Decode)]
-pub(super) struct History {
+#[derive(Clone, Debug, Default)]
+pub(crate) struct History {
     /// Acked before a resize, and not to be delivered.
-    pub acked: Layouts,
+    pub acked: LaneProgress,
     /// Acked before a reset, and to be delivered as a replay.
-    pub replayed: Layouts,
+    pub replayed: LaneProgress,
 }
 
 impl Row for History {
@@ -71,7 +69,7 @@ impl History {
         // Calling a few new events a replay is better than refusing the reset.
         if self.replayed.count() > MOST_LAYOUTS {
             let highest = self.replayed.0.iter().flatten().max().copied();
-            self.replayed = Layouts(vec![vec![highest.unwrap_or_default()]]);
+            self.replayed = LaneProgress(vec![vec![highest.unwrap_or_default()]]);
         }
     }
 }

@@ -7,25 +7,25 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use bincode::{Decode, Encode};
+use quorlog_model::groups::{GroupKey, LeaseId, MemberId, Ordered};
 
+use super::catalog;
+use super::group::{Group, GroupState};
 use super::history::{History, MOST_LAYOUTS};
-use super::settings::Ordered;
-use super::{Grant, Group, GroupKey, GroupOutcome, MemberId, State, catalog};
 use crate::failure::{Failure, Reason};
 use crate::fault::Fault;
-use crate::machine::Apply;
+use crate::machine::state::apply::Apply;
 use crate::model::{Position, Timestamp};
 use crate::planted::{self, Bug};
 use crate::store::{Row, Table, View};
 
 /// A member's news of one lane.
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LaneReport {
     /// Which lane.
     pub lane: u32,
     /// The report counts only while this stands.
-    pub grant: Grant,
+    pub lease_id: LeaseId,
     /// Every event of the lane below this is done.
     pub next: Position,
     /// Why the member cannot go on. It is shown until the lane advances.
@@ -35,8 +35,8 @@ pub struct LaneReport {
 }
 
 /// How far a lane has come. Each has a row of its own, so that an ack writes little.
-#[derive(Default, Encode, Decode)]
-pub(super) struct Progress {
+#[derive(Default)]
+pub(crate) struct Progress {
     pub next: Position,
     pub error: Option<String>,
 }
@@ -47,50 +47,49 @@ impl Row for Progress {
     type Key = (u64, u32);
 }
 
-#[derive(Clone, Copy, Debug, Encode, Decode)]
-pub(super) struct Holding {
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Holding {
     pub member: MemberId,
-    pub grant: Grant,
+    pub lease_id: LeaseId,
     /// When the lane is taken anyway, if it is closed.
     pub closed_until: Option<Timestamp>,
-    /// The group has been reset since the grant.
+    /// The group has been reset since the lease.
     pub void: bool,
 }
 
-#[derive(Encode, Decode)]
-pub(super) struct Roster {
+pub(crate) struct Roster {
     /// In the order of joining.
     pub members: Vec<MemberId>,
     pub lanes: Vec<Option<Holding>>,
     /// Differs from the number of lanes while a resize waits for them to drain.
-    wanted_lanes: u32,
-    handover_ms: u64,
-    review: Option<Timestamp>,
+    pub wanted_lanes: u32,
+    pub handover_ms: u64,
+    pub review: Option<Timestamp>,
 }
 
 impl Group {
-    pub(super) fn progress(self, view: &View, lane: u32) -> Result<Progress, Fault> {
+    pub(crate) fn progress(self, view: &View, lane: u32) -> Result<Progress, Fault> {
         Ok(view.get(self.log, &(self.id, lane))?.unwrap_or_default())
     }
 
-    pub(super) fn set_progress(self, apply: &mut Apply, lane: u32, next: Position, error: Option<String>) {
+    pub(crate) fn set_progress(self, apply: &mut Apply, lane: u32, next: Position, error: Option<String>) {
         apply.store().put(self.log, &(self.id, lane), &Progress { next, error });
     }
 }
 
-pub(super) fn report(
+pub(crate) fn report(
     apply: &mut Apply,
     key: GroupKey,
     reports: Vec<LaneReport>,
-) -> Result<GroupOutcome, Failure> {
-    let State::Ordered(mut roster) = catalog::state(apply, key)? else {
+) -> Result<Vec<u32>, Failure> {
+    let GroupState::Ordered(mut roster) = catalog::state(apply, key)? else {
         return catalog::wrong_kind("an ordered");
     };
     let (group, mut ignored, mut drained) = (Group::from(key), Vec::new(), BTreeMap::new());
     for report in reports {
         let lane = report.lane;
         let holding = roster.lanes.get(lane as usize).copied().flatten();
-        let holding = holding.filter(|holding| holding.grant == report.grant);
+        let holding = holding.filter(|holding| holding.lease_id == report.lease_id);
         if holding.is_some_and(|holding| !holding.void) || planted::is_on(Bug::FormerOwnerAcks) {
             let old = group.progress(apply.view(), lane)?;
             if report.next > old.next || report.error.is_some() {
@@ -108,7 +107,7 @@ pub(super) fn report(
     if !drained.is_empty() {
         roster.rebalance(apply, group, &drained)?;
     }
-    Ok(GroupOutcome::Reported { ignored })
+    Ok(ignored)
 }
 
 impl Roster {
@@ -180,9 +179,9 @@ impl Roster {
         0..self.lanes.len() as u32
     }
 
-    /// The lane whose acks count under `grant`.
-    pub fn lane_under(&self, grant: Grant) -> Option<u32> {
-        let stands = |holding: Holding| holding.grant == grant && !holding.void;
+    /// The lane whose acks count under `lease`.
+    pub fn lane_under(&self, lease_id: LeaseId) -> Option<u32> {
+        let stands = |holding: Holding| holding.lease_id == lease_id && !holding.void;
         self.numbers().find(|lane| self.lanes[*lane as usize].is_some_and(stands))
     }
 
@@ -221,11 +220,11 @@ impl Roster {
                 holding.closed_until.get_or_insert(until);
             }
         } else {
-            self.spread(until, drained, || Grant(apply.fresh_id()));
+            self.spread(until, drained, || LeaseId(apply.fresh_id()));
         }
         let due = self.lanes.iter().flatten().filter_map(|holding| holding.closed_until).min();
         group.review_by(apply, &mut self.review, due)?;
-        apply.store().put(group.log, &group.id, &State::Ordered(self));
+        apply.store().put(group.log, &group.id, &GroupState::Ordered(self));
         apply.signal(group.changed());
         Ok(())
     }
@@ -254,7 +253,7 @@ impl Roster {
         &mut self,
         until: Timestamp,
         drained: &BTreeMap<usize, MemberId>,
-        mut fresh_grant: impl FnMut() -> Grant,
+        mut fresh_lease_id: impl FnMut() -> LeaseId,
     ) {
         let is_open = |holding: &&mut Holding| holding.closed_until.is_none();
         let mut open: BTreeMap<_, isize> = self.members.iter().map(|member| (*member, 0)).collect();
@@ -282,7 +281,7 @@ impl Roster {
             let chosen = needy.min_by_key(|(member, lacks)| (drained.get(&number) != Some(member), -**lacks));
             let Some((&member, lacks)) = chosen else { break };
             *lacks -= 1;
-            *lane = Some(Holding { member, grant: fresh_grant(), closed_until: None, void: false });
+            *lane = Some(Holding { member, lease_id: fresh_lease_id(), closed_until: None, void: false });
         }
     }
 }

@@ -3,12 +3,13 @@
 //! A member belongs to the node that its client is connected to. The node ends it when the client goes, and
 //! the cluster ends it when the node goes. So no member needs a heartbeat of its own.
 
-use bincode::{Decode, Encode};
+use quorlog_model::groups::{GroupKey, MemberId};
 
-use super::{Chore, Group, GroupKey, GroupOutcome, MemberId, State, Ticket, catalog};
+use super::catalog;
+use super::group::{AlarmSubject, Group, GroupState, Ticket, member_changed};
 use crate::failure::{Failure, Reason};
 use crate::fault::Fault;
-use crate::machine::Apply;
+use crate::machine::state::apply::Apply;
 use crate::model::{LogId, NodeId};
 use crate::store::{Row, Table, View};
 
@@ -18,11 +19,10 @@ const MEMBERS_PER_GROUP: usize = 1024;
 const ENDED_AT_ONCE: usize = 64;
 
 /// Who a member is, filed in its log's scope under its number.
-#[derive(Encode, Decode)]
-pub(super) struct Member {
+pub(crate) struct Member {
     pub node: NodeId,
     pub client: String,
-    ticket: Ticket,
+    pub ticket: Ticket,
 }
 
 impl Row for Member {
@@ -31,28 +31,27 @@ impl Row for Member {
 }
 
 /// What a node's ticket stands for. It outlives a destroyed log, until the node takes it back.
-#[derive(Encode, Decode)]
-struct Seat {
-    group: Group,
-    member: MemberId,
+pub(crate) struct TicketHolder {
+    pub group: Group,
+    pub member: MemberId,
 }
 
-impl Row for Seat {
+impl Row for TicketHolder {
     const TABLE: Table = Table::groups(4);
     type Key = (NodeId, u64);
 }
 
 impl Group {
-    pub(super) fn member(self, view: &View, member: MemberId) -> Result<Option<Member>, Fault> {
+    pub(crate) fn member(self, view: &View, member: MemberId) -> Result<Option<Member>, Fault> {
         view.get(self.log, &member.0)
     }
 }
 
-impl State {
-    pub(super) fn members(&self) -> Vec<MemberId> {
+impl GroupState {
+    pub(crate) fn members(&self) -> Vec<MemberId> {
         match self {
             Self::Ordered(roster) => roster.members.clone(),
-            Self::Shared(queue) => queue.takers.iter().map(|taker| taker.member).collect(),
+            Self::Shared(queue) => queue.consumers.iter().map(|consumer| consumer.member).collect(),
         }
     }
 }
@@ -61,12 +60,12 @@ fn origin(apply: &Apply) -> NodeId {
     apply.origin.expect("a command comes from a node")
 }
 
-pub(super) fn join(
+pub(crate) fn join(
     apply: &mut Apply,
     key: GroupKey,
     ticket: Ticket,
     client: String,
-) -> Result<GroupOutcome, Failure> {
+) -> Result<MemberId, Failure> {
     if catalog::state(apply, key)?.members().len() >= MEMBERS_PER_GROUP {
         return Reason::LimitExceeded
             .refuse(format!("the group has {MEMBERS_PER_GROUP} members, and can have no more"));
@@ -74,33 +73,43 @@ pub(super) fn join(
     leave(apply, ticket)?;
     let (group, node, member) = (Group::from(key), origin(apply), MemberId(apply.fresh_id()));
     apply.store().put(group.log, &member.0, &Member { node, client, ticket });
-    apply.store().put(LogId::CLUSTER, &(node, ticket.0), &Seat { group, member });
+    apply.store().put(LogId::CLUSTER, &(node, ticket.0), &TicketHolder { group, member });
     match catalog::state(apply, key)? {
-        State::Ordered(roster) => roster.add(apply, group, member)?,
-        State::Shared(queue) => queue.add(apply, group, member, node)?,
+        GroupState::Ordered(roster) => roster.add(apply, group, member)?,
+        GroupState::Shared(queue) => queue.add(apply, group, member, node)?,
     }
-    Ok(GroupOutcome::Joined(member))
+    Ok(member)
 }
 
-pub(super) fn leave(apply: &mut Apply, ticket: Ticket) -> Result<(), Fault> {
+pub(crate) fn leave(apply: &mut Apply, ticket: Ticket) -> Result<(), Fault> {
     let key = (origin(apply), ticket.0);
-    apply.view().get(LogId::CLUSTER, &key)?.map_or(Ok(()), |seat| end(apply, key, &seat))
+    apply.view().get(LogId::CLUSTER, &key)?.map_or(Ok(()), |holder| end(apply, key, &holder))
 }
 
-fn end(apply: &mut Apply, key: (NodeId, u64), &Seat { group, member }: &Seat) -> Result<(), Fault> {
-    apply.store().delete::<Seat>(LogId::CLUSTER, &key);
+fn end(
+    apply: &mut Apply,
+    key: (NodeId, u64),
+    &TicketHolder { group, member }: &TicketHolder,
+) -> Result<(), Fault> {
+    apply.store().delete::<TicketHolder>(LogId::CLUSTER, &key);
     let Some(state) = group.state(apply.view())? else { return Ok(()) };
     apply.store().delete::<Member>(group.log, &member.0);
-    apply.signal(member.changed());
+    apply.signal(member_changed(member));
     match state {
-        State::Ordered(roster) => roster.remove(apply, group, member),
-        State::Shared(queue) => queue.remove(apply, group, member),
+        GroupState::Ordered(roster) => roster.remove(apply, group, member),
+        GroupState::Shared(queue) => queue.remove(apply, group, member),
     }
 }
 
 /// The clients of `node` are gone: it has restarted, fallen silent or left.
-pub(in crate::machine) fn end_members_of(apply: &mut Apply, node: NodeId) -> Result<(), Fault> {
-    if apply.view().scan::<Seat>(LogId::CLUSTER, (node, 0)..=(node, u64::MAX)).next().transpose()?.is_none() {
+pub(crate) fn end_members_of(apply: &mut Apply, node: NodeId) -> Result<(), Fault> {
+    if apply
+        .view()
+        .scan::<TicketHolder>(LogId::CLUSTER, (node, 0)..=(node, u64::MAX))
+        .next()
+        .transpose()?
+        .is_none()
+    {
         return Ok(());
     }
     tracing::debug!(rare = "members_ended_with_node");
@@ -109,25 +118,25 @@ pub(in crate::machine) fn end_members_of(apply: &mut Apply, node: NodeId) -> Res
 }
 
 /// Ends the node's members that joined before `below`, and leaves to an alarm what is too much for now.
-pub(super) fn end_some(apply: &mut Apply, node: NodeId, from: Ticket, below: MemberId) -> Result<(), Fault> {
-    let seats = apply.view().scan::<Seat>(LogId::CLUSTER, (node, from.0)..=(node, u64::MAX));
-    let seats: Vec<_> = seats.take(ENDED_AT_ONCE + 1).collect::<Result<_, _>>()?;
-    for (key, seat) in seats.iter().take(ENDED_AT_ONCE).filter(|(_, seat)| seat.member < below) {
-        end(apply, *key, seat)?;
+pub(crate) fn end_some(apply: &mut Apply, node: NodeId, from: Ticket, below: MemberId) -> Result<(), Fault> {
+    let holders = apply.view().scan::<TicketHolder>(LogId::CLUSTER, (node, from.0)..=(node, u64::MAX));
+    let holders: Vec<_> = holders.take(ENDED_AT_ONCE + 1).collect::<Result<_, _>>()?;
+    for (key, holder) in holders.iter().take(ENDED_AT_ONCE).filter(|(_, holder)| holder.member < below) {
+        end(apply, *key, holder)?;
     }
-    match seats.get(ENDED_AT_ONCE) {
+    match holders.get(ENDED_AT_ONCE) {
         Some(&((_, next), _)) => {
-            apply.set_alarm(Chore::EndMembers { node, from: Ticket(next), below }.at(apply.now()))
+            apply.set_alarm(AlarmSubject::EndMembers { node, from: Ticket(next), below }.at(apply.now()))
         }
         None => Ok(()),
     }
 }
 
 /// Removes the rows of the members of a group that is being deleted.
-pub(super) fn forget_all(apply: &mut Apply, group: Group, state: &State) -> Result<(), Fault> {
+pub(crate) fn forget_all(apply: &mut Apply, group: Group, state: &GroupState) -> Result<(), Fault> {
     for member in state.members() {
         if let Some(Member { node, ticket, .. }) = group.member(apply.view(), member)? {
-            apply.store().delete::<Seat>(LogId::CLUSTER, &(node, ticket.0));
+            apply.store().delete::<TicketHolder>(LogId::CLUSTER, &(node, ticket.0));
             apply.store().delete::<Member>(group.log, &member.0);
         }
     }

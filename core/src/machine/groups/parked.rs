@@ -2,48 +2,24 @@
 
 use std::ops::Range;
 
-use bincode::{Decode, Encode};
+use quorlog_model::groups::{GroupKey, ParkedEvent, Replayed};
 
+use super::catalog;
+use super::group::{AlarmSubject, Group, GroupRef, GroupState};
 use super::queue::{Item, LOOK_AHEAD};
-use super::{Chore, Group, GroupKey, GroupOutcome, GroupRef, State, catalog};
 use crate::failure::Failure;
 use crate::fault::Fault;
-use crate::machine::Apply;
+use crate::machine::state::apply::Apply;
 use crate::model::{Position, Timestamp};
 use crate::store::{Row, Table, View};
 
 /// The most rows of a deleted group that one step removes.
 const SWEPT_AT_ONCE: usize = 1024;
 
-/// An event that is no longer delivered.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ParkedEvent {
-    /// Its place in the log.
-    pub position: Position,
-    /// How often it was delivered.
-    pub deliveries: u32,
-    /// Why the last delivery failed.
+pub(crate) struct Parked {
+    pub item: Item,
     pub error: String,
-    /// Log time when it was parked.
     pub parked: Timestamp,
-}
-
-/// What a replay did.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub struct Replayed {
-    /// Events that will be delivered again.
-    pub queued: u32,
-    /// Events that the log no longer keeps, and that have been struck off.
-    pub trimmed: u32,
-    /// Events that are still parked, in the range or not.
-    pub remaining: u64,
-}
-
-#[derive(Encode, Decode)]
-struct Parked {
-    item: Item,
-    error: String,
-    parked: Timestamp,
 }
 
 impl Row for Parked {
@@ -53,14 +29,14 @@ impl Row for Parked {
 }
 
 /// What a queue knows of its parked events.
-#[derive(Default, Encode, Decode)]
-pub(super) struct Lot {
+#[derive(Default)]
+pub(crate) struct ParkedSummary {
     pub count: u64,
     /// They all lie in here. Scans start at its start, and so skip the tombstones of replayed ones.
-    bounds: Range<Position>,
+    pub bounds: Range<Position>,
 }
 
-impl Lot {
+impl ParkedSummary {
     pub fn park(&mut self, apply: &mut Apply, group: Group, item: Item, error: &str) {
         tracing::debug!(rare = "event_parked");
         let (position, row) = (item.position, Parked { item, error: error.to_owned(), parked: apply.now() });
@@ -94,7 +70,7 @@ pub fn parked(
     most: usize,
 ) -> Result<Vec<ParkedEvent>, Failure> {
     let group = Group::from(group);
-    let Some(State::Shared(queue)) = group.state(view)? else { return catalog::wrong_kind("a shared") };
+    let Some(GroupState::Shared(queue)) = group.state(view)? else { return catalog::wrong_kind("a shared") };
     let bounds = queue.parked.bounds;
     let describe = |Parked { item, error, parked }| ParkedEvent {
         position: item.position,
@@ -105,14 +81,14 @@ pub fn parked(
     Ok(scan(view, group, from.max(bounds.start)..bounds.end, most)?.into_iter().map(describe).collect())
 }
 
-pub(super) fn replay(
+pub(crate) fn replay(
     apply: &mut Apply,
     named: &GroupRef,
     range: Range<Position>,
     most: u32,
-) -> Result<GroupOutcome, Failure> {
+) -> Result<Replayed, Failure> {
     let group = catalog::find(apply, named)?;
-    let Some(State::Shared(mut queue)) = group.state(apply.view())? else {
+    let Some(GroupState::Shared(mut queue)) = group.state(apply.view())? else {
         return catalog::wrong_kind("a shared");
     };
     let tail = apply.view().span(group.log).unwrap_or_default().tail;
@@ -137,17 +113,19 @@ pub(super) fn replay(
     }
     replayed.remaining = queue.parked.count;
     queue.save(apply, group)?;
-    Ok(GroupOutcome::Replayed(replayed))
+    Ok(replayed)
 }
 
 /// Removes parked events of a deleted group, and leaves to an alarm what is too much for now.
-pub(super) fn sweep(apply: &mut Apply, group: Group, from: Position) -> Result<(), Fault> {
+pub(crate) fn sweep(apply: &mut Apply, group: Group, from: Position) -> Result<(), Fault> {
     let rows = scan(apply.view(), group, from..Position(u64::MAX), SWEPT_AT_ONCE + 1)?;
     for row in rows.iter().take(SWEPT_AT_ONCE) {
         apply.store().delete::<Parked>(group.log, &(group.id, row.item.position));
     }
     match rows.get(SWEPT_AT_ONCE) {
-        Some(next) => apply.set_alarm(Chore::Sweep(group, next.item.position).at(apply.now())),
+        Some(next) => {
+            apply.set_alarm(AlarmSubject::Sweep { group, from: next.item.position }.at(apply.now()))
+        }
         None => Ok(()),
     }
 }

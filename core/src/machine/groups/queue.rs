@@ -10,14 +10,16 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 
-use bincode::{Decode, Encode};
+use quorlog_model::groups::{GroupKey, Guarantee, LeaseId, MemberId, Shared};
 
-use super::parked::Lot;
-use super::settings::{Guarantee, Shared};
-use super::{Grant, Group, GroupKey, GroupOutcome, MemberId, State, catalog};
+use super::catalog;
+use super::group::{Group, GroupState, member_changed};
+use super::parked::ParkedSummary;
 use crate::failure::Failure;
 use crate::fault::Fault;
-use crate::machine::Apply;
+use crate::machine::groups::settings::backoff_after_ms;
+use crate::machine::state::apply::Apply;
+use crate::machine::state::texts;
 use crate::model::{NodeId, Position, Timestamp};
 use crate::planted::{self, Bug};
 use crate::store::{Row, Table, View};
@@ -29,14 +31,14 @@ pub const HELD_PER_MEMBER: u32 = 256;
 const HELD_PER_GROUP: u32 = 16_384;
 
 /// No more events are taken in while this many wait, for their key or for a member.
-pub(super) const LOOK_AHEAD: usize = 2048;
+pub(crate) const LOOK_AHEAD: usize = 2048;
 
 /// How long an event that would rather have another member waits for one.
 const PREFERENCE_MS: u64 = 2000;
 
 /// What a member has found in a stretch of the log. It is true whoever says it, and however late.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub struct Offer {
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Candidates {
     /// The stretch.
     pub range: Range<Position>,
     /// The events in it that pass the filter, in order, each with the hash of any routing key.
@@ -44,9 +46,9 @@ pub struct Offer {
 }
 
 /// A member's news of its leases.
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settlement {
-    /// Whose.
+    /// Its leases are the only ones that this can touch.
     pub member: MemberId,
     /// How often the group had been reset. News from before a reset counts for nothing.
     pub resets: u64,
@@ -59,12 +61,12 @@ pub struct Settlement {
 }
 
 /// A delivery that has failed.
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Nack {
     /// The event.
     pub position: Position,
     /// The delivery.
-    pub grant: Grant,
+    pub lease_id: LeaseId,
     /// Kept if the event is parked.
     pub error: String,
     /// Whether another member should have it next.
@@ -72,8 +74,8 @@ pub struct Nack {
 }
 
 /// An event that is not done.
-#[derive(Clone, Copy, Debug, Encode, Decode)]
-pub(super) struct Item {
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Item {
     pub position: Position,
     /// Two keys with one hash wait for each other, and no worse.
     pub key: Option<u32>,
@@ -81,24 +83,23 @@ pub(super) struct Item {
     pub failures: u32,
 }
 
-#[derive(Encode, Decode)]
-pub(super) struct Waiting {
+pub(crate) struct Waiting {
     pub item: Item,
-    retry: Option<Retry>,
+    pub retry: Option<Retry>,
 }
 
-#[derive(Clone, Copy, Encode, Decode)]
-struct Retry {
-    former: MemberId,
+#[derive(Clone, Copy)]
+pub(crate) struct Retry {
+    pub former: MemberId,
     /// Nobody gets the event before this.
-    rest_until: Timestamp,
+    pub rest_until: Timestamp,
     /// The former holder does not get it before this, unless it is alone.
-    shun_until: Timestamp,
+    pub shun_until: Timestamp,
 }
 
 /// What dealing needs to know of a member.
-#[derive(Clone, Copy, Debug, Encode, Decode)]
-pub(super) struct Taker {
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Consumer {
     pub member: MemberId,
     pub node: NodeId,
     pub held: u32,
@@ -107,24 +108,22 @@ pub(super) struct Taker {
     pub allowed: u64,
 }
 
-#[derive(Encode, Decode)]
-pub(super) struct Lease {
-    pub grant: Grant,
-    due: Timestamp,
+pub(crate) struct Lease {
+    pub lease_id: LeaseId,
+    pub due: Timestamp,
     pub items: Vec<Item>,
 }
 
 /// One member's leases, oldest first.
-#[derive(Default, Encode, Decode)]
-pub(super) struct Leases(pub Vec<Lease>);
+#[derive(Default)]
+pub(crate) struct Leases(pub Vec<Lease>);
 
 impl Row for Leases {
     const TABLE: Table = Table::groups(7);
     type Key = u64;
 }
 
-#[derive(Encode, Decode)]
-pub(super) struct Queue {
+pub(crate) struct Queue {
     pub settings: Shared,
     pub resets: u64,
     /// The first position that has not been taken in.
@@ -134,30 +133,30 @@ pub(super) struct Queue {
     /// In order of position.
     pub waiting: Vec<Waiting>,
     /// The keys of leased items, in order.
-    busy: Vec<u32>,
+    pub busy: Vec<u32>,
     /// In the order of joining.
-    pub takers: Vec<Taker>,
-    /// The taker that is dealt to first.
-    turn: usize,
-    pub parked: Lot,
+    pub consumers: Vec<Consumer>,
+    /// The consumer that is dealt to first.
+    pub turn: usize,
+    pub parked: ParkedSummary,
     /// No lease runs out before this.
-    leases_due: Option<Timestamp>,
-    review: Option<Timestamp>,
+    pub leases_due: Option<Timestamp>,
+    pub review: Option<Timestamp>,
 }
 
 impl Group {
-    pub(super) fn leases(self, view: &View, member: MemberId) -> Result<Leases, Fault> {
+    pub(crate) fn leases(self, view: &View, member: MemberId) -> Result<Leases, Fault> {
         Ok(view.get(self.log, &member.0)?.unwrap_or_default())
     }
 }
 
 impl Leases {
-    pub fn items(&self) -> impl Iterator<Item = (Grant, &Item)> {
-        self.0.iter().flat_map(|lease| lease.items.iter().map(|item| (lease.grant, item)))
+    pub fn items(&self) -> impl Iterator<Item = (LeaseId, &Item)> {
+        self.0.iter().flat_map(|lease| lease.items.iter().map(|item| (lease.lease_id, item)))
     }
 }
 
-impl Taker {
+impl Consumer {
     /// How many more it would take now, if it may hold `share`.
     pub fn room(&self, share: u32) -> u64 {
         self.allowed.saturating_sub(self.granted).min(share.saturating_sub(self.held).into())
@@ -166,12 +165,12 @@ impl Taker {
 
 fn load(apply: &Apply, key: GroupKey) -> Result<Queue, Failure> {
     match catalog::state(apply, key)? {
-        State::Shared(queue) => Ok(queue),
-        State::Ordered(_) => catalog::wrong_kind("a shared"),
+        GroupState::Shared(queue) => Ok(queue),
+        GroupState::Ordered(_) => catalog::wrong_kind("a shared"),
     }
 }
 
-pub(super) fn offer(apply: &mut Apply, key: GroupKey, offer: Offer) -> Result<(), Failure> {
+pub(crate) fn offer(apply: &mut Apply, key: GroupKey, offer: Candidates) -> Result<(), Failure> {
     let (group, mut queue) = (Group::from(key), load(apply, key)?);
     if !offer.range.contains(&queue.frontier) {
         return Ok(());
@@ -189,12 +188,12 @@ pub(super) fn offer(apply: &mut Apply, key: GroupKey, offer: Offer) -> Result<()
     Ok(queue.save(apply, group)?)
 }
 
-pub(super) fn settle(apply: &mut Apply, key: GroupKey, news: Settlement) -> Result<GroupOutcome, Failure> {
+pub(crate) fn settle(apply: &mut Apply, key: GroupKey, news: Settlement) -> Result<Vec<Position>, Failure> {
     let (group, mut queue, member) = (Group::from(key), load(apply, key)?, news.member);
     let acks = news.acks.iter().flat_map(|range| range.start.0..range.end.0);
     let mut unknown: BTreeSet<_> = acks.take(HELD_PER_GROUP as usize).map(Position).collect();
-    if let Some(taker) = queue.taker(member) {
-        taker.allowed = news.allowed.unwrap_or(taker.allowed);
+    if let Some(consumer) = queue.consumer(member) {
+        consumer.allowed = news.allowed.unwrap_or(consumer.allowed);
         if news.resets == queue.resets {
             queue.ack(apply, group, member, &mut unknown)?;
             queue.nack(apply, group, member, &news.nacks)?;
@@ -204,7 +203,7 @@ pub(super) fn settle(apply: &mut Apply, key: GroupKey, news: Settlement) -> Resu
     if !unknown.is_empty() {
         tracing::debug!(rare = "stale_event_ack");
     }
-    Ok(GroupOutcome::Settled { ignored: unknown.into_iter().collect() })
+    Ok(unknown.into_iter().collect())
 }
 
 impl Queue {
@@ -216,9 +215,9 @@ impl Queue {
             replay_below: Position::default(),
             waiting: Vec::new(),
             busy: Vec::new(),
-            takers: Vec::new(),
+            consumers: Vec::new(),
             turn: 0,
-            parked: Lot::default(),
+            parked: ParkedSummary::default(),
             leases_due: None,
             review: None,
         };
@@ -236,7 +235,7 @@ impl Queue {
         member: MemberId,
         node: NodeId,
     ) -> Result<(), Fault> {
-        self.takers.push(Taker { member, node, held: 0, granted: 0, allowed: 0 });
+        self.consumers.push(Consumer { member, node, held: 0, granted: 0, allowed: 0 });
         self.save(apply, group)
     }
 
@@ -245,10 +244,10 @@ impl Queue {
     pub fn remove(mut self, apply: &mut Apply, group: Group, member: MemberId) -> Result<(), Fault> {
         let mut items = self.take_back(apply, group, member, |_, _| true)?.into_iter();
         if let Some(oldest) = items.next() {
-            self.fail(apply, group, oldest, None, "its consumer left without acking it");
+            self.fail(apply, group, oldest, None, texts::CONSUMER_LEFT);
         }
         self.waiting.extend(items.map(|item| Waiting { item, retry: None }));
-        self.takers.retain(|taker| taker.member != member);
+        self.consumers.retain(|consumer| consumer.member != member);
         // Another member of its node may have to read ahead now.
         apply.signal(group.changed());
         self.save(apply, group)
@@ -256,14 +255,16 @@ impl Queue {
 
     pub fn reset(mut self, apply: &mut Apply, group: Group, start: Position) -> Result<(), Fault> {
         self.drop_leases(apply, group);
-        self.takers.iter_mut().for_each(|taker| taker.held = 0);
+        self.consumers.iter_mut().for_each(|consumer| consumer.held = 0);
         let (resets, replay_below) = (self.resets + 1, self.replay_below.max(self.frontier));
         Self { resets, frontier: start, replay_below, waiting: Vec::new(), busy: Vec::new(), ..self }
             .save(apply, group)
     }
 
     pub fn drop_leases(&self, apply: &mut Apply, group: Group) {
-        self.takers.iter().for_each(|taker| apply.store().delete::<Leases>(group.log, &taker.member.0));
+        self.consumers
+            .iter()
+            .for_each(|consumer| apply.store().delete::<Leases>(group.log, &consumer.member.0));
     }
 
     /// Takes back the leases that have run out, and deals the events that have rested.
@@ -271,8 +272,8 @@ impl Queue {
         let now = apply.now();
         self.review = None;
         if self.leases_due.take_if(|due| *due <= now).is_some() {
-            let holders = self.takers.iter().filter(|taker| taker.held > 0);
-            for member in holders.map(|taker| taker.member).collect::<Vec<_>>() {
+            let holders = self.consumers.iter().filter(|consumer| consumer.held > 0);
+            for member in holders.map(|consumer| consumer.member).collect::<Vec<_>>() {
                 self.expire(apply, group, member)?;
             }
         }
@@ -287,15 +288,15 @@ impl Queue {
             return Ok(());
         }
         tracing::debug!(rare = "delivery_timed_out");
-        let late: BTreeSet<_> = late.iter().map(|lease| lease.grant).collect();
+        let late: BTreeSet<_> = late.iter().map(|lease| lease.lease_id).collect();
         let retry = Retry { former: member, rest_until: now, shun_until: now.after_ms(PREFERENCE_MS) };
-        let error = format!("it was not acked within {} ms", self.settings.delivery_timeout_ms);
-        for item in self.take_back(apply, group, member, |grant, _| late.contains(&grant))? {
+        let error = texts::not_acked(self.settings.delivery_timeout_ms);
+        for item in self.take_back(apply, group, member, |lease_id, _| late.contains(&lease_id))? {
             self.fail(apply, group, item, Some(retry), &error);
         }
         // A member that has stalled gets no more until it asks again.
-        if let Some(taker) = self.taker(member) {
-            taker.allowed = taker.granted;
+        if let Some(consumer) = self.consumer(member) {
+            consumer.allowed = consumer.granted;
         }
         Ok(())
     }
@@ -329,13 +330,13 @@ impl Queue {
             return Ok(());
         }
         let mut matched = Vec::new();
-        let items = self.take_back(apply, group, former, |grant, position| {
-            let nack = nacks.iter().find(|nack| (nack.grant, nack.position) == (grant, position));
+        let items = self.take_back(apply, group, former, |lease_id, position| {
+            let nack = nacks.iter().find(|nack| (nack.lease_id, nack.position) == (lease_id, position));
             matched.extend(nack);
             nack.is_some()
         })?;
         for (item, nack) in items.into_iter().zip(matched) {
-            let rest_until = apply.now().after_ms(self.settings.backoff_after_ms(item.failures + 1));
+            let rest_until = apply.now().after_ms(backoff_after_ms(&self.settings, item.failures + 1));
             let shun_until = rest_until.after_ms(if nack.elsewhere { PREFERENCE_MS } else { 0 });
             self.fail(apply, group, item, Some(Retry { former, rest_until, shun_until }), &nack.error);
         }
@@ -362,11 +363,11 @@ impl Queue {
         apply: &mut Apply,
         group: Group,
         member: MemberId,
-        mut chosen: impl FnMut(Grant, Position) -> bool,
+        mut chosen: impl FnMut(LeaseId, Position) -> bool,
     ) -> Result<Vec<Item>, Fault> {
         let (mut leases, mut taken) = (group.leases(apply.view(), member)?, Vec::new());
-        leases.0.retain_mut(|Lease { grant, items, .. }| {
-            taken.extend(items.extract_if(.., |item| chosen(*grant, item.position)));
+        leases.0.retain_mut(|Lease { lease_id, items, .. }| {
+            taken.extend(items.extract_if(.., |item| chosen(*lease_id, item.position)));
             !items.is_empty()
         });
         if taken.is_empty() {
@@ -374,20 +375,20 @@ impl Queue {
         }
         let freed: BTreeSet<_> = taken.iter().filter_map(|item| item.key).collect();
         self.busy.retain(|key| !freed.contains(key));
-        if let Some(taker) = self.taker(member) {
-            taker.held -= taken.len() as u32;
+        if let Some(consumer) = self.consumer(member) {
+            consumer.held -= taken.len() as u32;
         }
         if leases.0.is_empty() {
             apply.store().delete::<Leases>(group.log, &member.0);
         } else {
             apply.store().put(group.log, &member.0, &leases);
         }
-        apply.signal(member.changed());
+        apply.signal(member_changed(member));
         Ok(taken)
     }
 
-    fn taker(&mut self, member: MemberId) -> Option<&mut Taker> {
-        self.takers.iter_mut().find(|taker| taker.member == member)
+    fn consumer(&mut self, member: MemberId) -> Option<&mut Consumer> {
+        self.consumers.iter_mut().find(|consumer| consumer.member == member)
     }
 
     /// The most that one member may hold.
@@ -395,7 +396,7 @@ impl Queue {
         match self.settings.guarantee {
             Guarantee::OneAtATime => 1,
             Guarantee::AtMostOnce | Guarantee::AtLeastOnce => {
-                (HELD_PER_GROUP / self.takers.len().max(1) as u32).clamp(1, HELD_PER_MEMBER)
+                (HELD_PER_GROUP / self.consumers.len().max(1) as u32).clamp(1, HELD_PER_MEMBER)
             }
         }
     }
@@ -410,38 +411,40 @@ impl Queue {
         let now = apply.now();
         self.waiting.sort_by_key(|waiting| waiting.item.position);
         // Log time steps back when a wrong clock is mended, and no event should rest for the difference.
-        let longest_rest = now.after_ms(self.settings.backoff_after_ms(u32::MAX));
+        let longest_rest = now.after_ms(backoff_after_ms(&self.settings, u32::MAX));
         for retry in self.waiting.iter_mut().filter_map(|waiting| waiting.retry.as_mut()) {
             retry.rest_until = retry.rest_until.min(longest_rest);
             retry.shun_until = retry.shun_until.min(longest_rest.after_ms(PREFERENCE_MS));
         }
         let due = now.after_ms(self.settings.delivery_timeout_ms);
-        for (taker, items) in self.deal(now).into_iter().enumerate().filter(|(_, items)| !items.is_empty()) {
-            let member = self.takers[taker].member;
+        for (consumer, items) in self.deal(now).into_iter().enumerate().filter(|(_, items)| !items.is_empty())
+        {
+            let member = self.consumers[consumer].member;
             let mut leases = group.leases(apply.view(), member)?;
-            leases.0.push(Lease { grant: Grant(apply.fresh_id()), due, items });
+            leases.0.push(Lease { lease_id: LeaseId(apply.fresh_id()), due, items });
             apply.store().put(group.log, &member.0, &leases);
-            apply.signal(member.changed());
+            apply.signal(member_changed(member));
             self.leases_due = Some(self.leases_due.map_or(due, |earlier| earlier.min(due)));
         }
         let retries = self.waiting.iter().filter_map(|waiting| waiting.retry);
         let waits = retries.flat_map(|retry| [retry.rest_until, retry.shun_until]).filter(|end| *end > now);
         let next_review = waits.chain(self.leases_due).min();
         group.review_by(apply, &mut self.review, next_review)?;
-        apply.store().put(group.log, &group.id, &State::Shared(self));
+        apply.store().put(group.log, &group.id, &GroupState::Shared(self));
         apply.signal(group.queue_changed());
         Ok(())
     }
 
-    /// Takes out the waiting items that can go now, and returns each taker's.
+    /// Takes out the waiting items that can go now, and returns each consumer's.
     ///
     /// An item goes only if its key is not leased, and no earlier item with its key stays behind. That is
     /// what keeps a key in order, through nacks and time-outs too.
     fn deal(&mut self, now: Timestamp) -> Vec<Vec<Item>> {
-        let (share, count) = (self.share(), self.takers.len());
-        let Self { waiting, busy, takers, turn, .. } = self;
+        let (share, count) = (self.share(), self.consumers.len());
+        let Self { waiting, busy, consumers, turn, .. } = self;
         let in_turn = (0..count).map(|step| (*turn + step) % count);
-        let mut hungry: VecDeque<_> = in_turn.filter(|taker| takers[*taker].room(share) > 0).collect();
+        let mut hungry: VecDeque<_> =
+            in_turn.filter(|consumer| consumers[*consumer].room(share) > 0).collect();
         // A backlog goes out in runs of neighbours, which a member reads far faster than scattered events.
         let run = (waiting.len() / (2 * hungry.len()).max(1)).clamp(1, HELD_PER_MEMBER as usize);
         let (mut hands, mut met_keys) = (vec![Vec::new(); count], BTreeSet::new());
@@ -454,12 +457,12 @@ impl Queue {
                 return true;
             }
             let shunned = retry.filter(|retry| retry.shun_until > now && count > 1).map(|retry| retry.former);
-            let place = hungry.iter().position(|taker| Some(takers[*taker].member) != shunned);
+            let place = hungry.iter().position(|consumer| Some(consumers[*consumer].member) != shunned);
             let Some(number) = place.and_then(|place| hungry.remove(place)) else { return true };
             hands[number].push(Item { deliveries: item.deliveries.saturating_add(1), ..item });
-            let taker = &mut takers[number];
-            (taker.held, taker.granted, *turn) = (taker.held + 1, taker.granted + 1, number + 1);
-            match (taker.room(share), hands[number].len() % run) {
+            let consumer = &mut consumers[number];
+            (consumer.held, consumer.granted, *turn) = (consumer.held + 1, consumer.granted + 1, number + 1);
+            match (consumer.room(share), hands[number].len() % run) {
                 (0, _) => {}
                 (_, 0) => hungry.push_back(number),
                 _ => hungry.push_front(number),

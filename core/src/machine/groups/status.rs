@@ -2,11 +2,12 @@
 
 use std::ops::Bound;
 
+use quorlog_model::groups::{GroupId, GroupKey, LaneInfo, MemberId, Settings};
+
 use super::catalog::{self, Named};
+use super::group::{Group, GroupRef, GroupState};
 use super::lanes::Roster;
 use super::queue::Queue;
-use super::settings::Settings;
-use super::{Group, GroupId, GroupKey, GroupRef, MemberId, State};
 use crate::failure::{Failure, Reason, Refusal};
 use crate::fault::Fault;
 use crate::filter::FilterSource;
@@ -52,19 +53,6 @@ pub struct MemberInfo {
     pub node: NodeId,
     /// The lanes or the events that it holds.
     pub held: u32,
-}
-
-/// A lane of an ordered group.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LaneInfo {
-    /// Every event of the lane below this is done.
-    pub next: Position,
-    /// Who holds it.
-    pub member: Option<MemberId>,
-    /// Whether it is closed, and not yet drained.
-    pub closing: bool,
-    /// What a member has reported since the lane last advanced.
-    pub error: Option<String>,
 }
 
 impl GroupInfo {
@@ -163,8 +151,8 @@ fn describe(view: &View, log: LogInfo, name: String, group: Group) -> Result<Gro
         parked: 0,
     };
     match &state {
-        State::Ordered(roster) => info.add_lanes(view, roster)?,
-        State::Shared(queue) => info.add_queue(view, queue)?,
+        GroupState::Ordered(roster) => info.add_lanes(view, roster)?,
+        GroupState::Shared(queue) => info.add_queue(view, queue)?,
     }
     info.oldest_pending = view.event(group.log, info.next.max(info.log.tail))?.map(|stored| stored.committed);
     Ok(info)

@@ -2,26 +2,25 @@
 
 use std::iter::Peekable;
 
-use bincode::{Decode, Encode};
-
-use super::{Batch, Mark, Record};
+use super::{Record, StoreRecords};
 use crate::failure::Failure;
 use crate::limits::Limits;
-use crate::machine::Signal;
 use crate::machine::logs::{self, LogRef};
-use crate::machine::schemas::Validated;
-use crate::machine::sessions::{self, Session, SessionStep};
+use crate::machine::schemas::enforcement::Validated;
+use crate::machine::sessions::mark::Mark;
+use crate::machine::sessions::session::{self, Session, SessionStep};
+use crate::machine::state::signal::Signal;
 use crate::model::LogUid;
 use crate::store::View;
 
 /// Makes batches of which none applies unless all before it did. After a failure, open the session again.
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Chain {
-    log: String,
-    uid: LogUid,
+    pub(crate) log: String,
+    pub(crate) uid: LogUid,
     /// The last step taken.
-    step: SessionStep,
-    found: Option<Mark>,
+    pub(crate) step: SessionStep,
+    pub(crate) found: Option<Mark>,
 }
 
 impl Chain {
@@ -55,7 +54,7 @@ impl Chain {
         &mut self,
         records: &mut Peekable<impl Iterator<Item = Record>>,
         limits: &Limits,
-    ) -> Batch {
+    ) -> StoreRecords {
         let most_bytes = limits.batch_bytes.min(limits.append_bytes);
         let mut bytes = 0;
         let mut fits = |record: &Record| {
@@ -64,7 +63,7 @@ impl Chain {
             is_first || bytes <= most_bytes
         };
         self.step.seq_no += 1;
-        Batch {
+        StoreRecords {
             log: LogRef::exactly(&self.log, self.uid),
             step: self.step.clone(),
             records: std::iter::from_fn(|| records.next_if(&mut fits)).collect(),
@@ -75,12 +74,12 @@ impl Chain {
 
     /// Raised when [`Chain::check_held`] may have changed its answer.
     pub fn signals(&self) -> Vec<Signal> {
-        vec![sessions::signal(self.uid.log, self.session()), Signal::catalog(&self.log)]
+        vec![session::signal(self.uid.log, self.session()), Signal::catalog(&self.log)]
     }
 
     /// Refuses if the hold is lost in `view`, which must be no older than the opening.
     pub fn check_held(&self, view: &View) -> Result<(), Failure> {
         logs::lookup(view, &LogRef::exactly(&self.log, self.uid))?;
-        sessions::held(view, self.uid.log, &self.step).map(drop)
+        session::held(view, self.uid.log, &self.step).map(drop)
     }
 }

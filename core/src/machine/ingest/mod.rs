@@ -8,22 +8,22 @@
 //! Refusing a record that can never be stored would stop its writer for good. It is set aside instead
 //! (`rejected`), in the same step that moves the mark.
 
-mod chain;
+pub(crate) mod chain;
 mod rejected;
-
-use std::cmp::Reverse;
-
-use bincode::{Decode, Encode};
 
 pub use chain::Chain;
 
-use super::append::check_append_bytes;
+use super::edges;
+use super::events::{self, check_append_bytes};
 use super::logs::{LogRef, check_name};
-use super::schemas::{self, Validated, Validators};
-use super::sessions::{self, Kind, SessionStep};
-use super::{Apply, Outcome, edges};
+use super::schemas::enforcement::Validated;
+use super::schemas::validators::Validators;
+use super::sessions::mark::{Mark, Progress};
+use super::sessions::session::{self, Kind, SessionStep};
+use super::state::apply::{Apply, Change};
 use crate::failure::{Failure, Refusal};
 use crate::limits::Limits;
+use crate::machine::schemas::enforcement::check_current;
 use crate::model::Event;
 use crate::planted::{self, Bug};
 use crate::store::View;
@@ -31,44 +31,13 @@ use crate::store::View;
 /// A lone record may pass the limit on batches by this much, as a door adds to what it has received.
 const RECORD_SLACK_BYTES: usize = 2 << 20;
 
-/// A record's place among those of its writer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
-pub struct Mark {
-    /// The writer's number for it. Any is valid, 0 too.
-    pub number: u64,
-    /// How many more records follow under this number. It lets a long run of them be stored in parts.
-    pub following: u64,
-}
-
-impl Mark {
-    /// The mark of a record that has a number to itself.
-    pub fn of(number: u64) -> Self {
-        Self { number, following: 0 }
-    }
-
-    fn rank(self) -> (u64, Reverse<u64>) {
-        (self.number, Reverse(self.following))
-    }
-}
-
-/// How far a session's records have come, in all epochs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub struct Progress {
-    /// The highest mark stored or set aside; `None` before the first.
-    pub mark: Option<Mark>,
-    /// Records that were dropped as repeats.
-    pub skipped: u64,
-    /// Records that were set aside.
-    pub rejected: u64,
-}
-
 /// An event with its mark.
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Record {
-    mark: Mark,
-    event: Event,
+    pub(crate) mark: Mark,
+    pub(crate) event: Event,
     /// Why the event does not fit the log's schema.
-    flaw: Option<String>,
+    pub(crate) flaw: Option<String>,
 }
 
 impl Record {
@@ -78,18 +47,20 @@ impl Record {
     }
 }
 
-/// Records in order of mark, as one step of a session. [`Chain`] makes them.
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
-pub struct Batch {
-    pub(super) log: LogRef,
-    step: SessionStep,
-    records: Vec<Record>,
+/// Stores those of a batch of records that are new, as one step of a session. [`Chain`] makes it.
+///
+/// Its answer is the session's mark after the batch, with the batch's own counts.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoreRecords {
+    pub(crate) log: LogRef,
+    pub(crate) step: SessionStep,
+    pub(crate) records: Vec<Record>,
     /// The limit on an event at the node that took the batch.
-    event_bytes: usize,
-    validated: Validated,
+    pub(crate) event_bytes: usize,
+    pub(crate) validated: Validated,
 }
 
-impl Batch {
+impl StoreRecords {
     /// Notes the records that do not fit their log's schema, which apply then sets aside.
     pub(super) fn validate(&mut self, validators: &mut Validators, view: &View) -> Result<(), Failure> {
         if let Some(demand) = validators.demand(view, &self.log.name)? {
@@ -107,57 +78,57 @@ impl Batch {
     }
 }
 
-/// A step of an ingest stream.
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
-pub enum IngestCommand {
-    /// Starts an agent's session or takes it over. Gives [`IngestOutcome::Opened`].
-    OpenAgent {
-        /// Where its records go.
-        log: LogRef,
-        /// Its name. `None` asks for a new one.
-        session: Option<String>,
-    },
-    /// Takes over the session of the edge that has registered this topic. Gives [`IngestOutcome::Opened`].
-    OpenTopic(String),
-    /// Stores the records that are new. Gives [`IngestOutcome::Stored`].
-    Store(Batch),
+/// Starts an agent's session, or takes it over.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OpenAgent {
+    /// Where its records go.
+    pub log: LogRef,
+    /// Its name. `None` asks for a new one.
+    pub session: Option<String>,
 }
 
-/// What an [`IngestCommand`] gives back.
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
-pub enum IngestOutcome {
-    /// The stream holds the session.
-    Opened(Chain),
-    /// The session's mark after the batch, with the batch's own counts.
-    Stored(Progress),
-}
+impl Change for OpenAgent {
+    type Answer = Chain;
 
-impl IngestCommand {
-    pub(super) fn check(&self, limits: &Limits) -> Result<(), Refusal> {
-        match self {
-            Self::OpenAgent { log, session } => {
-                log.check().and(session.as_ref().map_or(Ok(()), |name| check_name("session", name)))
-            }
-            Self::OpenTopic(topic) => edges::owner(topic).map(drop).ok_or_else(|| edges::unregistered(topic)),
-            Self::Store(batch) => {
-                check_append_bytes(batch.size_bytes().saturating_sub(RECORD_SLACK_BYTES), limits)
-            }
-        }
+    fn check(&self, _: &Limits) -> Result<(), Refusal> {
+        self.log.check().and(self.session.as_ref().map_or(Ok(()), |name| check_name("session", name)))
+    }
+
+    fn apply(self, apply: &mut Apply) -> Result<Chain, Failure> {
+        open(apply, &self.log, self.session, Kind::Agent)
     }
 }
 
-pub(super) fn apply(apply: &mut Apply, command: IngestCommand) -> Result<Outcome, Failure> {
-    let outcome = match command {
-        IngestCommand::OpenAgent { log, session } => {
-            IngestOutcome::Opened(open(apply, &log, session, Kind::Agent)?)
-        }
-        IngestCommand::OpenTopic(topic) => {
-            let session = edges::session_name(edges::registered_owner(apply.view(), &topic)?);
-            IngestOutcome::Opened(open(apply, &LogRef::existing(topic), Some(session), Kind::Edge)?)
-        }
-        IngestCommand::Store(batch) => IngestOutcome::Stored(store(apply, batch)?),
-    };
-    Ok(Outcome::Ingest(outcome))
+/// Takes over the session of the edge that has registered a topic.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OpenTopic {
+    /// `/EDGE/NAME`.
+    pub topic: String,
+}
+
+impl Change for OpenTopic {
+    type Answer = Chain;
+
+    fn check(&self, _: &Limits) -> Result<(), Refusal> {
+        edges::owner(&self.topic).map(drop).ok_or_else(|| edges::unregistered(&self.topic))
+    }
+
+    fn apply(self, apply: &mut Apply) -> Result<Chain, Failure> {
+        let session = edges::session_name(edges::registered_owner(apply.view(), &self.topic)?);
+        open(apply, &LogRef::existing(self.topic), Some(session), Kind::Edge)
+    }
+}
+
+impl Change for StoreRecords {
+    type Answer = Progress;
+
+    fn check(&self, limits: &Limits) -> Result<(), Refusal> {
+        check_append_bytes(self.size_bytes().saturating_sub(RECORD_SLACK_BYTES), limits)
+    }
+
+    fn apply(self, apply: &mut Apply) -> Result<Progress, Failure> {
+        store(apply, self)
+    }
 }
 
 fn open(apply: &mut Apply, named: &LogRef, name: Option<String>, kind: Kind) -> Result<Chain, Failure> {
@@ -165,22 +136,22 @@ fn open(apply: &mut Apply, named: &LogRef, name: Option<String>, kind: Kind) -> 
     let log = apply.log_or_create(named)?;
     log.check_writable(&named.name)?;
     let name = name.unwrap_or_else(|| format!("{}-{}", apply.cluster(), apply.fresh_id()));
-    let session = sessions::open(apply, log.id, &name, kind)?;
+    let session = session::open(apply, log.id, &name, kind)?;
     Ok(Chain::new(named.name.clone(), apply.uid(log.id), name, &session))
 }
 
-fn store(apply: &mut Apply, batch: Batch) -> Result<Progress, Failure> {
-    let Batch { log: named, step, records, event_bytes, validated } = batch;
+fn store(apply: &mut Apply, batch: StoreRecords) -> Result<Progress, Failure> {
+    let StoreRecords { log: named, step, records, event_bytes, validated } = batch;
     let log = apply.existing_log(&named)?;
-    let mut session = sessions::held(apply.view(), log.id, &step)?;
+    let mut session = session::held(apply.view(), log.id, &step)?;
     if !planted::is_on(Bug::IngestBatchOvertakes) {
-        sessions::check_turn(&session, &step)?;
+        session::check_turn(&session, &step)?;
     }
     if session.kind == Kind::Edge {
         edges::registered_owner(apply.view(), &named.name)?;
     }
     log.check_writable(&named.name)?;
-    schemas::check_current(apply, log.id, validated)?;
+    check_current(apply, log.id, validated)?;
 
     let Sorted { events, set_aside, progress } = sort(records, session.progress.mark, event_bytes);
     if !set_aside.is_empty() {
@@ -188,7 +159,7 @@ fn store(apply: &mut Apply, batch: Batch) -> Result<Progress, Failure> {
         rejected::store(apply, &named.name, &set_aside)?;
     }
     if !events.is_empty() {
-        apply.append(log.id, &events)?;
+        events::store(apply, log.id, &events)?;
     }
     session.progress = Progress {
         mark: progress.mark,

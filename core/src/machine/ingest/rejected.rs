@@ -6,8 +6,10 @@ use std::collections::BTreeMap;
 use std::mem::take;
 
 use crate::failure::Failure;
-use crate::machine::Apply;
+use crate::machine::events;
 use crate::machine::logs::{LogRef, NAME_BYTES};
+use crate::machine::state::apply::Apply;
+use crate::machine::state::texts;
 use crate::model::Event;
 
 const SUFFIX: &str = ".rejected";
@@ -27,8 +29,7 @@ const NETSTRINGS: &str = "application/x-netstrings";
 
 pub(super) fn too_large(event: &Event, event_bytes: usize) -> Option<String> {
     let bytes = event.size_bytes();
-    (bytes > event_bytes)
-        .then(|| format!("the record has {bytes} bytes, and the limit max-event-bytes is {event_bytes}"))
+    (bytes > event_bytes).then(|| texts::record_too_large(bytes, event_bytes))
 }
 
 /// Adds the events that stand for `event` to `parts`.
@@ -84,6 +85,6 @@ pub(super) fn store(apply: &mut Apply, name: &str, events: &[Event]) -> Result<(
     let named = LogRef::or_create(format!("{stem}{SUFFIX}"));
     let log = apply.log_or_create(&named)?;
     log.check_writable(&named.name)?;
-    apply.append(log.id, events)?;
+    events::store(apply, log.id, events)?;
     Ok(())
 }

@@ -1,27 +1,28 @@
 //! Which subject a log enforces, and whether a command's events were validated against it as it is now.
 
-use bincode::{Decode, Encode};
-
 use super::subjects::{self, Subject};
 use crate::failure::{Failure, Reason, Refusal};
 use crate::fault::Fault;
-use crate::machine::logs::{self, LogRef};
-use crate::machine::sessions::{self, SessionCommand, SessionStep};
-use crate::machine::{Apply, Outcome};
+use crate::limits::Limits;
+use crate::machine::events::Appended;
+use crate::machine::logs::{self, LogRef, check_name};
+use crate::machine::sessions::commands::RefuseAppend;
+use crate::machine::sessions::session::SessionStep;
+use crate::machine::state::apply::{Apply, Change};
 use crate::model::LogId;
 use crate::planted::{self, Bug};
 use crate::store::{Row, Table, View};
 
 /// Which schema a command's events were validated against, by the node that took it. The default is none.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub struct Validated(pub(super) u64);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Validated(pub(crate) u64);
 
 /// What a node made of events that are stored together. Even a refusal goes through the log, because that
 /// node may not have seen the subject's latest version.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Verdict {
-    pub(super) validated: Validated,
-    pub(super) refusal: Option<Refusal>,
+    pub(crate) validated: Validated,
+    pub(crate) refusal: Option<Refusal>,
 }
 
 impl Verdict {
@@ -33,17 +34,16 @@ impl Verdict {
 }
 
 /// An append that has been found not to fit, without its events. In a session it uses the append's seq_no.
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
-pub struct Rejection {
-    pub(super) log: LogRef,
-    pub(super) step: Option<SessionStep>,
-    pub(super) validated: Validated,
-    pub(super) refusal: Refusal,
+#[derive(Clone, Debug, PartialEq)]
+pub struct RejectAppend {
+    pub(crate) log: LogRef,
+    pub(crate) step: Option<SessionStep>,
+    pub(crate) validated: Validated,
+    pub(crate) refusal: Refusal,
 }
 
 /// The name of the subject that a log enforces, filed in the log's scope.
-#[derive(Encode, Decode)]
-struct Enforces(String);
+pub(crate) struct Enforces(pub String);
 
 impl Row for Enforces {
     const TABLE: Table = Table::schemas(3);
@@ -51,8 +51,7 @@ impl Row for Enforces {
 }
 
 /// The same fact, filed by subject. That of a destroyed log stays until its subject goes.
-#[derive(Encode, Decode)]
-struct Enforcer;
+pub(crate) struct Enforcer;
 
 impl Row for Enforcer {
     const TABLE: Table = Table::schemas(4);
@@ -92,25 +91,70 @@ fn outdated<T>() -> Result<T, Failure> {
     Reason::Unavailable.refuse("the log's schema changed while the events were validated; try again")
 }
 
-pub(super) fn reject(apply: &mut Apply, rejection: Rejection) -> Result<Outcome, Failure> {
-    let Rejection { log, step, validated, refusal } = rejection;
-    apply.log_for_write(&log)?.map_or_else(outdated, |log| check_current(apply, log.id, validated))?;
-    match step {
-        Some(step) => sessions::apply(apply, SessionCommand::Refuse(log, step, refusal)),
-        None => Err(refusal.into()),
+impl Change for RejectAppend {
+    type Answer = Appended;
+
+    fn check(&self, _: &Limits) -> Result<(), Refusal> {
+        self.log.check()
+    }
+
+    fn apply(self, apply: &mut Apply) -> Result<Appended, Failure> {
+        let Self { log, step, validated, refusal } = self;
+        apply.log_for_write(&log)?.map_or_else(outdated, |log| check_current(apply, log.id, validated))?;
+        match step {
+            Some(step) => RefuseAppend { log, step, refusal }.apply(apply),
+            None => Err(refusal.into()),
+        }
     }
 }
 
-pub(super) fn enforce(apply: &mut Apply, log: &LogRef, name: String) -> Result<(), Failure> {
-    let subject = subjects::existing(apply.view(), &name)?;
-    let log = apply.log_or_create(log)?.id;
-    lift(apply, log)?;
-    apply.store().put(log, &(), &Enforces(name));
-    apply.store().put(LogId::CLUSTER, &(subject.id, log), &Enforcer);
-    Ok(())
+/// Makes a log take only events that fit a subject's latest version.
+#[derive(Clone, Debug, PartialEq)]
+pub struct EnforceSubject {
+    /// The log.
+    pub log: LogRef,
+    /// The subject's name.
+    pub subject: String,
 }
 
-pub(super) fn lift(apply: &mut Apply, log: LogId) -> Result<(), Fault> {
+impl Change for EnforceSubject {
+    type Answer = ();
+
+    fn check(&self, _: &Limits) -> Result<(), Refusal> {
+        self.log.check().and(check_name("subject", &self.subject))
+    }
+
+    fn apply(self, apply: &mut Apply) -> Result<(), Failure> {
+        let subject = subjects::existing(apply.view(), &self.subject)?;
+        let log = apply.log_or_create(&self.log)?.id;
+        lift(apply, log)?;
+        apply.store().put(log, &(), &Enforces(self.subject));
+        apply.store().put(LogId::CLUSTER, &(subject.id, log), &Enforcer);
+        Ok(())
+    }
+}
+
+/// Lets a log take any event again.
+#[derive(Clone, Debug, PartialEq)]
+pub struct UnenforceSubject {
+    /// The log.
+    pub log: LogRef,
+}
+
+impl Change for UnenforceSubject {
+    type Answer = ();
+
+    fn check(&self, _: &Limits) -> Result<(), Refusal> {
+        self.log.check()
+    }
+
+    fn apply(self, apply: &mut Apply) -> Result<(), Failure> {
+        let log = apply.existing_log(&self.log)?.id;
+        Ok(lift(apply, log)?)
+    }
+}
+
+fn lift(apply: &mut Apply, log: LogId) -> Result<(), Fault> {
     if let Some((_, subject)) = enforced_by(apply.view(), log)? {
         apply.store().delete::<Enforcer>(LogId::CLUSTER, &(subject.id, log));
         apply.store().delete::<Enforces>(log, &());
@@ -118,14 +162,53 @@ pub(super) fn lift(apply: &mut Apply, log: LogId) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Readies a subject for deletion, which must not quietly switch off a log's validation.
-pub(super) fn release(apply: &mut Apply, name: &str, subject: u64) -> Result<(), Failure> {
-    if let Some(log) = enforcers(apply.view(), subject, 1)?.first() {
-        return Reason::FailedPrecondition
-            .refuse(format!("the log {log:?} enforces the subject {name:?}; unenforce it first"));
+/// Deletes a subject, unless a log enforces it: a deletion must not quietly switch off a log's validation.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DeleteSubject {
+    /// The subject's name.
+    pub subject: String,
+}
+
+impl Change for DeleteSubject {
+    type Answer = ();
+
+    fn check(&self, _: &Limits) -> Result<(), Refusal> {
+        check_name("subject", &self.subject)
     }
-    for destroyed in enforcer_ids(apply.view(), subject).collect::<Result<Vec<_>, _>>()? {
-        apply.store().delete::<Enforcer>(LogId::CLUSTER, &(subject, destroyed));
+
+    fn apply(self, apply: &mut Apply) -> Result<(), Failure> {
+        let (name, subject) = (&self.subject, subjects::existing(apply.view(), &self.subject)?);
+        if let Some(log) = enforcers(apply.view(), subject.id, 1)?.first() {
+            return Reason::FailedPrecondition
+                .refuse(format!("the log {log:?} enforces the subject {name:?}; unenforce it first"));
+        }
+        for destroyed in enforcer_ids(apply.view(), subject.id).collect::<Result<Vec<_>, _>>()? {
+            apply.store().delete::<Enforcer>(LogId::CLUSTER, &(subject.id, destroyed));
+        }
+        subjects::delete(apply, name, subject)
     }
-    Ok(())
+}
+
+/// As [`DeleteSubject`], but it does nothing unless the subject has a given id, and so is safe to repeat.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DeleteSubjectExactly {
+    /// The subject's name.
+    pub subject: String,
+    /// See [`Subject::id`].
+    pub id: u64,
+}
+
+impl Change for DeleteSubjectExactly {
+    type Answer = ();
+
+    fn check(&self, _: &Limits) -> Result<(), Refusal> {
+        check_name("subject", &self.subject)
+    }
+
+    fn apply(self, apply: &mut Apply) -> Result<(), Failure> {
+        if subjects::find(apply.view(), &self.subject)?.is_some_and(|found| found.id == self.id) {
+            DeleteSubject { subject: self.subject }.apply(apply)?;
+        }
+        Ok(())
+    }
 }

@@ -3,13 +3,14 @@
 use std::fmt;
 use std::ops::Bound;
 
-use bincode::{Decode, Encode};
 use sha2::{Digest, Sha256};
 
-use super::{SchemaOutcome, enforcement};
 use crate::failure::{Failure, Reason, Refusal, Thing};
 use crate::fault::Fault;
-use crate::machine::{Apply, edges};
+use crate::limits::Limits;
+use crate::machine::edges;
+use crate::machine::logs::check_name;
+use crate::machine::state::apply::{Apply, Change};
 use crate::model::{LogId, Timestamp};
 use crate::planted::{self, Bug};
 use crate::schema::{Mode, SchemaType};
@@ -19,7 +20,7 @@ use crate::store::{Row, Table, View};
 pub const VERSIONS: u32 = 1000;
 
 /// A subject's row, filed under its name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Subject {
     /// The same for all its versions, and never given to another subject.
     pub id: u64,
@@ -30,7 +31,7 @@ pub struct Subject {
     /// What its next version must keep to.
     pub mode: Mode,
     /// Above 0, and replaced at each change by a number that nothing has had.
-    pub(super) revision: u64,
+    pub(crate) revision: u64,
 }
 
 impl Row for Subject {
@@ -39,21 +40,19 @@ impl Row for Subject {
 }
 
 /// A version without its text, so that finding a fingerprint reads little.
-#[derive(Encode, Decode)]
-struct Version {
-    kind: SchemaType,
-    fingerprint: Fingerprint,
-    created: Timestamp,
+pub(crate) struct VersionInfo {
+    pub kind: SchemaType,
+    pub fingerprint: Fingerprint,
+    pub created: Timestamp,
 }
 
-impl Row for Version {
+impl Row for VersionInfo {
     const TABLE: Table = Table::schemas(1);
     /// The subject's id, and the version.
     type Key = (u64, u32);
 }
 
-#[derive(Encode, Decode)]
-struct Text(String);
+pub(crate) struct Text(pub String);
 
 impl Row for Text {
     const TABLE: Table = Table::schemas(2);
@@ -61,8 +60,8 @@ impl Row for Text {
 }
 
 /// The SHA-256 of a schema's text. It prints as `sha256:` and lower-case hex.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
-pub struct Fingerprint([u8; 32]);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fingerprint(pub(crate) [u8; 32]);
 
 impl Fingerprint {
     /// The fingerprint of exactly these bytes.
@@ -99,25 +98,25 @@ pub struct SchemaVersion {
     pub created: Timestamp,
 }
 
-/// A schema on its way to becoming a version.
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
-pub struct NewVersion {
-    pub(super) subject: String,
-    pub(super) kind: SchemaType,
-    pub(super) text: String,
-    pub(super) mode: Option<Mode>,
-    pub(super) review: Option<Review>,
+/// Adds a version, and its subject if need be.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AddVersion {
+    pub(crate) subject: String,
+    pub(crate) kind: SchemaType,
+    pub(crate) text: String,
+    pub(crate) mode: Option<Mode>,
+    pub(crate) review: Option<Review>,
 }
 
 /// What the node that took a new version made of it.
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
-pub(super) struct Review {
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Review {
     /// The subject's revision as that node saw it, or 0 if it saw no such subject.
     pub revision: u64,
     pub objection: Option<Refusal>,
 }
 
-impl NewVersion {
+impl AddVersion {
     /// `mode` holds for this version and later ones. With none the subject keeps its own, at first `backward`.
     pub fn new(
         subject: impl Into<String>,
@@ -126,6 +125,29 @@ impl NewVersion {
         mode: Option<Mode>,
     ) -> Self {
         Self { subject: subject.into(), kind, text: text.into(), mode, review: None }
+    }
+}
+
+/// The version that has the text of an [`AddVersion`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AddedVersion {
+    /// The subject's id.
+    pub id: u64,
+    /// From 1.
+    pub version: u32,
+    /// Whether this command added it.
+    pub is_new: bool,
+}
+
+impl Change for AddVersion {
+    type Answer = AddedVersion;
+
+    fn check(&self, _: &Limits) -> Result<(), Refusal> {
+        check_name("subject", &self.subject)
+    }
+
+    fn apply(self, apply: &mut Apply) -> Result<AddedVersion, Failure> {
+        add(apply, self)
     }
 }
 
@@ -141,7 +163,7 @@ pub(super) fn existing(view: &View, name: &str) -> Result<Subject, Failure> {
 fn read(view: &View, name: &str, subject: Subject, version: u32) -> Result<Option<SchemaVersion>, Fault> {
     let (Subject { id, mode, .. }, key) = (subject, (subject.id, version));
     let rows = view.get(LogId::CLUSTER, &key)?.zip(view.get(LogId::CLUSTER, &key)?);
-    Ok(rows.map(|(Version { kind, fingerprint, created }, Text(text))| SchemaVersion {
+    Ok(rows.map(|(VersionInfo { kind, fingerprint, created }, Text(text))| SchemaVersion {
         subject: name.to_owned(),
         id,
         version,
@@ -175,9 +197,9 @@ pub fn list(view: &View, after: &str, most: usize) -> Result<Vec<(String, Subjec
 }
 
 /// The version of `subject` that already has the text of `new`.
-pub(super) fn known(view: &View, subject: Subject, new: &NewVersion) -> Result<Option<u32>, Fault> {
+pub(super) fn known(view: &View, subject: Subject, new: &AddVersion) -> Result<Option<u32>, Fault> {
     let wanted = (new.kind, Fingerprint::of(&new.text));
-    for row in view.scan::<Version>(LogId::CLUSTER, (subject.id, 1)..=(subject.id, subject.latest)) {
+    for row in view.scan::<VersionInfo>(LogId::CLUSTER, (subject.id, 1)..=(subject.id, subject.latest)) {
         let ((_, number), version) = row?;
         if (version.kind, version.fingerprint) == wanted {
             return Ok(Some(number));
@@ -186,7 +208,7 @@ pub(super) fn known(view: &View, subject: Subject, new: &NewVersion) -> Result<O
     Ok(None)
 }
 
-pub(super) fn add(apply: &mut Apply, new: NewVersion) -> Result<SchemaOutcome, Failure> {
+fn add(apply: &mut Apply, new: AddVersion) -> Result<AddedVersion, Failure> {
     let (name, found) = (&new.subject, find(apply.view(), &new.subject)?);
     if let Some(subject) = found
         && let Some(version) = known(apply.view(), subject, &new)?
@@ -194,7 +216,7 @@ pub(super) fn add(apply: &mut Apply, new: NewVersion) -> Result<SchemaOutcome, F
         if let Some(mode) = new.mode.filter(|&mode| mode != subject.mode) {
             save(apply, name, Subject { mode, ..subject })?;
         }
-        return Ok(SchemaOutcome::Version { id: subject.id, version, is_new: false });
+        return Ok(AddedVersion { id: subject.id, version, is_new: false });
     }
 
     let revision = found.map_or(0, |subject| subject.revision);
@@ -215,11 +237,11 @@ pub(super) fn add(apply: &mut Apply, new: NewVersion) -> Result<SchemaOutcome, F
 
     let id = found.map_or_else(|| apply.fresh_id(), |subject| subject.id);
     let mode = new.mode.or(found.map(|subject| subject.mode)).unwrap_or(Mode::Backward);
-    let row = Version { kind: new.kind, fingerprint: Fingerprint::of(&new.text), created: apply.now() };
+    let row = VersionInfo { kind: new.kind, fingerprint: Fingerprint::of(&new.text), created: apply.now() };
     apply.store().put(LogId::CLUSTER, &(id, version), &row);
     apply.store().put(LogId::CLUSTER, &(id, version), &Text(new.text));
     save(apply, name, Subject { id, latest: version, kind: new.kind, mode, revision })?;
-    Ok(SchemaOutcome::Version { id, version, is_new: true })
+    Ok(AddedVersion { id, version, is_new: true })
 }
 
 fn save(apply: &mut Apply, name: &String, subject: Subject) -> Result<(), Fault> {
@@ -228,11 +250,9 @@ fn save(apply: &mut Apply, name: &String, subject: Subject) -> Result<(), Fault>
     edges::subject_changed(apply, name)
 }
 
-pub(super) fn delete(apply: &mut Apply, name: &String) -> Result<(), Failure> {
-    let subject = existing(apply.view(), name)?;
-    enforcement::release(apply, name, subject.id)?;
+pub(super) fn delete(apply: &mut Apply, name: &String, subject: Subject) -> Result<(), Failure> {
     for version in 1..=subject.latest {
-        apply.store().delete::<Version>(LogId::CLUSTER, &(subject.id, version));
+        apply.store().delete::<VersionInfo>(LogId::CLUSTER, &(subject.id, version));
         apply.store().delete::<Text>(LogId::CLUSTER, &(subject.id, version));
     }
     apply.store().delete::<Subject>(LogId::CLUSTER, name);

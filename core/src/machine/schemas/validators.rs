@@ -2,15 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::SchemaCommand;
-use super::enforcement::{self, Rejection, Validated, Verdict};
-use super::subjects::{self, NewVersion, Review, Subject};
+use super::enforcement::{self, Validated, Verdict};
+use super::subjects::{self, AddVersion, Review, Subject};
 use crate::failure::{Failure, Reason, Refusal};
-use crate::machine::Command;
-use crate::machine::dedup::DedupCommand;
-use crate::machine::ingest::IngestCommand;
 use crate::machine::logs::{Log, LogRef};
-use crate::machine::timers::TimerCommand;
 use crate::model::{Event, LogId};
 use crate::schema::{Mode, Schema};
 use crate::store::View;
@@ -46,35 +41,6 @@ impl Demand<'_> {
 }
 
 impl Validators {
-    /// Judges `command` by the schemas in `view`, and returns what to propose.
-    pub fn admit(&mut self, view: &View, mut command: Command) -> Result<Command, Failure> {
-        match &mut command {
-            Command::Append(append) => {
-                let Verdict { validated, refusal } = self.verdict(view, &append.log, &append.events)?;
-                if let Some(refusal) = refusal {
-                    let (log, step) = (append.log.clone(), append.session.take());
-                    return Ok(Command::Schema(SchemaCommand::Reject(Rejection {
-                        log,
-                        step,
-                        validated,
-                        refusal,
-                    })));
-                }
-                append.validated = validated;
-            }
-            Command::Timer(TimerCommand::Schedule(timer)) => {
-                timer.verdict = self.verdict(view, &timer.log, timer.event.as_slice())?;
-            }
-            Command::Dedup(DedupCommand::Offer(offer)) => {
-                offer.verdict = self.verdict(view, &offer.log, std::slice::from_ref(&offer.event))?;
-            }
-            Command::Ingest(IngestCommand::Store(batch)) => batch.validate(self, view)?,
-            Command::Schema(SchemaCommand::Add(new)) => new.review = Some(self.review(view, new)?),
-            _ => {}
-        }
-        Ok(command)
-    }
-
     /// What the log named `log` demands in `view`, if anything.
     pub fn demand(&mut self, view: &View, log: &String) -> Result<Option<Demand<'_>>, Failure> {
         let Some(log) = view.get::<Log>(LogId::CLUSTER, log)? else { return Ok(None) };
@@ -96,8 +62,8 @@ impl Validators {
         Ok(Verdict { validated: demand.validated, refusal })
     }
 
-    fn review(&mut self, view: &View, new: &NewVersion) -> Result<Review, Failure> {
-        let NewVersion { subject: name, kind, .. } = new;
+    pub fn review(&mut self, view: &View, new: &AddVersion) -> Result<Review, Failure> {
+        let AddVersion { subject: name, kind, .. } = new;
         let schema = Schema::parse(*kind, &new.text).map_err(|flaw| {
             Reason::Invalid.refusal(format!("the text is not a usable {kind} schema: {flaw}"))
         })?;

@@ -1,124 +1,53 @@
 //! Snapshots: applications' saved state, filed in a log under a key and a position.
 //!
-//! The snapshots of one key are on a *shelf*. They are only ever removed from the bottom, so the shelf knows
+//! The snapshots of one key are a *series*. They are only ever removed from the bottom, so the series knows
 //! its highest position, which makes the latest a point read, and a bound on its lowest, which keeps every
 //! scan clear of the tombstones of pruned ones. A removal takes effect at once however many it covers; the
 //! rows go a few at a time (`sweep`).
 
 mod read;
-mod sweep;
+pub(crate) mod sweep;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
-use bincode::{Decode, Encode};
-
-pub use read::{Listing, Shelved, keys, latest, scan};
-use sweep::Sweep;
-pub(super) use sweep::ring;
+use quorlog_model::snapshots::Snapshot;
 
 use super::logs::LogRef;
-use super::{Apply, Outcome};
+use super::state::apply::{Apply, Change};
 use crate::failure::{Failure, Reason, Refusal};
 use crate::fault::Fault;
 use crate::limits::Limits;
-use crate::model::{LogId, Position, Timestamp};
+use crate::model::{LogId, Position};
 use crate::store::{Row, Table};
+use sweep::Sweep;
+
+pub use read::{Listing, keys, latest, scan};
+pub(super) use sweep::ring;
 
 /// The highest position of a snapshot. Some doors have signed positions.
 const MAX_POSITION: Position = Position(i64::MAX.cast_unsigned());
 
-/// An application's saved state. The log gives back every field as it was given.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub struct Snapshot {
-    /// The type of the state.
-    pub kind: String,
-    /// The version of the type.
-    pub version: String,
-    /// When the writer says it was taken.
-    pub timestamp: Timestamp,
-    /// Carried along.
-    pub metadata: BTreeMap<String, String>,
-    /// The state.
-    pub payload: Vec<u8>,
+/// Stores a snapshot, in place of any with the same key and position.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AddSnapshot {
+    /// The log whose events it sums up.
+    pub log: LogRef,
+    /// Any bytes.
+    pub key: Vec<u8>,
+    /// The last position that it covers. It is not checked against the head.
+    pub position: Position,
+    /// What to store.
+    pub snapshot: Snapshot,
+    /// Whether to remove the key's snapshots at lower positions.
+    pub prune: bool,
 }
 
-impl Snapshot {
-    /// An upper bound on its size in storage and in any door's message, without its key.
-    pub fn size_bytes(&self) -> usize {
-        const FRAMING_BYTES: usize = 64;
-        const PAIR_FRAMING_BYTES: usize = 20;
-        let metadata = self.metadata.iter().map(|(key, value)| key.len() + value.len() + PAIR_FRAMING_BYTES);
-        FRAMING_BYTES + self.kind.len() + self.version.len() + metadata.sum::<usize>() + self.payload.len()
-    }
-}
+impl Change for AddSnapshot {
+    type Answer = ();
 
-/// A change to the snapshots of one key. Gives [`Outcome::Done`].
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
-pub enum SnapshotCommand {
-    /// Stores a snapshot, in place of any with the same key and position.
-    Add {
-        /// The log whose events it sums up.
-        log: LogRef,
-        /// Any bytes.
-        key: Vec<u8>,
-        /// The last position that it covers. It is not checked against the head.
-        position: Position,
-        /// What to store.
-        snapshot: Snapshot,
-        /// Whether to remove the key's snapshots at lower positions.
-        prune: bool,
-    },
-    /// Removes the key's snapshots below a position, if there are any.
-    Delete {
-        /// Their log.
-        log: LogRef,
-        /// Their key.
-        key: Vec<u8>,
-        /// Exclusive.
-        below: Position,
-    },
-}
-
-/// What is known of one key's snapshots. It exists while there is one.
-#[derive(Clone, Copy, Encode, Decode)]
-struct Shelf {
-    /// Stands for the key in other rows. A key that is emptied and used again gets a new one.
-    id: u64,
-    /// None is below this.
-    lowest: Position,
-    highest: Position,
-}
-
-impl Row for Shelf {
-    const TABLE: Table = Table::snapshots(0);
-    type Key = Vec<u8>;
-}
-
-impl Row for Snapshot {
-    const TABLE: Table = Table::snapshots(1);
-    /// The shelf's id and the position, highest first.
-    type Key = (u64, Reverse<i64>);
-}
-
-/// Marks a snapshot's row, so that a sweep finds it from the bottom and without reading it.
-#[derive(Encode, Decode)]
-struct Marker;
-
-impl Row for Marker {
-    const TABLE: Table = Table::snapshots(2);
-    type Key = (u64, Position);
-}
-
-fn slot(shelf: u64, position: Position) -> (u64, Reverse<i64>) {
-    (shelf, Reverse(position.0.cast_signed()))
-}
-
-impl SnapshotCommand {
-    pub(super) fn check(&self, limits: &Limits) -> Result<(), Refusal> {
-        let (Self::Add { log, .. } | Self::Delete { log, .. }) = self;
+    fn check(&self, limits: &Limits) -> Result<(), Refusal> {
+        let Self { log, key, position, snapshot, .. } = self;
         log.check()?;
-        let Self::Add { key, position, snapshot, .. } = self else { return Ok(()) };
         if key.len() > limits.snapshot_key_bytes {
             return Reason::LimitExceeded.refuse(format!(
                 "the snapshot's key is too large: it has {} bytes, and the limit max-snapshot-key-bytes is {}",
@@ -139,28 +68,79 @@ impl SnapshotCommand {
         }
         Ok(())
     }
+
+    fn apply(self, apply: &mut Apply) -> Result<(), Failure> {
+        let Self { log: named, key, position, snapshot, prune } = self;
+        apply.log_for_write(&named)?.map_or(Ok(()), |log| log.check_writable(&named.name))?;
+        // A new log has no sweep, so nothing is refused once one has been created.
+        let log = apply.log_or_create(&named)?.id;
+        let series = add(apply, log, &key, position, &snapshot)?;
+        if prune {
+            remove_below(apply, log, &key, series, position)?;
+        }
+        Ok(())
+    }
 }
 
-pub(super) fn apply(apply: &mut Apply, command: SnapshotCommand) -> Result<Outcome, Failure> {
-    match command {
-        SnapshotCommand::Add { log: named, key, position, snapshot, prune } => {
-            apply.log_for_write(&named)?.map_or(Ok(()), |log| log.check_writable(&named.name))?;
-            // A new log has no sweep, so nothing is refused once one has been created.
-            let log = apply.log_or_create(&named)?.id;
-            let shelf = add(apply, log, &key, position, &snapshot)?;
-            if prune {
-                remove_below(apply, log, &key, shelf, position)?;
-            }
-        }
-        SnapshotCommand::Delete { log, key, below } => {
-            if let Some(log) = apply.log_for_write(&log)?
-                && let Some(shelf) = apply.view().get(log.id, &key)?
-            {
-                remove_below(apply, log.id, &key, shelf, below)?;
-            }
-        }
+/// Removes a key's oldest snapshots, if there are any.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DeleteSnapshots {
+    /// The log.
+    pub log: LogRef,
+    /// The key that they are filed under.
+    pub key: Vec<u8>,
+    /// Those at this position and above stay.
+    pub below: Position,
+}
+
+impl Change for DeleteSnapshots {
+    type Answer = ();
+
+    fn check(&self, _: &Limits) -> Result<(), Refusal> {
+        self.log.check()
     }
-    Ok(Outcome::Done)
+
+    fn apply(self, apply: &mut Apply) -> Result<(), Failure> {
+        if let Some(log) = apply.log_for_write(&self.log)?
+            && let Some(series) = apply.view().get(log.id, &self.key)?
+        {
+            remove_below(apply, log.id, &self.key, series, self.below)?;
+        }
+        Ok(())
+    }
+}
+
+/// What is known of one key's snapshots. It exists while there is one.
+#[derive(Clone, Copy)]
+pub(crate) struct Series {
+    /// Stands for the key in other rows. A key that is emptied and used again gets a new one.
+    pub id: u64,
+    /// None is below this.
+    pub lowest: Position,
+    pub highest: Position,
+}
+
+impl Row for Series {
+    const TABLE: Table = Table::snapshots(0);
+    type Key = Vec<u8>;
+}
+
+impl Row for Snapshot {
+    const TABLE: Table = Table::snapshots(1);
+    /// The series's id and the position, highest first.
+    type Key = (u64, Reverse<i64>);
+}
+
+/// Marks a snapshot's row, so that a sweep finds it from the bottom and without reading it.
+pub(crate) struct Marker;
+
+impl Row for Marker {
+    const TABLE: Table = Table::snapshots(2);
+    type Key = (u64, Position);
+}
+
+fn slot(series: u64, position: Position) -> (u64, Reverse<i64>) {
+    (series, Reverse(position.0.cast_signed()))
 }
 
 fn add(
@@ -169,34 +149,34 @@ fn add(
     key: &Vec<u8>,
     position: Position,
     snapshot: &Snapshot,
-) -> Result<Shelf, Failure> {
-    let shelf = match apply.view().get::<Shelf>(log, key)? {
-        Some(Shelf { id, lowest, highest }) => {
+) -> Result<Series, Failure> {
+    let series = match apply.view().get::<Series>(log, key)? {
+        Some(Series { id, lowest, highest }) => {
             Sweep::spare(apply, log, id, position)?;
-            Shelf { id, lowest: lowest.min(position), highest: highest.max(position) }
+            Series { id, lowest: lowest.min(position), highest: highest.max(position) }
         }
-        None => Shelf { id: apply.fresh_id(), lowest: position, highest: position },
+        None => Series { id: apply.fresh_id(), lowest: position, highest: position },
     };
-    apply.store().put(log, key, &shelf);
-    apply.store().put(log, &slot(shelf.id, position), snapshot);
-    apply.store().put(log, &(shelf.id, position), &Marker);
-    Ok(shelf)
+    apply.store().put(log, key, &series);
+    apply.store().put(log, &slot(series.id, position), snapshot);
+    apply.store().put(log, &(series.id, position), &Marker);
+    Ok(series)
 }
 
 fn remove_below(
     apply: &mut Apply,
     log: LogId,
     key: &Vec<u8>,
-    shelf: Shelf,
+    series: Series,
     below: Position,
 ) -> Result<(), Fault> {
-    if below <= shelf.lowest {
+    if below <= series.lowest {
         return Ok(());
     }
-    if below > shelf.highest {
-        apply.store().delete::<Shelf>(log, key);
+    if below > series.highest {
+        apply.store().delete::<Series>(log, key);
     } else {
-        apply.store().put(log, key, &Shelf { lowest: below, ..shelf });
+        apply.store().put(log, key, &Series { lowest: below, ..series });
     }
-    Sweep::condemn(apply, log, shelf.id, shelf.lowest..below.min(shelf.highest.next()))
+    Sweep::condemn(apply, log, series.id, series.lowest..below.min(series.highest.next()))
 }

@@ -3,8 +3,10 @@
 use std::cmp::Reverse;
 use std::ops::{Bound, Range};
 
+use quorlog_model::snapshots::{Snapshot, StoredSnapshot};
+
 use super::sweep::Sweep;
-use super::{Shelf, Snapshot, slot};
+use super::{Series, slot};
 use crate::failure::Failure;
 use crate::fault::Fault;
 use crate::limits::Limits;
@@ -13,28 +15,19 @@ use crate::machine::read::{Direction, Scan, ScanRequest};
 use crate::model::{LogId, Position, Query};
 use crate::store::{Budget, View};
 
-/// A snapshot with its position.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Shelved {
-    /// The last position that it covers.
-    pub position: Position,
-    /// What was stored.
-    pub snapshot: Snapshot,
-}
-
-fn find(view: &View, log: &LogRef, key: &[u8]) -> Result<Option<(LogId, Shelf)>, Failure> {
+fn find(view: &View, log: &LogRef, key: &[u8]) -> Result<Option<(LogId, Series)>, Failure> {
     let Some(log) = logs::lookup(view, log)?.map(|log| log.uid.log) else { return Ok(None) };
-    Ok(view.get(log, &key.to_vec())?.map(|shelf| (log, shelf)))
+    Ok(view.get(log, &key.to_vec())?.map(|series| (log, series)))
 }
 
-fn fetch(view: &View, log: LogId, shelf: u64, position: Position) -> Result<Shelved, Fault> {
-    let snapshot = view.get(log, &slot(shelf, position))?.expect("a shelf holds what it lists");
-    Ok(Shelved { position, snapshot })
+fn fetch(view: &View, log: LogId, series: u64, position: Position) -> Result<StoredSnapshot, Fault> {
+    let snapshot = view.get(log, &slot(series, position))?.expect("a series holds what it lists");
+    Ok(StoredSnapshot { position, snapshot })
 }
 
 /// The key's snapshot with the highest position.
-pub fn latest(view: &View, log: &LogRef, key: &[u8]) -> Result<Option<Shelved>, Failure> {
-    Ok(find(view, log, key)?.map(|(log, shelf)| fetch(view, log, shelf.id, shelf.highest)).transpose()?)
+pub fn latest(view: &View, log: &LogRef, key: &[u8]) -> Result<Option<StoredSnapshot>, Failure> {
+    Ok(find(view, log, key)?.map(|(log, series)| fetch(view, log, series.id, series.highest)).transpose()?)
 }
 
 /// The key's latest snapshot, and a scan of the matches above it, both from `view`.
@@ -46,7 +39,7 @@ pub fn scan(
     key: &[u8],
     query: Query,
     limits: &Limits,
-) -> Result<(Option<Shelved>, Scan), Failure> {
+) -> Result<(Option<StoredSnapshot>, Scan), Failure> {
     let snapshot = latest(&view, &log, key)?;
     let from = snapshot.as_ref().map(|snapshot| snapshot.position.next());
     let request = ScanRequest { log, query, from, limit: None, direction: Direction::Forwards };
@@ -62,8 +55,8 @@ pub fn keys(
 ) -> Result<Vec<(Vec<u8>, Position)>, Failure> {
     let Some(log) = logs::lookup(view, log)? else { return Ok(Vec::new()) };
     let start = after.map_or(Bound::Unbounded, Bound::Excluded);
-    let rows = view.scan::<Shelf>(log.uid.log, (start, Bound::Unbounded)).take(most);
-    Ok(rows.map(|row| row.map(|(key, shelf)| (key, shelf.highest))).collect::<Result<_, _>>()?)
+    let rows = view.scan::<Series>(log.uid.log, (start, Bound::Unbounded)).take(most);
+    Ok(rows.map(|row| row.map(|(key, series)| (key, series.highest))).collect::<Result<_, _>>()?)
 }
 
 /// One key's snapshots in one view, highest first.
@@ -71,9 +64,9 @@ pub fn keys(
 pub struct Listing {
     view: View,
     log: LogId,
-    shelf: u64,
+    series: u64,
     /// The next to return.
-    ahead: Option<Shelved>,
+    ahead: Option<StoredSnapshot>,
     /// Every row here is wanted.
     unread: Range<Position>,
     /// The wanted ones below that, among rows that a sweep has yet to erase.
@@ -85,14 +78,14 @@ impl Listing {
     pub fn new(view: View, log: &LogRef, key: &[u8], range: Range<Position>) -> Result<Self, Failure> {
         let found = find(&view, log, key)?;
         let (unread, spared) = Default::default();
-        let mut listing = Self { view, log: LogId::CLUSTER, shelf: 0, ahead: None, unread, spared };
-        let Some((log, shelf)) = found else { return Ok(listing) };
-        let mut unread = range.start.max(shelf.lowest)..range.end.min(shelf.highest.next());
-        if let Some(sweep) = listing.view.get::<Sweep>(log, &shelf.id)? {
+        let mut listing = Self { view, log: LogId::CLUSTER, series: 0, ahead: None, unread, spared };
+        let Some((log, series)) = found else { return Ok(listing) };
+        let mut unread = range.start.max(series.lowest)..range.end.min(series.highest.next());
+        if let Some(sweep) = listing.view.get::<Sweep>(log, &series.id)? {
             listing.spared.extend(sweep.spared.into_iter().filter(|position| unread.contains(position)));
             unread.start = unread.start.max(sweep.end);
         }
-        (listing.log, listing.shelf, listing.unread) = (log, shelf.id, unread);
+        (listing.log, listing.series, listing.unread) = (log, series.id, unread);
         listing.ahead = listing.next_snapshot()?;
         Ok(listing)
     }
@@ -103,7 +96,7 @@ impl Listing {
     }
 
     /// The next snapshots. Only a page of one can be over the budget.
-    pub fn next_page(&mut self, budget: Budget) -> Result<Vec<Shelved>, Fault> {
+    pub fn next_page(&mut self, budget: Budget) -> Result<Vec<StoredSnapshot>, Fault> {
         let (mut page, mut bytes) = (Vec::new(), 0);
         while let Some(next) = &self.ahead {
             bytes += next.snapshot.size_bytes();
@@ -116,18 +109,18 @@ impl Listing {
         Ok(page)
     }
 
-    fn next_snapshot(&mut self) -> Result<Option<Shelved>, Fault> {
+    fn next_snapshot(&mut self) -> Result<Option<StoredSnapshot>, Fault> {
         if !self.unread.is_empty() {
             let slots =
-                slot(self.shelf, Position(self.unread.end.0 - 1))..=slot(self.shelf, self.unread.start);
+                slot(self.series, Position(self.unread.end.0 - 1))..=slot(self.series, self.unread.start);
             if let Some(((_, Reverse(position)), snapshot)) =
                 self.view.scan::<Snapshot>(self.log, slots).next().transpose()?
             {
                 self.unread.end = Position(position.cast_unsigned());
-                return Ok(Some(Shelved { position: self.unread.end, snapshot }));
+                return Ok(Some(StoredSnapshot { position: self.unread.end, snapshot }));
             }
             self.unread = Range::default();
         }
-        self.spared.pop().map(|position| fetch(&self.view, self.log, self.shelf, position)).transpose()
+        self.spared.pop().map(|position| fetch(&self.view, self.log, self.series, position)).transpose()
     }
 }

@@ -6,13 +6,13 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use bincode::{Decode, Encode};
+use quorlog_model::snapshots::Snapshot;
 
-use super::{Marker, Snapshot, slot};
+use super::{Marker, slot};
 use crate::failure::{Failure, Reason};
 use crate::fault::Fault;
-use crate::machine::Apply;
-use crate::machine::agenda::{Alarm, Owner};
+use crate::machine::state::agenda::{Alarm, Owner};
+use crate::machine::state::apply::Apply;
 use crate::model::{LogId, Position};
 use crate::store::{Key, Row, Table};
 
@@ -27,10 +27,9 @@ const MOST_SPARED: usize = 256;
 const TOMBSTONE_BYTES: usize = 320;
 
 /// A removal whose rows are not all gone. Below `end`, only the spared snapshots exist.
-#[derive(Encode, Decode)]
-pub(super) struct Sweep {
+pub(crate) struct Sweep {
     /// Erasing goes on here.
-    next: Position,
+    pub next: Position,
     pub end: Position,
     /// Snapshots added since the removal.
     pub spared: BTreeSet<Position>,
@@ -38,33 +37,33 @@ pub(super) struct Sweep {
 
 impl Row for Sweep {
     const TABLE: Table = Table::snapshots(3);
-    /// The shelf's id.
+    /// The series's id.
     type Key = u64;
 }
 
 impl Sweep {
-    /// Removes the snapshots in `range`, which starts at the shelf's lowest.
-    pub fn condemn(apply: &mut Apply, log: LogId, shelf: u64, range: Range<Position>) -> Result<(), Fault> {
-        let Some(mut sweep) = apply.view().get::<Self>(log, &shelf)? else {
+    /// Removes the snapshots in `range`, which starts at the series's lowest.
+    pub fn condemn(apply: &mut Apply, log: LogId, series: u64, range: Range<Position>) -> Result<(), Fault> {
+        let Some(mut sweep) = apply.view().get::<Self>(log, &series)? else {
             let mut sweep = Self { next: range.start, end: range.end, spared: BTreeSet::new() };
-            if !sweep.advance(apply, log, shelf, ERASED_PER_COMMAND)? {
+            if !sweep.advance(apply, log, series, ERASED_PER_COMMAND)? {
                 tracing::debug!(rare = "snapshot_sweep");
-                sweep.postpone(apply, log, shelf)?;
+                sweep.postpone(apply, log, series)?;
             }
             return Ok(());
         };
         let kept = sweep.spared.split_off(&range.end);
         for position in std::mem::replace(&mut sweep.spared, kept) {
-            erase(apply, log, shelf, position);
+            erase(apply, log, series, position);
         }
         sweep.end = sweep.end.max(range.end);
-        apply.store().put(log, &shelf, &sweep);
+        apply.store().put(log, &series, &sweep);
         Ok(())
     }
 
     /// Keeps a sweep, if there is one, from taking the snapshot that is about to be added at `position`.
-    pub fn spare(apply: &mut Apply, log: LogId, shelf: u64, position: Position) -> Result<(), Failure> {
-        let Some(mut sweep) = apply.view().get::<Self>(log, &shelf)?.filter(|sweep| position < sweep.end)
+    pub fn spare(apply: &mut Apply, log: LogId, series: u64, position: Position) -> Result<(), Failure> {
+        let Some(mut sweep) = apply.view().get::<Self>(log, &series)?.filter(|sweep| position < sweep.end)
         else {
             return Ok(());
         };
@@ -76,17 +75,17 @@ impl Sweep {
                 sweep.end
             ));
         }
-        apply.store().put(log, &shelf, &sweep);
+        apply.store().put(log, &series, &sweep);
         Ok(())
     }
 
     /// Looks at up to `most` rows, and says whether those were the last.
-    fn advance(&mut self, apply: &mut Apply, log: LogId, shelf: u64, most: usize) -> Result<bool, Fault> {
-        let rows = apply.view().scan::<Marker>(log, (shelf, self.next)..(shelf, self.end));
+    fn advance(&mut self, apply: &mut Apply, log: LogId, series: u64, most: usize) -> Result<bool, Fault> {
+        let rows = apply.view().scan::<Marker>(log, (series, self.next)..(series, self.end));
         let found = rows.take(most).map(|row| row.map(|(key, _)| key.1)).collect::<Result<Vec<_>, _>>()?;
         for &position in &found {
             if !self.spared.contains(&position) {
-                erase(apply, log, shelf, position);
+                erase(apply, log, series, position);
             }
             self.next = position.next();
         }
@@ -94,26 +93,26 @@ impl Sweep {
     }
 
     /// Leaves the rest to an alarm, which waits its turn behind those that are already due.
-    fn postpone(&self, apply: &mut Apply, log: LogId, shelf: u64) -> Result<(), Fault> {
-        apply.store().put(log, &shelf, self);
+    fn postpone(&self, apply: &mut Apply, log: LogId, series: u64) -> Result<(), Fault> {
+        apply.store().put(log, &series, self);
         let due = apply.now();
-        apply.set_alarm(Alarm { due, owner: Owner::Snapshot, log, subject: shelf.to_be_bytes().into() })
+        apply.set_alarm(Alarm { due, owner: Owner::Snapshot, log, subject: series.to_be_bytes().into() })
     }
 }
 
-fn erase(apply: &mut Apply, log: LogId, shelf: u64, position: Position) {
-    apply.store().delete::<Marker>(log, &(shelf, position));
-    apply.store().delete::<Snapshot>(log, &slot(shelf, position));
+fn erase(apply: &mut Apply, log: LogId, series: u64, position: Position) {
+    apply.store().delete::<Marker>(log, &(series, position));
+    apply.store().delete::<Snapshot>(log, &slot(series, position));
 }
 
 /// Goes on with a sweep, and returns roughly how many bytes of work that was.
 pub(in crate::machine) fn ring(apply: &mut Apply, alarm: &Alarm) -> Result<usize, Fault> {
-    let Some(shelf) = u64::read(&mut &alarm.subject[..]) else { return Ok(0) };
-    let Some(mut sweep) = apply.view().get::<Sweep>(alarm.log, &shelf)? else { return Ok(0) };
-    if sweep.advance(apply, alarm.log, shelf, ERASED_PER_ALARM)? {
-        apply.store().delete::<Sweep>(alarm.log, &shelf);
+    let Some(series) = u64::read(&mut &alarm.subject[..]) else { return Ok(0) };
+    let Some(mut sweep) = apply.view().get::<Sweep>(alarm.log, &series)? else { return Ok(0) };
+    if sweep.advance(apply, alarm.log, series, ERASED_PER_ALARM)? {
+        apply.store().delete::<Sweep>(alarm.log, &series);
     } else {
-        sweep.postpone(apply, alarm.log, shelf)?;
+        sweep.postpone(apply, alarm.log, series)?;
     }
     Ok(ERASED_PER_ALARM * TOMBSTONE_BYTES)
 }

@@ -8,40 +8,33 @@
 //! retry be answered truthfully after the timer has fired. Its alarm is then set for forgetting it.
 
 mod read;
-mod rows;
-mod token;
+pub(crate) mod rows;
+pub(crate) mod token;
 
-use bincode::{Decode, Encode};
 use xxhash_rust::xxh3::xxh3_64;
 
-pub use read::{Cursor, Page, Timer, get, list};
+pub use read::{Cursor, Listing, Timer, get, list};
 use rows::{Body, Claim, Record};
 pub use token::TimerToken;
 
-use super::agenda::Alarm;
-use super::append::check_events;
+use super::events::check_events;
 use super::logs::{self, LogRef, check_name};
-use super::schemas::Verdict;
-use super::{Apply, Outcome};
+use super::schemas::enforcement::Verdict;
+use super::state::agenda::Alarm;
+use super::state::apply::Apply;
 use crate::codec;
 use crate::failure::{Failure, Reason, Refusal, Thing};
 use crate::fault::Fault;
 use crate::limits::Limits;
+use crate::machine::events;
+use crate::machine::state::apply::Change;
+use crate::machine::state::texts;
 use crate::model::{Event, LogId, Position, Timestamp};
 use crate::planted::{self, Bug};
 
-/// A change to timers. Tokens are as the client gave them: text that is no token names no timer.
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
-pub enum TimerCommand {
-    /// Gives [`TimerOutcome::Scheduled`].
-    Schedule(Box<Schedule>),
-    /// Stops the timer with this token, if it still waits. Gives [`TimerOutcome::Cancelled`].
-    Cancel(LogRef, String),
-}
-
 /// A new timer, which may take the place of another.
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
-pub struct Schedule {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ScheduleTimer {
     /// Where the event goes.
     pub log: LogRef,
     /// When. A past time means at once.
@@ -56,25 +49,15 @@ pub struct Schedule {
     pub verdict: Verdict,
 }
 
-impl Schedule {
+impl ScheduleTimer {
     /// A timer that replaces none, and has no id.
     pub fn new(log: LogRef, due: Timestamp, event: Event) -> Self {
         Self { log, due, event: Some(event), replaces: None, id: None, verdict: Verdict::default() }
     }
 }
 
-/// What a [`TimerCommand`] gives back.
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
-pub enum TimerOutcome {
-    /// The timer is set.
-    Scheduled(Scheduled),
-    /// The state in which the cancel found the timer; `None` if it is unknown or forgotten. The cancel won if
-    /// that state [is waiting](TimerState::is_waiting).
-    Cancelled(Option<TimerState>),
-}
-
-/// The answer to a [`Schedule`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+/// The answer to a [`ScheduleTimer`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Scheduled {
     /// Names the new timer.
     pub token: TimerToken,
@@ -83,7 +66,7 @@ pub struct Scheduled {
 }
 
 /// Where a timer is in its life.
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TimerState {
     /// Its time has not come.
     Pending,
@@ -104,37 +87,50 @@ impl TimerState {
     }
 }
 
-impl TimerCommand {
-    pub(super) fn check(&self, limits: &Limits) -> Result<(), Refusal> {
-        let schedule = match self {
-            Self::Schedule(schedule) => schedule,
-            Self::Cancel(log, _) => return log.check(),
-        };
-        schedule.log.check()?;
-        schedule.id.as_ref().map_or(Ok(()), |id| check_name("timer", id))?;
-        if schedule.event.is_none() && schedule.replaces.is_none() {
+impl Change for ScheduleTimer {
+    type Answer = Scheduled;
+
+    fn check(&self, limits: &Limits) -> Result<(), Refusal> {
+        self.log.check()?;
+        self.id.as_ref().map_or(Ok(()), |id| check_name("timer", id))?;
+        if self.event.is_none() && self.replaces.is_none() {
             return Reason::Invalid.refuse("a timer needs an event");
         }
-        check_events(schedule.event.as_slice(), limits)
+        check_events(self.event.as_slice(), limits)
+    }
+
+    fn apply(self, apply: &mut Apply) -> Result<Scheduled, Failure> {
+        schedule(apply, self)
     }
 }
 
-impl From<Schedule> for TimerCommand {
-    fn from(schedule: Schedule) -> Self {
-        Self::Schedule(Box::new(schedule))
+/// Stops a timer, if it still waits.
+///
+/// Its answer is the state in which it found the timer, or `None` if that is unknown or forgotten. The cancel
+/// won if that state [is waiting](TimerState::is_waiting).
+#[derive(Clone, Debug, PartialEq)]
+pub struct CancelTimer {
+    /// The log.
+    pub log: LogRef,
+    /// As the client gave it. Text that is no token names no timer.
+    pub token: String,
+}
+
+impl Change for CancelTimer {
+    type Answer = Option<TimerState>;
+
+    fn check(&self, _: &Limits) -> Result<(), Refusal> {
+        self.log.check()
+    }
+
+    fn apply(self, apply: &mut Apply) -> Result<Option<TimerState>, Failure> {
+        cancel(apply, &self.log, &self.token)
     }
 }
 
-pub(super) fn apply(apply: &mut Apply, command: TimerCommand) -> Result<Outcome, Failure> {
-    Ok(Outcome::Timer(match command {
-        TimerCommand::Schedule(request) => TimerOutcome::Scheduled(schedule(apply, *request)?),
-        TimerCommand::Cancel(log, token) => TimerOutcome::Cancelled(cancel(apply, &log, &token)?),
-    }))
-}
-
-fn schedule(apply: &mut Apply, request: Schedule) -> Result<Scheduled, Failure> {
-    let Schedule { log: named, due, event, replaces, id, verdict } = request;
-    let id = id.map(|id| (id, xxh3_64(&codec::encode(&(due, &event, &replaces)))));
+fn schedule(apply: &mut Apply, request: ScheduleTimer) -> Result<Scheduled, Failure> {
+    let ScheduleTimer { log: named, due, event, replaces, id, verdict } = request;
+    let id = id.map(|id| (id, fingerprint(due, &event, &replaces)));
     let mut old = None;
     if let Some(log) = apply.log_for_write(&named)? {
         if let Some((id, fingerprint)) = &id
@@ -173,6 +169,11 @@ fn schedule(apply: &mut Apply, request: Schedule) -> Result<Scheduled, Failure> 
     let remember_ms = apply.rules.session_idle_ms;
     Record { token, due, state: TimerState::Pending, id, body, remember_ms }.begin(apply, log)?;
     Ok(scheduled)
+}
+
+/// Tells a retry from another use of its id. It is stored, so its making never changes.
+fn fingerprint(due: Timestamp, event: &Option<Event>, replaces: &Option<String>) -> u64 {
+    xxh3_64(&[codec::encode(&due), codec::encode(event), codec::encode(replaces)].concat())
 }
 
 /// Answers a request whose id has been used.
@@ -220,10 +221,10 @@ pub(super) fn ring(apply: &mut Apply, alarm: &Alarm) -> Result<usize, Fault> {
 fn fire(apply: &mut Apply, log: LogId, timer: Record) -> Result<usize, Fault> {
     if let Some(log) = logs::lookup_id(apply.view(), log)?.filter(|log| log.archived) {
         tracing::debug!(rare = "timer_parked");
-        return timer.park(apply, log.uid.log, format!("the log {:?} is archived", log.name)).map(|()| 0);
+        return timer.park(apply, log.uid.log, texts::log_archived(&log.name)).map(|()| 0);
     }
     let event = Event { timestamp: apply.now(), ..timer.event(apply.view(), log)? };
-    let position = apply.append(log, std::slice::from_ref(&event))?.first;
+    let position = events::store(apply, log, std::slice::from_ref(&event))?.first;
     if planted::is_on(Bug::TimerRemovedLater) {
         let mut removal = timer.alarm(log, apply.now().after_ms(10));
         codec::encode_into(&position, &mut removal.subject);

@@ -32,7 +32,7 @@ pub struct Cursor(Place);
 
 /// Some of a log's waiting timers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Page {
+pub struct Listing {
     /// In the order in which they fire.
     pub timers: Vec<Timer>,
     /// Set if there are more.
@@ -77,10 +77,10 @@ pub fn get(view: &View, named: &LogRef, token: &str) -> Result<Timer, Failure> {
 }
 
 /// The waiting timers from `from` on. A page has at least one if there is one, whatever its size.
-pub fn list(view: &View, log: &LogRef, from: Option<Cursor>, budget: Budget) -> Result<Page, Failure> {
-    let Some(log) = logs::lookup(view, log)?.map(|log| log.uid.log) else { return Ok(Page::default()) };
+pub fn list(view: &View, log: &LogRef, from: Option<Cursor>, budget: Budget) -> Result<Listing, Failure> {
+    let Some(log) = logs::lookup(view, log)?.map(|log| log.uid.log) else { return Ok(Listing::default()) };
     let Summary { pending, parked, floor } = Summary::of(view, log)?;
-    let mut page = Page { pending, parked, ..Page::default() };
+    let mut page = Listing { pending, parked, ..Listing::default() };
     let start = from.map_or(floor, |Cursor(place)| place.max(floor));
     let mut bytes = 0;
     let rows = view.scan::<Waiting>(log, (Bound::Included(start), Bound::Unbounded));

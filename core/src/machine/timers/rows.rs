@@ -1,17 +1,14 @@
 //! A timer's rows, all in its log's scope, and the steps that keep them in agreement.
 
-use bincode::{Decode, Encode};
-
 use super::{Scheduled, TimerState, TimerToken};
 use crate::fault::Fault;
-use crate::machine::Apply;
-use crate::machine::agenda::{Alarm, Owner};
+use crate::machine::state::agenda::{Alarm, Owner};
+use crate::machine::state::apply::Apply;
 use crate::model::{Event, LogId, Timestamp};
 use crate::store::{Key, Row, Table, View};
 
 /// A timer, from when it is scheduled until it is forgotten.
-#[derive(Encode, Decode)]
-pub(super) struct Record {
+pub(crate) struct Record {
     pub token: TimerToken,
     pub due: Timestamp,
     pub state: TimerState,
@@ -28,8 +25,7 @@ impl Row for Record {
 }
 
 /// A waiting timer's event.
-#[derive(Encode, Decode)]
-pub(super) struct Body(pub Event);
+pub(crate) struct Body(pub Event);
 
 impl Row for Body {
     const TABLE: Table = Table::timers(1);
@@ -37,11 +33,10 @@ impl Row for Body {
 }
 
 /// A timer's place in the order of firing: its time, and its token's number.
-pub(super) type Place = (Timestamp, u64);
+pub(crate) type Place = (Timestamp, u64);
 
 /// Lists a waiting timer.
-#[derive(Encode, Decode)]
-pub(super) struct Waiting;
+pub(crate) struct Waiting;
 
 impl Row for Waiting {
     const TABLE: Table = Table::timers(2);
@@ -49,8 +44,7 @@ impl Row for Waiting {
 }
 
 /// What became of the request that first used a caller's id.
-#[derive(Encode, Decode)]
-pub(super) struct Claim {
+pub(crate) struct Claim {
     /// A hash of the request, which tells a retry from another use of the id.
     pub fingerprint: u64,
     pub answer: Scheduled,
@@ -62,8 +56,8 @@ impl Row for Claim {
 }
 
 /// A log's waiting timers, in sum.
-#[derive(Default, Encode, Decode)]
-pub(super) struct Summary {
+#[derive(Default)]
+pub(crate) struct Summary {
     pub pending: u64,
     pub parked: u64,
     /// None of them is below this. Listings start here, and so skip the tombstones of those that have fired.

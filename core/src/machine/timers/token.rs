@@ -2,16 +2,14 @@
 
 use std::fmt;
 
-use bincode::{Decode, Encode};
-
 use crate::model::ClusterId;
 
 /// Names one timer, and never another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimerToken {
-    pub(super) number: u64,
+    pub(crate) number: u64,
     /// A restored cluster gives out again the numbers that came after its backup, but under a new id.
-    pub(super) cluster: ClusterId,
+    pub(crate) cluster: ClusterId,
 }
 
 impl TimerToken {

@@ -8,7 +8,7 @@ use super::{Error, sound, verify_backup};
 use crate::disk::Files;
 use crate::fault::Fault;
 use crate::limits::Limits;
-use crate::machine::membership;
+use crate::machine::state::membership;
 use crate::model::ClusterId;
 use crate::store::{Accepted, Checkpoint, Staging, Store};
 

@@ -8,10 +8,11 @@ use super::{Error, sound};
 use crate::disk::Files;
 use crate::fault::Fault;
 use crate::limits::Limits;
-use crate::machine::membership::{Founding, Membership, Peer};
-use crate::machine::{self, Machine};
+use crate::machine::dispatch::machine::Machine;
+use crate::machine::state::apply::log_time;
+use crate::machine::state::membership::{Founding, Membership, Peer};
 use crate::model::{ClusterId, EntryId, LogId, NodeId, RaftIndex, Term, Timestamp};
-use crate::node::identity::{Identity, Standing};
+use crate::node::identity::{Affiliation, Identity};
 use crate::store::{Store, View};
 use crate::wal::{Inspected, Wal};
 
@@ -62,7 +63,7 @@ pub fn survey(files: &Files) -> Result<Survey, Error> {
         checkpointed: applied.index,
         wal,
         last: last.unwrap_or(applied),
-        latest: machine::log_time(&view)?.max(wal.map(|wal| wal.latest).unwrap_or_default()),
+        latest: log_time(&view)?.max(wal.map(|wal| wal.latest).unwrap_or_default()),
     })
 }
 
@@ -79,33 +80,33 @@ pub(super) fn refound(files: &Files, limits: &Limits, seed: u64) -> Result<Refou
     let voters = members.into_iter().map(|member| member.peer).collect();
     let mut machine = Machine::open(store, &Founding { cluster, voters, version })?;
     // Until a node's first checkpoint, only the identity that is about to go knows the old members.
-    checkpoint(&mut machine.store)?;
+    checkpoint(&mut machine.state.store)?;
 
     // The old id goes before any uncommitted entry is applied. From here to the last checkpoint the identity
     // and the store name different clusters, and no node starts on that.
     let mut rng = fastrand::Rng::with_seed(seed);
-    let mut identity = Identity::fresh(Standing::Lost, &mut rng);
+    let mut identity = Identity::fresh(Affiliation::Lost, &mut rng);
     let me = Peer { id: identity.id, name: UNANNOUNCED.to_owned(), address: String::new() };
     let founding = Founding { cluster: ClusterId(rng.u64(1..)), voters: vec![me], version };
-    identity.standing = Standing::Member(founding.clone());
+    identity.affiliation = Affiliation::Member(founding.clone());
     identity.save(files)?;
 
     let wal = Wal::open(files.clone(), limits)?;
     replay(&mut machine, &wal, limits)?;
-    let kept = machine.store.view().applied();
+    let kept = machine.state.store.view().applied();
     // An entry that no WAL has: this node starts its own afresh, and whoever joins fetches the checkpoint.
     let term = Term(kept.term.max(wal.hard_state().term).0 + 1);
     machine.refound(&founding, EntryId { index: kept.index.next(), term })?;
-    checkpoint(&mut machine.store)?;
+    checkpoint(&mut machine.state.store)?;
     Ok(Refounded {
         cluster: founding.cluster,
         kept: kept.index,
-        latest: machine::log_time(machine.store.view())?,
+        latest: log_time(machine.state.store.view())?,
     })
 }
 
 fn replay(machine: &mut Machine, wal: &Wal, limits: &Limits) -> Result<(), Fault> {
-    let mut applied = machine.store.view().applied();
+    let mut applied = machine.state.store.view().applied();
     // Entries that do not follow from the checkpoint lost to it, and were never acknowledged.
     while wal.term(applied.index) == Some(applied.term) && applied.index < wal.last().index {
         for entry in wal.entries(applied.index.next()..wal.last().index.next(), limits.batch_bytes)? {
@@ -113,8 +114,8 @@ fn replay(machine: &mut Machine, wal: &Wal, limits: &Limits) -> Result<(), Fault
             machine.take_signals();
             applied = entry.id;
         }
-        if machine.store.pending_bytes() >= limits.checkpoint_bytes {
-            checkpoint(&mut machine.store)?;
+        if machine.state.store.pending_bytes() >= limits.checkpoint_bytes {
+            checkpoint(&mut machine.state.store)?;
         }
     }
     Ok(())
@@ -137,9 +138,9 @@ fn identity(files: &Files) -> Result<Option<Identity>, Fault> {
 }
 
 fn membership(view: &View, identity: Option<Identity>) -> Result<Membership, Error> {
-    match (view.get(LogId::CLUSTER, &())?, identity.map(|identity| identity.standing)) {
+    match (view.get(LogId::CLUSTER, &())?, identity.map(|identity| identity.affiliation)) {
         (Some(membership), _) => Ok(membership),
-        (None, Some(Standing::Member(founding))) => Ok(Membership::founded(&founding)),
+        (None, Some(Affiliation::Member(founding))) => Ok(Membership::founded(&founding)),
         (None, _) => Err(Error::NoCluster),
     }
 }

@@ -4,8 +4,7 @@
 //! many follow, a value mark, the rest of the key, and the value. The mark is 0 for a tombstone, 1 for a
 //! [`Handle`] to a value kept outside the block, and otherwise the value's length plus 2.
 
-use bincode::{Decode, Encode};
-
+use crate::codec::layout;
 use crate::store::varint;
 
 const TOMBSTONE: usize = 0;
@@ -13,11 +12,15 @@ const OUTSIDE: usize = 1;
 const INLINE: usize = 2;
 
 /// Where some bytes of a run are, and their CRC-32C. Stored in a run as 8, 4 and 4 bytes, little-endian.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::store) struct Handle {
     pub offset: u64,
     pub length: u32,
     pub checksum: u32,
+}
+
+layout! {
+    struct Handle { offset: u64, length: u32, checksum: u32 }
 }
 
 impl Handle {

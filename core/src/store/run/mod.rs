@@ -20,17 +20,16 @@ mod writer;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use bincode::{Decode, Encode};
-pub(super) use block::Block;
-use block::{Handle, Value};
-pub(super) use writer::RunWriter;
-
 use super::context::Context;
 use super::file::{Contents, Pin};
 use super::postings;
-use crate::codec;
+use crate::codec::{self, layout};
 use crate::disk::Files;
 use crate::fault::Fault;
+use block::{Handle, Value};
+
+pub(super) use block::Block;
+pub(super) use writer::RunWriter;
 
 /// The two lists of runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,13 +51,17 @@ impl Tree {
 }
 
 /// A run, as the manifest describes it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct RunRecord {
     pub number: u64,
     /// How many merges lie behind it.
     pub tier: u8,
     pub contents: Contents,
     top: Handle,
+}
+
+layout! {
+    struct RunRecord { number: u64, tier: u8, contents: Contents, top: Handle }
 }
 
 pub(super) struct Run {

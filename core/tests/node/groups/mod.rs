@@ -5,26 +5,26 @@ mod shared;
 
 use std::collections::BTreeMap;
 
+use quorlog_core::Command;
+use quorlog_core::append::Append;
 use quorlog_core::failure::{Failure, Reason, Thing};
-use quorlog_core::limits::Limits;
-use quorlog_core::machine::Command;
-use quorlog_core::machine::append::Append;
-use quorlog_core::machine::groups::{
-    self, Ack, Cursor, Delivery, Feedback, GroupCommand, GroupInfo, GroupRef, Kind, Notice, Permits,
-    Settings, Start, Ticket,
+use quorlog_core::groups::{
+    self, Ack, CreateGroup, Cursor, DeleteGroup, Delivery, Feedback, GroupInfo, GroupRef, Kind, LeaveGroup,
+    Notice, Permits, ResetGroup, Settings, Start, Ticket,
 };
-use quorlog_core::machine::logs::{LogCommand, LogRef};
+use quorlog_core::limits::Limits;
+use quorlog_core::logs::{DestroyLog, LogRef, TrimLog};
 use quorlog_core::model::{Event, Position};
-use quorlog_core::store::Budget;
+use quorlog_core::read::Budget;
 
 use crate::cluster::Cluster;
 use crate::{LOG, append, position, store};
 
 const BUDGET: Budget = Budget { events: 100, bytes: 1 << 20 };
-const STALE: Result<u64, Reason> = Err(Reason::NotFound(Thing::Grant));
+const STALE: Result<u64, Reason> = Err(Reason::NotFound(Thing::Lease));
 
 /// A cluster with one group, which is managed through node 0.
-struct Scene {
+struct Fixture {
     cluster: Cluster,
     tickets: u64,
 }
@@ -44,30 +44,30 @@ fn positions(deliveries: &[Delivery]) -> Vec<u64> {
     deliveries.iter().map(|delivery| delivery.stored.position.0).collect()
 }
 
-impl Scene {
+impl Fixture {
     fn new(nodes: usize, kind: Kind) -> Self {
         Self::with_settings(nodes, Settings::new(kind))
     }
 
     fn with_settings(nodes: usize, settings: Settings) -> Self {
-        let mut scene = Self { cluster: Cluster::found(nodes, Limits::default()), tickets: 0 };
-        scene.command(GroupCommand::Create(group(), Box::new(settings), Start::Tail)).unwrap();
-        scene
+        let mut fixture = Self { cluster: Cluster::found(nodes, Limits::default()), tickets: 0 };
+        fixture.command(CreateGroup { group: group(), settings, start: Start::Tail }).unwrap();
+        fixture
     }
 
-    fn command(&mut self, command: GroupCommand) -> Result<quorlog_core::machine::Outcome, Failure> {
-        self.cluster.write(0, Command::Group(command))
+    fn command(&mut self, command: impl Into<Command>) -> Result<quorlog_core::Outcome, Failure> {
+        self.cluster.write(0, command)
     }
 
     /// Appends an event for each routing key. An empty one is no key.
     fn append<'a>(&mut self, keys: impl IntoIterator<Item = &'a str>) {
         let event = |key: &str| Event { routing_key: key.into(), kind: key.into(), ..Event::default() };
         let append = Append::new(LogRef::existing(LOG), keys.into_iter().map(event).collect());
-        self.cluster.write(0, Command::Append(append)).unwrap();
+        self.cluster.write(0, append).unwrap();
     }
 
     fn trim(&mut self, tail: u64) {
-        self.cluster.write(0, Command::Log(LogCommand::Trim(LogRef::existing(LOG), Position(tail)))).unwrap();
+        self.cluster.write(0, TrimLog { log: LogRef::existing(LOG), below: Position(tail) }).unwrap();
     }
 
     fn info(&mut self) -> GroupInfo {
@@ -86,7 +86,7 @@ impl Scene {
     fn flush(&mut self, member: &mut Member) -> bool {
         let mut wrote = false;
         while let Some(command) = member.cursor.next_command() {
-            let result = self.cluster.write(member.node, Command::Group(command.clone()));
+            let result = self.cluster.write(member.node, command.clone());
             member.cursor.answered(command, result).unwrap();
             wrote = true;
         }
@@ -135,7 +135,7 @@ impl Scene {
         let (group, receipts) = (self.info().key, vec![delivery.receipt()]);
         let ack = Some(Ack { group, member: member.cursor.member().unwrap(), receipts });
         let append = Append { ack, ..Append::new(LogRef::or_create("out"), vec![Event::default()]) };
-        position(self.cluster.write(0, Command::Append(append)))
+        position(self.cluster.write(0, append))
     }
 }
 
@@ -146,37 +146,37 @@ fn both_kinds() -> [Kind; 2] {
 #[test]
 fn a_group_behind_the_tail_is_told_so_until_it_is_reset() {
     for kind in both_kinds() {
-        let mut scene = Scene::new(1, kind);
-        scene.append(["a", "b", "c"]);
-        scene.trim(2);
-        let mut member = scene.join(0, Permits::Unlimited);
-        let failure = scene.try_run(&mut member).unwrap_err();
+        let mut fixture = Fixture::new(1, kind);
+        fixture.append(["a", "b", "c"]);
+        fixture.trim(2);
+        let mut member = fixture.join(0, Permits::Unlimited);
+        let failure = fixture.try_run(&mut member).unwrap_err();
         assert_eq!(failure.reason(), Some(Reason::Trimmed { tail: Position(2) }));
-        assert!(scene.info().is_behind_tail());
-        scene.leave(member);
+        assert!(fixture.info().is_behind_tail());
+        fixture.leave(member);
 
-        scene.command(GroupCommand::Reset(group(), Start::Tail)).unwrap();
-        let mut member = scene.join(0, Permits::Unlimited);
-        assert_eq!(positions(&scene.run(&mut member)), [2]);
+        fixture.command(ResetGroup { group: group(), start: Start::Tail }).unwrap();
+        let mut member = fixture.join(0, Permits::Unlimited);
+        assert_eq!(positions(&fixture.run(&mut member)), [2]);
     }
 }
 
 #[test]
 fn deleting_a_group_or_destroying_its_log_ends_its_members() {
-    let destroy = Command::Log(LogCommand::Destroy(LogRef::existing(LOG)));
+    let destroy = Command::from(DestroyLog { log: LogRef::existing(LOG) });
     for kind in both_kinds() {
         for (command, gone) in
-            [(Command::Group(GroupCommand::Delete(group())), Thing::Group), (destroy.clone(), Thing::Log)]
+            [(DeleteGroup { group: group() }.into(), Thing::Group), (destroy.clone(), Thing::Log)]
         {
-            let mut scene = Scene::new(1, kind.clone());
-            let mut member = scene.join(0, Permits::Unlimited);
-            scene.cluster.write(0, command).unwrap();
-            let settings = Box::new(Settings::new(kind.clone()));
-            scene.command(GroupCommand::Create(group(), settings, Start::Tail)).unwrap();
+            let mut fixture = Fixture::new(1, kind.clone());
+            let mut member = fixture.join(0, Permits::Unlimited);
+            fixture.cluster.write(0, command).unwrap();
+            let settings = Settings::new(kind.clone());
+            fixture.command(CreateGroup { group: group(), settings, start: Start::Tail }).unwrap();
 
-            assert_eq!(scene.try_run(&mut member).unwrap_err().reason(), Some(Reason::NotFound(gone)));
-            scene.leave(member);
-            assert_eq!(scene.info().members, []);
+            assert_eq!(fixture.try_run(&mut member).unwrap_err().reason(), Some(Reason::NotFound(gone)));
+            fixture.leave(member);
+            assert_eq!(fixture.info().members, []);
         }
     }
 }
@@ -184,19 +184,19 @@ fn deleting_a_group_or_destroying_its_log_ends_its_members() {
 #[test]
 fn only_the_first_append_that_acks_a_delivery_is_stored() {
     for kind in both_kinds() {
-        let mut scene = Scene::new(1, kind);
-        scene.append(["a", "b"]);
-        let mut first = scene.join(0, Permits::Unlimited);
-        let deliveries = scene.run(&mut first);
-        assert_eq!(scene.answer(&first, &deliveries[0]), Ok(0));
-        assert_eq!(scene.answer(&first, &deliveries[0]), STALE);
+        let mut fixture = Fixture::new(1, kind);
+        fixture.append(["a", "b"]);
+        let mut first = fixture.join(0, Permits::Unlimited);
+        let deliveries = fixture.run(&mut first);
+        assert_eq!(fixture.answer(&first, &deliveries[0]), Ok(0));
+        assert_eq!(fixture.answer(&first, &deliveries[0]), STALE);
 
-        scene.command(GroupCommand::Leave(Ticket(1))).unwrap();
-        let mut second = scene.join(0, Permits::Unlimited);
-        let again = scene.run(&mut second);
+        fixture.command(LeaveGroup { ticket: Ticket(1) }).unwrap();
+        let mut second = fixture.join(0, Permits::Unlimited);
+        let again = fixture.run(&mut second);
         assert_eq!(positions(&again), [1]);
-        assert_eq!(scene.answer(&first, &deliveries[1]), STALE);
-        assert_eq!(scene.answer(&second, &again[0]), Ok(1));
+        assert_eq!(fixture.answer(&first, &deliveries[1]), STALE);
+        assert_eq!(fixture.answer(&second, &again[0]), Ok(1));
     }
 }
 
@@ -205,21 +205,21 @@ fn events_that_the_filter_drops_count_as_done() {
     for kind in both_kinds() {
         let mut settings = Settings::new(kind);
         settings.filter.text = r#"payloadType = "b""#.into();
-        let mut scene = Scene::with_settings(1, settings);
-        scene.append(["a", "b", "a"]);
-        let mut member = scene.join(0, Permits::Unlimited);
-        let deliveries = scene.run(&mut member);
+        let mut fixture = Fixture::with_settings(1, settings);
+        fixture.append(["a", "b", "a"]);
+        let mut member = fixture.join(0, Permits::Unlimited);
+        let deliveries = fixture.run(&mut member);
         assert_eq!(positions(&deliveries), [1]);
         member.cursor.tick();
-        scene.run(&mut member);
-        assert!(scene.info().next <= Position(1), "progress waits for the ack");
+        fixture.run(&mut member);
+        assert!(fixture.info().next <= Position(1), "progress waits for the ack");
 
-        scene.ack(&mut member, &deliveries);
-        scene.append(["a"; 300]);
-        scene.run(&mut member);
+        fixture.ack(&mut member, &deliveries);
+        fixture.append(["a"; 300]);
+        fixture.run(&mut member);
         member.cursor.tick();
-        scene.run(&mut member);
-        let info = scene.info();
+        fixture.run(&mut member);
+        let info = fixture.info();
         assert_eq!((info.next, info.lag_events, info.oldest_pending), (Position(303), 0, None));
     }
 }
@@ -227,12 +227,12 @@ fn events_that_the_filter_drops_count_as_done() {
 #[test]
 fn lag_is_given_in_events_and_in_time() {
     for kind in both_kinds() {
-        let mut scene = Scene::new(1, kind);
-        scene.append(["a", "a"]);
-        scene.cluster.run_for(1000);
-        scene.append(["a"]);
-        let info = scene.info();
-        let now = quorlog_core::machine::log_time(&scene.cluster.read(0).unwrap()).unwrap();
+        let mut fixture = Fixture::new(1, kind);
+        fixture.append(["a", "a"]);
+        fixture.cluster.run_for(1000);
+        fixture.append(["a"]);
+        let info = fixture.info();
+        let now = quorlog_core::read::log_time(&fixture.cluster.read(0).unwrap()).unwrap();
         assert_eq!(info.lag_events, 3);
         assert!((1000..1100).contains(&info.lag_ms(now)), "{}", info.lag_ms(now));
     }
@@ -240,12 +240,12 @@ fn lag_is_given_in_events_and_in_time() {
 
 #[test]
 fn all_members_of_a_silent_node_are_ended_and_no_others() {
-    let mut scene = Scene::new(3, ordered::lanes(4));
-    let doomed: Vec<_> = (0..70).map(|_| scene.join(1, Permits::Unlimited)).collect();
-    let survivor = scene.join(2, Permits::Unlimited);
-    scene.cluster.kill(1);
-    scene.cluster.run_for(6000);
-    let held: BTreeMap<_, _> = scene.info().members.iter().map(|member| (member.id, member.held)).collect();
+    let mut fixture = Fixture::new(3, ordered::lanes(4));
+    let doomed: Vec<_> = (0..70).map(|_| fixture.join(1, Permits::Unlimited)).collect();
+    let survivor = fixture.join(2, Permits::Unlimited);
+    fixture.cluster.kill(1);
+    fixture.cluster.run_for(6000);
+    let held: BTreeMap<_, _> = fixture.info().members.iter().map(|member| (member.id, member.held)).collect();
     assert_eq!(held, [(survivor.cursor.member().unwrap(), 4)].into());
     drop(doomed);
 }
@@ -253,23 +253,23 @@ fn all_members_of_a_silent_node_are_ended_and_no_others() {
 #[test]
 fn a_cursor_whose_member_was_ended_joins_again() {
     for kind in both_kinds() {
-        let mut scene = Scene::new(1, kind);
-        scene.append(["a"]);
-        let mut member = scene.join(0, Permits::Unlimited);
-        let first = scene.run(&mut member);
-        scene.command(GroupCommand::Leave(Ticket(1))).unwrap();
-        let second = scene.run(&mut member);
+        let mut fixture = Fixture::new(1, kind);
+        fixture.append(["a"]);
+        let mut member = fixture.join(0, Permits::Unlimited);
+        let first = fixture.run(&mut member);
+        fixture.command(LeaveGroup { ticket: Ticket(1) }).unwrap();
+        let second = fixture.run(&mut member);
         assert_eq!(positions(&second), [0]);
-        assert!(second[0].grant > first[0].grant);
+        assert!(second[0].lease_id > first[0].lease_id);
     }
 }
 
 #[test]
 fn bad_settings_are_refused() {
-    let mut scene = Scene::new(1, ordered::lanes(1));
+    let mut fixture = Fixture::new(1, ordered::lanes(1));
     let mut create = |name: &str, settings| {
         let named = GroupRef { name: name.into(), ..group() };
-        scene.command(GroupCommand::Create(named, Box::new(settings), Start::Tail)).unwrap_err().reason()
+        fixture.command(CreateGroup { group: named, settings, start: Start::Tail }).unwrap_err().reason()
     };
     let mut bad_filter = Settings::new(ordered::lanes(1));
     bad_filter.filter.text = "payloadType =".into();
@@ -282,17 +282,17 @@ fn bad_settings_are_refused() {
 
 #[test]
 fn an_append_cannot_ack_a_delivery_in_the_name_of_another_group() {
-    let mut scene = Scene::new(1, Kind::Shared(groups::Shared::default()));
+    let mut fixture = Fixture::new(1, Kind::Shared(groups::Shared::default()));
     let other = GroupRef { name: "other".into(), ..group() };
-    let settings = Box::new(Settings::new(Kind::Shared(groups::Shared::default())));
-    scene.command(GroupCommand::Create(other.clone(), settings, Start::Tail)).unwrap();
-    scene.append([""]);
-    let mut member = scene.join(0, Permits::PerMember);
-    scene.tell(&mut member, [Feedback::Permit(1)]);
-    let delivery = scene.run(&mut member).remove(0);
+    let settings = Settings::new(Kind::Shared(groups::Shared::default()));
+    fixture.command(CreateGroup { group: other.clone(), settings, start: Start::Tail }).unwrap();
+    fixture.append([""]);
+    let mut member = fixture.join(0, Permits::PerMember);
+    fixture.tell(&mut member, [Feedback::Permit(1)]);
+    let delivery = fixture.run(&mut member).remove(0);
 
-    let group = groups::lookup(&scene.cluster.read(0).unwrap(), &other).unwrap().key;
+    let group = groups::lookup(&fixture.cluster.read(0).unwrap(), &other).unwrap().key;
     let ack = Ack { group, member: member.cursor.member().unwrap(), receipts: vec![delivery.receipt()] };
-    assert_eq!(store(&mut scene.cluster, 0, Append { ack: Some(ack), ..append("answer") }), STALE);
-    assert_eq!(scene.answer(&member, &delivery), Ok(0));
+    assert_eq!(store(&mut fixture.cluster, 0, Append { ack: Some(ack), ..append("answer") }), STALE);
+    assert_eq!(fixture.answer(&member, &delivery), Ok(0));
 }

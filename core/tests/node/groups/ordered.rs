@@ -1,8 +1,8 @@
-use quorlog_core::filter::LanePolicy;
-use quorlog_core::machine::groups::{Feedback, GroupCommand, Kind, Ordered, Permits, Start, Update};
+use quorlog_core::filters::LanePolicy;
+use quorlog_core::groups::{Feedback, Kind, Ordered, Permits, ResetGroup, Start, Update, UpdateGroup};
 use quorlog_core::model::Position;
 
-use super::{Member, STALE, Scene, group, positions};
+use super::{Fixture, Member, STALE, group, positions};
 
 const KEYS: [&str; 12] = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l"];
 
@@ -10,7 +10,7 @@ pub fn lanes(lanes: u32) -> Kind {
     Kind::Ordered(Ordered::new(lanes, LanePolicy::ByRoutingKey))
 }
 
-impl Scene {
+impl Fixture {
     /// Drains the lanes that have been closed, and returns how many.
     fn drain(&mut self, member: &mut Member) -> usize {
         self.run(member);
@@ -25,74 +25,77 @@ impl Scene {
     }
 
     fn resize(&mut self, lanes: u32) {
-        self.command(GroupCommand::Update(group(), Update { lanes: Some(lanes), ..Update::default() }))
-            .unwrap();
+        self.command(UpdateGroup {
+            group: group(),
+            update: Update { lanes: Some(lanes), ..Update::default() },
+        })
+        .unwrap();
     }
 }
 
 #[test]
 fn lanes_spread_evenly_and_as_few_move_as_can() {
-    let mut scene = Scene::new(1, lanes(8));
-    let mut first = scene.join(0, Permits::Unlimited);
-    scene.run(&mut first);
-    let mut second = scene.join(0, Permits::Unlimited);
-    assert_eq!(scene.holdings(), [8, 0], "a lane is not taken before it is drained");
-    assert_eq!(scene.drain(&mut first), 4);
-    scene.run(&mut second);
+    let mut fixture = Fixture::new(1, lanes(8));
+    let mut first = fixture.join(0, Permits::Unlimited);
+    fixture.run(&mut first);
+    let mut second = fixture.join(0, Permits::Unlimited);
+    assert_eq!(fixture.holdings(), [8, 0], "a lane is not taken before it is drained");
+    assert_eq!(fixture.drain(&mut first), 4);
+    fixture.run(&mut second);
 
-    let _third = scene.join(0, Permits::Unlimited);
-    assert_eq!(scene.drain(&mut first) + scene.drain(&mut second), 2);
-    assert_eq!(scene.holdings(), [3, 3, 2]);
+    let _third = fixture.join(0, Permits::Unlimited);
+    assert_eq!(fixture.drain(&mut first) + fixture.drain(&mut second), 2);
+    assert_eq!(fixture.holdings(), [3, 3, 2]);
 
-    scene.leave(second);
-    assert_eq!((scene.holdings(), scene.drain(&mut first)), (vec![4, 4], 0));
+    fixture.leave(second);
+    assert_eq!((fixture.holdings(), fixture.drain(&mut first)), (vec![4, 4], 0));
 }
 
 #[test]
 fn a_lane_that_is_not_drained_moves_after_fifteen_seconds_and_late_acks_are_ignored() {
-    let mut scene = Scene::new(1, lanes(2));
-    scene.append(KEYS);
-    let mut slow = scene.join(0, Permits::Unlimited);
-    let mut moving = scene.run(&mut slow);
+    let mut fixture = Fixture::new(1, lanes(2));
+    fixture.append(KEYS);
+    let mut slow = fixture.join(0, Permits::Unlimited);
+    let mut moving = fixture.run(&mut slow);
     moving.retain(|delivery| delivery.lane == 1);
-    let mut next = scene.join(0, Permits::Unlimited);
-    scene.cluster.run_for(14_000);
-    assert_eq!(scene.holdings(), [2, 0]);
-    scene.cluster.run_for(1100);
+    let mut next = fixture.join(0, Permits::Unlimited);
+    fixture.cluster.run_for(14_000);
+    assert_eq!(fixture.holdings(), [2, 0]);
+    fixture.cluster.run_for(1100);
 
-    scene.ack(&mut slow, &moving);
-    assert_eq!(positions(&scene.run(&mut next)), positions(&moving));
+    fixture.ack(&mut slow, &moving);
+    assert_eq!(positions(&fixture.run(&mut next)), positions(&moving));
 }
 
 #[test]
 fn an_ack_between_closed_and_drained_counts() {
-    let mut scene = Scene::new(1, lanes(2));
-    scene.append(KEYS);
-    let mut first = scene.join(0, Permits::Unlimited);
-    let mut moving = scene.run(&mut first);
+    let mut fixture = Fixture::new(1, lanes(2));
+    fixture.append(KEYS);
+    let mut first = fixture.join(0, Permits::Unlimited);
+    let mut moving = fixture.run(&mut first);
     moving.retain(|delivery| delivery.lane == 1);
-    let mut second = scene.join(0, Permits::Unlimited);
-    scene.run(&mut first);
-    scene.ack(&mut first, &moving[1..2]);
-    scene.drain(&mut first);
-    assert_eq!(positions(&scene.run(&mut second)), positions(&moving[2..]));
+    let mut second = fixture.join(0, Permits::Unlimited);
+    fixture.run(&mut first);
+    fixture.ack(&mut first, &moving[1..2]);
+    fixture.drain(&mut first);
+    assert_eq!(positions(&fixture.run(&mut second)), positions(&moving[2..]));
 }
 
 #[test]
 fn a_lane_with_no_permits_holds_up_no_other() {
-    let mut scene = Scene::new(1, lanes(2));
-    (0..20).for_each(|_| scene.append(KEYS));
-    let mut member = scene.join(0, Permits::PerLane);
-    assert_eq!(scene.run(&mut member), []);
-    scene.tell(
+    let mut fixture = Fixture::new(1, lanes(2));
+    (0..20).for_each(|_| fixture.append(KEYS));
+    let mut member = fixture.join(0, Permits::PerLane);
+    assert_eq!(fixture.run(&mut member), []);
+    fixture.tell(
         &mut member,
         [Feedback::PermitLane(0, 1000), Feedback::PermitLane(1, 1), Feedback::PermitLane(1, 1)],
     );
-    let mut all = scene.run(&mut member);
+    let mut all = fixture.run(&mut member);
     assert_eq!(all.iter().filter(|delivery| delivery.lane == 1).count(), 2);
 
-    scene.tell(&mut member, [Feedback::PermitLane(1, 1000)]);
-    let rest = scene.run(&mut member);
+    fixture.tell(&mut member, [Feedback::PermitLane(1, 1000)]);
+    let rest = fixture.run(&mut member);
     assert!(rest.iter().all(|delivery| delivery.lane == 1) && positions(&rest).is_sorted());
     all.extend(rest);
     all.sort_by_key(|delivery| delivery.stored.position);
@@ -101,38 +104,38 @@ fn a_lane_with_no_permits_holds_up_no_other() {
 
 #[test]
 fn resizes_deliver_exactly_what_was_not_acked() {
-    let mut scene = Scene::new(1, lanes(2));
-    (0..5).for_each(|_| scene.append(KEYS));
-    let mut member = scene.join(0, Permits::Unlimited);
-    let mut delivered = scene.run(&mut member);
+    let mut fixture = Fixture::new(1, lanes(2));
+    (0..5).for_each(|_| fixture.append(KEYS));
+    let mut member = fixture.join(0, Permits::Unlimited);
+    let mut delivered = fixture.run(&mut member);
     for lanes in [3, 5, 2, 1] {
         let busiest = delivered.last().unwrap().lane;
         let (acked, unacked): (Vec<_>, Vec<_>) = delivered.into_iter().partition(|each| each.lane == busiest);
         let (acked, kept) = acked.split_at(acked.len() / 2);
-        scene.ack(&mut member, acked);
-        scene.resize(lanes);
-        scene.drain(&mut member);
+        fixture.ack(&mut member, acked);
+        fixture.resize(lanes);
+        fixture.drain(&mut member);
 
         let mut expected = [positions(&unacked), positions(kept)].concat();
         expected.sort_unstable();
-        delivered = scene.run(&mut member);
-        assert_eq!((scene.info().lanes.len(), positions(&delivered)), (lanes as usize, expected));
+        delivered = fixture.run(&mut member);
+        assert_eq!((fixture.info().lanes.len(), positions(&delivered)), (lanes as usize, expected));
     }
 }
 
 #[test]
 fn a_reset_voids_acks_and_marks_what_was_acked_as_a_replay() {
-    let mut scene = Scene::new(1, lanes(1));
-    scene.append(["a"; 4]);
-    let mut member = scene.join(0, Permits::Unlimited);
-    let before = scene.run(&mut member);
-    scene.ack(&mut member, &before[..3]);
-    scene.command(GroupCommand::Reset(group(), Start::At(Position(1)))).unwrap();
-    assert_eq!(scene.answer(&member, &before[3]), STALE);
-    scene.ack(&mut member, &before[3..]);
-    assert_eq!(scene.drain(&mut member), 1);
+    let mut fixture = Fixture::new(1, lanes(1));
+    fixture.append(["a"; 4]);
+    let mut member = fixture.join(0, Permits::Unlimited);
+    let before = fixture.run(&mut member);
+    fixture.ack(&mut member, &before[..3]);
+    fixture.command(ResetGroup { group: group(), start: Start::At(Position(1)) }).unwrap();
+    assert_eq!(fixture.answer(&member, &before[3]), STALE);
+    fixture.ack(&mut member, &before[3..]);
+    assert_eq!(fixture.drain(&mut member), 1);
 
-    let after = scene.run(&mut member);
+    let after = fixture.run(&mut member);
     let replays: Vec<_> =
         after.iter().map(|delivery| (delivery.stored.position.0, delivery.replay)).collect();
     assert_eq!(replays, [(1, true), (2, true), (3, false)]);
@@ -140,23 +143,23 @@ fn a_reset_voids_acks_and_marks_what_was_acked_as_a_replay() {
 
 #[test]
 fn an_ack_of_what_has_not_been_delivered_is_ignored() {
-    let mut scene = Scene::new(1, lanes(1));
-    scene.append(["a"; 4]);
-    let mut member = scene.join(0, Permits::PerMember);
-    scene.tell(&mut member, [Feedback::Permit(2)]);
-    assert_eq!(positions(&scene.run(&mut member)), [0, 1]);
-    scene.tell(&mut member, [Feedback::AckLane(0, Position(2)), Feedback::AckLane(7, Position(0))]);
-    assert_eq!(scene.info().next, Position(0));
+    let mut fixture = Fixture::new(1, lanes(1));
+    fixture.append(["a"; 4]);
+    let mut member = fixture.join(0, Permits::PerMember);
+    fixture.tell(&mut member, [Feedback::Permit(2)]);
+    assert_eq!(positions(&fixture.run(&mut member)), [0, 1]);
+    fixture.tell(&mut member, [Feedback::AckLane(0, Position(2)), Feedback::AckLane(7, Position(0))]);
+    assert_eq!(fixture.info().next, Position(0));
 }
 
 #[test]
 fn an_error_is_shown_until_its_lane_advances() {
-    let mut scene = Scene::new(1, lanes(1));
-    scene.append(["a"]);
-    let mut member = scene.join(0, Permits::Unlimited);
-    let deliveries = scene.run(&mut member);
-    scene.tell(&mut member, [Feedback::LaneError(0, "é".repeat(1000))]);
-    assert_eq!(scene.info().lanes[0].error, Some("é".repeat(512)));
-    scene.ack(&mut member, &deliveries);
-    assert_eq!(scene.info().lanes[0].error, None);
+    let mut fixture = Fixture::new(1, lanes(1));
+    fixture.append(["a"]);
+    let mut member = fixture.join(0, Permits::Unlimited);
+    let deliveries = fixture.run(&mut member);
+    fixture.tell(&mut member, [Feedback::LaneError(0, "é".repeat(1000))]);
+    assert_eq!(fixture.info().lanes[0].error, Some("é".repeat(512)));
+    fixture.ack(&mut member, &deliveries);
+    assert_eq!(fixture.info().lanes[0].error, None);
 }

@@ -23,8 +23,7 @@ use crate::client::read::RESPONSE_BYTES;
 use crate::client::retry::{Effect, Tries};
 use crate::client::subscribe::until_unready;
 use crate::client::{Client, Error, id_bytes};
-use crate::groups::wire;
-use crate::wire::Wire;
+use crate::wire::{Wire, groups as wire};
 
 /// How to consume.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -177,7 +176,7 @@ impl Consumer {
     }
 
     /// As [`Consumer::next`], for a caller that works on lanes side by side. It must answer each `Closed` with
-    /// [`Consumer::drained`]. When a node is lost, its lanes end unannounced, and open again under new grants.
+    /// [`Consumer::drained`]. When a node is lost, its lanes end unannounced, and open again under new leases.
     pub async fn next_notice(&mut self) -> Result<Option<Notice>, Error> {
         let nodes = self.nodes.clone();
         let mut outage: Option<Tries<'_>> = None;

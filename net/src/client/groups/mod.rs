@@ -5,9 +5,9 @@ mod consumer;
 use std::ops::Range;
 use std::time::Duration;
 
-pub use quorlog_core::filter::{Fallback, FilterSource, LanePolicy, Language, Property};
-pub use quorlog_core::machine::groups::{
-    Ack, Delivery, Grant, GroupId, GroupKey, Guarantee, Kind, LaneInfo, MemberId, Notice, Ordered,
+pub use quorlog_model::filter::{Fallback, FilterSource, LanePolicy, Language, Property};
+pub use quorlog_model::groups::{
+    Ack, Delivery, GroupId, GroupKey, Guarantee, Kind, LaneInfo, LeaseId, MemberId, Notice, Ordered,
     ParkedEvent, Receipt, Replayed, Settings, Shared, Start,
 };
 use quorlog_proto::native::groups_client::GroupsClient;
@@ -18,8 +18,8 @@ use quorlog_proto::native::{
 
 pub use self::consumer::{Batch, Consume, Consumer};
 use super::{Client, Code, Effect, Error, Position, Timestamp};
-use crate::groups::wire;
 use crate::wire::Wire;
+use crate::wire::groups as wire;
 
 /// A group at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,5 +1,5 @@
 use deduplication::Strategy;
-use quorlog_core::machine::logs::LogCommand;
+use quorlog_core::logs::TrimLog;
 use quorlog_core::model::Position;
 
 use super::*;
@@ -87,7 +87,7 @@ async fn a_policy_remembers_what_was_published_under_it_for_as_long_as_that_is_k
     assert_eq!(publish(&["a"]).await, "aabcdefg");
 
     // The new "f" is stored before the old one's hash is removed, and must outlast that.
-    ensign.write(Command::Log(LogCommand::Trim(LogRef::existing("t"), Position(7)))).await;
+    ensign.write(TrimLog { log: LogRef::existing("t"), below: Position(7) }).await;
     assert_eq!(publish(&["f", "g", "f", "a", "f"]).await, "gfa");
     set(Strategy::None).await;
     assert_eq!(publish(&["g"]).await, "gfag");

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use DeliverySemantic::{AtLeastOnce, AtMostOnce, ExactlyOnce, Unspecified};
-use quorlog_core::machine::groups::{self, GroupCommand, GroupInfo, GroupRef, Kind, Shared, Update};
+use quorlog_core::groups::{self, GroupInfo, GroupRef, Kind, ReplayParked, Shared, Update, UpdateGroup};
 use quorlog_core::model::Position;
 
 use super::*;
@@ -161,7 +161,7 @@ async fn after_ten_deliveries_an_event_is_parked_with_its_last_error_until_it_is
     let Kind::Shared(shared) = ensign.group("g").await.settings.kind else { panic!("not a shared group") };
     assert!(shared.backoff_ms > 0);
     let update = Update { shared: Some(Shared { backoff_ms: 1, ..shared }), ..Update::default() };
-    ensign.write(Command::Group(GroupCommand::Update(named("g"), update))).await;
+    ensign.write(UpdateGroup { group: named("g"), update }).await;
     for attempt in 1..=10 {
         let event = member.event().await;
         member.nack(&event, nack::Code::Unprocessed, &format!("try {attempt}"));
@@ -173,7 +173,7 @@ async fn after_ten_deliveries_an_event_is_parked_with_its_last_error_until_it_is
     let parked = groups::parked(&ensign.view().await, ensign.group("g").await.key, Position(0), 10).unwrap();
     let parked: Vec<_> = parked.iter().map(|each| (each.position.0, each.deliveries, &*each.error)).collect();
     assert_eq!(parked, [(0, 10, "UNPROCESSED: try 10")]);
-    ensign.write(Command::Group(GroupCommand::Replay(named("g"), Position(0)..Position(1), 1))).await;
+    ensign.write(ReplayParked { group: named("g"), range: Position(0)..Position(1), most: 1 }).await;
     member.ack(&next);
     assert_eq!(member.event().await.offset, 0);
 }

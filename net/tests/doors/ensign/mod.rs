@@ -10,11 +10,11 @@ mod topics;
 
 use bytes::Bytes;
 use prost::Message;
-use quorlog_core::machine::append::Append;
-use quorlog_core::machine::logs::LogRef;
-use quorlog_core::machine::{Command, Outcome};
+use quorlog_core::append::Append;
+use quorlog_core::logs::LogRef;
 use quorlog_core::model::{self, Uptime};
-use quorlog_core::store::View;
+use quorlog_core::read::View;
+use quorlog_core::{Command, Outcome};
 use quorlog_proto::ensign::ensign_client::EnsignClient;
 use quorlog_proto::ensign::*;
 use tokio::sync::mpsc;
@@ -132,13 +132,13 @@ impl Ensign {
     }
 
     /// Makes a change that passes no door.
-    async fn write(&self, command: Command) -> Outcome {
+    async fn write(&self, command: impl Into<Command>) -> Outcome {
         soon(self.server.handle.write(command, Uptime(u64::MAX / 2))).await.unwrap()
     }
 
     /// Appends as another door would.
     async fn append(&self, log: &str, events: Vec<model::Event>) {
-        self.write(Command::Append(Append::new(LogRef::or_create(log), events))).await;
+        self.write(Append::new(LogRef::or_create(log), events)).await;
     }
 
     async fn view(&self) -> View {

@@ -1,8 +1,7 @@
 use quorlog_core::limits::Limits;
-use quorlog_core::machine::logs;
-use quorlog_core::machine::schemas::{NewVersion, SchemaCommand};
+use quorlog_core::logs;
 use quorlog_core::model::Position;
-use quorlog_core::schema::SchemaType;
+use quorlog_core::schemas::{AddVersion, EnforceSubject, SchemaType};
 use topic_mod::Operation;
 
 use super::*;
@@ -113,9 +112,9 @@ async fn an_event_can_name_its_topic_or_leave_it_to_the_stream() {
 async fn an_event_that_does_not_fit_the_logs_schema_is_nacked() {
     let ensign = Ensign::start().await;
     let topic = ensign.create("t").await;
-    let schema = NewVersion::new("s", SchemaType::JsonSchema, r#"{"type": "integer"}"#, None);
-    ensign.write(Command::Schema(SchemaCommand::Add(schema))).await;
-    ensign.write(Command::Schema(SchemaCommand::Enforce(LogRef::existing("t"), "s".into()))).await;
+    let schema = AddVersion::new("s", SchemaType::JsonSchema, r#"{"type": "integer"}"#, None);
+    ensign.write(schema).await;
+    ensign.write(EnforceSubject { log: LogRef::existing("t"), subject: "s".into() }).await;
     let (mut stream, _) = ensign.publisher(&[]).await.unwrap();
     stream.publish(wrap(&topic, &text("\"seven\"")));
     assert!(stream.answer().await.unwrap_err().error.contains("does not fit"));

@@ -1,4 +1,4 @@
-use quorlog_core::machine::logs::LogCommand;
+use quorlog_core::logs::{CreateLog, TrimLog};
 use quorlog_core::model::Position;
 use quorlog_core::node::Health;
 use topic_mod::Operation;
@@ -70,10 +70,7 @@ async fn every_log_is_a_topic_with_one_id_on_all_nodes() {
 async fn topics_are_listed_in_pages_of_100_unless_asked_otherwise() {
     let ensign = Ensign::start().await;
     let names: Vec<_> = (0..1030).map(|number| format!("t{number:04}")).collect();
-    futures::future::join_all(
-        names.iter().map(|name| ensign.write(Command::Log(LogCommand::Create(name.clone())))),
-    )
-    .await;
+    futures::future::join_all(names.iter().map(|name| ensign.write(CreateLog { name: name.clone() }))).await;
     for (page_size, pages) in [(0, 11), (515, 2), (u32::MAX, 1)] {
         let (mut listed, mut next_page_token) = (Vec::new(), String::new());
         for page in 1..=pages {
@@ -143,7 +140,7 @@ async fn info_counts_the_events_that_are_kept_whichever_door_they_came_by() {
         Event { r#type: typed("Order", [1, 2, 3]), mimetype: Mime::TextPlain.into(), ..text("12345") };
     ensign.publish([wrap(&one, &order), wrap(&one, &order), wrap(&two, &text("x"))]).await;
     ensign.append("two", vec![model::Event::default(); 4]).await;
-    ensign.write(Command::Log(LogCommand::Trim(LogRef::existing("two"), Position(2)))).await;
+    ensign.write(TrimLog { log: LogRef::existing("two"), below: Position(2) }).await;
     ensign.change(&one, Operation::Archive).await;
 
     let all = ensign.info(&[]).await;

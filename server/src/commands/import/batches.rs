@@ -3,8 +3,7 @@
 use std::io::Read;
 
 use anyhow::{Context, anyhow, bail};
-use quorlog_core::codec;
-use quorlog_core::schema::Schema;
+use quorlog_core::schemas::Schema;
 use quorlog_net::client::Event;
 use quorlog_net::client::schemas::Requirements;
 use xxhash_rust::xxh3::Xxh3;
@@ -71,7 +70,10 @@ impl<'a, R: Read> Batches<'a, R> {
         let event_bytes = usize::try_from(rules.requirements.max_event_bytes).unwrap_or(usize::MAX);
         let longest_bytes = event_bytes.saturating_mul(TEXT_PER_BYTE).max(BATCH_BYTES as usize);
         let mut hasher = Xxh3::new();
-        hasher.update(&codec::encode(&(reading.raw, &reading.type_from, &reading.tag_from)));
+        let flags = (reading.raw, &reading.type_from, &reading.tag_from);
+        hasher.update(
+            &bincode::encode_to_vec(flags, bincode::config::standard()).expect("memory takes any write"),
+        );
         Self { objects: Objects::new(input, longest_bytes), reading, rules, hasher, left_over: None }
     }
 

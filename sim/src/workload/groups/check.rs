@@ -26,9 +26,9 @@ pub(super) struct Input {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Step {
     /// From a view at the index `at`.
-    Delivery { position: u64, grant: u64, replay: bool, at: u64 },
-    /// As it is sent. It has a grant if it may count under that one alone.
-    Ack { position: u64, grant: Option<u64>, fate: Fate },
+    Delivery { position: u64, lease_id: u64, replay: bool, at: u64 },
+    /// As it is sent. It has a lease if it may count under that one alone.
+    Ack { position: u64, lease_id: Option<u64>, fate: Fate },
     /// As it is sent. Unless it is known to be `done`, it may take effect at any later time.
     Reset { start: u64, done: bool },
 }
@@ -63,7 +63,7 @@ struct Life {
 #[derive(Clone, Copy)]
 struct Given {
     step: usize,
-    grant: u64,
+    lease_id: u64,
     replay: bool,
     at: u64,
 }
@@ -71,7 +71,7 @@ struct Given {
 #[derive(Clone, Copy)]
 struct Acked {
     step: usize,
-    grant: Option<u64>,
+    lease_id: Option<u64>,
     /// `None` if it only may have counted.
     by: Option<u64>,
 }
@@ -122,14 +122,14 @@ impl Transcript {
                 .ok_or(format!("event {position} is missing or filtered out, yet: {what:?}"))?;
             let life = &mut lives[position as usize];
             match *what {
-                Step::Delivery { grant, replay, at, .. } => {
-                    life.deliveries.push(Given { step, grant, replay, at })
+                Step::Delivery { lease_id, replay, at, .. } => {
+                    life.deliveries.push(Given { step, lease_id, replay, at })
                 }
-                Step::Ack { grant, fate: Fate::Counted { by }, .. } => {
-                    life.acks.push(Acked { step, grant, by: Some(by) })
+                Step::Ack { lease_id, fate: Fate::Counted { by }, .. } => {
+                    life.acks.push(Acked { step, lease_id, by: Some(by) })
                 }
-                Step::Ack { grant, fate: Fate::Unknown, .. } => {
-                    life.acks.push(Acked { step, grant, by: None })
+                Step::Ack { lease_id, fate: Fate::Unknown, .. } => {
+                    life.acks.push(Acked { step, lease_id, by: None })
                 }
                 Step::Ack { fate: Fate::Ignored, .. } | Step::Reset { .. } => {}
             }
@@ -168,7 +168,10 @@ impl Transcript {
         if let Some(given) = life.deliveries.iter().find(|given| given.replay && !is_excused(given))
             && !self.may_be_skipped(position)
         {
-            return Err(format!("event {position} was a replay under grant {}, with no reset", given.grant));
+            return Err(format!(
+                "event {position} was a replay under lease {}, with no reset",
+                given.lease_id
+            ));
         }
         let mut fresh = life.deliveries.iter().filter(|given| !is_excused(given));
         if self.promises == Promises::AtMostOnce {
@@ -176,13 +179,16 @@ impl Transcript {
         }
         let counted: Vec<_> = life.acks.iter().filter_map(|ack| Some((ack, ack.by?))).collect();
         for (ack, by) in &counted {
-            let is_later =
-                |given: &&Given| given.at >= *by || ack.grant.is_some_and(|grant| grant < given.grant);
-            if let Some(Given { step, grant, .. }) = fresh.clone().find(is_later) {
+            let is_later = |given: &&Given| {
+                given.at >= *by || ack.lease_id.is_some_and(|lease_id| lease_id < given.lease_id)
+            };
+            if let Some(Given { step, lease_id, .. }) = fresh.clone().find(is_later) {
                 return Err(match *step < ack.step {
-                    true => format!("a former owner's ack of event {position} counted after grant {grant}"),
+                    true => {
+                        format!("a former owner's ack of event {position} counted after lease {lease_id}")
+                    }
                     false => {
-                        format!("an ack of event {position} was undone: it came again under grant {grant}")
+                        format!("an ack of event {position} was undone: it came again under lease {lease_id}")
                     }
                 });
             }
@@ -200,14 +206,14 @@ impl Transcript {
             return Ok(());
         }
         let is_in_order = |given: &Given| {
-            let leads_in_lane = |first: &Given| first.grant == given.grant && first.step < given.step;
+            let leads_in_lane = |first: &Given| first.lease_id == given.lease_id && first.step < given.step;
             before.acks.iter().any(|ack| ack.step < given.step)
                 || self.promises == Promises::Ordered && before.deliveries.iter().any(leads_in_lane)
         };
         match after.deliveries.iter().find(|given| !is_in_order(given)) {
-            Some(Given { grant, .. }) => {
-                Err(format!("event {later} overtook {earlier}, which has the same key, under grant {grant}"))
-            }
+            Some(Given { lease_id, .. }) => Err(format!(
+                "event {later} overtook {earlier}, which has the same key, under lease {lease_id}"
+            )),
             None => Ok(()),
         }
     }
@@ -225,16 +231,16 @@ mod tests {
         Transcript { promises, inputs: inputs.into(), steps: steps.to_vec() }
     }
 
-    fn given(position: u64, grant: u64) -> Step {
-        Step::Delivery { position, grant, replay: false, at: grant }
+    fn given(position: u64, lease_id: u64) -> Step {
+        Step::Delivery { position, lease_id, replay: false, at: lease_id }
     }
 
-    fn replayed(position: u64, grant: u64) -> Step {
-        Step::Delivery { position, grant, replay: true, at: grant }
+    fn replayed(position: u64, lease_id: u64) -> Step {
+        Step::Delivery { position, lease_id, replay: true, at: lease_id }
     }
 
-    fn acked(position: u64, grant: u64) -> Step {
-        Step::Ack { position, grant: Some(grant), fate: Fate::Counted { by: 100 } }
+    fn acked(position: u64, lease_id: u64) -> Step {
+        Step::Ack { position, lease_id: Some(lease_id), fate: Fate::Counted { by: 100 } }
     }
 
     #[track_caller]
@@ -255,14 +261,14 @@ mod tests {
     fn redelivery_after_an_ack_that_did_not_surely_count_passes() {
         for fate in [Fate::Ignored, Fate::Unknown] {
             let steps =
-                [&[given(0, 0), Step::Ack { position: 0, grant: Some(0), fate }], &good()[..]].concat();
+                [&[given(0, 0), Step::Ack { position: 0, lease_id: Some(0), fate }], &good()[..]].concat();
             assert_eq!(transcript(SHARED, &steps).check(), Ok(()));
         }
     }
 
     #[test]
     fn a_skipped_or_unwanted_event_is_rejected() {
-        let ignored = Step::Ack { position: 1, grant: Some(2), fate: Fate::Ignored };
+        let ignored = Step::Ack { position: 1, lease_id: Some(2), fate: Fate::Ignored };
         rejects(Promises::Ordered, &good()[..3], "event 1 was skipped");
         rejects(SHARED, &[&good()[..3], &[ignored]].concat(), "event 1 was skipped");
         rejects(SHARED, &good_then(&[given(2, 3)]), "filtered out");
@@ -271,7 +277,7 @@ mod tests {
     #[test]
     fn an_undone_ack_is_rejected() {
         rejects(Promises::Ordered, &good_then(&[given(0, 3)]), "undone");
-        let unfenced = Step::Ack { position: 0, grant: None, fate: Fate::Counted { by: 2 } };
+        let unfenced = Step::Ack { position: 0, lease_id: None, fate: Fate::Counted { by: 2 } };
         rejects(SHARED, &[given(0, 1), unfenced, given(0, 2)], "undone");
         rejects(SHARED, &good_then(&[unfenced]), "two acks");
         rejects(Promises::AtMostOnce, &good_then(&[given(1, 2)]), "twice");

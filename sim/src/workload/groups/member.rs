@@ -4,22 +4,22 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::rc::Rc;
 
+use quorlog_core::append::Append;
 use quorlog_core::failure::{Failure, Reason, Thing};
-use quorlog_core::machine::append::Append;
-use quorlog_core::machine::groups::{
-    self, Ack, Cursor, Feedback, GroupCommand, GroupKey, GroupOutcome, Guarantee, Kind, MemberId, Notice,
-    Permits, Receipt, Shared, Ticket,
+use quorlog_core::groups::{
+    self, Ack, Cursor, Feedback, GroupKey, Guarantee, Kind, LeaveGroup, MemberId, Notice, Permits, Receipt,
+    ReplayParked, ReportLanes, SettleEvents, Shared, Ticket,
 };
-use quorlog_core::machine::{Command, Outcome};
 use quorlog_core::model::{Position, RaftIndex};
+use quorlog_core::{Command, Outcome};
 
 use super::check::{Fate, Step};
-use super::{Scene, copy_of};
+use super::{Setup, copy_of};
 use crate::workload::{Client, NodeIndex};
 
 pub(super) struct Member {
     client: Client,
-    scene: Rc<Scene>,
+    setup: Rc<Setup>,
     node: NodeIndex,
     ticket: Ticket,
     key: GroupKey,
@@ -42,14 +42,14 @@ pub(super) struct Member {
 }
 
 impl Member {
-    pub async fn start(client: &Client, scene: &Rc<Scene>) -> Option<Self> {
+    pub async fn start(client: &Client, setup: &Rc<Setup>) -> Option<Self> {
         let (node, ticket) = (client.node(), Ticket(client.dice.roll(..)));
         let view = client.read(node).await.ok()?;
-        let group = groups::lookup(&view, &scene.group).ok()?;
+        let group = groups::lookup(&view, &setup.group).ok()?;
         let permits = client.dice.pick(&[Permits::Unlimited, Permits::PerMember, Permits::PerLane]);
         Some(Self {
             client: client.clone(),
-            scene: scene.clone(),
+            setup: setup.clone(),
             node,
             ticket,
             key: group.key,
@@ -68,7 +68,7 @@ impl Member {
 
     /// Consumes for a while, then leaves with or without its last acks.
     pub async fn live(mut self) {
-        let (client, context) = (self.client.clone(), self.scene.context.clone());
+        let (client, context) = (self.client.clone(), self.setup.context.clone());
         let (end, mut failures) = (context.wall().after_ms(context.beats(client.dice.roll(1..=15))), 0);
         while failures < 3 && !self.is_broken && context.wall() < end && client.proceed().await {
             // It acks what it has before it looks again, as one that has been paused would.
@@ -82,23 +82,23 @@ impl Member {
             drop(self.write().await);
         }
         if !self.cursor.has_left() {
-            let leave = Command::Group(GroupCommand::Leave(self.ticket));
+            let leave = LeaveGroup { ticket: self.ticket };
             if client.write(self.node, leave).await.is_err() {
-                self.scene.strays.borrow_mut().push((self.node, self.ticket));
+                self.setup.strays.borrow_mut().push((self.node, self.ticket));
             }
         }
     }
 
     /// Consumes until the group says that nothing is left.
-    pub async fn finish_off(client: &Client, scene: &Rc<Scene>) {
+    pub async fn finish_off(client: &Client, setup: &Rc<Setup>) {
         loop {
-            if let Some(member) = Self::start(client, scene).await {
+            if let Some(member) = Self::start(client, setup).await {
                 let (node, ticket) = (member.node, member.ticket);
                 if (Self { diligent: true, ..member }).finish().await {
                     return;
                 }
-                while client.write(node, Command::Group(GroupCommand::Leave(ticket))).await.is_err()
-                    && scene.context.members().contains(&node)
+                while client.write(node, LeaveGroup { ticket }).await.is_err()
+                    && setup.context.members().contains(&node)
                 {
                     client.back_off().await;
                 }
@@ -113,11 +113,14 @@ impl Member {
             if !self.inbox.is_empty() || self.cursor.has_more() {
                 continue;
             }
-            let group = self.scene.info().await;
+            let group = self.setup.info().await;
             if group.parked > 0 {
-                let replay =
-                    GroupCommand::Replay(self.scene.group.clone(), Position(0)..Position(u64::MAX), 100);
-                drop(self.client.write(self.node, Command::Group(replay)).await);
+                let replay = ReplayParked {
+                    group: self.setup.group.clone(),
+                    range: Position(0)..Position(u64::MAX),
+                    most: 100,
+                };
+                drop(self.client.write(self.node, replay).await);
             } else if group.lag_events == 0 {
                 return true;
             }
@@ -142,7 +145,7 @@ impl Member {
         };
         (self.index, self.has_written) = (view.applied().index, false);
         for step in self.undated.drain(..) {
-            if let Step::Ack { fate, .. } = &mut self.scene.steps.borrow_mut()[step] {
+            if let Step::Ack { fate, .. } = &mut self.setup.steps.borrow_mut()[step] {
                 *fate = Fate::Counted { by: self.index.0 };
             }
         }
@@ -157,9 +160,9 @@ impl Member {
                 Notice::Closed { lane, .. } => self.closed.extend(self.open.take(&lane)),
                 Notice::Events { member, deliveries } => {
                     for delivery in deliveries {
-                        let (Receipt { grant, position }, replay) = (delivery.receipt(), delivery.replay);
-                        let (grant, position, at) = (grant.0, position.0, self.index.0);
-                        self.scene.record(Step::Delivery { position, grant, replay, at });
+                        let (Receipt { lease_id, position }, replay) = (delivery.receipt(), delivery.replay);
+                        let (lease_id, position, at) = (lease_id.0, position.0, self.index.0);
+                        self.setup.record(Step::Delivery { position, lease_id, replay, at });
                         self.inbox.push((member, delivery.receipt()));
                     }
                 }
@@ -171,13 +174,13 @@ impl Member {
     /// Acks, nacks, drains and permits some of what it could.
     async fn work(&mut self) {
         let dice = self.client.dice.clone();
-        let is_ordered = matches!(self.scene.settings.kind, Kind::Ordered(_));
+        let is_ordered = matches!(self.setup.settings.kind, Kind::Ordered(_));
         if !is_ordered {
             self.inbox = dice.shuffled(mem::take(&mut self.inbox));
         }
         let count = if self.sometimes(30) { self.inbox.len() } else { dice.below(self.inbox.len() + 1) };
         let taken: Vec<_> = self.inbox.drain(..count).collect();
-        if self.scene.output.is_some() {
+        if self.setup.output.is_some() {
             for (done, &(member, receipt)) in taken.iter().enumerate() {
                 if !self.copy(member, receipt).await {
                     // A cumulative ack of a later event would cover this one.
@@ -205,22 +208,22 @@ impl Member {
     }
 
     fn acks_first(&self) -> bool {
-        matches!(self.scene.settings.kind, Kind::Shared(Shared { guarantee: Guarantee::AtMostOnce, .. }))
+        matches!(self.setup.settings.kind, Kind::Shared(Shared { guarantee: Guarantee::AtMostOnce, .. }))
     }
 
     /// Appends a copy of an event with a carried ack, and says whether that has been judged.
     async fn copy(&mut self, member: MemberId, receipt: Receipt) -> bool {
-        let output = self.scene.output.as_ref().expect("a transform has an output").target();
+        let output = self.setup.output.as_ref().expect("a transform has an output").target();
         let ack = Some(Ack { group: self.key, member, receipts: vec![receipt] });
-        let append = Command::Append(Append { ack, ..Append::new(output, vec![copy_of(receipt.position)]) });
+        let append = Append { ack, ..Append::new(output, vec![copy_of(receipt.position)]) };
         let step = self.record_ack(receipt.position, Some(receipt));
         let counted = match self.client.write(self.client.node(), append.clone()).await {
             Ok(_) => true,
-            Err(failure) if failure.reason() == Some(Reason::NotFound(Thing::Grant)) => false,
+            Err(failure) if failure.reason() == Some(Reason::NotFound(Thing::Lease)) => false,
             Err(_) => return false,
         };
         self.judge(step, Some(counted));
-        if self.scene.context.has_faults() && self.client.dice.chance(10) {
+        if self.setup.context.has_faults() && self.client.dice.chance(10) {
             let client = self.client.clone();
             self.client.later(async move { drop(client.write(client.any_node(), append).await) });
         }
@@ -230,14 +233,12 @@ impl Member {
     async fn write(&mut self) -> Result<(), Failure> {
         while let Some(command) = self.cursor.next_command() {
             let acks = self.record_acks(&command);
-            let result = self.client.write(self.node, Command::Group(command.clone())).await;
+            let result = self.client.write(self.node, command.clone()).await;
             self.has_written = true;
             for (step, lane, position) in acks {
                 let counted = match &result {
-                    Ok(Outcome::Group(GroupOutcome::Reported { ignored })) => Some(!ignored.contains(&lane)),
-                    Ok(Outcome::Group(GroupOutcome::Settled { ignored })) => {
-                        Some(!ignored.contains(&position))
-                    }
+                    Ok(Outcome::Reported(ignored)) => Some(!ignored.contains(&lane)),
+                    Ok(Outcome::Settled(ignored)) => Some(!ignored.contains(&position)),
                     _ => None,
                 };
                 self.judge(step, counted);
@@ -255,14 +256,14 @@ impl Member {
 
     /// Records the client's acks that `command` has in it. Progress over any other event goes unrecorded,
     /// and so shows as a skip.
-    fn record_acks(&self, command: &GroupCommand) -> Vec<(usize, u32, Position)> {
-        if let GroupCommand::Settle(_, news) = command
+    fn record_acks(&self, command: &Command) -> Vec<(usize, u32, Position)> {
+        if let Command::SettleEvents(SettleEvents { settlement, .. }) = command
             && self.acks_first()
         {
-            let positions = news.acks.iter().flat_map(|range| range.start.0..range.end.0).map(Position);
+            let positions = settlement.acks.iter().flat_map(|range| range.start.0..range.end.0).map(Position);
             return positions.map(|position| (self.record_ack(position, None), 0, position)).collect();
         }
-        let is_ordered = matches!(command, GroupCommand::Report(..));
+        let is_ordered = matches!(command, Command::ReportLanes(_));
         let mut seen = BTreeSet::new();
         let acks = self.finished.iter().filter_map(|receipt| {
             let lane =
@@ -273,13 +274,13 @@ impl Member {
     }
 
     fn record_ack(&self, position: Position, fenced_by: Option<Receipt>) -> usize {
-        let grant = fenced_by.map(|receipt| receipt.grant.0);
-        self.scene.record(Step::Ack { position: position.0, grant, fate: Fate::Unknown })
+        let lease_id = fenced_by.map(|receipt| receipt.lease_id.0);
+        self.setup.record(Step::Ack { position: position.0, lease_id, fate: Fate::Unknown })
     }
 
     fn judge(&mut self, step: usize, counted: Option<bool>) {
         let Some(counted) = counted else { return };
-        if let Step::Ack { fate, .. } = &mut self.scene.steps.borrow_mut()[step] {
+        if let Step::Ack { fate, .. } = &mut self.setup.steps.borrow_mut()[step] {
             *fate = if counted { Fate::Counted { by: u64::MAX } } else { Fate::Ignored };
         }
         self.undated.extend(counted.then_some(step));
@@ -288,14 +289,14 @@ impl Member {
 }
 
 /// The lane in which `command` acks the delivery, if it does. A shared group's is 0.
-fn lane_of_ack(command: &GroupCommand, receipt: Receipt) -> Option<u32> {
+fn lane_of_ack(command: &Command, receipt: Receipt) -> Option<u32> {
     match command {
-        GroupCommand::Report(_, reports) => {
-            let report = reports.iter().find(|report| report.grant == receipt.grant)?;
+        Command::ReportLanes(ReportLanes { reports, .. }) => {
+            let report = reports.iter().find(|report| report.lease_id == receipt.lease_id)?;
             (receipt.position < report.next).then_some(report.lane)
         }
-        GroupCommand::Settle(_, news) => {
-            news.acks.iter().any(|range| range.contains(&receipt.position)).then_some(0)
+        Command::SettleEvents(SettleEvents { settlement, .. }) => {
+            settlement.acks.iter().any(|range| range.contains(&receipt.position)).then_some(0)
         }
         _ => None,
     }

@@ -12,17 +12,17 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use futures::future::{join_all, join3};
+use quorlog_core::Command;
+use quorlog_core::append::Append;
 use quorlog_core::failure::Reason;
-use quorlog_core::filter::LanePolicy;
-use quorlog_core::machine::Command;
-use quorlog_core::machine::append::Append;
-use quorlog_core::machine::groups::{
-    self, GroupCommand, GroupInfo, GroupRef, Guarantee, Kind, Ordered, Settings, Shared, Start, Ticket,
-    Update,
+use quorlog_core::filters::LanePolicy;
+use quorlog_core::groups::{
+    self, CreateGroup, GroupInfo, GroupRef, Guarantee, Kind, LeaveGroup, Ordered, ReplayParked, ResetGroup,
+    Settings, Shared, Start, Ticket, Update, UpdateGroup,
 };
 use quorlog_core::model::{Event, Position, StoredEvent, Timestamp};
 use quorlog_core::planted::Bug;
-use quorlog_core::store::Budget;
+use quorlog_core::read::Budget;
 
 use self::check::{Input, Promises, Step, Transcript};
 use self::member::Member;
@@ -68,7 +68,7 @@ enum Answering {
 }
 
 /// What the clients of one group share.
-struct Scene {
+struct Setup {
     context: Context,
     group: GroupRef,
     settings: Settings,
@@ -106,19 +106,19 @@ fn draw_transform(context: &Context) -> Kind {
 
 async fn run(kind: Kind, context: Context, name: &str, answering: Answering) -> Checked {
     let client = context.client();
-    let scene = Rc::new(Scene::create(&client, name, kind, answering).await);
-    let members = join_all((0..3).map(|_| consume(context.client(), &scene)));
-    join3(write(context.client(), &scene), manage(context.client(), &scene), members).await;
+    let setup = Rc::new(Setup::create(&client, name, kind, answering).await);
+    let members = join_all((0..3).map(|_| consume(context.client(), &setup)));
+    join3(write(context.client(), &setup), manage(context.client(), &setup), members).await;
     context.settled().await;
-    scene.remove_strays(&client).await?;
-    Member::finish_off(&client, &scene).await;
+    setup.remove_strays(&client).await?;
+    Member::finish_off(&client, &setup).await;
 
-    let transcript = scene.transcript().await;
-    let verdict = transcript.check().and(scene.check_output(&transcript).await);
-    scene.conclude(verdict, transcript.steps.len())
+    let transcript = setup.transcript().await;
+    let verdict = transcript.check().and(setup.check_output(&transcript).await);
+    setup.conclude(verdict, transcript.steps.len())
 }
 
-async fn write(client: Client, scene: &Scene) {
+async fn write(client: Client, setup: &Setup) {
     let draw = |_| Event {
         kind: if client.dice.chance(80) { WANTED } else { "other" }.into(),
         routing_key: client.dice.pick(&["", "", "a", "b", "c", "d", "e", "f"]).into(),
@@ -127,34 +127,34 @@ async fn write(client: Client, scene: &Scene) {
     let mut written = 0;
     while written < MOST_EVENTS && client.proceed().await {
         let count = client.dice.roll(1..=5);
-        let append = Append::new(scene.input.target(), (0..count).map(draw).collect());
-        written += if client.write(client.node(), Command::Append(append)).await.is_ok() { count } else { 1 };
-        scene.context.sleep_ms(client.dice.roll(..=scene.context.beats(1) / 2)).await;
+        let append = Append::new(setup.input.target(), (0..count).map(draw).collect());
+        written += if client.write(client.node(), append).await.is_ok() { count } else { 1 };
+        setup.context.sleep_ms(client.dice.roll(..=setup.context.beats(1) / 2)).await;
     }
 }
 
 /// Resizes, resets and replays. A reset excuses much, so most runs have none.
-async fn manage(client: Client, scene: &Scene) {
-    let resets = scene.output.is_none() && client.dice.chance(30);
+async fn manage(client: Client, setup: &Setup) {
+    let resets = setup.output.is_none() && client.dice.chance(30);
     while client.proceed().await {
-        scene.context.sleep_ms(client.dice.roll(..=scene.context.beats(6))).await;
-        let group = scene.group.clone();
+        setup.context.sleep_ms(client.dice.roll(..=setup.context.beats(6))).await;
+        let group = setup.group.clone();
         if resets && client.dice.chance(40) {
             let start = client.dice.pick(&[0, 0, client.dice.roll(..40)]);
-            let step = scene.record(Step::Reset { start, done: false });
-            let reset = GroupCommand::Reset(group, Start::At(Position(start)));
-            let done = client.write(client.node(), Command::Group(reset)).await.is_ok();
-            scene.steps.borrow_mut()[step] = Step::Reset { start, done };
+            let step = setup.record(Step::Reset { start, done: false });
+            let reset = ResetGroup { group, start: Start::At(Position(start)) };
+            let done = client.write(client.node(), reset).await.is_ok();
+            setup.steps.borrow_mut()[step] = Step::Reset { start, done };
             continue;
         }
-        let command = match scene.settings.kind {
-            Kind::Ordered(_) => GroupCommand::Update(
+        let command = match setup.settings.kind {
+            Kind::Ordered(_) => Command::from(UpdateGroup {
                 group,
-                Update { lanes: Some(client.dice.roll(1..=6) as u32), ..Update::default() },
-            ),
-            Kind::Shared(_) => GroupCommand::Replay(group, Position(0)..Position(u64::MAX), 2),
+                update: Update { lanes: Some(client.dice.roll(1..=6) as u32), ..Update::default() },
+            }),
+            Kind::Shared(_) => ReplayParked { group, range: Position(0)..Position(u64::MAX), most: 2 }.into(),
         };
-        drop(client.write(client.node(), Command::Group(command)).await);
+        drop(client.write(client.node(), command).await);
     }
 }
 
@@ -164,15 +164,15 @@ fn copy_of(position: Position) -> Event {
 }
 
 /// Is one member after another.
-async fn consume(client: Client, scene: &Rc<Scene>) {
+async fn consume(client: Client, setup: &Rc<Setup>) {
     while client.proceed().await {
-        if let Some(member) = Member::start(&client, scene).await {
+        if let Some(member) = Member::start(&client, setup).await {
             member.live().await;
         }
     }
 }
 
-impl Scene {
+impl Setup {
     /// Returns the step's place in the transcript.
     fn record(&self, step: Step) -> usize {
         let mut steps = self.steps.borrow_mut();
@@ -189,8 +189,8 @@ impl Scene {
         let mut settings = Settings::new(kind);
         settings.filter.text = format!("payloadType = {WANTED:?}");
         let group = GroupRef { log: input.target(), name: "g".into() };
-        let create = GroupCommand::Create(group.clone(), Box::new(settings.clone()), Start::Tail);
-        while let Err(failure) = client.write(client.node(), Command::Group(create.clone())).await
+        let create = CreateGroup { group: group.clone(), settings: settings.clone(), start: Start::Tail };
+        while let Err(failure) = client.write(client.node(), create.clone()).await
             && failure.reason() != Some(Reason::AlreadyExists)
         {
             client.back_off().await;
@@ -237,7 +237,7 @@ impl Scene {
     async fn remove_strays(&self, client: &Client) -> Checked {
         let nodes = self.context.members();
         for (node, ticket) in self.strays.take().into_iter().filter(|(node, _)| nodes.contains(node)) {
-            while client.write(node, Command::Group(GroupCommand::Leave(ticket))).await.is_err() {
+            while client.write(node, LeaveGroup { ticket }).await.is_err() {
                 client.back_off().await;
             }
         }

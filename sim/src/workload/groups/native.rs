@@ -4,11 +4,11 @@
 //! fails, which is longer than a run, and in an ordered group it would keep its lanes until then.
 
 use futures::future::{join, join_all};
-use quorlog_core::machine::groups::{Kind, Shared};
+use quorlog_core::groups::{Kind, Shared};
 use quorlog_net::client::groups::{Consume, Consumer};
 use quorlog_net::client::{self, Append};
 
-use super::{Answering, NEVER_PARKED, Scene, copy_of, write};
+use super::{Answering, NEVER_PARKED, Setup, copy_of, write};
 use crate::runtime::within;
 use crate::workload::{Checked, Client, Context, Workload};
 
@@ -21,31 +21,31 @@ async fn run(context: Context) -> Checked {
     let (client, delivery_timeout_ms) = (context.client(), context.beats(2));
     let kind =
         Kind::Shared(Shared { delivery_timeout_ms, max_deliveries: NEVER_PARKED, ..Shared::default() });
-    let scene = Scene::create(&client, NAME, kind, Answering::Appends).await;
+    let setup = Setup::create(&client, NAME, kind, Answering::Appends).await;
     let work = async |client: Client| {
         let (native, mut open) = (client.native(), None);
         while client.proceed().await {
             let kept = open.take().filter(|_| !client.dice.chance(5));
-            open = step(&client, &native, &scene, kept, client.dice.roll(1..=4) as u32).await;
+            open = step(&client, &native, &setup, kept, client.dice.roll(1..=4) as u32).await;
         }
     };
-    join(write(context.client(), &scene), join_all((0..2).map(|_| work(context.client())))).await;
+    join(write(context.client(), &setup), join_all((0..2).map(|_| work(context.client())))).await;
     context.settled().await;
 
     let (native, mut open) = (client.native(), None);
-    while scene.info().await.lag_events > 0 {
-        open = step(&client, &native, &scene, open, 100).await;
+    while setup.info().await.lag_events > 0 {
+        open = step(&client, &native, &setup, open, 100).await;
     }
     drop((open, native));
-    let transcript = scene.transcript().await;
-    scene.conclude(scene.check_output(&transcript).await, transcript.inputs.len())
+    let transcript = setup.transcript().await;
+    setup.conclude(setup.check_output(&transcript).await, transcript.inputs.len())
 }
 
 /// Joins if it must, and copies one batch. It gives the consumer back unless that has failed.
 async fn step(
     client: &Client,
     native: &client::Client,
-    scene: &Scene,
+    setup: &Setup,
     open: Option<Consumer>,
     prefetch: u32,
 ) -> Option<Consumer> {
@@ -53,14 +53,14 @@ async fn step(
         Some(consumer) => consumer,
         None => {
             let consume = Consume { prefetch, ..Consume::default() };
-            native.consume(&scene.input.name, &scene.group.name, consume).await.ok()?
+            native.consume(&setup.input.name, &setup.group.name, consume).await.ok()?
         }
     };
     if let Some(batch) = within(client.context.beats(2), consumer.next()).await {
         let batch = batch.ok()??;
         let copies =
             Vec::from_iter(batch.deliveries.iter().map(|delivery| copy_of(delivery.stored.position)));
-        let output = &scene.output.as_ref().expect("a transform has an output").name;
+        let output = &setup.output.as_ref().expect("a transform has an output").name;
         native.append(output, Append::from(copies).acking(batch.ack())).await.ok()?;
     }
     Some(consumer)

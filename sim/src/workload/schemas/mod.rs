@@ -8,14 +8,13 @@ use std::cell::RefCell;
 
 use futures::future::{join, join_all};
 use jepsen::history::Read;
+use quorlog_core::append::Append;
 use quorlog_core::failure::{Failure, Reason};
-use quorlog_core::machine::append::Append;
-use quorlog_core::machine::schemas::{self, NewVersion, SchemaCommand, SchemaOutcome};
-use quorlog_core::machine::{Command, Outcome};
 use quorlog_core::model::Event;
 use quorlog_core::planted::Bug;
-use quorlog_core::schema::{Mode, SchemaType};
-use quorlog_core::store::{Budget, View};
+use quorlog_core::read::{Budget, View};
+use quorlog_core::schemas::{self, AddVersion, AddedVersion, EnforceSubject, Mode, SchemaType};
+use quorlog_core::{Command, Outcome};
 
 use self::check::{Call, End, History, Request};
 use super::{Checked, Client, Context, Log, Workload, broken};
@@ -37,7 +36,7 @@ async fn run(context: Context) -> Checked {
     while add(&client, &history).await.is_err() {
         client.back_off().await;
     }
-    let enforce = Command::Schema(SchemaCommand::Enforce(log.target(), NAME.into()));
+    let enforce = EnforceSubject { log: log.target(), subject: NAME.into() };
     while client.write(client.node(), enforce.clone()).await.is_err() {
         client.back_off().await;
     }
@@ -69,8 +68,8 @@ async fn add(client: &Client, history: &RefCell<History>) -> Result<Outcome, Fai
     let id = history.borrow_mut().begin(Request::Add { allows: low..=high, backward });
     let text = format!(r#"{{"title": "{id}", "type": "integer", "minimum": {low}, "maximum": {high}}}"#);
     let mode = Some(if backward { Mode::Backward } else { Mode::None });
-    let new = NewVersion::new(NAME, SchemaType::JsonSchema, text, mode);
-    finish(client, history, id, Command::Schema(SchemaCommand::Add(new))).await
+    let new = AddVersion::new(NAME, SchemaType::JsonSchema, text, mode);
+    finish(client, history, id, new).await
 }
 
 /// The event's id is its call's number.
@@ -79,7 +78,7 @@ async fn write(client: Client, log: &Log, history: &RefCell<History>) {
         let number = client.dice.roll(..NUMBERS);
         let id = history.borrow_mut().begin(Request::Append(number));
         let event = Event { id: id.to_string(), payload: number.to_string().into(), ..Event::default() };
-        drop(finish(&client, history, id, Command::Append(Append::new(log.target(), vec![event]))).await);
+        drop(finish(&client, history, id, Append::new(log.target(), vec![event])).await);
     }
 }
 
@@ -87,11 +86,11 @@ async fn finish(
     client: &Client,
     history: &RefCell<History>,
     id: Call,
-    command: Command,
+    command: impl Into<Command>,
 ) -> Result<Outcome, Failure> {
     let result = client.write(client.node(), command).await;
     let end = match &result {
-        Ok(Outcome::Schema(SchemaOutcome::Version { version, .. })) => End::At(*version as usize - 1),
+        Ok(Outcome::Version(AddedVersion { version, .. })) => End::At(*version as usize - 1),
         Ok(Outcome::Appended(appended)) => End::At(appended.first.0 as usize),
         Ok(other) => unreachable!("neither a version nor an append: {other:?}"),
         Err(failure) => match failure.reason() {

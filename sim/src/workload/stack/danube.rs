@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 
 use futures::future::{join, try_join3};
 use jepsen::Violation;
-use quorlog_core::machine::Command;
-use quorlog_core::machine::logs::{self, LogCommand, LogRef};
-use quorlog_core::machine::schemas::{self, NewVersion, SchemaCommand};
+use quorlog_core::Command;
+use quorlog_core::logs::{self, DestroyLog, LogRef};
 use quorlog_core::planted::Bug;
-use quorlog_core::schema::{Mode, SchemaType};
-use quorlog_core::store::View;
+use quorlog_core::read::View;
+use quorlog_core::schemas::{self, AddVersion, DeleteSubject, Mode, SchemaType};
 use quorlog_proto::danube::edge::edge_replicator_service_client::EdgeReplicatorServiceClient;
 use quorlog_proto::danube::edge::{
     EdgeChangeType, EdgeHeartbeatRequest, EdgeTopicDeclaration, RegisterEdgeRequest, ReplicateAck,
@@ -161,15 +160,10 @@ async fn operate(client: Client) {
     while client.proceed().await {
         let (subject, text) =
             (client.dice.pick(&TYPED).1, format!(r#"{{"maximum":{}}}"#, client.dice.roll(..1000)));
-        let command = match client.dice.roll(..100) {
-            0..20 => Command::Schema(SchemaCommand::Add(NewVersion::new(
-                subject,
-                SchemaType::JsonSchema,
-                text,
-                Some(Mode::None),
-            ))),
-            20..26 => Command::Schema(SchemaCommand::Delete(subject.into())),
-            26..28 => Command::Log(LogCommand::Destroy(LogRef::existing(DOOMED))),
+        let command: Command = match client.dice.roll(..100) {
+            0..20 => AddVersion::new(subject, SchemaType::JsonSchema, text, Some(Mode::None)).into(),
+            20..26 => DeleteSubject { subject: subject.into() }.into(),
+            26..28 => DestroyLog { log: LogRef::existing(DOOMED) }.into(),
             _ => continue,
         };
         drop(client.write(client.node(), command).await);

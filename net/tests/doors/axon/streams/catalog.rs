@@ -1,8 +1,7 @@
 //! Creating, listing, changing and deleting streams.
 
-use quorlog_core::machine::Command;
-use quorlog_core::machine::groups::{GroupCommand, GroupRef, Kind, Settings, Shared, Start};
-use quorlog_core::machine::logs::{DEFAULT_LOG, LogRef};
+use quorlog_core::groups::{CreateGroup, GroupRef, Kind, Settings, Shared, Start};
+use quorlog_core::logs::{DEFAULT_LOG, LogRef};
 use tonic::Code;
 
 use super::super::{codes, command, in_context, stamped, trim};
@@ -145,7 +144,7 @@ async fn a_shared_group_is_left_alone() {
     let streams = Streams::start().await;
     let group = GroupRef { log: LogRef::existing(DEFAULT_LOG), name: ID.into() };
     let settings = Settings::new(Kind::Shared(Shared::default())).into();
-    command(&streams.server, Command::Group(GroupCommand::Create(group, settings, Start::Tail))).await;
+    command(&streams.server, CreateGroup { group, settings, start: Start::Tail }).await;
     assert_eq!(streams.list().await, []);
     let opened = streams.open_with("a", Some(segments(1))).await.failure().await;
     for refused in

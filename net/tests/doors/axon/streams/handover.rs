@@ -1,9 +1,8 @@
 //! Segments that change hands, by a join, a leave, a resize or a reset.
 
-use quorlog_core::filter::LanePolicy;
-use quorlog_core::machine::Command;
-use quorlog_core::machine::groups::{self, GroupCommand, GroupRef, Kind, Ordered, Settings, Start};
-use quorlog_core::machine::logs::{DEFAULT_LOG, LogRef};
+use quorlog_core::filters::LanePolicy;
+use quorlog_core::groups::{self, CreateGroup, GroupRef, Kind, Ordered, Settings, Start};
+use quorlog_core::logs::{DEFAULT_LOG, LogRef};
 
 use super::super::command;
 use super::*;
@@ -72,8 +71,9 @@ async fn a_segment_that_is_not_drained_in_time_moves_and_its_former_owner_is_ign
     let streams = Streams::start().await;
     streams.append(vec![Event::default(); 20]).await;
     let hasty = Ordered { handover_ms: 50, ..Ordered::new(2, LanePolicy::ByPosition) };
-    let create = GroupCommand::Create(group(), Settings::new(Kind::Ordered(hasty)).into(), Start::Tail);
-    command(&streams.server, Command::Group(create)).await;
+    let create =
+        CreateGroup { group: group(), settings: Settings::new(Kind::Ordered(hasty)), start: Start::Tail };
+    command(&streams.server, create).await;
     let mut a = streams.open("a", [0, 1]).await;
     a.permit(1, 2);
     let events = a.events(2).await;

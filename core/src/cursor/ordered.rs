@@ -1,0 +1,272 @@
+//! A member of an ordered group.
+//!
+//! One read of the log serves all the lanes that are at the same place. A lane that runs out of permits
+//! stays behind, and is read for by itself until it meets the others again.
+
+use std::collections::BTreeMap;
+
+use quorlog_model::groups::{Delivery, GroupKey, LeaseId, MemberId, Notice};
+
+use super::{ENDLESS_PERMITS, Feedback, Permits, Step, add_permits};
+use crate::failure::Failure;
+use crate::filter::LaneKey;
+use crate::machine::dispatch::command::Command;
+use crate::machine::groups::commands::ReportLanes;
+use crate::machine::groups::history::{History, lane_of};
+use crate::machine::groups::lanes::{LaneReport, Roster};
+use crate::model::{Position, Query};
+use crate::store::Budget;
+
+/// However few the permits, a read is worth this many events.
+const LEAST_READ: u64 = 64;
+
+#[derive(Debug)]
+pub(super) struct OrderedWork {
+    key: LaneKey,
+    history: History,
+    held: BTreeMap<u32, Lane>,
+    permits: u64,
+    /// The permits that a lane opens with.
+    lane_permits: u64,
+    /// Where the last read ended. The next starts at the first lane past it, so that none starves.
+    swept: Position,
+    /// A tick has come: look for acks that appends have carried, then report all progress.
+    refresh_due: bool,
+    report_due: bool,
+    reporting: bool,
+    pub has_more: bool,
+}
+
+#[derive(Debug)]
+struct Lane {
+    lease_id: LeaseId,
+    phase: Phase,
+    permits: u64,
+    /// The lane's events below this have been delivered.
+    read: Position,
+    /// Whether the event at `read` is known to be the lane's.
+    at_event: bool,
+    /// The position after the last delivery, and after the last ack.
+    sent: Position,
+    acked: Position,
+    /// The progress that the group is known to have.
+    recorded: Position,
+    error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Open,
+    Closed,
+    Drained,
+    /// The group knows that it is drained.
+    Returned,
+}
+
+impl Lane {
+    /// With nothing unacked, progress covers the events that were passed over, too.
+    fn progress(&self) -> Position {
+        if self.acked >= self.sent { self.read.max(self.acked) } else { self.acked }
+    }
+
+    fn can_read(&self, member_permits: u64) -> bool {
+        self.phase == Phase::Open && !(self.at_event && self.permits.min(member_permits) == 0)
+    }
+
+    /// An ack of what has not been read can only be from an earlier lease.
+    fn ack(&mut self, position: Position) {
+        if (self.acked..self.read).contains(&position) {
+            (self.acked, self.error) = (position.next(), None);
+        }
+    }
+}
+
+impl OrderedWork {
+    pub fn new(key: LaneKey, permits: Permits) -> Self {
+        let endless_unless = |counted| if permits == counted { 0 } else { ENDLESS_PERMITS };
+        Self {
+            key,
+            history: History::default(),
+            held: BTreeMap::new(),
+            permits: endless_unless(Permits::PerMember),
+            lane_permits: endless_unless(Permits::PerLane),
+            swept: Position::default(),
+            refresh_due: false,
+            report_due: false,
+            reporting: false,
+            has_more: false,
+        }
+    }
+
+    pub fn feed(&mut self, feedback: Feedback) {
+        let lane = match &feedback {
+            Feedback::Permit(more) => return add_permits(&mut self.permits, *more),
+            Feedback::Ack(receipt) => self.held.values_mut().find(|lane| lane.lease_id == receipt.lease_id),
+            Feedback::PermitLane(lane, _)
+            | Feedback::AckLane(lane, _)
+            | Feedback::Drained(lane)
+            | Feedback::LaneError(lane, _) => self.held.get_mut(lane),
+            Feedback::AckEvent(_) | Feedback::Nack { .. } => None,
+        };
+        let Some(lane) = lane else { return };
+        match feedback {
+            Feedback::PermitLane(_, more) => add_permits(&mut lane.permits, more),
+            Feedback::Ack(receipt) => lane.ack(receipt.position),
+            Feedback::AckLane(_, position) => lane.ack(position),
+            Feedback::Drained(_) if lane.phase == Phase::Closed => lane.phase = Phase::Drained,
+            Feedback::LaneError(_, error) => lane.error = Some(error),
+            _ => {}
+        }
+    }
+
+    pub fn tick(&mut self) {
+        self.refresh_due = true;
+    }
+
+    pub fn is_following(&self) -> bool {
+        self.held.values().any(|lane| lane.can_read(self.permits))
+    }
+
+    pub fn advance(
+        &mut self,
+        step: Step,
+        roster: &Roster,
+        member: Option<MemberId>,
+        receptive: bool,
+    ) -> Result<Vec<Notice>, Failure> {
+        self.has_more = false;
+        if std::mem::take(&mut self.refresh_due) {
+            self.report_due = true;
+            for (&number, lane) in self.held.iter_mut().filter(|(_, lane)| lane.acked < lane.sent) {
+                if roster.lane_under(lane.lease_id) == Some(number) {
+                    lane.recorded = step.group().progress(step.view, number)?.next;
+                    lane.acked = lane.acked.max(lane.recorded);
+                }
+            }
+        }
+        if !receptive {
+            return Ok(Vec::new());
+        }
+        let mut notices = self.follow_roster(step, roster, member)?;
+        if let Some(member) = member {
+            let deliveries = self.read(step, roster.lanes.len())?;
+            notices.extend((!deliveries.is_empty()).then_some(Notice::Events { member, deliveries }));
+        }
+        Ok(notices)
+    }
+
+    /// Closes the lanes that are going or gone, then opens the new ones.
+    fn follow_roster(
+        &mut self,
+        step: Step,
+        roster: &Roster,
+        member: Option<MemberId>,
+    ) -> Result<Vec<Notice>, Failure> {
+        let mut notices = Vec::new();
+        self.held.retain(|&number, lane| {
+            let holding = roster.lanes.get(number as usize).copied().flatten();
+            let holding = holding.filter(|holding| holding.lease_id == lane.lease_id);
+            if lane.phase == Phase::Open && holding.is_none_or(|holding| holding.closed_until.is_some()) {
+                lane.phase = Phase::Closed;
+                notices.push(Notice::Closed { lane: number, lease_id: lane.lease_id });
+            }
+            holding.is_some()
+        });
+        let before = self.held.len();
+        for (number, holding) in (0..).zip(&roster.lanes) {
+            let Some(holding) = holding.filter(|holding| Some(holding.member) == member) else { continue };
+            if self.held.contains_key(&number) {
+                continue;
+            }
+            let (lease_id, from) = (holding.lease_id, step.group().progress(step.view, number)?.next);
+            // A lane that closed before the client heard of it has nothing to drain.
+            let phase = if holding.closed_until.is_some() { Phase::Drained } else { Phase::Open };
+            notices.extend((phase == Phase::Open).then_some(Notice::Opened { lane: number, lease_id, from }));
+            let (permits, read, sent, acked, recorded) = (self.lane_permits, from, from, from, from);
+            let lane =
+                Lane { lease_id, phase, permits, read, at_event: false, sent, acked, recorded, error: None };
+            self.held.insert(number, lane);
+        }
+        if self.held.len() > before {
+            self.history = History::of(step.view, step.group())?;
+        }
+        Ok(notices)
+    }
+
+    /// Where the lanes are that could read on.
+    fn places(&self, head: Position) -> impl Iterator<Item = Position> {
+        let reading = self.held.values().filter(|lane| lane.can_read(self.permits));
+        reading.map(|lane| lane.read).filter(move |read| *read < head)
+    }
+
+    fn read(&mut self, step: Step, lanes: usize) -> Result<Vec<Delivery>, Failure> {
+        let head = step.span.head;
+        for lane in self.held.values().filter(|lane| lane.phase == Phase::Open) {
+            step.check_kept(lane.read)?;
+        }
+        let Some(start) = self.places(head).min_by_key(|read| (*read <= self.swept, *read)) else {
+            return Ok(Vec::new());
+        };
+        let most_permits = self.held.values().map(|lane| lane.permits).max().unwrap_or(0).min(self.permits);
+        let worth = most_permits.saturating_mul(lanes as u64).max(LEAST_READ);
+        let budget = Budget { events: worth.min(step.budget.events as u64) as usize, ..step.budget };
+        let page = step.view.read(step.group().log, &Query::all(), start..head, budget)?;
+        let end = if page.rest.is_empty() { head } else { page.rest.start };
+
+        let takes_part = |lane: &Lane| lane.can_read(self.permits) && (start..end).contains(&lane.read);
+        let mut reading: BTreeMap<_, _> = self.held.iter_mut().filter(|(_, lane)| takes_part(lane)).collect();
+        let mut deliveries = Vec::new();
+        for stored in page.events {
+            let (position, hash) = (stored.position, self.key.hash(&stored));
+            let number = lane_of(hash, lanes) as u32;
+            let Some(lane) = reading.get_mut(&number).filter(|lane| position >= lane.read) else { continue };
+            if self.history.acked.covers(position, hash) || !step.subject.filter.matches(&stored) {
+                continue;
+            }
+            if lane.permits.min(self.permits) == 0 {
+                (lane.read, lane.at_event) = (position, true);
+                reading.remove(&number);
+                continue;
+            }
+            (lane.permits, self.permits, lane.sent) = (lane.permits - 1, self.permits - 1, position.next());
+            let replay = self.history.replayed.covers(position, hash);
+            deliveries.push(Delivery { stored, lease_id: lane.lease_id, lane: number, attempt: 1, replay });
+        }
+        reading.into_values().for_each(|lane| (lane.read, lane.at_event) = (end, false));
+        self.swept = end;
+        let has_more = self.places(head).next().is_some();
+        self.has_more = has_more;
+        Ok(deliveries)
+    }
+
+    pub fn next_command(&mut self, key: GroupKey, closing: bool) -> Option<Command> {
+        if self.reporting {
+            return None;
+        }
+        let all = std::mem::take(&mut self.report_due) || closing;
+        let reports = self.held.iter_mut().filter_map(|(&number, lane)| {
+            let (next, drained) = (lane.progress(), lane.phase == Phase::Drained);
+            let moved = lane.recorded < if all { next } else { lane.acked };
+            let error = lane.error.take();
+            let has_news = moved || drained || error.is_some();
+            has_news.then_some(LaneReport { lane: number, lease_id: lane.lease_id, next, error, drained })
+        });
+        let reports: Vec<_> = reports.collect();
+        self.reporting = !reports.is_empty();
+        self.reporting.then_some(ReportLanes { group: key, reports }.into())
+    }
+
+    pub fn answered(&mut self, reports: Vec<LaneReport>, applied: bool) {
+        self.reporting = false;
+        for report in reports {
+            let lane = self.held.get_mut(&report.lane).filter(|lane| lane.lease_id == report.lease_id);
+            let Some(lane) = lane else { continue };
+            if applied {
+                lane.recorded = lane.recorded.max(report.next);
+                lane.phase = if report.drained { Phase::Returned } else { lane.phase };
+            } else if lane.acked <= report.next {
+                lane.error = lane.error.take().or(report.error);
+            }
+        }
+    }
+}

@@ -1,0 +1,333 @@
+//! A member of a shared group.
+//!
+//! It delivers what its leases name, and gathers acks. At most once is the same with the order turned round:
+//! the cursor acks by itself, and delivers the events whose acks have counted.
+//!
+//! On each node the oldest member is also the scout, which reads ahead and offers events to the queue.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::mem;
+use std::ops::Range;
+
+use quorlog_model::groups::{Delivery, GroupKey, Guarantee, LeaseId, MemberId, Notice};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{ENDLESS_PERMITS, Feedback, Permits, Step, add_permits};
+use crate::failure::Failure;
+use crate::machine::dispatch::command::{Command, Outcome};
+use crate::machine::groups::commands::{EnqueueEvents, SettleEvents};
+use crate::machine::groups::queue::{
+    Candidates, Consumer, HELD_PER_MEMBER, LOOK_AHEAD, Nack, Queue, Settlement,
+};
+use crate::model::{Position, Query, StoredEvent};
+use crate::store::Budget;
+
+/// Leased events that lie no further apart than this are fetched by one read.
+const READ_THROUGH: u64 = 8;
+
+/// How many deliveries are remembered before those whose leases have ended are forgotten.
+const REMEMBERED: usize = 4 * HELD_PER_MEMBER as usize;
+
+/// An event that has been leased, and not yet delivered.
+#[derive(Clone, Copy, Debug)]
+struct LeasedEvent {
+    position: Position,
+    lease_id: LeaseId,
+    attempt: u32,
+}
+
+/// All that lasts only as long as one member, between two resets.
+#[derive(Debug, Default)]
+struct MemberState {
+    member: Option<MemberId>,
+    resets: u64,
+    /// The last lease that has been taken in.
+    seen: LeaseId,
+    leased: VecDeque<LeasedEvent>,
+    /// At most once: those whose acks are on their way, and those whose acks have counted.
+    acking: Vec<LeasedEvent>,
+    acked: VecDeque<LeasedEvent>,
+    /// What the client may ack.
+    delivered: BTreeMap<Position, LeaseId>,
+    acks: BTreeSet<Position>,
+    nacks: Vec<Nack>,
+    allowed: Option<u64>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct SharedWork {
+    permits: u64,
+    state: MemberState,
+    settling: bool,
+    offer: Candidates,
+    offering: bool,
+    /// A tick has come: an offer goes even if it has no events.
+    offer_due: bool,
+    pub is_scout: bool,
+    pub has_more: bool,
+}
+
+impl SharedWork {
+    pub fn new(permits: Permits) -> Self {
+        Self { permits: if permits == Permits::PerMember { 0 } else { ENDLESS_PERMITS }, ..Self::default() }
+    }
+
+    pub fn feed(&mut self, feedback: Feedback) {
+        match feedback {
+            Feedback::Permit(more) => add_permits(&mut self.permits, more),
+            Feedback::Ack(receipt) => self.state.ack(receipt.position),
+            Feedback::AckEvent(position) => self.state.ack(position),
+            Feedback::Nack { position, error, elsewhere } => {
+                let lease_id = self.state.delivered.remove(&position);
+                self.state.nacks.extend(lease_id.map(|lease_id| Nack {
+                    position,
+                    lease_id,
+                    error,
+                    elsewhere,
+                }));
+            }
+            Feedback::PermitLane(..)
+            | Feedback::AckLane(..)
+            | Feedback::Drained(_)
+            | Feedback::LaneError(..) => {}
+        }
+    }
+
+    pub fn tick(&mut self) {
+        self.offer_due = true;
+    }
+
+    pub fn advance(
+        &mut self,
+        step: Step,
+        queue: &Queue,
+        member: Option<MemberId>,
+        receptive: bool,
+    ) -> Result<Vec<Notice>, Failure> {
+        (self.has_more, self.is_scout) = (false, false);
+        if (self.state.member, self.state.resets) != (member, queue.resets) {
+            // Events that are acked already would otherwise be lost for nothing.
+            let acked = mem::take(&mut self.state.acked);
+            self.state = MemberState { member, resets: queue.resets, acked, ..MemberState::default() };
+        }
+        let Some(consumer) = queue.consumers.iter().find(|consumer| Some(consumer.member) == member) else {
+            return Ok(Vec::new());
+        };
+        step.check_kept(queue.first_unleased())?;
+        let oldest_here = queue.consumers.iter().find(|other| other.node == consumer.node);
+        self.is_scout = oldest_here.is_some_and(|oldest| oldest.member == consumer.member);
+        if self.is_scout && !self.offering {
+            self.scout(step, queue)?;
+        }
+        if !receptive {
+            return Ok(Vec::new());
+        }
+        self.state.follow_leases(step, consumer.member)?;
+        let deliveries = self.deliver(step, queue)?;
+        self.ask_for_more(consumer);
+        let notice =
+            (!deliveries.is_empty()).then_some(Notice::Events { member: consumer.member, deliveries });
+        Ok(notice.into_iter().collect())
+    }
+
+    /// Reads ahead so that two rounds of events wait, and further if a member has room and none can go.
+    fn scout(&mut self, step: Step, queue: &Queue) -> Result<(), Failure> {
+        if !self.offer.range.contains(&queue.frontier) {
+            self.offer = Candidates { range: queue.frontier..queue.frontier, events: Vec::new() };
+        }
+        let (share, waiting) = (queue.share(), queue.waiting.len());
+        let round =
+            queue.consumers.iter().map(|consumer| Consumer { held: 0, ..*consumer }.room(share)).sum::<u64>();
+        let mut wanted = (2 * round as usize).saturating_sub(waiting);
+        if queue.consumers.iter().any(|consumer| consumer.room(share) > 0) {
+            wanted = wanted.max(HELD_PER_MEMBER as usize);
+        }
+        let wanted = wanted.min(LOOK_AHEAD.saturating_sub(waiting)).saturating_sub(self.offer.events.len());
+        let unread = self.offer.range.end..step.span.head;
+        if wanted == 0 || unread.is_empty() {
+            return Ok(());
+        }
+        let filter = &step.subject.filter;
+        let events = if filter.matches_all() { wanted } else { wanted.max(HELD_PER_MEMBER as usize) };
+        let budget = Budget { events: events.min(step.budget.events), ..step.budget };
+        let page = step.view.read(step.group().log, &Query::all(), unread.clone(), budget)?;
+        let matches = page.events.iter().filter(|stored| filter.matches(stored));
+        self.offer.events.extend(matches.map(|stored| (stored.position, key_of(stored))));
+        self.offer.range.end = if page.rest.is_empty() { unread.end } else { page.rest.start };
+        self.has_more |= !page.rest.is_empty();
+        Ok(())
+    }
+
+    fn deliver(&mut self, step: Step, queue: &Queue) -> Result<Vec<Delivery>, Failure> {
+        let state = &mut self.state;
+        let acks_first = queue.settings.guarantee == Guarantee::AtMostOnce || !state.acked.is_empty();
+        let pending = if acks_first { &mut state.acked } else { &mut state.leased };
+        let deliveries = fetch(step, pending, queue.replay_below)?;
+        self.has_more |= !pending.is_empty();
+        self.permits = self.permits.saturating_sub(deliveries.len() as u64);
+        if !acks_first {
+            state.delivered.extend(deliveries.iter().map(|each| (each.stored.position, each.lease_id)));
+        } else if queue.settings.guarantee != Guarantee::AtMostOnce {
+            self.has_more = true;
+        } else if state.acked.is_empty() && state.acking.is_empty() {
+            state.acking.extend(state.leased.drain(..));
+            state.acks.extend(state.acking.iter().map(|leased| leased.position));
+        }
+        Ok(deliveries)
+    }
+
+    /// The sum does not change as events are granted and delivered, so it is seldom sent.
+    fn ask_for_more(&mut self, consumer: &Consumer) {
+        let state = &mut self.state;
+        let undelivered = (state.leased.len() + state.acking.len() + state.acked.len()) as u64;
+        let allowed = consumer.granted + self.permits.saturating_sub(undelivered);
+        state.allowed = (allowed != consumer.allowed).then_some(allowed);
+    }
+
+    pub fn next_command(&mut self, key: GroupKey, member: MemberId, closing: bool) -> Option<Command> {
+        let is_worth_it = !self.offer.events.is_empty() || self.offer_due && !self.offer.range.is_empty();
+        if is_worth_it && !self.offering && !closing {
+            (self.offering, self.offer_due) = (true, false);
+            return Some(EnqueueEvents { group: key, candidates: mem::take(&mut self.offer) }.into());
+        }
+        let state = &mut self.state;
+        if closing {
+            // What the client will never see should go to another member.
+            for leased in state.acking.drain(..) {
+                state.acks.remove(&leased.position);
+            }
+            state.allowed = None;
+        }
+        let has_news = !state.acks.is_empty() || !state.nacks.is_empty() || state.allowed.is_some();
+        if self.settling || !has_news || state.member != Some(member) {
+            return None;
+        }
+        self.settling = true;
+        let (acks, nacks) = (ranges(mem::take(&mut state.acks)), mem::take(&mut state.nacks));
+        let allowed = if closing { Some(0) } else { state.allowed.take() };
+        Some(
+            SettleEvents {
+                group: key,
+                settlement: Settlement { member, resets: state.resets, acks, nacks, allowed },
+            }
+            .into(),
+        )
+    }
+
+    /// `outcome` is `None` if the command has to be made again.
+    pub fn answered(&mut self, command: Command, outcome: Option<&Outcome>) {
+        match command {
+            Command::EnqueueEvents(_) => self.offering = false,
+            Command::SettleEvents(SettleEvents { settlement: news, .. }) => {
+                self.settling = false;
+                if (Some(news.member), news.resets) == (self.state.member, self.state.resets) {
+                    self.state.settled(news, outcome);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+impl MemberState {
+    fn ack(&mut self, position: Position) {
+        if self.delivered.remove(&position).is_some() {
+            self.acks.insert(position);
+        }
+    }
+
+    /// Takes in new leases, and forgets what was not delivered before its lease ended.
+    fn follow_leases(&mut self, step: Step, member: MemberId) -> Result<(), Failure> {
+        let leases = step.group().leases(step.view, member)?;
+        let find = |lease_id| leases.0.binary_search_by_key(&lease_id, |lease| lease.lease_id).ok();
+        let stands = |lease_id, position| {
+            let items = find(lease_id).map_or(&[][..], |lease| &leases.0[lease].items);
+            items.binary_search_by_key(&position, |item| item.position).is_ok()
+        };
+        self.leased.retain(|leased| stands(leased.lease_id, leased.position));
+        if self.delivered.len() > REMEMBERED {
+            self.delivered.retain(|position, lease_id| stands(*lease_id, *position));
+        }
+        let new = leases.items().filter(|(lease_id, _)| *lease_id > self.seen);
+        let pending = new.map(|(lease_id, item)| LeasedEvent {
+            position: item.position,
+            lease_id,
+            attempt: item.deliveries,
+        });
+        self.leased.extend(pending);
+        self.seen = leases.0.last().map_or(self.seen, |lease| lease.lease_id.max(self.seen));
+        Ok(())
+    }
+
+    fn settled(&mut self, news: Settlement, outcome: Option<&Outcome>) {
+        self.allowed = None;
+        let Some(Outcome::Settled(ignored)) = outcome else {
+            self.acks.extend(news.acks.iter().flat_map(|range| range.start.0..range.end.0).map(Position));
+            self.nacks.extend(news.nacks);
+            return;
+        };
+        let was_sent = |position| {
+            let range = news.acks.get(news.acks.partition_point(|range| range.end <= position));
+            range.is_some_and(|range| range.contains(&position))
+        };
+        let answered = self.acking.extract_if(.., |leased| was_sent(leased.position));
+        self.acked.extend(answered.filter(|leased| ignored.binary_search(&leased.position).is_err()));
+    }
+}
+
+fn key_of(stored: &StoredEvent) -> Option<u32> {
+    let key = &stored.event.routing_key;
+    (!key.is_empty()).then(|| xxh3_64(key) as u32)
+}
+
+/// Reads the events of the first pending, about a budget of them.
+fn fetch(
+    step: Step,
+    pending: &mut VecDeque<LeasedEvent>,
+    replay_below: Position,
+) -> Result<Vec<Delivery>, Failure> {
+    let (mut deliveries, mut left) = (Vec::new(), step.budget);
+    while let Some(first) = pending.front().map(|leased| leased.position) {
+        step.check_kept(first)?;
+        let mut last = first;
+        for leased in pending.iter().skip(1) {
+            if leased.position <= last || leased.position.0 - last.0 > READ_THROUGH {
+                break;
+            }
+            last = leased.position;
+        }
+        for stored in step.view.read(step.group().log, &Query::all(), first..last.next(), left)?.events {
+            // A read gives its first event whatever its size.
+            if stored.event.size_bytes() > left.bytes && !deliveries.is_empty() {
+                return Ok(deliveries);
+            }
+            left.events = left.events.saturating_sub(1);
+            left.bytes = left.bytes.saturating_sub(stored.event.size_bytes());
+            if let Some(leased) = pending.pop_front_if(|leased| leased.position == stored.position) {
+                let LeasedEvent { position, lease_id, attempt } = leased;
+                deliveries.push(Delivery {
+                    stored,
+                    lease_id,
+                    lane: 0,
+                    attempt,
+                    replay: position < replay_below,
+                });
+            }
+        }
+        if left.events == 0 || left.bytes == 0 {
+            break;
+        }
+    }
+    Ok(deliveries)
+}
+
+fn ranges(positions: BTreeSet<Position>) -> Vec<Range<Position>> {
+    let mut ranges: Vec<Range<Position>> = Vec::new();
+    for position in positions {
+        match ranges.last_mut().filter(|range| range.end == position) {
+            Some(range) => range.end = position.next(),
+            None => ranges.push(position..position.next()),
+        }
+    }
+    ranges
+}

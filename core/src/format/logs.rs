@@ -1,0 +1,51 @@
+//! Logs, appends, retention and tags.
+
+use quorlog_model::groups::Ack;
+use quorlog_model::logs::Retention;
+
+use crate::codec::layout;
+use crate::machine::append::Append;
+use crate::machine::events::Appended;
+use crate::machine::logs::{ArchiveLog, CreateLog, Expect, Log, LogCount, LogInfo, LogRef, Name};
+use crate::machine::removal::{DestroyLog, TrimLog};
+use crate::machine::retention::{NextReview, SetRetention};
+use crate::machine::schemas::enforcement::Validated;
+use crate::machine::sessions::session::SessionStep;
+use crate::machine::tags::{AddTags, RemoveTags};
+use crate::model::{Condition, Event, LogId, LogUid, Position, Tag, Timestamp};
+
+layout! {
+    struct Appended { log: LogUid, first: Position, head: Position, committed: Timestamp }
+    struct LogRef { name: String, expect: Expect }
+    enum Expect { 0 => Existing, 1 => OrCreate, 2 => Exactly(LogUid) }
+    struct Log { id: LogId, archived: bool, created: Timestamp, retention: Retention }
+    struct Name(String)
+    struct LogCount(u64)
+    struct LogInfo {
+        name: String,
+        uid: LogUid,
+        tail: Position,
+        head: Position,
+        bytes: u64,
+        archived: bool,
+        created: Timestamp,
+        retention: Retention,
+    }
+    struct Retention { max_age_ms: Option<u64>, max_bytes: Option<u64> }
+    struct NextReview { due: Option<Timestamp>, above_bytes: Option<u64>, unreclaimed_bytes: u64 }
+    struct Append {
+        log: LogRef,
+        events: Vec<Event>,
+        condition: Option<Condition>,
+        session: Option<SessionStep>,
+        ack: Option<Ack>,
+        validated: Validated,
+    }
+    struct CreateLog { name: String }
+    struct ArchiveLog { log: LogRef }
+    struct DestroyLog { log: LogRef }
+    struct TrimLog { log: LogRef, below: Position }
+    struct AddTags { log: LogRef, position: Position, tags: Vec<Tag> }
+    struct RemoveTags { log: LogRef, position: Position, tags: Vec<Tag> }
+    struct SetRetention { log: LogRef, retention: Retention }
+}

@@ -1,0 +1,36 @@
+//! Sessions.
+
+use crate::codec::layout;
+use crate::failure::Refusal;
+use crate::machine::events::Appended;
+use crate::machine::logs::LogRef;
+use crate::machine::sessions::commands::{DeleteSession, OpenSession, Opened, RefuseAppend};
+use crate::machine::sessions::mark::{Mark, Progress};
+use crate::machine::sessions::session::{AnswerBlock, Kind, Session, SessionStep};
+use crate::machine::state::answer::Answer;
+use crate::model::{LogUid, Timestamp};
+
+layout! {
+    struct AnswerBlock(Vec<(u64, Answer<Appended>)>)
+    struct SessionStep { name: String, epoch: u64, seq_no: u64, chained: bool }
+    struct Opened { log: LogUid, epoch: u64, last_seq_no: u64, events: u64 }
+    enum Kind { 0 => Native, 1 => Agent, 2 => Edge }
+    struct Session {
+        epoch: u64,
+        last_seq_no: u64,
+        events: u64,
+        last_used: Timestamp,
+        kind: Kind,
+        progress: Progress,
+        id: u64,
+        halted: bool,
+        answers_kept: u32,
+        idle_ms: u64,
+        review: Timestamp,
+    }
+    struct Mark { number: u64, following: u64 }
+    struct Progress { mark: Option<Mark>, skipped: u64, rejected: u64 }
+    struct OpenSession { log: LogRef, name: String }
+    struct DeleteSession { log: LogRef, name: String }
+    struct RefuseAppend { log: LogRef, step: SessionStep, refusal: Refusal }
+}

@@ -1,0 +1,103 @@
+//! Holds each format to its golden file, and to the entries that its release wrote.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::*;
+use crate::codec::{self, Golden, Version};
+use crate::disk::{Files, MemoryDisk};
+use crate::failure::Reason;
+use crate::limits::Limits;
+use crate::machine::dispatch::command::Outcome;
+use crate::machine::dispatch::proposal::Proposal;
+use crate::machine::state::answer::Answer;
+use crate::wal::Wal;
+
+fn golden_text(version: Version) -> String {
+    let mut golden = Golden { version, lines: Vec::new() };
+    let parts = [
+        ("cluster", cluster::golden as fn(&mut Golden)),
+        ("commands", commands::golden),
+        ("dedup", dedup::golden),
+        ("groups", groups::golden),
+        ("ingest", ingest::golden),
+        ("logs", logs::golden),
+        ("model", model::golden),
+        ("peers", peers::golden),
+        ("schemas", schemas::golden),
+        ("sessions", sessions::golden),
+        ("snapshots", snapshots::golden),
+        ("timers", timers::golden),
+        ("tokens", tokens::golden),
+    ];
+    for (name, pin) in parts {
+        golden.lines.push(format!("# {name}"));
+        pin(&mut golden);
+    }
+    golden.lines.join("\n") + "\n"
+}
+
+/// Types that only a later format can hold have lines too, so this asks only that no line is lost or changed.
+#[test]
+fn format_1_keeps_its_bytes() {
+    let text = golden_text(Version::FIRST);
+    for line in include_str!("format-1.txt").lines() {
+        assert!(text.lines().any(|found| found == line), "format 1 has lost the line: {line}");
+    }
+}
+
+#[test]
+#[expect(clippy::disallowed_methods, reason = "it renews the golden file")]
+fn format_2_has_the_bytes_of_its_golden_file() {
+    let (text, path) =
+        (golden_text(Version(2)), Path::new(env!("CARGO_MANIFEST_DIR")).join("src/format/format-2.txt"));
+    if std::env::var_os("UPDATE_GOLDENFILES").is_some() {
+        fs::write(&path, &text).unwrap();
+    }
+    assert_eq!(
+        text,
+        fs::read_to_string(path).unwrap(),
+        "until format 2 is released, UPDATE_GOLDENFILES=1 renews it"
+    );
+}
+
+#[test]
+#[expect(clippy::disallowed_methods, reason = "it reads the committed fixture")]
+fn the_entries_that_format_1_wrote_are_written_again_byte_for_byte() {
+    let files = Files::new(Arc::new(MemoryDisk::default()));
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/format-1/data/shard-0");
+    for file in fs::read_dir(fixture).unwrap().map(Result::unwrap) {
+        files.replace(file.file_name().to_str().unwrap(), &fs::read(file.path()).unwrap()).unwrap();
+    }
+    let wal = Wal::open(files, &Limits::default()).unwrap();
+    let (mut next, mut kinds) = (wal.base().index.next(), Vec::new());
+    while next <= wal.last().index {
+        for entry in wal.entries(next..wal.last().index.next(), usize::MAX).unwrap() {
+            next = entry.id.index.next();
+            let Ok((proposal, commands)) = Proposal::read(entry.id, &entry.data) else {
+                assert!(entry.data.is_empty(), "entry {} does not decode", entry.id.index);
+                continue;
+            };
+            let mut data = Vec::new();
+            proposal.write(Version::FIRST, &mut data);
+            for command in commands.map(Result::unwrap) {
+                codec::encode_as(Version::FIRST, &command, &mut data).unwrap();
+                let kind = std::mem::discriminant(&command);
+                kinds.extend((!kinds.contains(&kind)).then_some(kind));
+            }
+            assert_eq!(data, entry.data, "entry {}", entry.id.index);
+        }
+    }
+    assert!(kinds.len() >= 40, "only {} kinds of command were met", kinds.len());
+}
+
+#[test]
+fn rewording_an_error_changes_no_row() {
+    for version in Version::NEWEST.and_older() {
+        let row = |words| {
+            codec::encode_row(version, &Answer::<Outcome>::of(Reason::AlreadyExists.refuse(words)).unwrap())
+        };
+        assert_eq!(row("there is one"), row("that name is taken"));
+    }
+}

@@ -1,0 +1,208 @@
+//! Everything that a client can change, and what it gets back.
+//!
+//! Each command is a struct beside its rules. This file lists them with their answers, and the compiler holds
+//! each command's `apply` to the answer that is listed.
+
+use quorlog_model::groups::{MemberId, Replayed};
+use quorlog_model::tokens::Token;
+
+use super::members::Announce;
+use crate::failure::{Failure, Refusal};
+use crate::limits::Limits;
+use crate::machine::append::Append;
+use crate::machine::dedup::{AppendUnique, CreateDedupLog, DedupOutcome, SetDedupPolicy};
+use crate::machine::edges::{DeleteEdge, RegisterEdge, Registered, ResetEdge};
+use crate::machine::events::Appended;
+use crate::machine::groups::commands::{
+    CreateGroup, DeleteGroup, EnqueueEvents, JoinGroup, LeaveGroup, ReplayParked, ReportLanes, ResetGroup,
+    SettleEvents, UpdateGroup,
+};
+use crate::machine::ingest::chain::Chain;
+use crate::machine::ingest::{OpenAgent, OpenTopic, StoreRecords};
+use crate::machine::logs::{ArchiveLog, CreateLog, LogInfo};
+use crate::machine::removal::{DestroyLog, TrimLog};
+use crate::machine::retention::SetRetention;
+use crate::machine::schemas::enforcement::{
+    DeleteSubject, DeleteSubjectExactly, EnforceSubject, RejectAppend, UnenforceSubject,
+};
+use crate::machine::schemas::subjects::{AddVersion, AddedVersion};
+use crate::machine::sessions::commands::{DeleteSession, OpenSession, Opened, RefuseAppend};
+use crate::machine::sessions::mark::Progress;
+use crate::machine::snapshots::{AddSnapshot, DeleteSnapshots};
+use crate::machine::state::apply::{Apply, Change};
+use crate::machine::tags::{AddTags, RemoveTags};
+use crate::machine::timers::{CancelTimer, ScheduleTimer, Scheduled, TimerState};
+use crate::machine::tokens::{CreateToken, RevokeToken};
+use crate::model::Position;
+
+/// A command whose answer has a type of its own.
+pub trait Request: Into<Command> {
+    /// What it gives back when it succeeds.
+    type Answer: TryFrom<Outcome> + Send + 'static;
+
+    /// The answer in the outcome of this command.
+    ///
+    /// # Panics
+    /// If `outcome` is that of another kind of command.
+    fn answer(outcome: Outcome) -> Self::Answer {
+        outcome.try_into().ok().expect("a command and its stand-ins give one kind of answer")
+    }
+}
+
+macro_rules! commands {
+    ($($command:ident -> $answer:ty,)*) => {
+        /// One atomic change.
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum Command {$(
+            #[doc = concat!("See [`", stringify!($command), "`].")]
+            $command($command),
+        )*}
+
+        impl Command {
+            pub(super) fn check(&self, limits: &Limits) -> Result<(), Refusal> {
+                match self {
+                    $(Self::$command(command) => command.check(limits),)*
+                }
+            }
+
+            pub(super) fn apply(self, apply: &mut Apply) -> Result<Outcome, Failure> {
+                match self {
+                    $(Self::$command(command) => command.apply(apply).map(<Outcome as From<$answer>>::from),)*
+                }
+            }
+        }
+
+        $(
+            impl From<$command> for Command {
+                fn from(command: $command) -> Self {
+                    Self::$command(command)
+                }
+            }
+
+            impl Request for $command {
+                type Answer = $answer;
+            }
+        )*
+    };
+}
+
+macro_rules! outcomes {
+    ($($variant:ident($answer:ty),)*) => {
+        /// The answer to any command that succeeded. [`Request::answer`] gives it its type back.
+        #[derive(Clone, Debug, PartialEq)]
+        #[expect(missing_docs, reason = "each command says what its answer means")]
+        pub enum Outcome {
+            Done,
+            $($variant($answer),)*
+        }
+
+        $(
+            impl From<$answer> for Outcome {
+                fn from(answer: $answer) -> Self {
+                    Self::$variant(answer)
+                }
+            }
+
+            impl TryFrom<Outcome> for $answer {
+                type Error = ();
+
+                fn try_from(outcome: Outcome) -> Result<Self, ()> {
+                    if let Outcome::$variant(answer) = outcome { Ok(answer) } else { Err(()) }
+                }
+            }
+        )*
+    };
+}
+
+commands! {
+    Append -> Appended,
+    CreateLog -> LogInfo,
+    ArchiveLog -> LogInfo,
+    DestroyLog -> (),
+    TrimLog -> LogInfo,
+    OpenSession -> Opened,
+    DeleteSession -> (),
+    RefuseAppend -> Appended,
+    Announce -> (),
+    TakeCheckpoint -> (),
+    AddTags -> (),
+    RemoveTags -> (),
+    AddSnapshot -> (),
+    DeleteSnapshots -> (),
+    ScheduleTimer -> Scheduled,
+    CancelTimer -> Option<TimerState>,
+    CreateGroup -> (),
+    UpdateGroup -> (),
+    ResetGroup -> (),
+    DeleteGroup -> (),
+    ReplayParked -> Replayed,
+    JoinGroup -> MemberId,
+    LeaveGroup -> (),
+    ReportLanes -> Vec<u32>,
+    EnqueueEvents -> (),
+    SettleEvents -> Vec<Position>,
+    CreateDedupLog -> LogInfo,
+    SetDedupPolicy -> (),
+    AppendUnique -> DedupOutcome,
+    OpenAgent -> Chain,
+    OpenTopic -> Chain,
+    StoreRecords -> Progress,
+    RegisterEdge -> Registered,
+    ResetEdge -> u64,
+    DeleteEdge -> (),
+    AddVersion -> AddedVersion,
+    DeleteSubject -> (),
+    EnforceSubject -> (),
+    UnenforceSubject -> (),
+    RejectAppend -> Appended,
+    DeleteSubjectExactly -> (),
+    SetRetention -> LogInfo,
+    CreateToken -> Token,
+    RevokeToken -> (),
+}
+
+outcomes! {
+    Appended(Appended),
+    Log(LogInfo),
+    Opened(Opened),
+    Scheduled(Scheduled),
+    Cancelled(Option<TimerState>),
+    Joined(MemberId),
+    Reported(Vec<u32>),
+    Settled(Vec<Position>),
+    Replayed(Replayed),
+    Dedup(DedupOutcome),
+    Chain(Chain),
+    Progress(Progress),
+    Registered(Registered),
+    Cleared(u64),
+    Version(AddedVersion),
+    Token(Token),
+}
+
+impl From<()> for Outcome {
+    fn from((): ()) -> Self {
+        Self::Done
+    }
+}
+
+impl TryFrom<Outcome> for () {
+    type Error = ();
+
+    fn try_from(outcome: Outcome) -> Result<Self, ()> {
+        if outcome == Outcome::Done { Ok(()) } else { Err(()) }
+    }
+}
+
+/// Makes every node take a checkpoint right after this entry.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TakeCheckpoint;
+
+impl Change for TakeCheckpoint {
+    type Answer = ();
+
+    fn apply(self, apply: &mut Apply) -> Result<(), Failure> {
+        apply.state.checkpoint_wanted = true;
+        Ok(())
+    }
+}

@@ -1,0 +1,11 @@
+//! What stands above the concepts: the list of commands, and the loop that hands each to its concept.
+
+mod admit;
+mod alarms;
+mod batch;
+pub(crate) mod command;
+pub(crate) mod machine;
+pub(crate) mod members;
+pub(crate) mod needs;
+pub(crate) mod origin;
+pub(crate) mod proposal;

@@ -1,0 +1,90 @@
+//! Events, as written and as stored.
+
+use std::collections::BTreeMap;
+
+use super::{Position, Timestamp};
+
+/// A key and a value, both any bytes, by which events are found.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tag {
+    /// What the tag is about, such as `course`.
+    pub key: Vec<u8>,
+    /// Which one, such as `c1`.
+    pub value: Vec<u8>,
+}
+
+impl Tag {
+    /// A tag from text or bytes.
+    pub fn new(key: impl Into<Vec<u8>>, value: impl Into<Vec<u8>>) -> Self {
+        Self { key: key.into(), value: value.into() }
+    }
+}
+
+/// What a door keeps beside an event so that it can give back exactly what it received.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Envelope {
+    /// The door's name. Other doors leave the bytes alone.
+    pub door: String,
+    /// Opaque to the core.
+    pub bytes: Vec<u8>,
+}
+
+/// An event as its writer gives it. Every field may be empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Event {
+    /// The writer's name for the event. It need not be unique.
+    pub id: String,
+    /// The event's type, which queries can ask for.
+    pub kind: String,
+    /// The version of the type.
+    pub version: String,
+    /// When the writer says it happened. Not ordered.
+    pub timestamp: Timestamp,
+    /// The payload's MIME type.
+    pub content_type: String,
+    /// Groups deliver events with one routing key in order.
+    pub routing_key: Vec<u8>,
+    /// Carried along, and visible to filters.
+    pub metadata: BTreeMap<String, String>,
+    /// Indexed. Kept in the order given.
+    pub tags: Vec<Tag>,
+    /// The event's body.
+    pub payload: Vec<u8>,
+    /// Set by doors whose events have more fields than these.
+    pub envelope: Option<Envelope>,
+}
+
+impl Event {
+    /// What a lookup by time goes by: its own timestamp, or its commit time if it was given none.
+    pub fn time(&self, committed: Timestamp) -> Timestamp {
+        if self.timestamp == Timestamp::default() { committed } else { self.timestamp }
+    }
+
+    /// An upper bound on the event's size in storage and in any door's message. Limits count this.
+    pub fn size_bytes(&self) -> usize {
+        const FRAMING_BYTES: usize = 64;
+        const PAIR_FRAMING_BYTES: usize = 20;
+        let texts = [&self.id, &self.kind, &self.version, &self.content_type].map(String::len);
+        let metadata = self.metadata.iter().map(|(key, value)| key.len() + value.len());
+        let tags = self.tags.iter().map(|tag| tag.key.len() + tag.value.len());
+        FRAMING_BYTES
+            + texts.iter().sum::<usize>()
+            + metadata.chain(tags).map(|bytes| bytes + PAIR_FRAMING_BYTES).sum::<usize>()
+            + self.routing_key.len()
+            + self.payload.len()
+            + self.envelope.as_ref().map_or(0, |envelope| envelope.door.len() + envelope.bytes.len())
+    }
+}
+
+/// An event with what the log added to it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StoredEvent {
+    /// Its place in its log.
+    pub position: Position,
+    /// Log time at its commit. It never falls from one event to the next.
+    pub committed: Timestamp,
+    /// Its place among the events of all logs.
+    pub counter: u64,
+    /// The event, with its current tags.
+    pub event: Event,
+}

@@ -1,0 +1,9 @@
+//! Groups: durable progress through a log, shared out among consumers.
+
+mod delivery;
+mod settings;
+mod status;
+
+pub use delivery::{Ack, Delivery, GroupId, GroupKey, LeaseId, MemberId, Notice, Receipt};
+pub use settings::{Guarantee, Kind, Ordered, Settings, Shared, Start};
+pub use status::{LaneInfo, ParkedEvent, Replayed};

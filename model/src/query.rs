@@ -1,0 +1,59 @@
+//! Queries, and the conditions made from them.
+
+use super::{Event, Position, Tag};
+
+/// Matches an event that has all of these tags and one of these types. An empty list restricts nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Criterion {
+    /// All must be present.
+    pub tags: Vec<Tag>,
+    /// One must be the event's type.
+    pub kinds: Vec<String>,
+}
+
+impl Criterion {
+    /// Whether `event` meets this criterion.
+    pub fn matches(&self, event: &Event) -> bool {
+        (self.kinds.is_empty() || self.kinds.contains(&event.kind))
+            && self.tags.iter().all(|tag| event.tags.contains(tag))
+    }
+}
+
+/// Matches an event that meets any of its criteria. With none it matches every event.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Query {
+    /// The alternatives.
+    pub criteria: Vec<Criterion>,
+}
+
+impl Query {
+    /// The query that matches every event.
+    pub fn all() -> Self {
+        Self::default()
+    }
+
+    /// The query that matches events with `tag`.
+    pub fn tagged(tag: Tag) -> Self {
+        Self { criteria: vec![Criterion { tags: vec![tag], kinds: Vec::new() }] }
+    }
+
+    /// Whether the query restricts nothing.
+    pub fn matches_all(&self) -> bool {
+        self.criteria.is_empty()
+            || self.criteria.iter().any(|each| each.tags.is_empty() && each.kinds.is_empty())
+    }
+
+    /// Whether `event` meets any criterion.
+    pub fn matches(&self, event: &Event) -> bool {
+        self.criteria.is_empty() || self.criteria.iter().any(|criterion| criterion.matches(event))
+    }
+}
+
+/// Refuses an append if an event at or after `since` matches `query`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Condition {
+    /// The events that conflict.
+    pub query: Query,
+    /// Inclusive. `None` covers the events retained; a position below the tail cannot be checked.
+    pub since: Option<Position>,
+}

@@ -1,0 +1,172 @@
+//! The task behind a consumer: it gives the cursor views, feedback and answers, and writes its commands.
+
+use std::future;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use quorlog_core::failure::Failure;
+use quorlog_core::groups::{Cursor, Feedback, HELD_PER_MEMBER, Notice};
+use quorlog_core::node::Health;
+use quorlog_core::read::Budget;
+use quorlog_core::{Command, Outcome};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::server::driver::Handle;
+
+/// A member that keeps up reads in place. One that is behind reads more, away from the runtime's threads.
+const SMALL: Budget = Budget { events: HELD_PER_MEMBER as usize, bytes: 128 << 10 };
+const LARGE: Budget = Budget { events: 2048, bytes: 512 << 10 };
+
+const TICK: Duration = Duration::from_secs(1);
+
+/// Long enough to outlast elections. A node that is cut off for longer dismisses its streams anyway.
+const WRITE_TIMEOUT_MS: u64 = 30_000;
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+type Answered = (Command, Result<Outcome, Failure>);
+
+pub(super) struct Channels {
+    pub feedback: mpsc::Receiver<Vec<Feedback>>,
+    pub notices: mpsc::Sender<Vec<Notice>>,
+    pub joined: Option<oneshot::Sender<()>>,
+}
+
+pub(super) struct Member {
+    handle: Handle,
+    writes: FuturesUnordered<BoxFuture<'static, Answered>>,
+}
+
+impl Member {
+    pub fn new(handle: Handle) -> Self {
+        Self { handle, writes: FuturesUnordered::new() }
+    }
+
+    /// The door hears of a failure at once: leaving can take as long as the cluster is down.
+    pub async fn run(
+        mut self,
+        cursor: Cursor,
+        mut channels: Channels,
+        failure: oneshot::Sender<Failure>,
+        left: oneshot::Sender<()>,
+    ) {
+        let (mut cursor, result) = self.serve(cursor, &mut channels).await;
+        match result {
+            Ok(()) => drop(failure),
+            Err(why) => drop(failure.send(why)),
+        }
+        channels.feedback.close();
+        take_feedback(&mut cursor, &mut channels.feedback);
+        drop(channels);
+        if self.leave(cursor).await {
+            // Nobody waits for a consumer that was dropped.
+            let _ = left.send(());
+        }
+    }
+
+    /// Runs until the consumer is dropped, or fails.
+    async fn serve(&mut self, mut cursor: Cursor, channels: &mut Channels) -> (Cursor, Result<(), Failure>) {
+        let mut signals = cursor.signals();
+        let mut watcher = self.handle.watch(signals.clone());
+        let (mut next_tick, mut behind) = (Instant::now() + TICK, false);
+        let handle = self.handle.clone();
+        let mut dismissal = handle.dismissal().boxed();
+        loop {
+            let Channels { feedback, notices, joined } = &mut *channels;
+            take_feedback(&mut cursor, feedback);
+            if Instant::now() >= next_tick {
+                cursor.tick();
+                next_tick = Instant::now() + TICK;
+            }
+            // Acks go first, since a read can be slow.
+            self.write(&mut cursor);
+
+            let (slot, result) = (notices.try_reserve().ok(), self.handle.latest());
+            let receptive = slot.is_some();
+            let result = match result {
+                Ok(view) if behind && (receptive || cursor.has_more()) => {
+                    let advance = move || (cursor.advance(&view, LARGE, receptive), cursor);
+                    let result;
+                    (result, cursor) = self.handle.blocking(advance).await;
+                    result
+                }
+                Ok(view) => cursor.advance(&view, SMALL, receptive),
+                Err(refusal) => Err(refusal.into()),
+            };
+            match result {
+                Ok(batch) => slot.filter(|_| !batch.is_empty()).map_or((), |slot| slot.send(batch)),
+                Err(failure) => return (cursor, Err(failure)),
+            }
+            behind = cursor.has_more() || behind && !receptive;
+            self.write(&mut cursor);
+            if let Some(joined) = joined.take_if(|_| cursor.member().is_some()) {
+                // If the door has given up, the closed channel of notices says so.
+                let _ = joined.send(());
+            }
+
+            // A new watcher has missed whatever came after the view.
+            let (wanted, mut look_again) = (cursor.signals(), cursor.has_more());
+            if wanted != signals {
+                (watcher, signals, look_again) = (self.handle.watch(wanted.clone()), wanted, true);
+            }
+            tokio::select! {
+                biased;
+                () = notices.closed() => return (cursor, Ok(())),
+                refusal = &mut dismissal => return (cursor, Err(refusal.into())),
+                Some((command, result)) = self.writes.next() => {
+                    if let Err(failure) = cursor.answered(command, result) {
+                        return (cursor, Err(failure));
+                    }
+                }
+                Some(batch) = feedback.recv() => batch.into_iter().for_each(|each| cursor.feed(each)),
+                () = watcher.raised() => {}
+                _ = notices.reserve(), if !receptive => {}
+                () = future::ready(()), if look_again => {}
+                () = sleep_until(next_tick) => {}
+            }
+        }
+    }
+
+    /// Tries for as long as the node runs. Once it stops, the cluster ends its members.
+    async fn leave(&mut self, mut cursor: Cursor) -> bool {
+        cursor.close();
+        while !cursor.has_left() {
+            self.write(&mut cursor);
+            let Some((command, result)) = self.writes.next().await else { return false };
+            if result.is_err() && self.handle.health() == Health::Stopping {
+                return false;
+            }
+            // A group that is gone needs no acks, and the cursor goes on to leave.
+            drop(cursor.answered(command, result));
+        }
+        true
+    }
+
+    fn write(&mut self, cursor: &mut Cursor) {
+        while let Some(command) = cursor.next_command() {
+            let handle = self.handle.clone();
+            let deadline = handle.host().uptime().after_ms(WRITE_TIMEOUT_MS);
+            let submitted = handle.try_submit(command.clone(), deadline);
+            let write = async move {
+                let result = match submitted {
+                    Ok(answer) => answer.await,
+                    Err(waiting) => handle.write(*waiting, deadline).await,
+                };
+                if result.is_err() {
+                    sleep(RETRY_PAUSE).await;
+                }
+                (command, result)
+            };
+            self.writes.push(write.boxed());
+        }
+    }
+}
+
+/// Takes what is there now, and not what a busy client adds meanwhile.
+fn take_feedback(cursor: &mut Cursor, feedback: &mut mpsc::Receiver<Vec<Feedback>>) {
+    for _ in 0..feedback.len() {
+        feedback.try_recv().into_iter().flatten().for_each(|each| cursor.feed(each));
+    }
+}

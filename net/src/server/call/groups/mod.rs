@@ -1,0 +1,164 @@
+//! Consumers of groups, for the doors.
+//!
+//! A [`Consumer`] is one member of a group of either kind: a stream of [`Notice`]s for the client, and a
+//! [`Feeder`] for what the client says. A task of its own (`member`) drives the core's cursor, so acks are
+//! written and the member leaves even while the door is stuck behind a stalled client. The task runs at most
+//! one batch ahead of the door.
+
+mod member;
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use futures::{FutureExt, Stream};
+use quorlog_core::failure::{Failure, Reason};
+use quorlog_core::groups::{
+    self, CreateGroup, Cursor, Feedback, GroupInfo, GroupRef, Notice, Permits, Settings, Start, Ticket,
+};
+use quorlog_core::tokens::{Need, Right};
+use tokio::sync::{mpsc, oneshot};
+
+use super::Call;
+use member::{Channels, Member};
+
+/// Batches of feedback that may wait for the task. It never waits for a client, so they soon go.
+const FEEDBACK_BATCHES: usize = 64;
+const FEEDBACK_PER_BATCH: usize = 512;
+
+/// Which group to join, and how.
+pub struct Joining {
+    /// The group.
+    pub group: GroupRef,
+    /// Makes the group if it is missing. One that exists keeps its own settings.
+    pub create: Option<(Settings, Start)>,
+    /// What the client calls itself. It may be empty, and need not be unique.
+    pub client: String,
+    /// How the client paces its deliveries.
+    pub permits: Permits,
+}
+
+/// A member of a group, until it is dropped. Feedback given before that still counts.
+///
+/// The stream never ends by itself, except after a failure: the group is gone, it has fallen behind the
+/// log's tail, or the node dismisses its streams. A change of leader only slows it.
+pub struct Consumer {
+    group: GroupInfo,
+    feeder: Feeder,
+    batches: mpsc::Receiver<Vec<Notice>>,
+    notices: std::vec::IntoIter<Notice>,
+    failure: Option<oneshot::Receiver<Failure>>,
+    left: oneshot::Receiver<()>,
+}
+
+/// The way from a client to its [`Consumer`].
+#[derive(Clone)]
+pub struct Feeder(mpsc::Sender<Vec<Feedback>>);
+
+/// The group as it is now.
+pub async fn lookup(call: &Call, group: &GroupRef) -> Result<GroupInfo, Failure> {
+    groups::lookup(&call.read_log(&group.log).await?, group)
+}
+
+/// The group as it is now, made first if it is missing and `create` says how.
+pub async fn find_or_create(
+    call: &Call,
+    group: &GroupRef,
+    create: Option<(Settings, Start)>,
+) -> Result<GroupInfo, Failure> {
+    let found = lookup(call, group).await;
+    let is_missing = matches!(found.as_ref().err().and_then(Failure::reason), Some(Reason::NotFound(_)));
+    let Some((settings, start)) = create.filter(|_| is_missing) else { return found };
+    let command = CreateGroup { group: group.clone(), settings, start };
+    match call.write(command).await {
+        Err(failure) if failure.reason() != Some(Reason::AlreadyExists) => Err(failure),
+        _ => groups::lookup(&call.handle().latest()?, group),
+    }
+}
+
+impl Consumer {
+    /// Returns once the membership has committed.
+    pub async fn join(call: &Call, joining: Joining) -> Result<Self, Failure> {
+        let group = find_or_create(call, &joining.group, joining.create).await?;
+        Self::join_found(call, group, joining.client, joining.permits).await
+    }
+
+    /// As [`Consumer::join`], for a door that has looked the group up, say to check its kind.
+    pub async fn join_found(
+        call: &Call,
+        group: GroupInfo,
+        client: String,
+        permits: Permits,
+    ) -> Result<Self, Failure> {
+        // The member's own writes are not checked again: it must be able to leave when its token is revoked.
+        call.check(Need::to(Right::Read, &group.log.name))?;
+        call.handle().check_not_dismissing()?;
+        let cursor = Cursor::new(&group, Ticket(call.handle().fresh_number()), client, permits)?;
+        let (feeder, feedback) = mpsc::channel(FEEDBACK_BATCHES);
+        let (notices, batches) = mpsc::channel(1);
+        let ((tell_joined, joined), (tell_failure, failure)) = (oneshot::channel(), oneshot::channel());
+        let (tell_left, left) = oneshot::channel();
+        let channels = Channels { feedback, notices, joined: Some(tell_joined) };
+        tokio::spawn(Member::new(call.handle().clone()).run(cursor, channels, tell_failure, tell_left));
+        if joined.await.is_err() {
+            return Err(failure.await.unwrap_or_else(|_| stopped()));
+        }
+        let notices = Vec::new().into_iter();
+        Ok(Self { group, feeder: Feeder(feeder), batches, notices, failure: Some(failure), left })
+    }
+
+    /// The group as it was just before the joining.
+    pub fn group(&self) -> &GroupInfo {
+        &self.group
+    }
+
+    /// Where to put the client's acks and permits.
+    pub fn feeder(&self) -> Feeder {
+        self.feeder.clone()
+    }
+
+    /// As dropping the consumer, but waits until its last acks and its leaving have committed.
+    pub async fn leave(mut self) -> Result<(), Failure> {
+        self.batches.close();
+        match self.failure {
+            Some(failure) => failure.await.map_or(Ok(()), Err)?,
+            None => return Ok(()),
+        }
+        self.left.await.map_err(|_| stopped())
+    }
+}
+
+impl Stream for Consumer {
+    type Item = Result<Notice, Failure>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        loop {
+            if let Some(notice) = self.notices.next() {
+                return Poll::Ready(Some(Ok(notice)));
+            }
+            match ready!(self.batches.poll_recv(context)) {
+                Some(batch) => self.notices = batch.into_iter(),
+                None => break,
+            }
+        }
+        let Some(failure) = &mut self.failure else { return Poll::Ready(None) };
+        let failure = ready!(failure.poll_unpin(context)).unwrap_or_else(|_| stopped());
+        self.failure = None;
+        Poll::Ready(Some(Err(failure)))
+    }
+}
+
+impl Feeder {
+    /// Passes on what the client has said. Give as much at once as there is, so that it shares one write.
+    /// It is dropped if the consumer has ended.
+    pub async fn feed(&self, feedback: impl IntoIterator<Item = Feedback, IntoIter: Send>) {
+        let mut feedback = feedback.into_iter().peekable();
+        while feedback.peek().is_some() {
+            let batch = feedback.by_ref().take(FEEDBACK_PER_BATCH).collect();
+            drop(self.0.send(batch).await);
+        }
+    }
+}
+
+fn stopped() -> Failure {
+    Reason::Unavailable.refusal("this node is stopping; consume from another").into()
+}

@@ -1,0 +1,91 @@
+//! The `PlatformService`: how a connector picks a node, and learns when to leave it.
+
+use futures::{StreamExt, stream};
+use quorlog_core::failure::Reason;
+use quorlog_core::node::{Config, Health};
+use quorlog_core::tokens::Need;
+use quorlog_proto::axon::InstructionAck;
+use quorlog_proto::axon::control::platform_outbound_instruction::Request as Outbound;
+use quorlog_proto::axon::control::platform_service_server::PlatformService;
+use quorlog_proto::axon::control::{
+    ClientIdentification, NodeInfo, PlatformInboundInstruction, PlatformInfo, PlatformOutboundInstruction,
+    RequestReconnect,
+};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::error::{ending, status};
+use super::{Door, Replies, Reply};
+use crate::server::call::Local;
+
+#[tonic::async_trait]
+impl PlatformService for Door {
+    /// Any node serves every call, so a node offers itself, or fails and lets the client try the next.
+    async fn get_platform_server(&self, request: Request<ClientIdentification>) -> Reply<PlatformInfo> {
+        let (call, log, _) = self.begin(request)?;
+        // The read shows that there is a quorum now. Alone, it would wait for one to come back.
+        tokio::select! {
+            biased;
+            health = self.0.until_health(|health| *health != Health::Ready) => {
+                let why = format!("this node cannot serve ({health}); try another");
+                return Err(status(Reason::Unavailable.refusal(why)));
+            }
+            found = call.lookup(&log) => found.map_err(status)?,
+        };
+        Ok(Response::new(PlatformInfo { primary: Some(node_info(self.0.config())), same_connection: true }))
+    }
+
+    type OpenStreamStream = Replies<PlatformOutboundInstruction>;
+
+    async fn open_stream(
+        &self,
+        request: Request<Streaming<PlatformInboundInstruction>>,
+    ) -> Reply<Self::OpenStreamStream> {
+        let (call, log, inbound) = self.begin(request)?;
+        call.check(Need::any_on(log.name)).map_err(status)?;
+        self.0.check_not_dismissing().map_err(status)?;
+        let control = Control::Open(self.0.clone(), Box::new(inbound));
+        let outbound = stream::try_unfold(control, Control::next);
+        let instruction = |request| PlatformOutboundInstruction { request: Some(request), ..<_>::default() };
+        Ok(Response::new(outbound.map(move |request| request.map(instruction)).boxed()))
+    }
+}
+
+fn node_info(config: &Config) -> NodeInfo {
+    let (host, port) = config.client_address.rsplit_once(':').unwrap_or_default();
+    let (host_name, port) = (host.trim_matches(['[', ']']).to_owned(), port.parse().unwrap_or_default());
+    NodeInfo { host_name, grpc_port: port, http_port: port, version: 0, node_name: config.name.clone() }
+}
+
+/// One client's control stream.
+enum Control {
+    Open(Local, Box<Streaming<PlatformInboundInstruction>>),
+    /// The client has been asked to reconnect, and the stream ends with this.
+    Dismissed(Status),
+}
+
+impl Control {
+    async fn next(self) -> Result<Option<(Outbound, Self)>, Status> {
+        let (local, mut inbound) = match self {
+            Self::Open(local, inbound) => (local, inbound),
+            Self::Dismissed(status) => return Err(status),
+        };
+        loop {
+            let instruction = tokio::select! {
+                biased;
+                refusal = local.dismissal() => {
+                    let reconnect = Outbound::RequestReconnect(RequestReconnect {});
+                    return Ok(Some((reconnect, Self::Dismissed(ending(refusal)))));
+                }
+                instruction = inbound.message() => instruction?,
+            };
+            let Some(PlatformInboundInstruction { instruction_id, .. }) = instruction else {
+                return Ok(None);
+            };
+            // A heartbeat gets an ack like the rest. Clients answer an echo, which would never end.
+            if !instruction_id.is_empty() {
+                let ack = InstructionAck { instruction_id, success: true, error: None };
+                return Ok(Some((Outbound::Ack(ack), Self::Open(local, inbound))));
+            }
+        }
+    }
+}

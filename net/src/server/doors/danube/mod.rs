@@ -1,0 +1,101 @@
+//! Danube's edge replicator API, and the one lookup that an edge makes beside it.
+//!
+//! A *topic* is a log. A message's *offset* at the edge is its mark in the edge's session of that log.
+
+mod registry;
+mod replication;
+
+use futures::stream::BoxStream;
+use quorlog_core::failure::Reason;
+use quorlog_core::logs::LogRef;
+use quorlog_proto::danube::discovery_server::{Discovery, DiscoveryServer};
+use quorlog_proto::danube::edge::edge_replicator_service_server::{
+    EdgeReplicatorService, EdgeReplicatorServiceServer,
+};
+use quorlog_proto::danube::edge::{
+    EdgeHeartbeatRequest, EdgeHeartbeatResponse, RegisterEdgeRequest, RegisterEdgeResponse, ReplicateAck,
+    ReplicateBatch,
+};
+use quorlog_proto::danube::topic_lookup_response::LookupType;
+use quorlog_proto::danube::{TopicLookupRequest, TopicLookupResponse};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::feed::status;
+use super::guard::bearer;
+use super::{Call, Services, add_service};
+use crate::server::call::Local;
+
+pub(super) fn mount(services: &mut Services) {
+    let door =
+        Door { local: services.local.clone(), scheme: if services.settings.tls { "https" } else { "http" } };
+    add_service!(services, EdgeReplicatorServiceServer::new(door.clone()), status);
+    add_service!(services, DiscoveryServer::new(door), status);
+}
+
+#[derive(Clone)]
+struct Door {
+    local: Local,
+    scheme: &'static str,
+}
+
+impl Door {
+    /// The context of a call, and its message.
+    fn begin<T>(&self, request: Request<T>) -> (Call, T) {
+        let (headers, _, message) = request.into_parts();
+        (Call::new(&self.local, &headers, bearer(&headers)), message)
+    }
+}
+
+#[tonic::async_trait]
+impl EdgeReplicatorService for Door {
+    async fn register_edge(
+        &self,
+        request: Request<RegisterEdgeRequest>,
+    ) -> Result<Response<RegisterEdgeResponse>, Status> {
+        let (call, request) = self.begin(request);
+        registry::register(&call, request).await.map(Response::new).map_err(status)
+    }
+
+    async fn edge_heartbeat(
+        &self,
+        request: Request<EdgeHeartbeatRequest>,
+    ) -> Result<Response<EdgeHeartbeatResponse>, Status> {
+        let (call, request) = self.begin(request);
+        registry::heartbeat(&call, request).await.map(Response::new).map_err(status)
+    }
+
+    type ReplicateDataStream = BoxStream<'static, Result<ReplicateAck, Status>>;
+
+    async fn replicate_data(
+        &self,
+        request: Request<Streaming<ReplicateBatch>>,
+    ) -> Result<Response<Self::ReplicateDataStream>, Status> {
+        let (call, batches) = self.begin(request);
+        Ok(Response::new(replication::acks(call, batches)))
+    }
+}
+
+#[tonic::async_trait]
+impl Discovery for Door {
+    async fn topic_lookup(
+        &self,
+        request: Request<TopicLookupRequest>,
+    ) -> Result<Response<TopicLookupResponse>, Status> {
+        let (call, TopicLookupRequest { request_id, topic }) = self.begin(request);
+        match call.lookup(&LogRef::existing(topic)).await {
+            Ok(_) => {}
+            Err(failure) if failure.reason() == Some(Reason::Invalid) => {
+                return Err(Status::not_found(failure.to_string()));
+            }
+            Err(failure) => return Err(status(failure)),
+        }
+        let url = format!("{}://{}", self.scheme, self.local.config().client_address);
+        Ok(Response::new(TopicLookupResponse {
+            request_id,
+            response_type: LookupType::Connect.into(),
+            connect_url: url.clone(),
+            broker_url: url,
+            proxy: false,
+        }))
+    }
+}

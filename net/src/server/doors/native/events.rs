@@ -1,0 +1,127 @@
+//! The `Events` service: appending, reading and subscribing.
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use quorlog_core::append::{Append, Appended};
+use quorlog_core::failure::Refusal;
+use quorlog_core::logs::{DEFAULT_LOG, Expect, LogRef};
+use quorlog_core::model::{Position, Query};
+use quorlog_core::read::{Direction, ScanRequest};
+use quorlog_core::sessions::{OpenSession, SessionStep};
+use quorlog_proto::native::events_server::Events;
+use quorlog_proto::native::{
+    self, AppendRequest, AppendResponse, OpenSessionRequest, OpenSessionResponse, ReadRequest, ReadResponse,
+    SubscribeRequest, SubscribeResponse,
+};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::append_stream::AppendStream;
+use super::error::status;
+use super::{Door, log_id, log_ref, read_many};
+use crate::server::call::pages::{self, Followed};
+use crate::wire::packed::{self, Packed};
+use crate::wire::{Wire, groups as wire};
+
+#[tonic::async_trait]
+impl Events for Door {
+    async fn append(&self, request: Request<AppendRequest>) -> Result<Response<AppendResponse>, Status> {
+        let (call, request) = self.begin(request);
+        let appended = call.write(append_command(request).map_err(status)?).await.map_err(status)?;
+        Ok(Response::new(append_response(appended)))
+    }
+
+    type AppendStreamStream = AppendStream;
+
+    async fn append_stream(
+        &self,
+        request: Request<Streaming<AppendRequest>>,
+    ) -> Result<Response<AppendStream>, Status> {
+        let (call, requests) = self.begin(request);
+        Ok(Response::new(AppendStream::new(call, requests)))
+    }
+
+    type ReadStream = BoxStream<'static, Result<ReadResponse, Status>>;
+
+    async fn read(&self, request: Request<ReadRequest>) -> Result<Response<Self::ReadStream>, Status> {
+        let (call, request) = self.begin(request);
+        let scan = call.scan(scan_request(request).map_err(status)?).await.map_err(status)?;
+        let (head, log_id) = (scan.head().0, log_id(scan.log()));
+        let responses = pages::scan_into::<Packed>(self.0.clone(), scan).map(move |events| {
+            Ok(ReadResponse { events: events.map_err(status)?.into_messages(), head, log_id: log_id.clone() })
+        });
+        Ok(Response::new(responses.boxed()))
+    }
+
+    type ReadManyStream = read_many::Answers;
+
+    async fn read_many(
+        &self,
+        request: Request<Streaming<ReadRequest>>,
+    ) -> Result<Response<read_many::Answers>, Status> {
+        let (call, requests) = self.begin(request);
+        Ok(Response::new(read_many::answers(call, requests)))
+    }
+
+    type SubscribeStream = BoxStream<'static, Result<SubscribeResponse, Status>>;
+
+    async fn subscribe(
+        &self,
+        request: Request<SubscribeRequest>,
+    ) -> Result<Response<Self::SubscribeStream>, Status> {
+        let (call, request) = self.begin(request);
+        let log = log_or_default(request.log, &request.log_id, Expect::Existing).map_err(status)?;
+        let query = Query::from_wire(request.query.unwrap_or_default());
+        let pages = call.subscribe(log, query, request.from.map(Position)).await.map_err(status)?;
+        let responses = pages.map(|page| {
+            let Followed { events, next, log } = page.map_err(status)?;
+            Ok(SubscribeResponse { events: packed::pack(&events), next: next.0, log_id: log_id(log) })
+        });
+        Ok(Response::new(responses.boxed()))
+    }
+
+    async fn open_session(
+        &self,
+        request: Request<OpenSessionRequest>,
+    ) -> Result<Response<OpenSessionResponse>, Status> {
+        let (call, request) = self.begin(request);
+        let log = log_or_default(request.log, &request.log_id, Expect::OrCreate).map_err(status)?;
+        let command = OpenSession { log, name: request.name };
+        let opened = call.write(command).await.map_err(status)?;
+        Ok(Response::new(OpenSessionResponse {
+            log_id: log_id(Some(opened.log)),
+            epoch: opened.epoch,
+            last_seq_no: opened.last_seq_no,
+            events: opened.events,
+        }))
+    }
+}
+
+pub(super) fn log_or_default(name: String, id: &[u8], unset: Expect) -> Result<LogRef, Refusal> {
+    log_ref(if name.is_empty() { DEFAULT_LOG.to_owned() } else { name }, id, unset)
+}
+
+pub(super) fn scan_request(request: ReadRequest) -> Result<ScanRequest, Refusal> {
+    Ok(ScanRequest {
+        log: log_or_default(request.log, &request.log_id, Expect::Existing)?,
+        query: Query::from_wire(request.query.unwrap_or_default()),
+        from: request.from.map(Position),
+        limit: request.limit,
+        direction: if request.backwards { Direction::Backwards } else { Direction::Forwards },
+    })
+}
+
+pub(super) fn append_command(request: AppendRequest) -> Result<Append, Refusal> {
+    let step =
+        |native::SessionStep { name, epoch, seq_no, chained }| SessionStep { name, epoch, seq_no, chained };
+    let log = log_or_default(request.log, &request.log_id, Expect::OrCreate)?;
+    Ok(Append {
+        condition: Wire::from_wire(request.condition),
+        session: request.session.map(step),
+        ack: request.ack.map(wire::ack).transpose()?,
+        ..Append::new(log, Wire::from_wire(request.events))
+    })
+}
+
+pub(super) fn append_response(appended: Appended) -> AppendResponse {
+    AppendResponse { first: appended.first.0, head: appended.head.0, log_id: log_id(Some(appended.log)) }
+}

@@ -1,0 +1,238 @@
+//! The `Groups` service.
+
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use prost::Message;
+use quorlog_core::failure::{Failure, Reason, Refusal, Thing};
+use quorlog_core::groups::{
+    self, CreateGroup, DeleteGroup, Feedback, GroupInfo, GroupRef, Permits, Receipt, ReplayParked,
+    ResetGroup, Start, Update, UpdateGroup,
+};
+use quorlog_core::logs::{self, Expect, LogRef};
+use quorlog_core::model::{Position, Timestamp};
+use quorlog_proto::native::consume_request::Join;
+use quorlog_proto::native::groups_server::{Groups, GroupsServer};
+use quorlog_proto::native::{
+    self, ConsumeRequest, ConsumeResponse, CreateGroupRequest, DeleteGroupResponse, GroupName, GroupStart,
+    ListGroupsRequest, ListGroupsResponse, ListParkedRequest, ListParkedResponse, ReplayParkedRequest,
+    ReplayParkedResponse, ResetGroupRequest, UpdateGroupRequest, consume_response, group_info,
+    list_parked_response,
+};
+use tokio::task::JoinSet;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::error::status;
+use super::{Door, log_id, log_ref};
+use crate::server::call::Call;
+use crate::server::call::groups::{Consumer, Feeder, find_or_create, lookup};
+use crate::server::doors::{Services, add_service};
+use crate::wire::{Wire, groups as wire};
+
+const PAGE_GROUPS: usize = 100;
+const PAGE_BYTES: usize = 1 << 20;
+const PAGE_PARKED: u32 = 1000;
+
+type Answer<T> = Result<Response<T>, Status>;
+
+pub(super) fn mount(services: &mut Services, door: &Door) {
+    add_service!(services, GroupsServer::new(door.clone()), status);
+}
+
+#[tonic::async_trait]
+impl Groups for Door {
+    async fn create_group(&self, request: Request<CreateGroupRequest>) -> Answer<native::GroupInfo> {
+        let (call, request) = self.begin(request);
+        let group = group_ref(request.name, Expect::OrCreate).map_err(status)?;
+        let settings = wire::settings(request.settings.unwrap_or_default()).map_err(status)?;
+        let command = CreateGroup { group: group.clone(), settings, start: start(request.start) };
+        change(&call, &group, command).await
+    }
+
+    async fn get_group(&self, request: Request<GroupName>) -> Answer<native::GroupInfo> {
+        let (call, name) = self.begin(request);
+        let group = group_ref(Some(name), Expect::Existing).map_err(status)?;
+        Ok(Response::new(describe(lookup(&call, &group).await.map_err(status)?, self.0.host().wall())))
+    }
+
+    async fn list_groups(&self, request: Request<ListGroupsRequest>) -> Answer<ListGroupsResponse> {
+        let (call, ListGroupsRequest { log, after, limit }) = self.begin(request);
+        let most = if limit == 0 { PAGE_GROUPS } else { PAGE_GROUPS.min(limit as usize) };
+        let log = LogRef::existing(log);
+        let view = call.read_log(&log).await.map_err(status)?;
+        let Some(log) = logs::lookup(&view, &log).map_err(status)? else {
+            return Ok(Response::new(ListGroupsResponse::default()));
+        };
+        let found = self.0.blocking(move || groups::list(&view, &log, &after, most + 1)).await;
+        let (found, now) = (found.map_err(status)?, self.0.host().wall());
+        let (count, mut bytes) = (found.len(), 0);
+        let has_room = |group: &native::GroupInfo| {
+            let before = bytes;
+            bytes += group.encoded_len();
+            before < PAGE_BYTES
+        };
+        let groups: Vec<_> =
+            found.into_iter().take(most).map(|group| describe(group, now)).take_while(has_room).collect();
+        Ok(Response::new(ListGroupsResponse { more: groups.len() < count, groups }))
+    }
+
+    async fn update_group(&self, request: Request<UpdateGroupRequest>) -> Answer<native::GroupInfo> {
+        let (call, UpdateGroupRequest { name, lanes, shared, display_name }) = self.begin(request);
+        let group = group_ref(name, Expect::Existing).map_err(status)?;
+        let shared = shared.map(wire::shared).transpose().map_err(status)?;
+        let update = Update { lanes, shared, display_name, door: None };
+        change(&call, &group, UpdateGroup { group: group.clone(), update }).await
+    }
+
+    async fn reset_group(&self, request: Request<ResetGroupRequest>) -> Answer<native::GroupInfo> {
+        let (call, request) = self.begin(request);
+        let group = group_ref(request.name, Expect::Existing).map_err(status)?;
+        change(&call, &group, ResetGroup { group: group.clone(), start: start(request.start) }).await
+    }
+
+    async fn delete_group(&self, request: Request<GroupName>) -> Answer<DeleteGroupResponse> {
+        let (call, name) = self.begin(request);
+        let group = group_ref(Some(name), Expect::Existing).map_err(status)?;
+        call.write(DeleteGroup { group }).await.map_err(status)?;
+        Ok(Response::new(DeleteGroupResponse {}))
+    }
+
+    type ConsumeStream = BoxStream<'static, Result<ConsumeResponse, Status>>;
+
+    async fn consume(&self, request: Request<Streaming<ConsumeRequest>>) -> Answer<Self::ConsumeStream> {
+        let (call, mut requests) = self.begin(request);
+        let mut first = requests.message().await?.unwrap_or_default();
+        let consumer = join(&call, first.join.take()).await.map_err(status)?;
+        let joined = describe(consumer.group().clone(), self.0.host().wall());
+        // A task of its own, so that acks are taken while the client is not reading.
+        let listener = JoinSet::from_iter([listen(first, requests, consumer.feeder())]);
+        let notices = stream::try_unfold((consumer, listener), async |(mut consumer, mut listener)| {
+            tokio::select! {
+                biased;
+                Some(ended) = listener.join_next() => {
+                    ended.map_err(|_| status(Reason::Unavailable.refusal("this node is stopping")))??;
+                    consumer.leave().await.map(|()| None).map_err(status)
+                }
+                Some(notice) = consumer.next() => {
+                    Ok(Some((wire::notice_message(notice.map_err(status)?), (consumer, listener))))
+                }
+            }
+        });
+        let responses = stream::iter([Ok(consume_response::Response::Joined(joined))]).chain(notices);
+        Ok(Response::new(responses.map(|response| Ok(ConsumeResponse { response: Some(response?) })).boxed()))
+    }
+
+    async fn list_parked(&self, request: Request<ListParkedRequest>) -> Answer<ListParkedResponse> {
+        let (call, ListParkedRequest { name, from, limit }) = self.begin(request);
+        let group = group_ref(name, Expect::Existing).map_err(status)?;
+        let most = if limit == 0 { PAGE_PARKED } else { PAGE_PARKED.min(limit) } as usize;
+        let view = call.read_log(&group.log).await.map_err(status)?;
+        let list =
+            move || groups::parked(&view, groups::lookup(&view, &group)?.key, Position(from), most + 1);
+        let found = self.0.blocking(list).await.map_err(status)?;
+        let more = found.len() > most;
+        let parked = found.into_iter().take(most).map(|parked| list_parked_response::Parked {
+            position: parked.position.0,
+            deliveries: parked.deliveries,
+            error: parked.error,
+            parked_ms: parked.parked.0,
+        });
+        Ok(Response::new(ListParkedResponse { parked: parked.collect(), more }))
+    }
+
+    async fn replay_parked(&self, request: Request<ReplayParkedRequest>) -> Answer<ReplayParkedResponse> {
+        let (call, ReplayParkedRequest { name, from, below, limit }) = self.begin(request);
+        let group = group_ref(name, Expect::Existing).map_err(status)?;
+        let range = Position(from)..Position(below.unwrap_or(u64::MAX));
+        let command = ReplayParked { group, range, most: if limit == 0 { PAGE_PARKED } else { limit } };
+        let groups::Replayed { queued, trimmed, remaining } = call.write(command).await.map_err(status)?;
+        Ok(Response::new(ReplayParkedResponse { queued, trimmed, remaining }))
+    }
+}
+
+fn group_ref(name: Option<GroupName>, unset: Expect) -> Result<GroupRef, Refusal> {
+    let GroupName { log, group, log_id } = name.unwrap_or_default();
+    Ok(GroupRef { log: log_ref(log, &log_id, unset)?, name: group })
+}
+
+fn start(message: Option<GroupStart>) -> Start {
+    Start::from_wire(message.unwrap_or_default())
+}
+
+async fn change(
+    call: &Call,
+    group: &GroupRef,
+    command: impl quorlog_core::Request,
+) -> Answer<native::GroupInfo> {
+    call.write(command).await.map_err(status)?;
+    // The change has been made, so a failure from here on is no refusal.
+    let found = groups::lookup(&call.view_after_write().map_err(status)?, group);
+    let found = found.map_err(|failure| status(Failure::Unknown(failure.to_string())))?;
+    Ok(Response::new(describe(found, call.local().host().wall())))
+}
+
+async fn join(call: &Call, join: Option<Join>) -> Result<Consumer, Failure> {
+    let Some(join) = join else { return Reason::Invalid.refuse("the first request of Consume needs a join") };
+    let group = group_ref(join.name, Expect::OrCreate)?;
+    let create = join.create.filter(|_| join.group_id.is_none()).map(wire::settings).transpose()?;
+    let filter = create.as_ref().map(|settings| settings.filter.clone()).unwrap_or_default();
+    let found = find_or_create(call, &group, create.map(|settings| (settings, start(join.start)))).await?;
+    found.check_filter(&filter)?;
+    if join.group_id.is_some_and(|id| id != found.key.id.0) {
+        return Reason::NotFound(Thing::Group)
+            .refuse(format!("the group {:?} has been deleted, and another has its name", group.name));
+    }
+    Consumer::join_found(call, found, join.client, Permits::PerMember).await
+}
+
+/// Feeds the consumer until the client ends its side of the call.
+async fn listen(
+    first: ConsumeRequest,
+    mut requests: Streaming<ConsumeRequest>,
+    feeder: Feeder,
+) -> Result<(), Status> {
+    let mut next = Some(first);
+    while let Some(ConsumeRequest { join, acks, nacks, errors, drained, permits }) = next {
+        if join.is_some() {
+            return Err(status(Reason::Invalid.refusal("only the first request of Consume may have a join")));
+        }
+        let acks = acks.into_iter().map(|receipt| Feedback::Ack(Receipt::from_wire(receipt)));
+        let nacks = nacks.into_iter().map(|nack| Feedback::Nack {
+            position: Position(nack.position),
+            error: nack.error,
+            elsewhere: nack.elsewhere,
+        });
+        let errors = errors.into_iter().map(|error| Feedback::LaneError(error.lane, error.error));
+        let drained = drained.into_iter().map(Feedback::Drained);
+        feeder.feed(acks.chain(nacks).chain(errors).chain(drained).chain([Feedback::Permit(permits)])).await;
+        next = requests.message().await?;
+    }
+    Ok(())
+}
+
+fn describe(group: GroupInfo, now: Timestamp) -> native::GroupInfo {
+    let (lag_ms, behind_tail) = (group.lag_ms(now), group.is_behind_tail());
+    let members = group.members.into_iter().map(|member| group_info::Member {
+        id: member.id.0,
+        client: member.client,
+        held: member.held,
+    });
+    let lanes = group.lanes.into_iter().map(|lane| group_info::Lane {
+        next: lane.next.0,
+        member: lane.member.map(|member| member.0),
+        closing: lane.closing,
+        error: lane.error,
+    });
+    native::GroupInfo {
+        name: Some(GroupName { log: group.log.name, group: group.name, log_id: log_id(Some(group.key.log)) }),
+        group_id: group.key.id.0,
+        settings: Some(wire::settings_message(group.settings)),
+        created_ms: group.created.0,
+        members: members.collect(),
+        lanes: lanes.collect(),
+        next: group.next.0,
+        lag_events: group.lag_events,
+        lag_ms,
+        parked: group.parked,
+        behind_tail,
+    }
+}

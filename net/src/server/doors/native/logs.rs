@@ -1,0 +1,101 @@
+//! The `Logs` service. An empty name is refused here: nobody should destroy `default` by leaving one out.
+
+use quorlog_core::logs::{
+    self, ArchiveLog, CreateLog, DestroyLog, Expect, LogInfo, LogRef, Retention, SetRetention, TrimLog,
+};
+use quorlog_core::model::Position;
+use quorlog_core::tokens::Need;
+use quorlog_proto::native::logs_server::Logs;
+use quorlog_proto::native::{
+    self, ArchiveLogRequest, CreateLogRequest, DestroyLogRequest, DestroyLogResponse, GetLogRequest,
+    ListLogsRequest, ListLogsResponse, RetainLogRequest, TrimLogRequest,
+};
+use tonic::{Request, Response, Status};
+
+use super::error::status;
+use super::{Door, log_id, log_ref};
+use crate::server::call::Call;
+
+const PAGE_LOGS: usize = 1000;
+
+type Described = Result<Response<native::LogInfo>, Status>;
+
+#[tonic::async_trait]
+impl Logs for Door {
+    async fn create_log(&self, request: Request<CreateLogRequest>) -> Described {
+        let (call, request) = self.begin(request);
+        change(&call, CreateLog { name: request.log }).await
+    }
+
+    async fn get_log(&self, request: Request<GetLogRequest>) -> Described {
+        let (call, request) = self.begin(request);
+        let log = LogRef::existing(request.log);
+        let found = call.lookup(&log).await.map_err(status)?;
+        Ok(Response::new(found.map_or(native::LogInfo { name: log.name, ..Default::default() }, describe)))
+    }
+
+    async fn list_logs(
+        &self,
+        request: Request<ListLogsRequest>,
+    ) -> Result<Response<ListLogsResponse>, Status> {
+        let (call, ListLogsRequest { prefix, after, limit }) = self.begin(request);
+        let most = if limit == 0 { PAGE_LOGS } else { PAGE_LOGS.min(limit as usize) };
+        let view = call.read_for(Need::any_on(&prefix)).await.map_err(status)?;
+        let list = move || logs::list(&view, &prefix, &after, most + 1);
+        let found = self.0.blocking(list).await.map_err(status)?;
+        let more = found.len() > most;
+        Ok(Response::new(ListLogsResponse {
+            logs: found.into_iter().take(most).map(describe).collect(),
+            more,
+        }))
+    }
+
+    async fn archive_log(&self, request: Request<ArchiveLogRequest>) -> Described {
+        let (call, request) = self.begin(request);
+        let log = log_ref(request.log, &request.log_id, Expect::Existing).map_err(status)?;
+        change(&call, ArchiveLog { log }).await
+    }
+
+    async fn destroy_log(
+        &self,
+        request: Request<DestroyLogRequest>,
+    ) -> Result<Response<DestroyLogResponse>, Status> {
+        let (call, request) = self.begin(request);
+        let log = log_ref(request.log, &request.log_id, Expect::Existing).map_err(status)?;
+        call.write(DestroyLog { log }).await.map_err(status)?;
+        Ok(Response::new(DestroyLogResponse {}))
+    }
+
+    async fn retain_log(&self, request: Request<RetainLogRequest>) -> Described {
+        let (call, request) = self.begin(request);
+        let log = log_ref(request.log, &request.log_id, Expect::Existing).map_err(status)?;
+        let native::Retention { max_age_ms, max_bytes } = request.retention.unwrap_or_default();
+        let command = SetRetention { log, retention: Retention { max_age_ms, max_bytes } };
+        change(&call, command).await
+    }
+
+    async fn trim_log(&self, request: Request<TrimLogRequest>) -> Described {
+        let (call, request) = self.begin(request);
+        let log = log_ref(request.log, &request.log_id, Expect::Existing).map_err(status)?;
+        change(&call, TrimLog { log, below: Position(request.below) }).await
+    }
+}
+
+async fn change(call: &Call, command: impl quorlog_core::Request<Answer = LogInfo>) -> Described {
+    let log = call.write(command).await.map_err(status)?;
+    Ok(Response::new(describe(log)))
+}
+
+fn describe(log: LogInfo) -> native::LogInfo {
+    let Retention { max_age_ms, max_bytes } = log.retention;
+    native::LogInfo {
+        name: log.name,
+        log_id: log_id(Some(log.uid)),
+        tail: log.tail.0,
+        head: log.head.0,
+        bytes: log.bytes,
+        archived: log.archived,
+        created_ms: log.created.0,
+        retention: Some(native::Retention { max_age_ms, max_bytes }),
+    }
+}

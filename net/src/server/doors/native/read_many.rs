@@ -1,0 +1,60 @@
+//! `ReadMany`: many small reads in flight, answered in the order sent.
+//!
+//! A call of its own costs more than a small read does. Here requests and answers travel in batches.
+
+use futures::future::join_all;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use quorlog_core::failure::{Failure, Reason};
+use quorlog_core::read::Scan;
+use quorlog_proto::native::{ReadAnswer, ReadRequest, ReadResponse, read_answer};
+use tonic::{Status, Streaming};
+
+use super::error::{error, status};
+use super::events::scan_request;
+use super::log_id;
+use crate::server::call::Call;
+use crate::server::call::pages::SMALL;
+use crate::wire::packed::Packed;
+
+/// Reads that have arrived together are made together, up to this many.
+const BUNCH: usize = 4;
+/// With this many bunches unanswered, the stream takes no more.
+const UNANSWERED: usize = 8;
+
+pub(super) type Answers = BoxStream<'static, Result<ReadAnswer, Status>>;
+
+pub(super) fn answers(call: Call, requests: Streaming<ReadRequest>) -> Answers {
+    let local = call.local().clone();
+    let bunches = requests.take_until(async move { local.dismissal().await }).try_ready_chunks(BUNCH);
+    // Each bunch has a task, so that a client that has stalled leaves answers waiting, and not views.
+    let start = move |bunch| {
+        let task = tokio::spawn(answer(call.clone(), bunch));
+        async {
+            let answers =
+                task.await.map_err(|_| status(Reason::Unavailable.refusal("this node is stopping")))?;
+            Ok(stream::iter(answers).map(Ok))
+        }
+    };
+    bunches.map_err(|broken| broken.1).map_ok(start).try_buffered(UNANSWERED).try_flatten().boxed()
+}
+
+async fn answer(call: Call, bunch: Vec<ReadRequest>) -> Vec<ReadAnswer> {
+    let call = &call;
+    let scans = bunch.into_iter().map(|request| async move { call.scan(scan_request(request)?).await });
+    let scans = join_all(scans).await;
+    let answer = |scan: Result<Scan, Failure>| match scan.and_then(read) {
+        Ok(response) => read_answer::Answer::Response(response),
+        Err(failure) => read_answer::Answer::Error(error(&failure)),
+    };
+    let reads = scans.into_iter().map(|scan| move || ReadAnswer { answer: Some(answer(scan)) });
+    call.local().together(reads.collect()).await
+}
+
+fn read(mut scan: Scan) -> Result<ReadResponse, Failure> {
+    let events: Packed = scan.collect_page(SMALL)?;
+    if !scan.is_done() || events.size_bytes() > SMALL.bytes {
+        return Reason::LimitExceeded.refuse("the read is too large for ReadMany; make it with Read");
+    }
+    Ok(ReadResponse { events: events.into_messages(), head: scan.head().0, log_id: log_id(scan.log()) })
+}

@@ -1,0 +1,128 @@
+//! The `Timers` service.
+
+use quorlog_core::logs::Expect;
+use quorlog_core::model::Timestamp;
+use quorlog_core::read::Budget;
+use quorlog_core::timers::{self, CancelTimer, Cursor, ScheduleTimer, Timer, TimerState};
+use quorlog_proto::native::timer_state::{Cancelled, Pending, State};
+use quorlog_proto::native::timers_server::{Timers, TimersServer};
+use quorlog_proto::native::{
+    self, CancelTimerRequest, CancelTimerResponse, GetTimerRequest, ListTimersRequest, ListTimersResponse,
+    RescheduleTimerRequest, ScheduleTimerRequest, ScheduleTimerResponse,
+};
+use tonic::{Request, Response, Status};
+
+use super::Door;
+use super::error::status;
+use super::events::log_or_default;
+use crate::server::call::Call;
+use crate::server::doors::{Services, add_service};
+use crate::wire::Wire;
+
+const PAGE: Budget = Budget { events: 1000, bytes: 1 << 20 };
+
+type Answered<T> = Result<Response<T>, Status>;
+
+pub(super) fn mount(services: &mut Services, door: &Door) {
+    add_service!(services, TimersServer::new(door.clone()), status);
+}
+
+#[tonic::async_trait]
+impl Timers for Door {
+    async fn schedule_timer(
+        &self,
+        request: Request<ScheduleTimerRequest>,
+    ) -> Answered<ScheduleTimerResponse> {
+        let (call, ScheduleTimerRequest { log, log_id, due_ms, event, id }) = self.begin(request);
+        let log = log_or_default(log, &log_id, Expect::OrCreate).map_err(status)?;
+        let (due, event) = (Timestamp(due_ms), Wire::from_wire(event));
+        schedule(
+            &call,
+            ScheduleTimer { id: unless_empty(id), event, ..ScheduleTimer::new(log, due, Default::default()) },
+        )
+        .await
+    }
+
+    async fn reschedule_timer(
+        &self,
+        request: Request<RescheduleTimerRequest>,
+    ) -> Answered<ScheduleTimerResponse> {
+        let (call, RescheduleTimerRequest { log, log_id, token, due_ms, event, id }) = self.begin(request);
+        let log = log_or_default(log, &log_id, Expect::Existing).map_err(status)?;
+        let (due, event) = (Timestamp(due_ms), Wire::from_wire(event));
+        schedule(
+            &call,
+            ScheduleTimer {
+                id: unless_empty(id),
+                event,
+                replaces: Some(token),
+                ..ScheduleTimer::new(log, due, Default::default())
+            },
+        )
+        .await
+    }
+
+    async fn cancel_timer(&self, request: Request<CancelTimerRequest>) -> Answered<CancelTimerResponse> {
+        let (call, request) = self.begin(request);
+        let log = log_or_default(request.log, &request.log_id, Expect::Existing).map_err(status)?;
+        let found = call.write(CancelTimer { log, token: request.token }).await.map_err(status)?;
+        let won = found.as_ref().is_some_and(TimerState::is_waiting);
+        Ok(Response::new(CancelTimerResponse { won, found: found.map(describe_state) }))
+    }
+
+    async fn get_timer(&self, request: Request<GetTimerRequest>) -> Answered<native::Timer> {
+        let (call, GetTimerRequest { log, log_id, token }) = self.begin(request);
+        let log = log_or_default(log, &log_id, Expect::Existing).map_err(status)?;
+        let timer = call.inspect(log, move |view, log| timers::get(&view, &log, &token)).await;
+        Ok(Response::new(describe(timer.map_err(status)?)))
+    }
+
+    async fn list_timers(&self, request: Request<ListTimersRequest>) -> Answered<ListTimersResponse> {
+        let (call, ListTimersRequest { log, log_id, cursor, limit }) = self.begin(request);
+        let log = log_or_default(log, &log_id, Expect::Existing).map_err(status)?;
+        let from = unless_empty(cursor).as_deref().map(Cursor::parse).transpose().map_err(status)?;
+        let events = if limit == 0 { PAGE.events } else { PAGE.events.min(limit as usize) };
+        let page =
+            call.inspect(log, move |view, log| timers::list(&view, &log, from, Budget { events, ..PAGE }));
+        let timers::Listing { timers, next, pending, parked } = page.await.map_err(status)?;
+        Ok(Response::new(ListTimersResponse {
+            timers: timers.into_iter().map(describe).collect(),
+            cursor: next.map(|next| next.to_string()).unwrap_or_default(),
+            pending,
+            parked,
+        }))
+    }
+}
+
+fn unless_empty(text: String) -> Option<String> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+async fn schedule(call: &Call, schedule: ScheduleTimer) -> Answered<ScheduleTimerResponse> {
+    let scheduled = call.write(schedule).await.map_err(status)?;
+    Ok(Response::new(ScheduleTimerResponse {
+        token: scheduled.token.to_string(),
+        replaced: scheduled.replaced,
+    }))
+}
+
+fn describe(timer: Timer) -> native::Timer {
+    native::Timer {
+        token: timer.token.to_string(),
+        id: timer.id.unwrap_or_default(),
+        due_ms: timer.due.0,
+        state: Some(describe_state(timer.state)),
+        event: timer.event.into_wire(),
+    }
+}
+
+fn describe_state(state: TimerState) -> native::TimerState {
+    let state = match state {
+        TimerState::Pending => State::Pending(Pending {}),
+        TimerState::Parked(reason) => State::Parked(reason),
+        TimerState::Fired(position) => State::Fired(position.0),
+        TimerState::Cancelled => State::Cancelled(Cancelled {}),
+        TimerState::Replaced(token) => State::Replaced(token.to_string()),
+    };
+    native::TimerState { state: Some(state) }
+}

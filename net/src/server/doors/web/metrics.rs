@@ -1,0 +1,160 @@
+//! `/metrics`, for Prometheus. It reads this node's own state, so it answers without a quorum.
+
+use std::sync::atomic::AtomicU64;
+
+use axum::extract::State;
+use axum::http::{HeaderMap, header};
+use axum::response::IntoResponse;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use quorlog_core::fault::Fault;
+use quorlog_core::model::Timestamp;
+use quorlog_core::node::{Health, Status};
+use quorlog_core::read::{View, events_appended};
+use quorlog_core::tokens::{ALL_LOGS, Need, Right};
+use quorlog_core::{groups, logs};
+
+use super::{Problem, begin};
+use crate::server::call::Local;
+use crate::server::driver::Meters;
+
+/// The most logs, and the most groups, that get series of their own.
+const LABELLED: usize = 1000;
+
+const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type Labels = Vec<(&'static str, String)>;
+type Number = Gauge<f64, AtomicU64>;
+
+pub(super) async fn scrape(
+    State(local): State<Local>,
+    headers: HeaderMap,
+) -> Result<impl IntoResponse, Problem> {
+    let call = begin(&local, headers).await?;
+    let status = call.status().await?;
+    let mut page = Exposition(Registry::with_prefix("quorlog"));
+    page.add_meters(local.meters());
+    page.add_status(&status);
+    let (host, view) = (local.host().clone(), call.latest_for(Need::to(Right::Read, ALL_LOGS)).ok());
+    let finish = move || {
+        if let Some(space) = host.disk_space() {
+            page.gauge("disk_free_bytes", "Free space where the data directory is", space.free_bytes);
+            page.gauge("disk_size_bytes", "All space where the data directory is", space.size_bytes);
+        }
+        // A store that cannot be read shows in `ready`, which must still be served.
+        if let Some(Err(fault)) = view.map(|view| page.add_state(&view, host.wall())) {
+            tracing::debug!("leaving out metrics: {fault}");
+        }
+        let mut text = String::new();
+        encode(&mut text, &page.0).expect("writing to a string cannot fail");
+        text
+    };
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], local.blocking(finish).await))
+}
+
+struct Exposition(Registry);
+
+impl Exposition {
+    fn gauge(&mut self, name: &str, help: &str, value: u64) {
+        let gauge = Number::default();
+        gauge.set(value as f64);
+        self.0.register(name, help, gauge);
+    }
+
+    fn counter(&mut self, name: &str, help: &str, value: u64) {
+        let counter = Counter::<u64>::default();
+        counter.inc_by(value);
+        self.0.register(name, help, counter);
+    }
+
+    fn family(&mut self, name: &str, help: &str) -> impl Fn(&Labels, f64) + use<> {
+        let family = Family::<Labels, Number>::default();
+        self.0.register(name, help, family.clone());
+        move |labels, value| {
+            family.get_or_create(labels).set(value);
+        }
+    }
+
+    fn add_meters(&mut self, meters: &Meters) {
+        for (kind, requests) in [("write", &meters.writes), ("read", &meters.reads)] {
+            let outcomes = Family::<Labels, Counter>::default();
+            for (outcome, count) in
+                [("ok", &requests.ok), ("refused", &requests.refused), ("unknown", &requests.unknown)]
+            {
+                outcomes.get_or_create(&labels([("outcome", outcome)])).inc_by(count.get());
+            }
+            self.0.register(format!("{kind}s"), "Requests that this node has answered", outcomes);
+            self.0.register(
+                format!("{kind}_seconds"),
+                "From taking a request to its answer",
+                requests.latency.clone(),
+            );
+        }
+        self.0.register("fsync_seconds", "One write of the WAL with its fsync", meters.fsync.clone());
+    }
+
+    fn add_status(&mut self, status: &Status) {
+        self.gauge(
+            "ready",
+            "1 if this node can serve reads and writes",
+            (status.health == Health::Ready).into(),
+        );
+        self.gauge("leader", "1 if this node leads", (status.leader == Some(status.id)).into());
+        self.gauge(
+            "disk_full",
+            "1 if writes are refused for lack of room",
+            (status.health == Health::DiskFull).into(),
+        );
+        self.gauge("term", "The Raft term, which rises with each election", status.term.0);
+        self.gauge("committed_index", "The last entry known to be committed", status.committed.0);
+        self.gauge("applied_index", "The last entry applied", status.applied.0);
+        self.gauge("checkpoint_index", "The last entry in a checkpoint", status.checkpointed.0);
+        self.counter("checkpoints_installed", "Checkpoints fetched from peers", status.checkpoints_installed);
+        let lag =
+            self.family("replica_lag_entries", "Committed entries that a member lacks; only on the leader");
+        for (id, matched) in &status.matched {
+            if let Some(member) = status.membership.as_ref().and_then(|membership| membership.member(*id)) {
+                lag(
+                    &labels([("member", &member.peer.name)]),
+                    status.committed.0.saturating_sub(matched.0) as f64,
+                );
+            }
+        }
+    }
+
+    fn add_state(&mut self, view: &View, now: Timestamp) -> Result<(), Fault> {
+        self.counter("events", "Events ever appended to the cluster", events_appended(view)?);
+        let head = self.family("log_head", "The next position of a log");
+        let bytes = self.family("log_bytes", "The events that a log keeps, before compression");
+        let lag_events = self.family("group_lag_events", "Events that a group has not finished");
+        let lag_seconds = self.family("group_lag_seconds", "The age of the oldest of them");
+        let parked = self.family("group_parked_events", "Events that a group has given up on");
+        let (all, mut groups_left) = (logs::list(view, "", "", usize::MAX)?, LABELLED);
+        self.gauge("logs", "Logs in the cluster", all.len() as u64);
+        for log in all.iter().take(LABELLED) {
+            let labels = labels([("log", &log.name)]);
+            head(&labels, log.head.0 as f64);
+            bytes(&labels, log.bytes as f64);
+        }
+        for log in &all {
+            for group in groups::list(view, log, "", groups_left)? {
+                let labels = labels([("log", &log.name), ("group", &group.name)]);
+                lag_events(&labels, group.lag_events as f64);
+                lag_seconds(&labels, group.lag_ms(now) as f64 / 1000.0);
+                parked(&labels, group.parked as f64);
+                groups_left -= 1;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The encoder writes values as they are, so users' names are escaped here.
+fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
+    pairs
+        .map(|(name, value)| (name, value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")))
+        .into()
+}

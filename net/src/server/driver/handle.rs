@@ -1,0 +1,310 @@
+//! What the rest of the server can ask of the node, from any task.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::FutureExt;
+use parking_lot::Mutex;
+use quorlog_core::backup::Checkpoint;
+use quorlog_core::failure::{Failure, Reason, Refusal};
+use quorlog_core::limits::Limits;
+use quorlog_core::model::Uptime;
+use quorlog_core::node::{Changes, Config, Health, Input, Message, Order, Status};
+use quorlog_core::read::View;
+use quorlog_core::{Command, Outcome, Signal};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::timeout;
+
+use super::readers::Readers;
+use super::room::{Allowance, Room};
+use super::watchers::{Watcher, Watchers};
+use super::{Mail, Meters, unavailable};
+use crate::server::host::Host;
+use crate::server::peer::Inbox;
+
+/// What a message may hold beside its events: names, a condition.
+const MESSAGE_SLACK_BYTES: usize = 1 << 20;
+
+/// Peer messages that have been decoded and not yet given to the node.
+const PEER_INBOX_BYTES: usize = 64 << 20;
+
+/// How long a request that is still arriving waits for room. Two of them may be waiting for each other.
+const ARRIVAL_WAIT: Duration = Duration::from_secs(5);
+
+/// A way to the node. Clones are cheap, and outlive it: their requests are then refused.
+#[derive(Clone)]
+pub struct Handle(Arc<Shared>);
+
+struct Shared {
+    config: Config,
+    host: Arc<dyn Host>,
+    inbox: mpsc::UnboundedSender<Mail>,
+    /// Half of `in_flight_bytes` is for requests that are arriving, and half for those that the node has.
+    /// A request holds the one while it waits for the other, so they cannot be the same. On each side it
+    /// exists twice for a while, encoded and decoded, and a buffer that grows is copied as well.
+    arriving: Allowance,
+    writing: Allowance,
+    from_peers: Allowance,
+    readers: Readers,
+    view: Mutex<Option<View>>,
+    watchers: Arc<Watchers>,
+    meters: Meters,
+    readiness: watch::Sender<Readiness>,
+    numbers: AtomicU64,
+}
+
+#[derive(PartialEq)]
+struct Readiness {
+    health: Health,
+    /// Whether endless streams should move to another node.
+    dismissing: bool,
+}
+
+/// The end of a write that has its place in the node's order. Dropping it withdraws nothing.
+pub struct Answer(oneshot::Receiver<Result<Outcome, Failure>>);
+
+impl Answer {
+    /// The answer to a write that never reached the node.
+    pub fn failed(failure: impl Into<Failure>) -> Self {
+        let (reply, answer) = oneshot::channel();
+        drop(reply.send(Err(failure.into())));
+        Self(answer)
+    }
+}
+
+impl Future for Answer {
+    type Output = Result<Outcome, Failure>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let stopped = |_| Err(Failure::Unknown("the node stopped before it had an answer".into()));
+        self.0.poll_unpin(context).map(|answer| answer.unwrap_or_else(stopped))
+    }
+}
+
+impl Handle {
+    pub(super) fn new(
+        config: Config,
+        host: Arc<dyn Host>,
+        health: Health,
+    ) -> (Self, mpsc::UnboundedReceiver<Mail>) {
+        let (inbox, mail) = mpsc::unbounded_channel();
+        let lent_bytes = config.limits.in_flight_bytes / 4;
+        let shared = Shared {
+            // One append may count three times as it arrives: twice as a message, and as part of a transaction.
+            arriving: Allowance::new(lent_bytes.max(3 * message_bytes(&config.limits))),
+            writing: Allowance::new(lent_bytes),
+            from_peers: Allowance::new(PEER_INBOX_BYTES),
+            readers: Readers::new(host.clone()),
+            view: Mutex::new(None),
+            watchers: Arc::default(),
+            meters: Meters::default(),
+            numbers: AtomicU64::new(0),
+            readiness: watch::Sender::new(Readiness { health, dismissing: false }),
+            config,
+            host,
+            inbox,
+        };
+        (Self(Arc::new(shared)), mail)
+    }
+
+    /// The node's settings.
+    pub fn config(&self) -> &Config {
+        &self.0.config
+    }
+
+    /// The node's limits.
+    pub fn limits(&self) -> &Limits {
+        &self.0.config.limits
+    }
+
+    /// The largest message that a door takes.
+    pub fn message_bytes(&self) -> usize {
+        message_bytes(self.limits())
+    }
+
+    /// What the node has done since it started.
+    pub fn meters(&self) -> &Meters {
+        &self.0.meters
+    }
+
+    /// The machine, for its clocks.
+    pub fn host(&self) -> &Arc<dyn Host> {
+        &self.0.host
+    }
+
+    /// A number that this node has not given out since it started.
+    pub(crate) fn fresh_number(&self) -> u64 {
+        self.0.numbers.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Makes a change.
+    pub async fn write(&self, command: impl Into<Command>, deadline: Uptime) -> Result<Outcome, Failure> {
+        self.submit(command.into(), deadline).await.await
+    }
+
+    /// Waits for room, and gives `command` its place after every write submitted so far.
+    pub async fn submit(&self, command: Command, deadline: Uptime) -> Answer {
+        let wait = Duration::from_millis(deadline.ms_since(self.0.host.uptime()));
+        match timeout(wait, self.0.writing.take(command.size_bytes())).await {
+            Ok(room) => self.ask(|reply| Mail::Write { command, deadline, reply, room }),
+            Err(_) => Answer::failed(self.no_room()),
+        }
+    }
+
+    /// As [`Handle::submit`] if there is room now. Otherwise it gives the command back.
+    pub fn try_submit(&self, command: Command, deadline: Uptime) -> Result<Answer, Box<Command>> {
+        match self.0.writing.try_take(command.size_bytes()) {
+            Some(room) => Ok(self.ask(|reply| Mail::Write { command, deadline, reply, room })),
+            None => Err(Box::new(command)),
+        }
+    }
+
+    /// Carries out an operator's order.
+    pub async fn order(&self, order: Order, deadline: Uptime) -> Result<(), Failure> {
+        self.ask(|reply| Mail::Order { order, deadline, reply }).await.map(drop)
+    }
+
+    fn ask(&self, mail: impl FnOnce(super::Reply<Outcome>) -> Mail) -> Answer {
+        let (reply, answer) = oneshot::channel();
+        match self.0.inbox.send(mail(reply)) {
+            Ok(()) => Answer(answer),
+            Err(_) => Answer::failed(unavailable(&Health::Stopping)),
+        }
+    }
+
+    /// A view with every write that has been acknowledged so far, by any node.
+    pub async fn read(&self, deadline: Uptime) -> Result<View, Failure> {
+        let (reply, view) = oneshot::channel();
+        self.post(Mail::Read { deadline, reply });
+        view.await.map_err(|_| unavailable(&Health::Stopping))?
+    }
+
+    /// The newest view on this node, at once. It may be behind other nodes.
+    pub fn latest(&self) -> Result<View, Refusal> {
+        self.0.view.lock().clone().ok_or_else(|| unavailable(&self.health()))
+    }
+
+    /// Hears of every change after this call that raises one of `signals`. Look at the latest view next.
+    pub fn watch(&self, signals: Vec<Signal>) -> Watcher {
+        self.0.watchers.watch(signals)
+    }
+
+    /// Runs a long read of a view away from the runtime's threads.
+    pub async fn blocking<T: Send + 'static>(&self, read: impl FnOnce() -> T + Send + 'static) -> T {
+        self.0.readers.long(read).await
+    }
+
+    /// Runs a short read of a view in place, unless such reads have lately waited for the disk.
+    pub async fn briefly<T: Send + 'static>(&self, read: impl FnOnce() -> T + Send + 'static) -> T {
+        self.0.readers.short(read).await
+    }
+
+    /// Runs short reads that have arrived together, and gives their results in order.
+    pub async fn together<T: Send + 'static>(
+        &self,
+        reads: Vec<impl FnOnce() -> T + Send + 'static>,
+    ) -> Vec<T> {
+        self.0.readers.several(reads).await
+    }
+
+    /// Room for `bytes` of a request that is still arriving.
+    pub async fn reserve(&self, bytes: usize) -> Result<Room, Refusal> {
+        timeout(ARRIVAL_WAIT, self.0.arriving.take(bytes)).await.map_err(|_| self.no_room())
+    }
+
+    fn no_room(&self) -> Refusal {
+        Reason::Unavailable.refusal(format!(
+            "this node has no room for the request: the limit max-in-flight-bytes is {}; try again later",
+            self.limits().in_flight_bytes
+        ))
+    }
+
+    /// What the node knows of itself and its cluster.
+    pub async fn status(&self) -> Result<Status, Refusal> {
+        let (reply, status) = oneshot::channel();
+        self.post(Mail::Status(reply));
+        status.await.map_err(|_| unavailable(&Health::Stopping))
+    }
+
+    /// The node's latest durable checkpoint, if it is in service.
+    pub async fn checkpoint(&self) -> Option<Checkpoint> {
+        let (reply, checkpoint) = oneshot::channel();
+        self.post(Mail::Checkpoint(reply));
+        checkpoint.await.ok()?
+    }
+
+    /// Whether the node can serve, as of its last tick.
+    pub fn health(&self) -> Health {
+        self.0.readiness.borrow().health.clone()
+    }
+
+    /// Waits until the node's health is `wanted`.
+    pub async fn until_health(&self, wanted: impl Fn(&Health) -> bool) -> Health {
+        self.until(|readiness| wanted(&readiness.health)).await
+    }
+
+    /// Waits until endless streams must end, because the node is stopping or has long been cut off.
+    pub async fn dismissal(&self) -> Refusal {
+        unavailable(&self.until(|readiness| readiness.dismissing).await)
+    }
+
+    /// Refuses if [`Handle::dismissal`] would not wait.
+    pub fn check_not_dismissing(&self) -> Result<(), Refusal> {
+        let readiness = self.0.readiness.borrow();
+        if readiness.dismissing { Err(unavailable(&readiness.health)) } else { Ok(()) }
+    }
+
+    async fn until(&self, wanted: impl FnMut(&Readiness) -> bool) -> Health {
+        let mut readiness = self.0.readiness.subscribe();
+        readiness.wait_for(wanted).await.expect("this handle keeps the sender").health.clone()
+    }
+
+    /// Tells the node and its streams that the process is about to stop.
+    pub(crate) fn drain(&self) {
+        self.post(Mail::Input(Input::Drain));
+        self.publish_health(Health::Stopping, true);
+    }
+
+    pub(crate) fn has_unanswered_writes(&self) -> bool {
+        !self.0.writing.is_unused()
+    }
+
+    /// Mail for a node that has stopped is dropped, and any reply with it.
+    pub(super) fn post(&self, mail: Mail) {
+        drop(self.0.inbox.send(mail));
+    }
+
+    pub(super) fn publish_view(&self, view: View, changes: &Changes) {
+        // The old view may be the last holder of much memory, so it is dropped outside the lock.
+        let _old = self.0.view.lock().replace(view);
+        self.0.watchers.wake(changes);
+    }
+
+    pub(super) fn publish_health(&self, health: Health, dismissing: bool) {
+        let new = Readiness { dismissing: dismissing || health == Health::Stopping, health };
+        self.0.readiness.send_if_modified(|old| {
+            if *old == new || old.health == Health::Stopping {
+                return false;
+            }
+            if old.health != new.health {
+                tracing::info!(health = %new.health, "the node's health has changed");
+            }
+            *old = new;
+            true
+        });
+    }
+}
+
+impl Inbox for Handle {
+    async fn deliver(&self, message: Message, bytes: usize) {
+        let room = self.0.from_peers.take(bytes).await;
+        self.post(Mail::Message(message, room));
+    }
+}
+
+fn message_bytes(limits: &Limits) -> usize {
+    limits.append_bytes + MESSAGE_SLACK_BYTES
+}
