@@ -9,6 +9,9 @@ use quorlog_net::client::{Client, Config};
 use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
+use tonic::Request;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::{Finished, PATIENCE, Port, Process, Quorlog, wait_for};
@@ -21,7 +24,10 @@ pub struct Node {
     pub name: String,
     /// Given to `serve` at each start, after the name, the directory and the client address.
     pub flags: Vec<String>,
-    quorlog: Quorlog,
+    /// The binary of its next start, and of its client commands.
+    pub quorlog: Quorlog,
+    /// Required from its next start, and shown by its commands and clients.
+    pub root_token: Option<&'static str>,
     /// Declared before the folder, so that it is killed before that is removed.
     process: Option<Process>,
     earlier_logs: String,
@@ -37,6 +43,7 @@ impl Node {
             name: name.to_owned(),
             flags: Vec::new(),
             quorlog: quorlog.clone(),
+            root_token: None,
             process: None,
             earlier_logs: String::new(),
             folder: TempDir::with_prefix("quorlog-test-").unwrap(),
@@ -64,6 +71,7 @@ impl Node {
     pub fn serve_command(&self) -> Command {
         let mut command = self.quorlog.command(["serve", "--name", &self.name, "--listen", &self.address()]);
         command.arg("--data-dir").arg(self.data_dir()).args(&self.flags);
+        command.envs(self.root_token.map(|token| ("QUORLOG_ROOT_TOKEN", token)));
         command
     }
 
@@ -127,19 +135,44 @@ impl Node {
         self.run(&["cluster", "status", "--output", "json"]).json()
     }
 
+    /// A client command that is aimed at this node alone.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = self.quorlog.command(args);
+        command.env("QUORLOG_SERVER", self.address());
+        command.envs(self.root_token.map(|token| ("QUORLOG_TOKEN", token)));
+        command
+    }
+
     /// Runs a client command against this node alone.
     pub fn run(&self, args: &[&str]) -> Finished {
-        Process::spawn(self.quorlog.command(args).env("QUORLOG_SERVER", self.address())).wait()
+        Process::spawn(&mut self.command(args)).wait()
     }
 
     /// A Rust client of this node alone.
     pub fn client(&self) -> Client {
-        Client::new(Config::new([self.address()]).timeout(PATIENCE)).unwrap()
+        let config = Config::new([self.address()]).timeout(PATIENCE);
+        Client::new(match self.root_token {
+            Some(token) => config.token(token),
+            None => config,
+        })
+        .unwrap()
     }
 
     /// A connection for generated clients, which retry nothing. It needs a tokio runtime.
     pub fn channel(&self) -> Channel {
         Endpoint::from_shared(format!("http://{}", self.address())).unwrap().connect_lazy()
+    }
+
+    /// As [`Node::channel`], with the root token, if there is one, in the header that each door reads.
+    pub fn root_channel(&self) -> InterceptedService<Channel, impl Interceptor + Clone + use<>> {
+        let root_token = self.root_token;
+        InterceptedService::new(self.channel(), move |mut request: Request<()>| {
+            if let Some(token) = root_token {
+                request.metadata_mut().insert("authorization", format!("Bearer {token}").parse().unwrap());
+                request.metadata_mut().insert("axoniq-access-token", token.parse().unwrap());
+            }
+            Ok(request)
+        })
     }
 
     /// What it has logged in all its runs.

@@ -24,6 +24,11 @@ impl Quorlog {
         Self { path: std::env::var_os("QUORLOG_TEST_BINARY").map_or_else(|| built.into(), PathBuf::from) }
     }
 
+    /// The binary at `path`, whatever the environment says.
+    pub fn at(path: PathBuf) -> Self {
+        Self { path }
+    }
+
     /// A command with no input, and none of the `QUORLOG_*` settings of whoever runs the tests.
     pub fn command(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
         let mut command = Command::new(&self.path);

@@ -74,7 +74,7 @@ async fn write_axon(node: &Node, half: &str) {
         tag: vec![dcb::Tag { key: "course".into(), value: "c1".into() }],
     };
     let append = stream::iter([dcb::AppendEventsRequest { condition: None, event: vec![tagged] }]);
-    DcbEventStoreClient::new(node.channel()).append(in_context(half, append)).await.unwrap();
+    DcbEventStoreClient::new(node.root_channel()).append(in_context(half, append)).await.unwrap();
 
     let initialization_properties = Some(streams::InitializationProperties {
         segments: 2,
@@ -83,12 +83,15 @@ async fn write_axon(node: &Node, half: &str) {
         ..Default::default()
     });
     let create = streams::CreateStreamRequest { stream_id: "projection".into(), initialization_properties };
-    PersistentStreamServiceClient::new(node.channel()).create_stream(in_context(half, create)).await.unwrap();
+    PersistentStreamServiceClient::new(node.root_channel())
+        .create_stream(in_context(half, create))
+        .await
+        .unwrap();
 }
 
 async fn check_axon(node: &Node, half: &str) {
     let list = in_context(half, streams::ListStreamsRequest {});
-    let listed = all(PersistentStreamServiceClient::new(node.channel()).list_streams(list).await).await;
+    let listed = all(PersistentStreamServiceClient::new(node.root_channel()).list_streams(list).await).await;
     let [stream] = &listed[..] else { panic!("{listed:?}") };
     assert_eq!(
         (&*stream.stream_id, &*stream.stream_name, stream.segments.len()),
@@ -140,13 +143,13 @@ async fn publish(node: &Node, topic: &ensign::Topic) {
     let event = ensign::EventWrapper { topic_id: topic.id.clone(), ..wrapper() };
     let requests = [Embed::OpenStream(Default::default()), Embed::Event(event)];
     let requests = stream::iter(requests.map(|embed| ensign::PublisherRequest { embed: Some(embed) }));
-    let replies = all(EnsignClient::new(node.channel()).publish(requests).await).await;
+    let replies = all(EnsignClient::new(node.root_channel()).publish(requests).await).await;
     assert!(matches!(replies[1].embed, Some(ensign::publisher_reply::Embed::Ack(_))), "{replies:?}");
 }
 
 /// A topic for each policy, with an event and its duplicate. The first gets its policy after it is made.
 async fn write_ensign(node: &Node, half: &str) {
-    let mut client = EnsignClient::new(node.channel());
+    let mut client = EnsignClient::new(node.root_channel());
     for strategy in STRATEGIES {
         let mut new = topic(half, strategy);
         let later = new.deduplication.take_if(|_| strategy == STRATEGIES[0]);
@@ -165,7 +168,7 @@ async fn write_ensign(node: &Node, half: &str) {
 }
 
 async fn check_ensign(node: &Node, half: &str) {
-    let mut client = EnsignClient::new(node.channel());
+    let mut client = EnsignClient::new(node.root_channel());
     for strategy in STRATEGIES {
         let made = topic(half, strategy);
         let found = client.retrieve_topic(made.clone()).await.unwrap().into_inner();
@@ -193,7 +196,9 @@ async fn send_records(node: &Node, half: &str) -> u64 {
     use agent::request::{DataBatch, Initialize, MessageMetaItem, Request, SessionMetaItem};
     let meta = [("log", format!("{half}_agent")), ("host", "h1".into())];
     let meta = meta.map(|(name, value)| SessionMetaItem { name: name.into(), value }).into();
-    let initialize = Initialize { session_id: "agent-1".into(), meta, ..Default::default() };
+    let shared_secret_key = node.root_token.unwrap_or_default().into();
+    let initialize =
+        Initialize { session_id: "agent-1".into(), meta, shared_secret_key, ..Default::default() };
     let level = MessageMetaItem {
         key: "level".into(),
         value: vec!["info".into(), "warn".into()],
@@ -207,7 +212,7 @@ async fn send_records(node: &Node, half: &str) -> u64 {
     };
     let requests = [Request::Initialize(initialize), Request::DataBatch(batch)];
     let requests = stream::iter(requests.map(|request| agent::Request { request: Some(request) }));
-    let replies = all(UnifiedAgentServiceClient::new(node.channel()).session(requests).await).await;
+    let replies = all(UnifiedAgentServiceClient::new(node.root_channel()).session(requests).await).await;
     let Some(agent::response::Response::Initialized(found)) = &replies[0].response else {
         panic!("{replies:?}")
     };
@@ -228,9 +233,10 @@ async fn replicate(node: &Node, topic: &str) {
     };
     let batch =
         edge::ReplicateBatch { topic_name: topic.into(), messages: vec![message], batch_last_offset: 17 };
-    let acks =
-        all(EdgeReplicatorServiceClient::new(node.channel()).replicate_data(stream::iter([batch])).await)
-            .await;
+    let acks = all(EdgeReplicatorServiceClient::new(node.root_channel())
+        .replicate_data(stream::iter([batch]))
+        .await)
+    .await;
     assert_eq!(Vec::from_iter(acks.iter().map(|ack| ack.acked_offset)), [17]);
 }
 
@@ -244,7 +250,7 @@ async fn write_danube(node: &Node, half: &str) {
             edge_name: edge.into(),
             topics: topics.iter().map(declare).collect(),
         };
-        EdgeReplicatorServiceClient::new(node.channel()).register_edge(request).await.unwrap();
+        EdgeReplicatorServiceClient::new(node.root_channel()).register_edge(request).await.unwrap();
     };
     register(half, &["destroyed", "dropped", "reset", "typed"]).await;
     for topic in ["reset", "typed", "typed"] {

@@ -11,12 +11,17 @@ use super::{HALVES, MILLENNIUM_MS, copy, doors, fixture, native, text};
 use crate::load::files;
 use crate::quorlog;
 
-fn now_ms() -> i64 {
+pub fn now_ms() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as i64
 }
 
+/// The flag of `serve` under which the story's sessions last.
+pub fn lasting_sessions() -> String {
+    format!("--session-idle={}s", MILLENNIUM_MS / 1000)
+}
+
 /// Tells one half, and returns the consumers that are to be members when the node dies.
-async fn tell(node: &Node, half: &str, record: &mut Record) -> impl Sized + use<> {
+pub async fn tell(node: &Node, half: &str, record: &mut Record) -> impl Sized + use<> {
     record.play("story.txt", node, half);
     doors::write(node, half).await;
     let members = native::write(node, half).await;
@@ -53,7 +58,7 @@ async fn write_the_fixtures() {
     let (mut node, made) = (Node::new(&quorlog(), "n1"), tempfile::tempdir().unwrap());
     node.flags =
         ["--wal-file-bytes=32KiB", "--wal-retained-bytes=0", "--segment-bytes=2KiB"].map(String::from).into();
-    node.flags.push(format!("--session-idle={}s", MILLENNIUM_MS / 1000));
+    node.flags.push(lasting_sessions());
     let (mut record, started_ms) = (Record::default(), now_ms());
     node.restart();
     let members = tell(&node, HALVES[0], &mut record).await;

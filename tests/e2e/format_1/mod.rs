@@ -3,7 +3,8 @@
 //! `generate` tells one story twice, in two *halves* whose names start the names of all that they make. In
 //! the data directory the first half is in the checkpoint and the second only in the WAL. The backup has both.
 //! What the command line can do is in `story.txt`, and what it must then find is in `contents.txt`. `native`
-//! and `doors` do the rest.
+//! and `doors` do the rest. The `upgrade` tests tell the story to release 0.1, and check it with that release's
+//! command line too, so the scripts use only its flags and fields.
 //!
 //! Nothing here may depend on today's date: all that can expire or come due does so in about a thousand years.
 
@@ -17,10 +18,11 @@ use std::path::{Path, PathBuf};
 
 use quorlog_tests::Node;
 
-use self::script::Record;
+pub use self::generate::{lasting_sessions, now_ms, tell};
+pub use self::script::Record;
 use crate::quorlog;
 
-const HALVES: [&str; 2] = ["checkpointed", "replayed"];
+pub const HALVES: [&str; 2] = ["checkpointed", "replayed"];
 const MILLENNIUM_MS: i64 = 365_000 * 86_400_000;
 
 fn tests_folder() -> PathBuf {
@@ -31,7 +33,7 @@ fn fixture(name: &str) -> PathBuf {
     tests_folder().join("fixtures/format-1").join(name)
 }
 
-fn text(path: &Path) -> &str {
+pub fn text(path: &Path) -> &str {
     path.to_str().unwrap()
 }
 
@@ -43,8 +45,15 @@ fn copy(from: &Path, to: &Path) {
     }
 }
 
-fn verify(directory: &Path) {
+pub fn verify(directory: &Path) {
     quorlog().run(&["verify", "--data-dir", text(directory)]).ok();
+}
+
+/// Checks what one half left. That consumes some of it, so it passes only once.
+pub async fn check_half(node: &Node, half: &str, record: &mut Record) {
+    record.play("contents.txt", node, half);
+    native::check(node, half).await;
+    doors::check(node, half).await;
 }
 
 /// Starts a node on its data directory, and checks all that both halves left there.
@@ -53,9 +62,7 @@ async fn check(mut node: Node) {
     verify(&node.data_dir());
     node.restart();
     for half in HALVES {
-        record.play("contents.txt", &node, half);
-        native::check(&node, half).await;
-        doors::check(&node, half).await;
+        check_half(&node, half, &mut record).await;
     }
 
     node.stop().ok();

@@ -67,7 +67,7 @@ async fn send_steps(node: &Node, half: &str) {
             session,
             ..Default::default()
         };
-        let answer = EventsClient::new(node.channel()).append(request).await;
+        let answer = EventsClient::new(node.root_channel()).append(request).await;
         answers.push(answer.map(|answer| answer.into_inner().head).map_err(|status| status.code()));
     }
     assert_eq!(answers, [Ok(1), Err(tonic::Code::Aborted), Err(tonic::Code::ResourceExhausted)]);
@@ -86,10 +86,10 @@ pub async fn write(node: &Node, half: &str) -> [Consumer; 2] {
     node.run(&["snapshot", "add", bulk_log, "large", "299", &large_snapshot()]).ok();
     let open =
         OpenSessionRequest { log: format!("{half}_steps"), name: "steps".into(), ..Default::default() };
-    EventsClient::new(node.channel()).open_session(open).await.unwrap();
+    EventsClient::new(node.root_channel()).open_session(open).await.unwrap();
     send_steps(node, half).await;
     let whichever = DeleteSubjectRequest { subject: format!("{half}_gone_too"), id: None };
-    SchemasClient::new(node.channel()).delete_subject(whichever).await.unwrap();
+    SchemasClient::new(node.root_channel()).delete_subject(whichever).await.unwrap();
     client.create_group(bulk_log, "by_property", by_property(), Start::Tail).await.unwrap();
 
     // Of the five jobs, the odd ones fail and are parked, and then the second of those is replayed.

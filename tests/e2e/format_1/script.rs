@@ -21,7 +21,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{MILLENNIUM_MS, fixture, tests_folder};
-use crate::quorlog;
 
 /// What differs each time that the fixtures are made.
 #[derive(Default, Serialize, Deserialize)]
@@ -61,8 +60,8 @@ impl Record {
         let marked = |mark: char| rest.lines().filter(move |line| line.starts_with(mark));
 
         let input = String::from_iter(marked('<').map(|line| format!("{}\n", &line[2..])));
-        let mut process = quorlog().command(command.split(' ').chain(["--output=json", "--timeout=60s"]));
-        process.env("QUORLOG_SERVER", node.address());
+        let mut process = node.command(&Vec::from_iter(command.split(' ')));
+        process.args(["--output=json", "--timeout=60s"]);
         let Finished { code, stdout, stderr } =
             Process::spawn_with_input(&mut process, input.as_bytes()).wait();
         let output = serde_json::Deserializer::from_slice(&stdout).into_iter().map(Result::unwrap);
