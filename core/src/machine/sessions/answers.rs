@@ -5,6 +5,7 @@
 
 use super::session::{AnswerBlock, BLOCK_ANSWERS, Kind, Session, SessionStep, alive, check_turn, fenced};
 use crate::failure::{Failure, Reason};
+use crate::fault::Fault;
 use crate::machine::events::Appended;
 use crate::machine::state::answer::Answer;
 use crate::machine::state::apply::Apply;
@@ -40,12 +41,8 @@ impl CachedSession {
         step: &SessionStep,
         append: impl FnOnce(&mut Apply) -> Result<Appended, Failure>,
     ) -> Result<Appended, Failure> {
-        let result = if step.chained && self.session.halted {
-            Reason::FailedPrecondition
-                .refuse(format!("an earlier append of the session {:?} was refused", self.name))
-        } else {
-            append(apply)
-        };
+        let result =
+            if step.chained && self.session.halted { chain_broken(&self.name) } else { append(apply) };
         if self.block.0.len() as u64 == BLOCK_ANSWERS {
             self.save_block(apply);
             self.block.0.clear();
@@ -123,10 +120,25 @@ impl SessionCache {
     }
 }
 
+fn chain_broken(session: &str) -> Result<Appended, Failure> {
+    Reason::FailedPrecondition.refuse(format!("an earlier append of the session {session:?} was refused"))
+}
+
 fn kept_answer(view: &View, log: LogId, session: &Session, step: &SessionStep) -> Result<Appended, Failure> {
-    let is_kept = session.last_seq_no - step.seq_no < session.answers_kept.into();
-    let block = if is_kept { view.get::<AnswerBlock>(log, &session.block_of(step.seq_no))? } else { None };
-    match block.and_then(|block| block.0.into_iter().nth(((step.seq_no - 1) % BLOCK_ANSWERS) as usize)) {
+    let kept = |seq_no: u64| -> Result<_, Fault> {
+        let is_kept = seq_no > 0 && session.last_seq_no - seq_no < session.answers_kept.into();
+        let block = if is_kept { view.get::<AnswerBlock>(log, &session.block_of(seq_no))? } else { None };
+        Ok(block.and_then(|block| block.0.into_iter().nth(((seq_no - 1) % BLOCK_ANSWERS) as usize)))
+    };
+    match kept(step.seq_no)? {
+        // A kept answer has no words, and these would otherwise not say that the cause lies earlier.
+        Some((epoch, Answer::Refused { reason: Reason::FailedPrecondition, .. }))
+            if epoch == step.epoch
+                && step.chained
+                && !matches!(kept(step.seq_no - 1)?, Some((_, Answer::Done(_)))) =>
+        {
+            chain_broken(&step.name)
+        }
         Some((epoch, answer)) if epoch == step.epoch => answer.into_result(),
         // Another holder used this number, so this holder's append under it was never stored.
         Some(_) if step.epoch != session.epoch => fenced(&step.name),
