@@ -30,7 +30,9 @@ mod store;
 mod wal;
 
 pub use codec::{FrameError, Version};
+pub use machine::dispatch::calls::CallId;
 pub use machine::dispatch::command::{Command, Outcome, Request, TakeCheckpoint};
+pub use machine::dispatch::guard::{Guard, Guarded};
 pub use machine::state::signal::Signal;
 
 /// Appends, and their conditions.

@@ -60,6 +60,8 @@ pub enum Reason {
     TokenInvalid,
     /// The token lacks the right.
     PermissionDenied,
+    /// Another management call has changed the same thing since this one began. A new call may succeed.
+    Superseded,
 }
 
 /// What a request can name.

@@ -7,7 +7,7 @@ use quorlog_core::failure::Failure;
 use quorlog_core::model::{Now, RaftIndex};
 use quorlog_core::node::{Done, Input, Job, Order};
 use quorlog_core::read::View;
-use quorlog_core::{Command, Outcome};
+use quorlog_core::{Guarded, Outcome};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::disk::{Life, Mount};
@@ -21,7 +21,7 @@ pub(crate) type Reply<T> = oneshot::Sender<Result<T, Failure>>;
 
 /// What a process can be sent.
 pub(crate) enum Mail {
-    Write(Command, Reply<Outcome>),
+    Write(Guarded, Reply<Outcome>),
     Read(Reply<View>),
     Order(Order, Reply<Outcome>),
     /// The signal to shut down.

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use prost::Message;
 use quorlog_net::client::{Client, Code, Config, Query};
 use quorlog_net::wire::Wire;
+use quorlog_proto::native::AppendRequest;
 use quorlog_proto::native::events_client::EventsClient;
-use quorlog_proto::native::{self, AppendRequest};
 use quorlog_tests::{Node, PATIENCE, wait_for};
 use tokio::time::timeout;
 
@@ -21,7 +20,7 @@ async fn raw_append(node: &Node, payload: &str) -> Code {
     request.set_timeout(DEADLINE);
     let status = EventsClient::new(node.channel()).append(request).await.unwrap_err();
     assert!(!status.details().is_empty(), "the node did not answer before the deadline: {status}");
-    native::Error::decode(status.details()).unwrap().code()
+    quorlog_net::wire::error_in(&status).unwrap().code()
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -7,7 +7,9 @@ use crate::codec::layout;
 use crate::failure::Reason;
 use crate::machine::append::Append;
 use crate::machine::dedup::{AppendUnique, CreateDedupLog, DedupOutcome, SetDedupPolicy};
+use crate::machine::dispatch::calls::{CallId, Slot};
 use crate::machine::dispatch::command::{Command, Outcome, TakeCheckpoint};
+use crate::machine::dispatch::guard::{Guard, Guarded};
 use crate::machine::dispatch::members::Announce;
 use crate::machine::edges::{DeleteEdge, RegisterEdge, Registered, ResetEdge};
 use crate::machine::events::Appended;
@@ -30,8 +32,8 @@ use crate::machine::snapshots::{AddSnapshot, DeleteSnapshots};
 use crate::machine::state::answer::{Answer, Words};
 use crate::machine::tags::{AddTags, RemoveTags};
 use crate::machine::timers::{CancelTimer, ScheduleTimer, Scheduled, TimerState};
-use crate::machine::tokens::{CreateToken, RevokeToken};
-use crate::model::Position;
+use crate::machine::tokens::{CreateToken, RevokeToken, SecretHash};
+use crate::model::{Position, RaftIndex};
 
 type CommandAnswer = Answer<Outcome>;
 type AppendAnswer = Answer<Appended>;
@@ -83,6 +85,14 @@ layout! {
         14/0 => CreateToken(CreateToken),
         14/1 => RevokeToken(RevokeToken),
     }
+    struct Guarded {
+        #[since(2, else = Guard::default())]
+        guard: Guard,
+        command: Command,
+    }
+    struct Guard { token: Option<SecretHash>, call: Option<CallId> }
+    struct CallId { seen: RaftIndex, number: Option<u64>, again: bool }
+    struct Slot { changed: RaftIndex, forgotten: RaftIndex, answers: Vec<(RaftIndex, u64, Outcome)> }
     enum Outcome {
         0 => Done,
         1 => Appended(Appended),

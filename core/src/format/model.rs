@@ -36,6 +36,8 @@ layout! {
         15 => TokenMissing,
         16 => TokenInvalid,
         17 => PermissionDenied,
+        #[since(2, "ordering calls")]
+        18 => Superseded,
     }
     enum Thing {
         0 => Log,

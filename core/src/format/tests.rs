@@ -83,7 +83,7 @@ fn the_entries_that_format_1_wrote_are_written_again_byte_for_byte() {
             proposal.write(Version::FIRST, &mut data);
             for command in commands.map(Result::unwrap) {
                 codec::encode_as(Version::FIRST, &command, &mut data).unwrap();
-                let kind = std::mem::discriminant(&command);
+                let kind = std::mem::discriminant(&command.command);
                 kinds.extend((!kinds.contains(&kind)).then_some(kind));
             }
             assert_eq!(data, entry.data, "entry {}", entry.id.index);

@@ -113,10 +113,15 @@ impl Access {
         if root.is_none() || shown == root {
             return Ok(Self::Unlimited);
         }
-        let Some(SecretHash(hash)) = shown else {
+        let Some(shown) = shown else {
             return Reason::TokenMissing.refuse("this server needs a token, and the request has none");
         };
-        match view()?.get(LogId::CLUSTER, &hash.to_vec())? {
+        Self::granted_by(shown, &view()?)
+    }
+
+    /// The access of a token that is a row.
+    pub(crate) fn granted_by(token: SecretHash, view: &View) -> Result<Self, Failure> {
+        match view.get(LogId::CLUSTER, &token.0.to_vec())? {
             Some(token) => Ok(Self::Granted(token)),
             None => Reason::TokenInvalid.refuse("the token is unknown, or has been revoked"),
         }

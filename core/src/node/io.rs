@@ -6,7 +6,8 @@ use super::{Done, Job, Message};
 use crate::codec::Version;
 use crate::failure::Failure;
 use crate::fault::Fault;
-use crate::machine::dispatch::command::{Command, Outcome};
+use crate::machine::dispatch::command::Outcome;
+use crate::machine::dispatch::guard::Guarded;
 use crate::machine::state::signal::Signal;
 use crate::model::Uptime;
 use crate::store::View;
@@ -22,7 +23,7 @@ pub enum Input {
         /// Names the answer.
         id: RequestId,
         /// The change.
-        command: Command,
+        command: Guarded,
         /// When to give up.
         deadline: Uptime,
     },

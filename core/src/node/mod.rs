@@ -43,6 +43,7 @@ use crate::disk::{Disk, Files};
 use crate::failure::Failure;
 use crate::fault::Fault;
 use crate::machine::dispatch::command::Command;
+use crate::machine::dispatch::guard::Guarded;
 use crate::machine::schemas::validators::Validators;
 use crate::model::{Now, RaftIndex, Term, Uptime};
 use crate::store::{Checkpoint, Store};
@@ -150,8 +151,8 @@ impl Node {
         (self.outbox.now, self.turn) = (now, Turn::Send);
         let stopped = matches!(self.phase, Phase::Stopped(_));
         match input {
-            Input::Write { id, command, deadline } => match self.admit(command) {
-                Ok(command) => self.writer.push(id, command, deadline),
+            Input::Write { id, command: Guarded { guard, command }, deadline } => match self.admit(command) {
+                Ok(command) => self.writer.push(id, Guarded { guard, command }, deadline),
                 Err(failure) => self.outbox.push(Output::Written { id, result: Err(failure) }),
             },
             Input::Read { id, .. } if stopped => {

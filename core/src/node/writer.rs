@@ -15,7 +15,8 @@ use super::{Config, Health, Output, RequestId};
 use crate::codec::{self, TooNew};
 use crate::failure::{Failure, Reason};
 use crate::fault::Fault;
-use crate::machine::dispatch::command::{Command, Outcome};
+use crate::machine::dispatch::command::Outcome;
+use crate::machine::dispatch::guard::Guarded;
 use crate::machine::dispatch::members::Announce;
 use crate::machine::dispatch::origin;
 use crate::machine::dispatch::proposal::{BatchHeader, Proposal};
@@ -59,7 +60,7 @@ struct Batch {
 pub(super) struct Writer {
     /// The header of the next batch.
     next: BatchHeader,
-    queue: VecDeque<(Option<Caller>, Command)>,
+    queue: VecDeque<(Option<Caller>, Guarded)>,
     /// Empty between batches. It is kept for its room.
     draft: Vec<u8>,
     in_flight: VecDeque<Batch>,
@@ -82,7 +83,7 @@ impl Writer {
         let rules = Rules::from(&config.limits);
         Self {
             next: BatchHeader { origin: identity.id, epoch: identity.epoch, number: 0, rules },
-            queue: [(None, Command::Announce(announcement))].into(),
+            queue: [(None, announcement.into())].into(),
             draft: Vec::new(),
             in_flight: VecDeque::new(),
             sent: 0,
@@ -97,7 +98,7 @@ impl Writer {
         self.next.number > self.in_flight.len() as u64
     }
 
-    pub fn push(&mut self, id: RequestId, command: Command, deadline: Uptime) {
+    pub fn push(&mut self, id: RequestId, command: Guarded, deadline: Uptime) {
         self.queue.push_back((Some(Caller { id, deadline }), command));
     }
 
@@ -166,15 +167,16 @@ impl Writer {
     }
 
     /// Turns away a command that some member could not apply.
-    fn refuse(&mut self, caller: Option<Caller>, command: Command, too_new: TooNew, outbox: &mut Outbox) {
+    fn refuse(&mut self, caller: Option<Caller>, command: Guarded, too_new: TooNew, outbox: &mut Outbox) {
         tracing::debug!(rare = "command_too_new");
         let (TooNew { feature, needs }, version) = (too_new, outbox.version);
         let refusal = Reason::FailedPrecondition.refusal(format!(
 "{feature} needs cluster version {needs}, and the cluster is at version {version}; upgrade every member, \
 and remove those that will not return"
 ));
+        let Guarded { guard, command } = command;
         match (command.refuse(refusal), caller) {
-            (Ok(stand_in), _) => self.queue.push_front((caller, stand_in)),
+            (Ok(stand_in), _) => self.queue.push_front((caller, Guarded { guard, command: stand_in })),
             (Err(refusal), Some(Caller { id, .. })) => {
                 outbox.push(Output::Written { id, result: Err(refusal.into()) })
             }

@@ -12,7 +12,7 @@ use quorlog_core::node::{
     Bootstrap, Config, Health, Input, Message, Node, Order, Output, RequestId, Status, Stop,
 };
 use quorlog_core::read::View;
-use quorlog_core::{Command, Outcome, Version};
+use quorlog_core::{Guarded, Outcome, Version};
 
 const STEP_MS: u64 = 5;
 const DEADLINE_MS: u64 = 5000;
@@ -112,7 +112,7 @@ impl Cluster {
         self.nodes.iter().position(|node| node.as_ref().is_some_and(leads)).expect("a leader")
     }
 
-    pub fn begin_write(&mut self, node: usize, command: impl Into<Command>) -> RequestId {
+    pub fn begin_write(&mut self, node: usize, command: impl Into<Guarded>) -> RequestId {
         let command = command.into();
         self.ask(node, |id, deadline| Input::Write { id, command, deadline })
     }
@@ -122,7 +122,7 @@ impl Cluster {
         self.written.remove(&id).expect("just seen")
     }
 
-    pub fn write(&mut self, node: usize, command: impl Into<Command>) -> Result<Outcome, Failure> {
+    pub fn write(&mut self, node: usize, command: impl Into<Guarded>) -> Result<Outcome, Failure> {
         let id = self.begin_write(node, command);
         self.answer(id)
     }

@@ -5,6 +5,7 @@ mod cluster;
 mod edges;
 mod format_1;
 mod groups;
+mod guards;
 mod ingest;
 mod members;
 mod offline;

@@ -1,10 +1,11 @@
 //! How calls fail: [`Error`] for the caller, and [`Failure`] for one try on one node.
 
-use prost::Message;
 use quorlog_model::Position;
 use quorlog_proto::native;
 pub use quorlog_proto::native::error::Code;
 use tonic::Status;
+
+use crate::wire;
 
 /// Why a call failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -103,9 +104,7 @@ impl From<Status> for Failure {
         use tonic::Code::{
             DeadlineExceeded, InvalidArgument, OutOfRange, PermissionDenied, Unauthenticated, Unimplemented,
         };
-        if !status.details().is_empty()
-            && let Ok(error) = native::Error::decode(status.details())
-        {
+        if let Some(error) = wire::error_in(&status) {
             return error.into();
         }
         let cause =

@@ -52,7 +52,7 @@ impl From<native::LogInfo> for LogInfo {
 impl Client {
     /// Creates an empty log, or fails with `AlreadyExists`.
     pub async fn create_log(&self, log: &str) -> Result<LogInfo, Error> {
-        let created = self.call(Effect::Write, |attempt| async move {
+        let created = self.call(Effect::WriteOnce, |attempt| async move {
             let request = attempt.request(CreateLogRequest { log: log.into() });
             LogsClient::new(attempt.channel()).create_log(request).await
         });
@@ -90,7 +90,7 @@ impl Client {
     /// Makes a log read-only, for good.
     pub async fn archive_log(&self, log: &str) -> Result<LogInfo, Error> {
         let log_id = self.log(log).await?.log_id;
-        let archived = self.call(Effect::Write, |attempt| async move {
+        let archived = self.call(Effect::WriteOnce, |attempt| async move {
             let request = attempt.request(ArchiveLogRequest { log: log.into(), log_id: id_bytes(log_id) });
             LogsClient::new(attempt.channel()).archive_log(request).await
         });
@@ -111,7 +111,7 @@ impl Client {
     /// Drops the events below `below`, or fails with `OutOfRange` if that is past the head.
     pub async fn trim_log(&self, log: &str, below: Position) -> Result<LogInfo, Error> {
         let log_id = self.log(log).await?.log_id;
-        let trimmed = self.call(Effect::Write, |attempt| async move {
+        let trimmed = self.call(Effect::WriteOnce, |attempt| async move {
             let request = TrimLogRequest { log: log.into(), log_id: id_bytes(log_id), below: below.0 };
             LogsClient::new(attempt.channel()).trim_log(attempt.request(request)).await
         });
@@ -122,7 +122,7 @@ impl Client {
     pub async fn destroy_log(&self, log: &str) -> Result<(), Error> {
         // The id keeps a retry from destroying a new log of the same name.
         let Some(log_id) = self.log(log).await?.log_id else { return Ok(()) };
-        let destroyed = self.call(Effect::Write, |attempt| async move {
+        let destroyed = self.call(Effect::WriteOnce, |attempt| async move {
             let request =
                 attempt.request(DestroyLogRequest { log: log.into(), log_id: id_bytes(Some(log_id)) });
             match LogsClient::new(attempt.channel()).destroy_log(request).await {

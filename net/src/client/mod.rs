@@ -82,7 +82,11 @@ impl Client {
     where
         Answer: Future<Output = Result<Response<T>, Status>>,
     {
-        let (response, _) = Tries::new(&self.nodes, effect).run(attempt).await?;
+        let mut tries = Tries::new(&self.nodes, effect);
+        let (response, _) = match effect {
+            Effect::WriteOnce => tries.run_in_turn(attempt).await?,
+            Effect::Read | Effect::Write => tries.run(attempt).await?,
+        };
         Ok(response.into_inner())
     }
 }

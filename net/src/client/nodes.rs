@@ -104,6 +104,11 @@ impl Nodes {
         format!("{:032x}", self.random.lock().u128(..))
     }
 
+    /// A number that no other management call has.
+    pub(super) fn call_number(&self) -> u64 {
+        self.random.lock().u64(..)
+    }
+
     /// A pause that doubles with `round`, with jitter so that clients do not return all at once.
     pub(super) fn backoff(&self, first: Duration, round: u32) -> Duration {
         let longest = first * (1 << round.min(5));

@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use quorlog_proto::native::BeginCallRequest;
+use quorlog_proto::native::calls_client::CallsClient;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::Channel;
@@ -15,8 +17,10 @@ use tonic::{Request, Status};
 use super::error::{Code, Error, Failure};
 use super::nodes::{Link, Nodes};
 use super::shortcut::Shortcut;
+use crate::wire::CALL_HEADER;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(16);
+const CONTENTION_PAUSE: Duration = Duration::from_millis(2);
 
 /// Whether an unanswered try matters to the caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +29,8 @@ pub(crate) enum Effect {
     Read,
     /// It may have changed something. The call must be safe to repeat.
     Write,
-    /// It may yet change something, and would undo a later call if it landed after it. So there is no other try.
+    /// It is a management call, and would undo a later one if it landed after it. So it is tried again only
+    /// where the cluster keeps such calls in order: see [`Tries::run_in_turn`].
     WriteOnce,
 }
 
@@ -34,6 +39,7 @@ pub(crate) struct Attempt {
     channel: Channel,
     authorization: Option<AsciiMetadataValue>,
     timeout: Duration,
+    call_header: Option<AsciiMetadataValue>,
     pub(super) shortcut: Arc<Shortcut>,
 }
 
@@ -47,6 +53,9 @@ impl Attempt {
     pub(crate) fn request<T>(&self, message: T) -> Request<T> {
         let mut request = self.stream_request(message);
         request.set_timeout(self.timeout);
+        if let Some(header) = &self.call_header {
+            request.metadata_mut().insert(CALL_HEADER, header.clone());
+        }
         request
     }
 
@@ -109,6 +118,43 @@ impl<'a> Tries<'a> {
         }
     }
 
+    /// As [`Tries::run`], for a management call. Its tries share an id, so that the cluster applies at most
+    /// one of them, and none after a later call.
+    pub(super) async fn run_in_turn<T, Answer>(
+        &mut self,
+        mut attempt: impl FnMut(Attempt) -> Answer,
+    ) -> Result<(T, Arc<Link>), Error>
+    where
+        Answer: Future<Output = Result<T, Status>>,
+    {
+        let effect = self.effect;
+        for round in 0.. {
+            (self.effect, self.in_doubt) = (Effect::Read, false);
+            let (Some(seen), _) = self.run(begin_call).await? else { break };
+            self.effect = if effect == Effect::WriteOnce { Effect::Write } else { effect };
+            let (number, mut tries) = (self.nodes.call_number(), 0);
+            let with_id = |plain| {
+                tries += 1;
+                let header = format!("{seen},{number},{tries}").parse().expect("digits fit a header");
+                attempt(Attempt { call_header: Some(header), ..plain })
+            };
+            match self.run(with_id).await {
+                Err(error) if error.code() == Code::Superseded => {}
+                result => return result,
+            }
+            sleep_until(self.deadline.min(Instant::now() + self.nodes.backoff(CONTENTION_PAUSE, round)))
+                .await;
+            if Instant::now() >= self.deadline {
+                return Err(Error::refused(
+                    Code::Unavailable,
+                    "other calls kept changing the same thing; try again",
+                ));
+            }
+        }
+        self.effect = effect;
+        self.run(attempt).await
+    }
+
     /// Takes note of a failure. It returns when the next try is due, or with the call's error.
     pub(super) async fn recover(&mut self, link: &Arc<Link>, failure: Failure) -> Result<(), Error> {
         self.in_doubt |= self.effect != Effect::Read && failure.leaves_doubt();
@@ -117,8 +163,9 @@ impl<'a> Tries<'a> {
             Failure::Refused(refusal) => {
                 // Damage belongs to one node; every other verdict is the cluster's.
                 if refusal.code != Code::Damaged || self.failures + 1 >= self.nodes.count() {
+                    let covers_all_tries = refusal.code == Code::Superseded;
                     let error = Error::Refused(refusal);
-                    return Err(if self.in_doubt { error.doubted() } else { error });
+                    return Err(if self.in_doubt && !covers_all_tries { error.doubted() } else { error });
                 }
                 refusal.message
             }
@@ -156,6 +203,14 @@ impl<'a> Tries<'a> {
     }
 }
 
+/// The entry that a management call has seen. `None` if the cluster is at version 1, whatever the node's release.
+async fn begin_call(attempt: Attempt) -> Result<Option<u64>, Status> {
+    match CallsClient::new(attempt.channel()).begin_call(attempt.request(BeginCallRequest {})).await {
+        Err(status) if status.code() == tonic::Code::Unimplemented => Ok(None),
+        answer => Ok(answer?.into_inner().index),
+    }
+}
+
 /// One try on `link`.
 pub(super) async fn once<T, Answer>(
     nodes: &Nodes,
@@ -171,6 +226,6 @@ where
         .map_err(|_| Failure::Unavailable("cannot connect in time".into()))??;
     let timeout = until.saturating_duration_since(Instant::now());
     let (authorization, shortcut) = (nodes.authorization.clone(), link.shortcut.clone());
-    let answer = attempt(Attempt { channel, authorization, timeout, shortcut });
+    let answer = attempt(Attempt { channel, authorization, timeout, call_header: None, shortcut });
     Ok(timeout_at(until, answer).await.map_err(|_| Failure::Silent)??)
 }

@@ -33,7 +33,7 @@ impl Client {
         definition: &str,
         mode: Option<Mode>,
     ) -> Result<Added, Error> {
-        let added = self.call(Effect::Write, |attempt| async move {
+        let added = self.call(Effect::WriteOnce, |attempt| async move {
             let request = attempt.request(AddSchemaRequest {
                 subject: subject.into(),
                 r#type: kind.to_string(),

@@ -17,7 +17,7 @@ use tonic::{Status, Streaming};
 use tonic_prost::ProstDecoder;
 
 use super::nodes::{Link, Nodes};
-use super::retry::Tries;
+use super::retry::{Attempt, Tries};
 use super::{Error, LogUid, id_bytes};
 
 pub(super) struct Session {
@@ -46,7 +46,7 @@ impl Session {
         log_id: Option<LogUid>,
         name: Option<&str>,
     ) -> Result<Self, Error> {
-        let opening = tries.run(|attempt| async move {
+        let open = |attempt: Attempt| async move {
             // A new name for each try, or a try that lands late would fence the one that succeeded.
             let name = name.map_or_else(|| nodes.session_name(), str::to_owned);
             let request =
@@ -63,8 +63,10 @@ impl Session {
                 last_seq_no: opened.last_seq_no,
                 stored_events: opened.events,
             })
-        });
-        Ok(opening.await?.0)
+        };
+        let (session, _) =
+            if name.is_some() { tries.run_in_turn(open).await? } else { tries.run(open).await? };
+        Ok(session)
     }
 
     /// Nothing is sent until the node has accepted the call, so a failure here leaves no append in doubt.

@@ -5,12 +5,18 @@
 #[cfg_attr(not(feature = "server"), allow(dead_code, reason = "the server uses the other direction"))]
 pub(crate) mod groups;
 pub mod packed;
+mod status;
 
 use bytes::Bytes;
 use quorlog_model::snapshots::{Snapshot, StoredSnapshot};
 use quorlog_model::tokens::{Grant, Right};
 use quorlog_model::{Condition, Criterion, Envelope, Event, Position, Query, StoredEvent, Tag, Timestamp};
 use quorlog_proto::native::{self, TokenGrant, token_grant};
+
+pub use status::{error_in, status_of};
+
+/// The header of a management call. `calls.proto` describes it.
+pub(crate) const CALL_HEADER: &str = "quorlog-call";
 
 /// The most events in the first response to a read.
 pub(crate) const FIRST_PAGE_EVENTS: usize = 128;

@@ -35,7 +35,7 @@ fn append_once(value: &str) -> AppendRequest {
 }
 
 fn error(status: &Status) -> Error {
-    Error::decode(status.details()).unwrap()
+    quorlog_net::wire::error_in(status).unwrap()
 }
 
 async fn answers(server: &TestServer, requests: Vec<AppendRequest>) -> Vec<Result<Answer, Status>> {
@@ -252,4 +252,71 @@ async fn many_reads_are_answered_in_order_and_a_large_or_refused_one_does_not_en
         soon(outcomes.collect::<Vec<_>>()).await,
         [too_large.clone(), too_large, Err(Code::NotFound), Ok((132, vec![0, 131])), Ok((132, vec![]))]
     );
+}
+
+#[tokio::test]
+async fn a_gzip_request_is_served_within_the_limits_of_a_plain_one() {
+    let server = TestServer::with_limits(Limits { append_bytes: 4 << 20, ..Limits::default() }).await;
+    let mut client =
+        EventsClient::new(server.channel()).send_compressed(tonic::codec::CompressionEncoding::Gzip);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut noise = append("noise", 300_000);
+    noise.events[0].payload = std::iter::repeat_with(|| random.u8(..)).take(300_000).collect();
+    let sent = [append("small", 10), append("large", 1 << 20), noise];
+    client.append(sent[0].clone()).await.unwrap();
+    let answers = client.append_stream(stream::iter(sent[1..].to_vec())).await.unwrap().into_inner();
+    assert_eq!(answers.try_collect::<Vec<_>>().await.unwrap().len(), 2);
+    let pages = read(&server, ReadRequest::default()).await;
+    let stored = pages
+        .iter()
+        .flat_map(|page| &page.events)
+        .map(|bytes| StoredEvent::decode(&**bytes).unwrap().event.unwrap());
+    assert!(stored.eq(sent.map(|mut request| request.events.remove(0))));
+
+    let refusal = error(&client.append(append("bomb", 6 << 20)).await.unwrap_err());
+    assert_eq!(refusal.code(), Code::LimitExceeded);
+    assert!(refusal.message.contains("max-append-bytes"), "{}", refusal.message);
+}
+
+#[tokio::test]
+async fn a_try_of_a_management_call_is_answered_again_and_never_applied_after_a_later_call() {
+    let server = TestServer::start().await;
+    let begun = calls_client::CallsClient::new(server.channel()).begin_call(BeginCallRequest {}).await;
+    let index = begun.unwrap().into_inner().index.unwrap();
+    let create = async |header: String| {
+        let mut request = Request::new(CreateLogRequest { log: "l".into() });
+        request.metadata_mut().insert("quorlog-call", header.parse().unwrap());
+        let answer = LogsClient::new(server.channel()).create_log(request).await;
+        answer.map(|log| log.into_inner().log_id).map_err(|status| error(&status).code())
+    };
+    let id = create(format!("{index},7,1")).await.unwrap();
+    let destroy = DestroyLogRequest { log: "l".into(), ..Default::default() };
+    LogsClient::new(server.channel()).destroy_log(destroy).await.unwrap();
+    assert_eq!(create(format!("{index},7,2")).await, Ok(id));
+    assert_eq!(create(format!("{index},8,1")).await, Err(Code::Superseded));
+    assert_eq!(create("soon".into()).await, Err(Code::InvalidArgument));
+    let gone = LogsClient::new(server.channel()).get_log(GetLogRequest { log: "l".into() }).await;
+    assert_eq!(error(&gone.unwrap_err()).code(), Code::NotFound);
+}
+
+#[tokio::test]
+async fn many_clients_that_manage_one_thing_at_once_all_succeed() {
+    let server = TestServer::start().await;
+    EventsClient::new(server.channel()).append(append("a", 0)).await.unwrap();
+    let config =
+        quorlog_net::client::Config::new([&*server.address]).timeout(std::time::Duration::from_secs(60));
+    let client = quorlog_net::client::Client::new(config).unwrap();
+    let tag = async |number: u8| {
+        let (tags, first) =
+            ([quorlog_net::client::Tag::new("n", [number])], quorlog_net::client::Position(0));
+        if number < 20 {
+            client.add_tags("default", first, tags.into()).await.unwrap();
+        } else {
+            let request = ChangeTagsRequest { tags: tagged(&number.to_string()), ..Default::default() };
+            tags_client::TagsClient::new(server.channel()).add_tags(request).await.unwrap();
+        }
+    };
+    futures::future::join_all((0..40).map(tag)).await;
+    let pages = read(&server, ReadRequest::default()).await;
+    assert_eq!(StoredEvent::decode(&*pages[0].events[0]).unwrap().event.unwrap().tags.len(), 41);
 }

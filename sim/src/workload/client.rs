@@ -8,7 +8,7 @@ use std::sync::Arc;
 use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::model::RaftIndex;
 use quorlog_core::read::View;
-use quorlog_core::{Command, Outcome};
+use quorlog_core::{Guarded, Outcome};
 
 use super::Context;
 use crate::process::{Mail, Process, Reply};
@@ -75,7 +75,7 @@ impl Client {
     }
 
     /// Makes a change. A node that is down refuses it; an answer that is lost or too late is "unknown".
-    pub async fn write(&self, node: NodeIndex, command: impl Into<Command>) -> Result<Outcome, Failure> {
+    pub async fn write(&self, node: NodeIndex, command: impl Into<Guarded>) -> Result<Outcome, Failure> {
         let answer = self.ask(node, |reply| Mail::Write(command.into(), reply)).await;
         answer.unwrap_or_else(|| Err(Failure::Unknown(format!("{node} did not answer"))))
     }

@@ -23,6 +23,7 @@ mod contents;
 mod context;
 pub mod events;
 mod groups;
+mod guards;
 mod ingest;
 mod lifecycle;
 mod retention;
@@ -51,6 +52,7 @@ const WORKLOADS: &[&Workload] = &[
     &groups::ORDERED,
     &groups::SHARED,
     &groups::TRANSFORM,
+    &guards::WORKLOAD,
     &ingest::WORKLOAD,
     &lifecycle::WORKLOAD,
     &retention::WORKLOAD,

@@ -24,7 +24,7 @@ TOPIC = f"/{LOG}/topic"
 
 # These three lists are those of docs/security.md.
 PUBLIC = ("grpc.health.", "grpc.reflection.", "Ensign/Status")
-FOR_ANY_TOKEN = ("Ensign/ListTopics", "Ensign/TopicNames", "Ensign/Info")
+FOR_ANY_TOKEN = ("Calls/BeginCall", "Ensign/ListTopics", "Ensign/TopicNames", "Ensign/Info")
 CLUSTER_WIDE = (
     "Cluster/",
     "Tokens/",

@@ -1,6 +1,6 @@
 //! Applies a batch of commands, if it is its node's next.
 
-use super::command::{Command, Outcome};
+use super::command::Outcome;
 use super::origin::{self, ANSWER_SLOTS, Answers, Origin};
 use super::proposal::{BatchHeader, Commands};
 use crate::fault::Fault;
@@ -31,13 +31,7 @@ pub(super) fn apply(
     (apply.origin, apply.rules) = (Some(origin), rules);
     let (mut answers, mut session) = (Answers(Vec::new()), SessionCache::default());
     for command in commands {
-        answers.0.push(Answer::of(match command? {
-            Command::Append(append) => append.apply_cached(apply, &mut session).map(Outcome::from),
-            other => {
-                session.flush(apply);
-                other.apply(apply)
-            }
-        })?);
+        answers.0.push(Answer::of(command?.apply(apply, &mut session))?);
     }
     session.flush(apply);
     apply.store().put(LogId::CLUSTER, &(origin, number % ANSWER_SLOTS), &answers);

@@ -3,7 +3,9 @@
 mod admit;
 mod alarms;
 mod batch;
+pub(crate) mod calls;
 pub(crate) mod command;
+pub(crate) mod guard;
 pub(crate) mod machine;
 pub(crate) mod members;
 pub(crate) mod needs;

@@ -15,7 +15,7 @@ use crate::machine::ingest::{OpenAgent, OpenTopic, StoreRecords};
 use crate::machine::logs::{self, ArchiveLog, CreateLog, Expect};
 use crate::machine::removal::{DestroyLog, TrimLog};
 use crate::machine::retention::SetRetention;
-use crate::machine::schemas::enforcement::{EnforceSubject, UnenforceSubject};
+use crate::machine::schemas::enforcement::{EnforceSubject, RejectAppend, UnenforceSubject};
 use crate::machine::sessions::commands::{DeleteSession, OpenSession, RefuseAppend};
 use crate::machine::snapshots::{AddSnapshot, DeleteSnapshots};
 use crate::machine::tags::{AddTags, RemoveTags};
@@ -32,6 +32,7 @@ pub fn needs(command: &Command, view: &View) -> Result<Vec<Need>, Fault> {
         }
         Command::OpenSession(OpenSession { log, .. })
         | Command::RefuseAppend(RefuseAppend { log, .. })
+        | Command::RejectAppend(RejectAppend { log, .. })
         | Command::AddTags(AddTags { log, .. })
         | Command::RemoveTags(RemoveTags { log, .. })
         | Command::AddSnapshot(AddSnapshot { log, .. })
@@ -76,7 +77,6 @@ pub fn needs(command: &Command, view: &View) -> Result<Vec<Need>, Fault> {
         | Command::AddVersion(_)
         | Command::DeleteSubject(_)
         | Command::DeleteSubjectExactly(_)
-        | Command::RejectAppend(_)
         | Command::CreateToken(_)
         | Command::RevokeToken(_)
         | Command::Announce(_)

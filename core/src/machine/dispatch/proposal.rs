@@ -1,6 +1,6 @@
 //! What a Raft entry holds: the mark of its format, a [`Proposal`], and for a batch its commands.
 
-use super::command::Command;
+use super::guard::Guarded;
 use crate::codec::{self, Version};
 use crate::fault::Fault;
 use crate::machine::state::apply::Rules;
@@ -65,7 +65,7 @@ pub(crate) struct Commands<'a> {
 }
 
 impl Iterator for Commands<'_> {
-    type Item = Result<Command, Fault>;
+    type Item = Result<Guarded, Fault>;
 
     fn next(&mut self) -> Option<Self::Item> {
         (!self.data.is_empty())

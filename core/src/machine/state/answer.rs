@@ -68,6 +68,9 @@ pub(crate) fn describe(reason: Reason) -> String {
         Reason::BadFilter => "the filter does not parse".into(),
         Reason::TokenMissing => "this server needs a token, and the request has none".into(),
         Reason::TokenInvalid => "the token is unknown, or has been revoked".into(),
+        Reason::Superseded => {
+            "another call has changed the same thing since this one began; begin again".into()
+        }
         Reason::PermissionDenied => "the token lacks the right".into(),
     }
 }

@@ -125,7 +125,7 @@ impl Client {
     ) -> Result<GroupInfo, Error> {
         let (settings, start) = (Some(wire::settings_message(settings)), Some(start.into_wire()));
         let request = &CreateGroupRequest { name: Some(name(log, group)), settings, start };
-        let created = self.call(Effect::Write, |attempt| async move {
+        let created = self.call(Effect::WriteOnce, |attempt| async move {
             GroupsClient::new(attempt.channel()).create_group(attempt.request(request.clone())).await
         });
         GroupInfo::read(created.await?)

@@ -6,6 +6,7 @@
 
 pub mod groups;
 mod local;
+mod manage;
 pub mod pages;
 mod submitted;
 
@@ -18,8 +19,8 @@ use quorlog_core::model::{Position, Query, Uptime};
 use quorlog_core::node::{Order, Status};
 use quorlog_core::read::{Scan, ScanRequest, Subscription, View};
 use quorlog_core::tokens::{self, ALL_LOGS, Access, Need, Right, SecretHash};
-use quorlog_core::{Command, Request};
-use tonic::metadata::MetadataMap;
+use quorlog_core::{Command, Guard, Guarded, Request};
+use tonic::metadata::{AsciiMetadataValue, MetadataMap};
 
 pub use local::Local;
 pub use submitted::Submitted;
@@ -27,6 +28,7 @@ pub use submitted::Submitted;
 use pages::{Followed, Pages};
 
 use crate::server::driver::Handle;
+use crate::wire::CALL_HEADER;
 
 /// How long a request waits if its caller has set no deadline.
 const DEFAULT_TIMEOUT_MS: u64 = 10_000;
@@ -38,6 +40,8 @@ pub struct Call {
     token: Option<SecretHash>,
     /// A little before the caller's own.
     deadline: Option<Uptime>,
+    /// The header by which a client orders its own management call.
+    call_header: Option<AsciiMetadataValue>,
 }
 
 impl Call {
@@ -50,6 +54,7 @@ impl Call {
             local: local.clone(),
             token: token.filter(|token| !token.is_empty()).map(SecretHash::of),
             deadline,
+            call_header: headers.get(CALL_HEADER).cloned(),
         }
     }
 
@@ -99,14 +104,16 @@ impl Call {
         Ok(self.access()?.check(&need)?)
     }
 
-    fn check_command(&self, command: &Command) -> Result<(), Failure> {
-        let access = self.access()?;
+    /// Checks the caller's rights by this node's view, and has them checked again when `command` is applied.
+    fn guarded(&self, command: Command) -> Result<Guarded, Failure> {
+        let (access, mut guard) = (self.access()?, Guard::default());
         if access != Access::Unlimited {
-            tokens::needs(command, &self.handle().latest()?)?
+            tokens::needs(&command, &self.handle().latest()?)?
                 .iter()
                 .try_for_each(|need| access.check(need))?;
+            guard.token = self.token;
         }
-        Ok(())
+        Ok(Guarded { guard, command })
     }
 
     /// When a request that is made now gives up.
@@ -120,9 +127,13 @@ impl Call {
 
     /// Makes a change.
     pub async fn write<R: Request>(&self, request: R) -> Result<R::Answer, Failure> {
-        let command = request.into();
-        self.check_command(&command)?;
-        self.handle().write(command, self.deadline()).await.map(R::answer)
+        let command = self.guarded(request.into())?;
+        let outcome = if command.command.is_management() {
+            self.manage(command).await
+        } else {
+            self.handle().write(command, self.deadline()).await
+        };
+        outcome.map(R::answer)
     }
 
     /// The newest view on this node, at once, and what the caller may see of it. It may be behind other nodes.
@@ -165,10 +176,10 @@ impl Call {
         &self,
         request: R,
     ) -> Result<Submitted<R>, BoxFuture<'static, Submitted<R>>> {
-        let command = request.into();
-        if let Err(failure) = self.check_command(&command) {
-            return Ok(Submitted::failed(failure));
-        }
+        let command = match self.guarded(request.into()) {
+            Ok(command) => command,
+            Err(failure) => return Ok(Submitted::failed(failure)),
+        };
         // A stream's deadline may be days away, and its writes should not wait that long.
         let deadline = self.default_deadline().min(self.deadline.unwrap_or(Uptime(u64::MAX)));
         self.handle().try_submit(command, deadline).map(Submitted::new).map_err(|command| {
@@ -193,14 +204,17 @@ impl Call {
 
     /// A linearizable view, for a listing that shows only what the access allows.
     pub async fn read_filtered(&self) -> Result<(View, Access), Failure> {
-        let access = self.access()?;
-        Ok((self.handle().read(self.deadline()).await?, access))
+        self.access()?;
+        let view = self.handle().read(self.deadline()).await?;
+        Ok((view, self.access()?))
     }
 
     /// A linearizable view, for a read with this `need`.
     pub async fn read_for(&self, need: Need) -> Result<View, Failure> {
-        self.check(need)?;
-        self.handle().read(self.deadline()).await
+        self.check(need.clone())?;
+        let view = self.handle().read(self.deadline()).await?;
+        // A node that was cut off has only now heard of any revocation.
+        self.check(need).map(|()| view)
     }
 
     /// The log as it is now; `None` for the default log before its first write.

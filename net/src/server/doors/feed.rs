@@ -225,7 +225,7 @@ pub(super) fn status(failure: impl Into<Failure>) -> Status {
                 Code::Aborted
             }
             Reason::Trimmed { .. } | Reason::OutOfRange { .. } => Code::OutOfRange,
-            Reason::Unavailable => Code::Unavailable,
+            Reason::Unavailable | Reason::Superseded => Code::Unavailable,
             Reason::ReadOnly | Reason::FailedPrecondition => Code::FailedPrecondition,
             Reason::TokenMissing | Reason::TokenInvalid => Code::Unauthenticated,
             Reason::PermissionDenied => Code::PermissionDenied,

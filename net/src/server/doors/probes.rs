@@ -6,6 +6,7 @@ use axum::extract::State;
 use axum::routing::get;
 use http::StatusCode;
 use quorlog_core::node::Health;
+use tonic::codec::CompressionEncoding::Gzip;
 use tonic_health::ServingStatus;
 use tonic_health::server::{HealthReporter, health_reporter};
 use tonic_reflection::pb::{v1, v1alpha};
@@ -33,9 +34,13 @@ pub(super) fn add(services: Services) -> (axum::Router, impl Future<Output = Inf
     };
     let (reporter, health) = health_reporter();
     let routes = routes
-        .add_service(health)
-        .add_service(reflection().build_v1().expect("the descriptors are compiled in"))
-        .add_service(reflection().build_v1alpha().expect("the descriptors are compiled in"))
+        .add_service(health.accept_compressed(Gzip))
+        .add_service(
+            reflection().build_v1().expect("the descriptors are compiled in").accept_compressed(Gzip),
+        )
+        .add_service(
+            reflection().build_v1alpha().expect("the descriptors are compiled in").accept_compressed(Gzip),
+        )
         .into_axum_router()
         .route("/livez", get(async || "live\n"))
         .route("/readyz", get(readyz).with_state(local.clone()))

@@ -14,7 +14,7 @@ use quorlog_core::limits::Limits;
 use quorlog_core::model::Uptime;
 use quorlog_core::node::{Changes, Config, Health, Input, Message, Order, Status};
 use quorlog_core::read::View;
-use quorlog_core::{Command, Outcome, Signal};
+use quorlog_core::{Guarded, Outcome, Signal};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
@@ -141,22 +141,22 @@ impl Handle {
     }
 
     /// Makes a change.
-    pub async fn write(&self, command: impl Into<Command>, deadline: Uptime) -> Result<Outcome, Failure> {
+    pub async fn write(&self, command: impl Into<Guarded>, deadline: Uptime) -> Result<Outcome, Failure> {
         self.submit(command.into(), deadline).await.await
     }
 
     /// Waits for room, and gives `command` its place after every write submitted so far.
-    pub async fn submit(&self, command: Command, deadline: Uptime) -> Answer {
+    pub async fn submit(&self, command: Guarded, deadline: Uptime) -> Answer {
         let wait = Duration::from_millis(deadline.ms_since(self.0.host.uptime()));
-        match timeout(wait, self.0.writing.take(command.size_bytes())).await {
+        match timeout(wait, self.0.writing.take(command.command.size_bytes())).await {
             Ok(room) => self.ask(|reply| Mail::Write { command, deadline, reply, room }),
             Err(_) => Answer::failed(self.no_room()),
         }
     }
 
     /// As [`Handle::submit`] if there is room now. Otherwise it gives the command back.
-    pub fn try_submit(&self, command: Command, deadline: Uptime) -> Result<Answer, Box<Command>> {
-        match self.0.writing.try_take(command.size_bytes()) {
+    pub fn try_submit(&self, command: Guarded, deadline: Uptime) -> Result<Answer, Box<Guarded>> {
+        match self.0.writing.try_take(command.command.size_bytes()) {
             Some(room) => Ok(self.ask(|reply| Mail::Write { command, deadline, reply, room })),
             None => Err(Box::new(command)),
         }

@@ -21,7 +21,7 @@ use quorlog_core::failure::{Failure, Reason, Refusal};
 use quorlog_core::model::{Now, Uptime};
 use quorlog_core::node::{Config, Health, Input, Job, Message, Node, Order, Output, RequestId, Status, Stop};
 use quorlog_core::read::View;
-use quorlog_core::{Command, Outcome};
+use quorlog_core::{Guarded, Outcome};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
@@ -45,7 +45,7 @@ const LONE_WRITES: u64 = 8;
 type Reply<T> = oneshot::Sender<Result<T, Failure>>;
 
 enum Mail {
-    Write { command: Command, deadline: Uptime, reply: Reply<Outcome>, room: Room },
+    Write { command: Guarded, deadline: Uptime, reply: Reply<Outcome>, room: Room },
     Order { order: Order, deadline: Uptime, reply: Reply<Outcome> },
     Read { deadline: Uptime, reply: Reply<View> },
     Status(oneshot::Sender<Status>),

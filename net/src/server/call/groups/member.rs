@@ -10,7 +10,8 @@ use quorlog_core::failure::Failure;
 use quorlog_core::groups::{Cursor, Feedback, HELD_PER_MEMBER, Notice};
 use quorlog_core::node::Health;
 use quorlog_core::read::Budget;
-use quorlog_core::{Command, Outcome};
+use quorlog_core::tokens::SecretHash;
+use quorlog_core::{Command, Guard, Guarded, Outcome};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -36,12 +37,14 @@ pub(super) struct Channels {
 
 pub(super) struct Member {
     handle: Handle,
+    /// Its client's token, unless that has unlimited access.
+    token: Option<SecretHash>,
     writes: FuturesUnordered<BoxFuture<'static, Answered>>,
 }
 
 impl Member {
-    pub fn new(handle: Handle) -> Self {
-        Self { handle, writes: FuturesUnordered::new() }
+    pub fn new(handle: Handle, token: Option<SecretHash>) -> Self {
+        Self { handle, token, writes: FuturesUnordered::new() }
     }
 
     /// The door hears of a failure at once: leaving can take as long as the cluster is down.
@@ -148,7 +151,10 @@ impl Member {
         while let Some(command) = cursor.next_command() {
             let handle = self.handle.clone();
             let deadline = handle.host().uptime().after_ms(WRITE_TIMEOUT_MS);
-            let submitted = handle.try_submit(command.clone(), deadline);
+            // A member must be able to leave when its token has been revoked.
+            let token = self.token.filter(|_| !matches!(command, Command::LeaveGroup(_)));
+            let guarded = Guarded { guard: Guard { token, call: None }, command: command.clone() };
+            let submitted = handle.try_submit(guarded, deadline);
             let write = async move {
                 let result = match submitted {
                     Ok(answer) => answer.await,

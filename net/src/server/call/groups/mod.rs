@@ -15,7 +15,7 @@ use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::groups::{
     self, CreateGroup, Cursor, Feedback, GroupInfo, GroupRef, Notice, Permits, Settings, Start, Ticket,
 };
-use quorlog_core::tokens::{Need, Right};
+use quorlog_core::tokens::{Access, Need, Right};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Call;
@@ -89,16 +89,21 @@ impl Consumer {
         client: String,
         permits: Permits,
     ) -> Result<Self, Failure> {
-        // The member's own writes are not checked again: it must be able to leave when its token is revoked.
         call.check(Need::to(Right::Read, &group.log.name))?;
         call.handle().check_not_dismissing()?;
+        let token = if call.access()? == Access::Unlimited { None } else { call.token };
         let cursor = Cursor::new(&group, Ticket(call.handle().fresh_number()), client, permits)?;
         let (feeder, feedback) = mpsc::channel(FEEDBACK_BATCHES);
         let (notices, batches) = mpsc::channel(1);
         let ((tell_joined, joined), (tell_failure, failure)) = (oneshot::channel(), oneshot::channel());
         let (tell_left, left) = oneshot::channel();
         let channels = Channels { feedback, notices, joined: Some(tell_joined) };
-        tokio::spawn(Member::new(call.handle().clone()).run(cursor, channels, tell_failure, tell_left));
+        tokio::spawn(Member::new(call.handle().clone(), token).run(
+            cursor,
+            channels,
+            tell_failure,
+            tell_left,
+        ));
         if joined.await.is_err() {
             return Err(failure.await.unwrap_or_else(|_| stopped()));
         }

@@ -46,7 +46,7 @@ fn codes(reason: Reason) -> (Code, Option<&'static str>) {
         Reason::Invalid => (Code::InvalidArgument, None),
         Reason::AlreadyExists => (Code::AlreadyExists, None),
         Reason::Trimmed { .. } | Reason::OutOfRange { .. } => (Code::OutOfRange, None),
-        Reason::Unavailable => (Code::Unavailable, None),
+        Reason::Unavailable | Reason::Superseded => (Code::Unavailable, None),
         Reason::ReadOnly
         | Reason::Fenced
         | Reason::OutOfOrder

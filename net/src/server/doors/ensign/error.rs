@@ -31,7 +31,7 @@ fn codes(failure: &Failure) -> (Code, nack::Code) {
         Reason::ReadOnly => (Code::FailedPrecondition, Nacked::TopicArchived),
         Reason::AlreadyExists => (Code::AlreadyExists, Nacked::Unknown),
         Reason::Trimmed { .. } | Reason::OutOfRange { .. } => (Code::OutOfRange, Nacked::Unknown),
-        Reason::Unavailable => (Code::Unavailable, Nacked::ConsensusFailure),
+        Reason::Unavailable | Reason::Superseded => (Code::Unavailable, Nacked::ConsensusFailure),
         Reason::TokenMissing | Reason::TokenInvalid => (Code::Unauthenticated, Nacked::PermissionDenied),
         Reason::PermissionDenied => (Code::PermissionDenied, Nacked::PermissionDenied),
         Reason::ConditionNotMet { .. }

@@ -13,7 +13,11 @@ pub(super) fn instant(time: Timestamp) -> Instant {
     Instant { seconds: ms.div_euclid(1000), nanos: ms.rem_euclid(1000) as i32 * NANOS_PER_MS }
 }
 
+/// Go sends a time that was never set as the first instant of the year 1, which becomes no time at all.
 pub(super) fn timestamp(instant: Instant) -> Timestamp {
+    if instant == self::instant(Timestamp(*CALENDAR_MS.start())) {
+        return Timestamp::default();
+    }
     Timestamp(instant.seconds.saturating_mul(1000).saturating_add((instant.nanos / NANOS_PER_MS).into()))
 }
 
@@ -25,4 +29,15 @@ pub(super) fn duration(ms: u64) -> Duration {
 pub(super) fn duration_ms(duration: Duration) -> Option<u64> {
     let (seconds, nanos) = (u64::try_from(duration.seconds).ok()?, u64::try_from(duration.nanos).ok()?);
     Some(seconds.saturating_mul(1000).saturating_add(nanos.div_ceil(NANOS_PER_MS as u64)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_zero_time_of_go_is_no_timestamp() {
+        assert_eq!(timestamp(Instant { seconds: -62_135_596_800, nanos: 0 }), Timestamp(0));
+        assert_eq!(timestamp(Instant { seconds: -1, nanos: 5_000_000 }), Timestamp(-995));
+    }
 }

@@ -1,11 +1,12 @@
-//! A failure as the native API tells it: an `Error` message, inside a gRPC status with the nearest code.
+//! A failure as the native API tells it: an `Error` message, alone or inside a gRPC status.
 
-use prost::Message;
 use quorlog_core::failure::{Failure, Reason, Thing};
 use quorlog_core::fault::Fault;
 use quorlog_proto::native::Error;
 use quorlog_proto::native::error::Code;
-use tonic::{Code as Grpc, Status};
+use tonic::Status;
+
+use crate::wire;
 
 pub(super) fn error(failure: &Failure) -> Error {
     let position = match failure.reason() {
@@ -14,40 +15,38 @@ pub(super) fn error(failure: &Failure) -> Error {
         Some(Reason::OutOfRange { head }) => Some(head.0),
         _ => None,
     };
-    Error { code: codes(failure).0.into(), message: failure.to_string(), position }
+    Error { code: code(failure).into(), message: failure.to_string(), position }
 }
 
 pub(super) fn status(failure: impl Into<Failure>) -> Status {
-    let failure = failure.into();
-    let error = error(&failure);
-    Status::with_details(codes(&failure).1, &error.message, error.encode_to_vec().into())
+    wire::status_of(error(&failure.into()))
 }
 
-fn codes(failure: &Failure) -> (Code, Grpc) {
+fn code(failure: &Failure) -> Code {
     let reason = match failure {
         Failure::Refused(refusal) => refusal.reason,
-        // Not UNAVAILABLE, which proxies and client libraries take as leave to send the write again.
-        Failure::Unknown(_) => return (Code::OutcomeUnknown, Grpc::Unknown),
-        Failure::Fault(Fault::Damaged { .. }) => return (Code::Damaged, Grpc::DataLoss),
+        Failure::Unknown(_) => return Code::OutcomeUnknown,
+        Failure::Fault(Fault::Damaged { .. }) => return Code::Damaged,
         Failure::Fault(_) => Reason::Unavailable,
     };
     match reason {
-        Reason::ConditionNotMet { .. } => (Code::ConditionNotMet, Grpc::Aborted),
-        Reason::Invalid | Reason::BadFilter => (Code::InvalidArgument, Grpc::InvalidArgument),
-        Reason::LimitExceeded => (Code::LimitExceeded, Grpc::ResourceExhausted),
-        Reason::NotFound(Thing::Lease) => (Code::StaleAck, Grpc::Aborted),
-        Reason::NotFound(_) => (Code::NotFound, Grpc::NotFound),
-        Reason::AlreadyExists => (Code::AlreadyExists, Grpc::AlreadyExists),
-        Reason::ReadOnly => (Code::ReadOnly, Grpc::FailedPrecondition),
-        Reason::LogReplaced => (Code::LogReplaced, Grpc::FailedPrecondition),
-        Reason::Trimmed { .. } => (Code::Trimmed, Grpc::OutOfRange),
-        Reason::OutOfRange { .. } => (Code::OutOfRange, Grpc::OutOfRange),
-        Reason::Fenced => (Code::Fenced, Grpc::FailedPrecondition),
-        Reason::OutOfOrder => (Code::OutOfOrder, Grpc::FailedPrecondition),
-        Reason::SessionExpired => (Code::SessionExpired, Grpc::FailedPrecondition),
-        Reason::Unavailable => (Code::Unavailable, Grpc::Unavailable),
-        Reason::FailedPrecondition => (Code::FailedPrecondition, Grpc::FailedPrecondition),
-        Reason::TokenMissing | Reason::TokenInvalid => (Code::Unauthenticated, Grpc::Unauthenticated),
-        Reason::PermissionDenied => (Code::PermissionDenied, Grpc::PermissionDenied),
+        Reason::ConditionNotMet { .. } => Code::ConditionNotMet,
+        Reason::Invalid | Reason::BadFilter => Code::InvalidArgument,
+        Reason::LimitExceeded => Code::LimitExceeded,
+        Reason::NotFound(Thing::Lease) => Code::StaleAck,
+        Reason::NotFound(_) => Code::NotFound,
+        Reason::AlreadyExists => Code::AlreadyExists,
+        Reason::ReadOnly => Code::ReadOnly,
+        Reason::LogReplaced => Code::LogReplaced,
+        Reason::Trimmed { .. } => Code::Trimmed,
+        Reason::OutOfRange { .. } => Code::OutOfRange,
+        Reason::Fenced => Code::Fenced,
+        Reason::OutOfOrder => Code::OutOfOrder,
+        Reason::SessionExpired => Code::SessionExpired,
+        Reason::Unavailable => Code::Unavailable,
+        Reason::FailedPrecondition => Code::FailedPrecondition,
+        Reason::TokenMissing | Reason::TokenInvalid => Code::Unauthenticated,
+        Reason::Superseded => Code::Superseded,
+        Reason::PermissionDenied => Code::PermissionDenied,
     }
 }

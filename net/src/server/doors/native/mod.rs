@@ -2,6 +2,7 @@
 
 mod append_stream;
 mod backup;
+mod calls;
 mod cluster;
 mod edges;
 mod error;
@@ -20,6 +21,7 @@ use bytes::Bytes;
 use quorlog_core::failure::{Reason, Refusal};
 use quorlog_core::logs::{Expect, LogRef};
 use quorlog_core::model::LogUid;
+use quorlog_proto::native::calls_server::CallsServer;
 use quorlog_proto::native::cluster_server::ClusterServer;
 use quorlog_proto::native::events_server::EventsServer;
 use quorlog_proto::native::logs_server::LogsServer;
@@ -33,6 +35,7 @@ pub(super) fn mount(services: &mut Services) {
     add_service!(services, EventsServer::new(door.clone()), error::status);
     add_service!(services, LogsServer::new(door.clone()), error::status);
     add_service!(services, ClusterServer::new(door.clone()), error::status);
+    add_service!(services, CallsServer::new(door.clone()), error::status);
     edges::mount(services, &door);
     groups::mount(services, &door);
     schemas::mount(services, &door);

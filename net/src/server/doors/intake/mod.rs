@@ -4,6 +4,10 @@
 //!   transaction. Here anything but the client's own end of stream becomes an error.
 //! - tonic buffers a message whole before a door sees it. Here its length is read first: one that is too
 //!   large is refused by the limit's name, and a large one waits for room while its sender is held back.
+//! - tonic would inflate a compressed message with no room taken for it. Here that is done first (`gzip`).
+
+mod framing;
+mod gzip;
 
 use std::convert::Infallible;
 use std::future::poll_fn;
@@ -23,6 +27,7 @@ use tonic::body::Body;
 use tonic::server::NamedService;
 use tower::Service;
 
+use self::framing::{Framing, Passed};
 use crate::server::call::Local;
 use crate::server::driver::Room;
 
@@ -63,11 +68,15 @@ where
         self.service.poll_ready(context)
     }
 
-    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+    fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
+        let is_gzip = gzip::take_header(request.headers_mut());
         let (keep_first, first_room) = oneshot::channel();
         let (local, status) = (self.local.clone(), self.status);
         let request = request.map(|body| {
-            let chunks = stream::try_unfold(Arrival::new(body, local, keep_first), Arrival::next_chunk);
+            let chunks =
+                stream::try_unfold(Arrival::new(body, local, keep_first), move |arrival| async move {
+                    if is_gzip { Box::pin(arrival.next_inflated()).await } else { arrival.next_chunk().await }
+                });
             axum::body::Body::from_stream(chunks.map_err(move |refusal| status(refusal.into())))
         });
         // A unary call reads its request to the end before it starts, and holds the message until it answers.
@@ -128,7 +137,7 @@ impl Arrival {
         }
     }
 
-    async fn admit(&mut self, message_bytes: usize) -> Result<(), Refusal> {
+    fn check_size(&self, message_bytes: usize) -> Result<(), Refusal> {
         if message_bytes > self.local.message_bytes() {
             let limits = self.local.limits();
             return Reason::LimitExceeded.refuse(format!(
@@ -137,6 +146,11 @@ impl Arrival {
                 limits.append_bytes, limits.event_bytes
             ));
         }
+        Ok(())
+    }
+
+    async fn admit(&mut self, message_bytes: usize) -> Result<(), Refusal> {
+        self.check_size(message_bytes)?;
         // Once as it is received, and once as it is decoded.
         let room = Arc::new(self.local.reserve(2 * message_bytes).await?);
         if let Some(keep_first) = self.keep_first.take() {
@@ -144,93 +158,5 @@ impl Arrival {
         }
         self.room = Some(room);
         Ok(())
-    }
-}
-
-/// Follows gRPC's framing: a flag byte, a length of four bytes, and a message of that length.
-#[derive(Default)]
-struct Framing {
-    /// How much of the present prefix has been passed.
-    prefix_bytes: usize,
-    /// The last four bytes of it.
-    length: u32,
-    /// What is left of the present message.
-    left_bytes: usize,
-    /// Whether the present message is large, and has been announced.
-    large: bool,
-}
-
-#[derive(Debug, PartialEq)]
-enum Passed {
-    /// This many bytes may go on.
-    Bytes(usize),
-    /// The next byte would tell tonic of a large message. It goes on at the next try.
-    NothingBefore { message_bytes: usize },
-}
-
-impl Framing {
-    const PREFIX_BYTES: usize = 5;
-
-    fn is_in_large_message(&self) -> bool {
-        self.large
-    }
-
-    /// Moves over the front of `chunk`, and stops before a large message.
-    fn pass(&mut self, chunk: &[u8]) -> Passed {
-        let mut at = 0;
-        while at < chunk.len() {
-            if self.left_bytes > 0 {
-                let count = self.left_bytes.min(chunk.len() - at);
-                (at, self.left_bytes) = (at + count, self.left_bytes - count);
-                self.large &= self.left_bytes > 0;
-                continue;
-            }
-            let length = self.length << 8 | u32::from(chunk[at]);
-            if self.prefix_bytes + 1 == Self::PREFIX_BYTES {
-                let message_bytes = length as usize;
-                if message_bytes > SMALL_MESSAGE_BYTES && !self.large {
-                    if at > 0 {
-                        break;
-                    }
-                    self.large = true;
-                    return Passed::NothingBefore { message_bytes };
-                }
-                self.left_bytes = message_bytes;
-            }
-            (at, self.length) = (at + 1, length);
-            self.prefix_bytes = (self.prefix_bytes + 1) % Self::PREFIX_BYTES;
-        }
-        Passed::Bytes(at)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_large_message_is_announced_once_before_its_length_is_passed_however_the_bytes_are_cut() {
-        let (mut bytes, mut expected) = (Vec::new(), Vec::new());
-        for length in [0, 3, SMALL_MESSAGE_BYTES + 1, 70_000, SMALL_MESSAGE_BYTES, 0, 80_000] {
-            if length > SMALL_MESSAGE_BYTES {
-                expected.push((bytes.len() + 4, length));
-            }
-            bytes.push(0);
-            bytes.extend((length as u32).to_be_bytes());
-            bytes.resize(bytes.len() + length, 0xff);
-        }
-        for chunk_bytes in [1, 2, 3, 7, 16_384, bytes.len()] {
-            let (mut framing, mut passed, mut announced) = (Framing::default(), 0, Vec::new());
-            for mut chunk in bytes.chunks(chunk_bytes) {
-                while !chunk.is_empty() {
-                    match framing.pass(chunk) {
-                        Passed::Bytes(count) => (passed, chunk) = (passed + count, &chunk[count..]),
-                        Passed::NothingBefore { message_bytes } => announced.push((passed, message_bytes)),
-                    }
-                }
-            }
-            assert_eq!(announced, expected, "in chunks of {chunk_bytes}");
-            assert!(!framing.is_in_large_message());
-        }
     }
 }

@@ -1,0 +1,157 @@
+//! Keeps management calls in order, and applies each once.
+//!
+//! A call whose outcome was unknown may still be on its way, and would undo a later call to the same thing. So
+//! a call names an entry that had been applied when it began. Any call that begins after it has ended is
+//! applied above that entry. The rule follows: a call is refused if another has changed its target since.
+//!
+//! ```text
+//! call A, seen 10: retain(orders, 1 day)   its node is cut off, and its caller is told "unknown"
+//! call B, seen 12: retain(orders, 1 year)  applied as entry 13
+//! call A arrives as entry 20               refused: 13 is above 10
+//! ```
+//!
+//! The refusal also meets calls that merely overlap. It is final for every try of that call, so a caller that
+//! is still waiting begins a new one. Targets share a fixed number of rows, which bounds the state: two that
+//! collide cost each other a retry at most.
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::command::{Command, Outcome};
+use crate::failure::{Failure, Reason};
+use crate::machine::groups::group::GroupRef;
+use crate::machine::state::answer::describe;
+use crate::machine::state::apply::Apply;
+use crate::model::{LogId, RaftIndex};
+use crate::store::{Row, Table};
+
+const SLOTS: u64 = 4096;
+
+/// How many answers a slot keeps, for tries that come again.
+const KEPT: usize = 4;
+
+/// One call. All its tries have the same `seen` and `number`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CallId {
+    /// An entry that had been applied when the call began.
+    pub seen: RaftIndex,
+    /// Random. `None` for a call that has only one try.
+    pub number: Option<u64>,
+    /// Whether an earlier try went unanswered.
+    pub again: bool,
+}
+
+/// The latest calls that succeeded, of all targets that share the slot.
+#[derive(Default)]
+pub(crate) struct Slot {
+    /// The entry of the newest call.
+    pub changed: RaftIndex,
+    /// The entry of the newest call whose answer has been dropped.
+    pub forgotten: RaftIndex,
+    /// The entry, the number and the answer of each call, oldest first.
+    pub answers: Vec<(RaftIndex, u64, Outcome)>,
+}
+
+impl Row for Slot {
+    const TABLE: Table = Table::cluster(7);
+    type Key = u64;
+}
+
+/// The slot of what a command changes, and that of the log which it is part of.
+struct Target {
+    own: u64,
+    log: Option<u64>,
+}
+
+fn slot_of(parts: &[&[u8]]) -> u64 {
+    parts.iter().fold(0, |seed, part| xxh3_64_with_seed(part, seed)) % SLOTS
+}
+
+impl Command {
+    /// Whether this is a management call, whose order a [`CallId`] keeps.
+    pub fn is_management(&self) -> bool {
+        self.target().is_some()
+    }
+
+    fn target(&self) -> Option<Target> {
+        let named = |kind: &str, name: &str| {
+            Some(Target { own: slot_of(&[kind.as_bytes(), name.as_bytes()]), log: None })
+        };
+        let part = |log: &str, kind: &str, name: &[u8]| {
+            let own = slot_of(&[log.as_bytes(), kind.as_bytes(), name]);
+            Some(Target { own, log: named("log", log).map(|log| log.own) })
+        };
+        let group = |group: &GroupRef| part(&group.log.name, "group", group.name.as_bytes());
+        match self {
+            Self::CreateLog(it) => named("log", &it.name),
+            Self::CreateDedupLog(it) => named("log", &it.name),
+            Self::ArchiveLog(it) => named("log", &it.log.name),
+            Self::DestroyLog(it) => named("log", &it.log.name),
+            Self::TrimLog(it) => named("log", &it.log.name),
+            Self::SetRetention(it) => named("log", &it.log.name),
+            Self::SetDedupPolicy(it) => named("log", &it.log.name),
+            Self::EnforceSubject(it) => named("log", &it.log.name),
+            Self::UnenforceSubject(it) => named("log", &it.log.name),
+            Self::OpenSession(it) => part(&it.log.name, "session", it.name.as_bytes()),
+            Self::DeleteSession(it) => part(&it.log.name, "session", it.name.as_bytes()),
+            Self::AddTags(it) => part(&it.log.name, "tags", &it.position.0.to_be_bytes()),
+            Self::RemoveTags(it) => part(&it.log.name, "tags", &it.position.0.to_be_bytes()),
+            Self::AddSnapshot(it) => part(&it.log.name, "snapshot", &it.key),
+            Self::DeleteSnapshots(it) => part(&it.log.name, "snapshot", &it.key),
+            Self::CreateGroup(it) => group(&it.group),
+            Self::UpdateGroup(it) => group(&it.group),
+            Self::ResetGroup(it) => group(&it.group),
+            Self::DeleteGroup(it) => group(&it.group),
+            Self::ReplayParked(it) => group(&it.group),
+            Self::RegisterEdge(it) => named("edge", &it.edge),
+            Self::ResetEdge(it) => named("edge", &it.edge),
+            Self::DeleteEdge(it) => named("edge", &it.edge),
+            Self::AddVersion(it) => named("subject", &it.subject),
+            Self::DeleteSubject(it) => named("subject", &it.subject),
+            Self::DeleteSubjectExactly(it) => named("subject", &it.subject),
+            Self::CreateToken(it) => named("token", &it.name),
+            Self::RevokeToken(it) => named("token", &it.name),
+            // These only add, or have a fence of their own: a session, a lease or a timer's token.
+            Self::Append(_)
+            | Self::RefuseAppend(_)
+            | Self::RejectAppend(_)
+            | Self::AppendUnique(_)
+            | Self::OpenAgent(_)
+            | Self::OpenTopic(_)
+            | Self::StoreRecords(_)
+            | Self::ScheduleTimer(_)
+            | Self::CancelTimer(_)
+            | Self::JoinGroup(_)
+            | Self::LeaveGroup(_)
+            | Self::ReportLanes(_)
+            | Self::EnqueueEvents(_)
+            | Self::SettleEvents(_)
+            | Self::Announce(_)
+            | Self::TakeCheckpoint(_) => None,
+        }
+    }
+}
+
+pub(super) fn apply_in_turn(apply: &mut Apply, call: CallId, command: Command) -> Result<Outcome, Failure> {
+    let Some(Target { own, log }) = command.target() else { return command.apply(apply) };
+    let read = |slot| apply.view().get::<Slot>(LogId::CLUSTER, &slot).map(Option::unwrap_or_default);
+    let (mut slot, of_log) = (read(own)?, log.map(read).transpose()?.unwrap_or_default());
+    if let Some((.., outcome)) = slot.answers.iter().find(|(_, number, _)| Some(*number) == call.number) {
+        tracing::debug!(rare = "call_repeated");
+        return Ok(outcome.clone());
+    }
+    if call.again && slot.forgotten > call.seen {
+        return Err(Failure::Unknown("later calls have displaced any record of an earlier try".into()));
+    }
+    if slot.changed.max(of_log.changed) > call.seen {
+        tracing::debug!(rare = "call_superseded");
+        return Reason::Superseded.refuse(describe(Reason::Superseded));
+    }
+    let outcome = command.apply(apply)?;
+    slot.changed = apply.view().applied().index.next();
+    slot.answers.extend(call.number.map(|number| (slot.changed, number, outcome.clone())));
+    if slot.answers.len() > KEPT {
+        slot.forgotten = slot.answers.remove(0).0;
+    }
+    apply.store().put(LogId::CLUSTER, &own, &slot);
+    Ok(outcome)
+}
