@@ -130,7 +130,7 @@ pub mod schemas {
     pub use crate::machine::schemas::subjects::{
         AddVersion, AddedVersion, Fingerprint, SchemaVersion, Subject, VERSIONS, latest, list, lookup,
     };
-    pub use crate::schema::{Flaw, Mode, SCHEMA_BYTES, Schema, SchemaType};
+    pub use crate::schema::{Flaw, Formats, Mode, Reading, SCHEMA_BYTES, Schema, SchemaType};
 }
 
 /// Sessions, which make a writer's retries safe.

@@ -51,7 +51,7 @@ named! {
         JsonSchema = "json_schema",
         /// Payloads are single values in Avro's binary encoding.
         Avro = "avro",
-        /// Payloads are encodings of the file's first message.
+        /// Payloads are encodings of one of the file's messages.
         Protobuf = "protobuf",
         /// Payloads are UTF-8.
         String = "string",
@@ -63,13 +63,13 @@ named! {
 }
 
 named! {
-    /// What a new version must have in common with the one before it.
+    /// What a new version must have in common with the earlier ones.
     Mode, "compatibility mode" {
         /// Nothing.
         None = "none",
-        /// The new version reads what the old one wrote.
+        /// The new version reads what the earlier ones wrote.
         Backward = "backward",
-        /// The old version reads what the new one writes.
+        /// The earlier versions read what the new one writes.
         Forward = "forward",
         /// Both.
         Full = "full",

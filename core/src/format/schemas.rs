@@ -10,10 +10,11 @@ use crate::machine::schemas::enforcement::{
     Validated, Verdict,
 };
 use crate::machine::schemas::subjects::{
-    AddVersion, AddedVersion, Fingerprint, Review, Subject, Text, VersionInfo,
+    AddVersion, AddedVersion, Fingerprint, Repeats, Review, Subject, Text, VersionInfo,
 };
 use crate::machine::sessions::session::SessionStep;
 use crate::model::Timestamp;
+use crate::schema::{Formats, Reading};
 
 layout! {
     enum SchemaType { 0 => JsonSchema, 1 => Avro, 2 => Protobuf, 3 => String, 4 => Number, 5 => Bytes }
@@ -23,7 +24,15 @@ layout! {
     struct Enforces(String)
     struct Enforcer {}
     struct Subject { id: u64, latest: u32, kind: SchemaType, mode: Mode, revision: u64 }
-    struct VersionInfo { kind: SchemaType, fingerprint: Fingerprint, created: Timestamp }
+    enum Formats { 0 => Checked, 1 => CheckedUpToDraft7 }
+    struct Reading {
+        #[since(2, "a Protobuf message that is not the first in its file", else = None)]
+        message: Option<String>,
+        #[since(2, else = Formats::CheckedUpToDraft7)]
+        formats: Formats,
+    }
+    struct VersionInfo { kind: SchemaType, fingerprint: Fingerprint, created: Timestamp, reading: Reading }
+    enum Repeats { 0 => Latest, 1 => Any }
     struct Text(String)
     struct Fingerprint([u8; 32])
     struct Review { revision: u64, objection: Option<Refusal> }
@@ -34,6 +43,9 @@ layout! {
         text: String,
         mode: Option<Mode>,
         review: Option<Review>,
+        reading: Reading,
+        #[since(2, else = Repeats::Any)]
+        repeats: Repeats,
     }
     struct DeleteSubject { subject: String }
     struct EnforceSubject { log: LogRef, subject: String }

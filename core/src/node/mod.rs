@@ -265,11 +265,10 @@ impl Node {
         }
         let command = command.admit(&self.config.limits)?;
         let Phase::Serving(replica) = &self.phase else { return Ok(command) };
-        command.validate(&mut self.validators, replica.machine.state.store.view()).map_err(|failure| {
-            match failure {
-                Failure::Fault(fault) => Health::Repairing(fault).refusal().into(),
-                other => other,
-            }
+        let view = replica.machine.state.store.view();
+        command.validate(&mut self.validators, view, self.outbox.version).map_err(|failure| match failure {
+            Failure::Fault(fault) => Health::Repairing(fault).refusal().into(),
+            other => other,
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{COMPARISONS, NESTING};
+use super::NESTING;
 
 /// Flaws are stored in answers, and quote what users wrote, so each part is cut to this.
 const PART_CHARS: usize = 300;
@@ -30,10 +30,6 @@ impl Flaw {
 
     pub(super) fn too_deep() -> Self {
         Self::new(format!("it is nested more than {NESTING} deep"))
-    }
-
-    pub(super) fn too_much_to_compare() -> Self {
-        Self::new(format!("comparing the two takes more than {COMPARISONS} steps"))
     }
 
     /// The same flaw, seen from the thing that has the field `name`.

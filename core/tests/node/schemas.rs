@@ -1,3 +1,4 @@
+use quorlog_core::Version;
 use quorlog_core::logs::DestroyLog;
 use quorlog_core::model::Timestamp;
 use quorlog_core::schemas::{
@@ -7,6 +8,7 @@ use quorlog_core::schemas::{
 use quorlog_core::sessions::{OpenSession, SessionStep};
 use quorlog_core::timers::ScheduleTimer;
 
+use super::versions::{install, old_cluster};
 use super::*;
 
 const INTEGER: &str = r#"{"type": "integer"}"#;
@@ -37,11 +39,11 @@ fn enforcing(nodes: usize, text: &str) -> Cluster {
 }
 
 #[test]
-fn versions_count_from_one_under_one_id_and_a_known_text_gets_its_version() {
+fn versions_count_from_one_under_one_id_and_the_latest_text_gets_its_version() {
     let mut cluster = Cluster::found(3, Limits::tiny());
     let (id, first, _) = added(cluster.write(0, version(INTEGER, None))).unwrap();
     assert_eq!((first, added(cluster.write(1, version(NUMBER, None)))), (1, Ok((id, 2, true))));
-    assert_eq!(added(cluster.write(2, version(INTEGER, None))), Ok((id, 1, false)));
+    assert_eq!(added(cluster.write(2, version(NUMBER, None))), Ok((id, 2, false)));
     assert_eq!(added(cluster.write(2, version("{", None))), Err(Reason::Invalid));
     let latest = schemas::latest(&cluster.read(2).unwrap(), "s").unwrap().unwrap();
     assert_eq!((latest.version, &*latest.text, latest.mode), (2, NUMBER, Mode::Backward));
@@ -147,4 +149,190 @@ fn a_timers_event_must_fit_when_it_is_scheduled() {
     }
     cluster.run_for(1000);
     assert_eq!(payloads(&mut cluster, 0), ["1"]);
+}
+
+/// The version that `new` gets, or the words of its refusal.
+fn add(cluster: &mut Cluster, new: AddVersion) -> Result<u32, String> {
+    match cluster.write(0, new) {
+        Ok(outcome) => Ok(added(Ok(outcome)).unwrap().1),
+        Err(failure) => Err(failure.to_string()),
+    }
+}
+
+#[track_caller]
+fn assert_refused(result: Result<u32, String>, words: &str) {
+    assert!(result.as_ref().is_err_and(|refusal| refusal.contains(words)), "{result:?} lacks {words:?}");
+}
+
+fn enforce(cluster: &mut Cluster) {
+    change(cluster, EnforceSubject { log: LogRef::or_create(LOG), subject: "s".into() }).unwrap();
+}
+
+fn upgrade(cluster: &mut Cluster) {
+    (0..3).for_each(|node| install(cluster, node, Version(2)));
+    cluster.run_for(100);
+}
+
+/// A schema with an optional field `note`, which is a string, an integer or left out.
+fn noted(kind: SchemaType, note: Option<&str>, mode: Option<Mode>) -> AddVersion {
+    let text = match (kind, note) {
+        (SchemaType::JsonSchema, None) => r#"{"properties": {}}"#.to_owned(),
+        (SchemaType::JsonSchema, Some(note)) => {
+            format!(r#"{{"properties": {{"note": {{"type": "{}"}}}}}}"#, note.replace("int", "integer"))
+        }
+        (SchemaType::Avro, _) => {
+            let field = |note| format!(r#"{{"name": "note", "type": ["null", "{note}"], "default": null}}"#);
+            format!(
+                r#"{{"type": "record", "name": "R", "fields": [{}]}}"#,
+                note.map(field).unwrap_or_default()
+            )
+        }
+        _ => {
+            let field = |note: &str| format!("optional {} note = 1;", note.replace("int", "int32"));
+            format!("message M {{ {} }}", note.map(field).unwrap_or_default())
+        }
+    };
+    AddVersion::new("s", kind, text, mode)
+}
+
+#[test]
+fn a_field_that_was_dropped_cannot_return_as_another_type() {
+    for kind in [SchemaType::JsonSchema, SchemaType::Avro, SchemaType::Protobuf] {
+        for mode in [Mode::Backward, Mode::Forward, Mode::Full] {
+            let mut cluster = Cluster::found(1, Limits::default());
+            assert_eq!(add(&mut cluster, noted(kind, Some("string"), Some(mode))), Ok(1));
+            assert_eq!(add(&mut cluster, noted(kind, None, None)), Ok(2));
+            assert_refused(add(&mut cluster, noted(kind, Some("int"), None)), "with version 1 of");
+            assert_eq!(add(&mut cluster, noted(kind, Some("string"), None)), Ok(3), "{kind}, {mode}");
+        }
+    }
+}
+
+#[test]
+fn only_a_version_with_which_the_latest_has_broken_is_left_out() {
+    let mut cluster = Cluster::found(1, Limits::default());
+    let mut add = |new| add(&mut cluster, new);
+    let json = |note, mode| noted(SchemaType::JsonSchema, note, Some(mode));
+    assert_eq!(add(noted(SchemaType::Avro, None, None)), Ok(1));
+    assert_eq!(add(json(Some("string"), Mode::None)), Ok(2));
+    assert_eq!(add(json(None, Mode::None)), Ok(3));
+    assert_refused(add(json(Some("int"), Mode::Backward)), "with version 2 of");
+    assert_eq!(add(json(Some("int"), Mode::None)), Ok(4));
+    assert_eq!(add(json(Some("number"), Mode::Backward)), Ok(5));
+}
+
+#[test]
+fn an_earlier_text_comes_back_into_force_or_is_refused() {
+    let mut cluster = enforcing(1, INTEGER);
+    assert_eq!(add(&mut cluster, version(NUMBER, None)), Ok(2));
+    assert_refused(add(&mut cluster, version(INTEGER, None)), "with version 2 of");
+    assert_eq!(store(&mut cluster, 0, append("1.5")), Ok(0));
+    assert_eq!(add(&mut cluster, version(INTEGER, Some(Mode::Forward))), Ok(3));
+    assert_eq!(store(&mut cluster, 0, append("1.5")), Err(Reason::Invalid));
+}
+
+#[test]
+fn a_text_that_was_the_latest_when_it_was_checked_is_no_repeat_once_another_is() {
+    let mut cluster = enforcing(1, INTEGER);
+    let racing = [NUMBER, NUMBER, INTEGER].map(|text| cluster.begin_write(0, version(text, None)));
+    let answers = racing.map(|id| added(cluster.answer(id)).map(|(_, version, is_new)| (version, is_new)));
+    assert_eq!(answers, [Ok((2, true)), Ok((2, false)), Err(Reason::Unavailable)]);
+}
+
+const ORDER: &str = "message Order { optional string id = 1; }";
+const HELPER: &str = "message Helper { optional int32 count = 2; }";
+
+fn proto(parts: &[&str], message: Option<&str>, mode: Option<Mode>) -> AddVersion {
+    AddVersion::new("s", SchemaType::Protobuf, parts.concat(), mode).with_message(message.map(Into::into))
+}
+
+/// Whether the log checks field 1 as an order's. To a helper it is unknown, and passes.
+fn takes_only_orders(cluster: &mut Cluster) -> bool {
+    store(cluster, 0, append("\x0a\x01a")).unwrap();
+    store(cluster, 0, append("\x08\x01")) == Err(Reason::Invalid)
+}
+
+#[test]
+fn a_subject_stays_with_its_message() {
+    let mut cluster = Cluster::found(1, Limits::default());
+    assert_eq!(add(&mut cluster, proto(&[ORDER], None, None)), Ok(1));
+    enforce(&mut cluster);
+    let renamed = ORDER.replace("Order", "Sale");
+    assert_refused(add(&mut cluster, proto(&[HELPER, &renamed], None, None)), r#"the message "Order""#);
+    for (new, version) in [
+        (proto(&[HELPER, ORDER], None, None), 2),
+        (proto(&[HELPER, ORDER], None, None), 2),
+        (proto(&["package shop;", HELPER, ORDER], None, None), 3),
+        (proto(&["package shop;", HELPER, ORDER], Some("shop.Order"), None), 3),
+        (proto(&[HELPER, &renamed], Some("Sale"), None), 4),
+        (proto(&[HELPER, ORDER.replace("Order", "Other").as_str(), &renamed], None, Some(Mode::None)), 5),
+    ] {
+        assert_eq!(add(&mut cluster, new), Ok(version));
+        cluster.start(0).unwrap();
+        cluster.wait_until_ready(0);
+        assert!(takes_only_orders(&mut cluster), "version {version}");
+    }
+    assert_eq!(add(&mut cluster, proto(&[HELPER], None, None)), Ok(6));
+    assert!(!takes_only_orders(&mut cluster));
+    assert_refused(add(&mut cluster, proto(&[HELPER], Some("Order"), None)), "declares no message");
+    assert_refused(add(&mut cluster, version("{}", None).with_message(Some("M".into()))), "only a protobuf");
+}
+
+#[test]
+fn a_comparison_past_its_limit_is_refused_as_such() {
+    let mut cluster = Cluster::found(1, Limits::default());
+    let long = |number| format!("// {number} {}\n", "x".repeat(200_000));
+    for number in 0..6 {
+        add(&mut cluster, proto(&[&long(number), ORDER], None, Some(Mode::None))).unwrap();
+    }
+    let new = proto(&[ORDER], None, Some(Mode::Backward));
+    assert_eq!(added(cluster.write(0, new)), Err(Reason::LimitExceeded));
+}
+
+#[test]
+fn a_cluster_of_format_1_refuses_what_it_cannot_put_in_force() {
+    let mut cluster = old_cluster();
+    let (again, reordered) = (proto(&[ORDER], None, None), proto(&[HELPER, ORDER], None, None));
+    assert_eq!(add(&mut cluster, again.clone()), Ok(1));
+    assert_eq!(add(&mut cluster, proto(&[ORDER, HELPER], None, None)), Ok(2));
+    enforce(&mut cluster);
+    for new in [&again, &reordered] {
+        assert_refused(add(&mut cluster, new.clone()), "needs cluster version 2");
+    }
+    upgrade(&mut cluster);
+    assert_eq!([again, reordered].map(|new| add(&mut cluster, new)), [Ok(3), Ok(4)]);
+    assert!(takes_only_orders(&mut cluster));
+}
+
+#[test]
+fn an_entry_of_format_1_that_repeats_an_earlier_text_replays_as_a_repeat() {
+    let mut cluster = old_cluster();
+    assert_eq!(add(&mut cluster, version(INTEGER, None)), Ok(1));
+    // The second is checked while its text is still the latest, so it reaches the WAL as it would from 0.1.
+    let racing = [NUMBER, INTEGER].map(|text| cluster.begin_write(0, version(text, None)));
+    assert_eq!(racing.map(|id| added(cluster.answer(id)).unwrap().1), [2, 1]);
+    upgrade(&mut cluster);
+    for node in 0..3 {
+        install(&mut cluster, node, Version(2));
+        let latest = schemas::latest(&cluster.read(node).unwrap(), "s").unwrap().unwrap();
+        assert_eq!((latest.version, &*latest.text), (2, NUMBER));
+    }
+}
+
+#[test]
+fn a_subject_of_format_1_checks_no_more_formats_than_it_did_until_it_is_told_to() {
+    let email = |title: &str, mode| version(&format!(r#"{{"title": "{title}", "format": "email"}}"#), mode);
+    let checks = |cluster: &mut Cluster| store(cluster, 0, append(r#""a""#)).is_err();
+    let mut cluster = old_cluster();
+    assert_eq!(add(&mut cluster, email("a", None)), Ok(1));
+    enforce(&mut cluster);
+    upgrade(&mut cluster);
+    for (new, version, is_checked) in [
+        (email("a", None), 1, false),
+        (email("b", None), 2, false),
+        (email("c", Some(Mode::None)), 3, true),
+        (email("d", Some(Mode::Backward)), 4, true),
+    ] {
+        assert_eq!((add(&mut cluster, new), checks(&mut cluster)), (Ok(version), is_checked));
+    }
 }

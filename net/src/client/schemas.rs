@@ -23,14 +23,36 @@ pub struct SchemaInfo {
 }
 
 impl Client {
-    /// Adds a version to `subject`, or fails with `FailedPrecondition` if it is not compatible.
+    /// Makes a schema the latest version of `subject`, or fails with `FailedPrecondition` if incompatible.
     ///
-    /// `mode` holds for this version and later ones. A text that the subject has gets its version again.
+    /// `mode` holds for this version and later ones. If the schema is the latest already, nothing is added.
     pub async fn add_schema(
         &self,
         subject: &str,
         kind: SchemaType,
         definition: &str,
+        mode: Option<Mode>,
+    ) -> Result<Added, Error> {
+        self.add_version(subject, kind, definition, "", mode).await
+    }
+
+    /// As [`Client::add_schema`], for a `.proto` file in which `message` is the one that payloads encode.
+    pub async fn add_protobuf_schema(
+        &self,
+        subject: &str,
+        definition: &str,
+        message: &str,
+        mode: Option<Mode>,
+    ) -> Result<Added, Error> {
+        self.add_version(subject, SchemaType::Protobuf, definition, message, mode).await
+    }
+
+    async fn add_version(
+        &self,
+        subject: &str,
+        kind: SchemaType,
+        definition: &str,
+        message: &str,
         mode: Option<Mode>,
     ) -> Result<Added, Error> {
         let added = self.call(Effect::WriteOnce, |attempt| async move {
@@ -39,6 +61,7 @@ impl Client {
                 r#type: kind.to_string(),
                 definition: definition.into(),
                 mode: mode.map_or("", Mode::name).into(),
+                message: message.into(),
             });
             SchemasClient::new(attempt.channel()).add_schema(request).await
         });

@@ -175,6 +175,18 @@ async fn a_heartbeat_brings_each_topics_latest_change_since_any_version() {
 }
 
 #[tokio::test]
+async fn an_edge_is_told_when_an_earlier_text_comes_back_into_force() {
+    let server = TestServer::start().await;
+    add_schema(&server, "s", "{}").await;
+    add_schema(&server, "s", "{ }").await;
+    register(&server, &[("/e/a", Some("s"))]).await;
+    add_schema(&server, "s", "{}").await;
+    let change = heartbeat(&server, 1).await.unwrap().changes.pop().unwrap();
+    let schema = change.schema.unwrap();
+    assert_eq!((schema.schema_version, &*schema.schema_definition), (3, &b"{}"[..]));
+}
+
+#[tokio::test]
 async fn a_lookup_points_to_this_node() {
     let server = registered().await;
     let mut discovery = DiscoveryClient::new(server.channel());

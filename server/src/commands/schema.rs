@@ -41,6 +41,9 @@ enum Action {
         /// The compatibility that this version and later ones must keep; a new subject starts with backward
         #[arg(long, value_parser = PossibleValuesParser::new(Mode::NAMES).try_map(|name| name.parse::<Mode>()))]
         mode: Option<Mode>,
+        /// For protobuf, the message that payloads encode; a new subject starts with the file's first
+        #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+        message: Option<String>,
     },
     /// List subjects in order of name
     List,
@@ -88,9 +91,17 @@ pub fn run(args: SchemaArgs) -> anyhow::Result<()> {
             }
         };
         match &args.action {
-            Action::Add { subject, file, kind, mode } => {
+            Action::Add { subject, file, kind, mode, message } => {
                 let text = definition(*kind, file.as_deref())?;
-                let new = client.add_schema(subject, *kind, &text, *mode).await?;
+                let new = match (message, kind) {
+                    (None, _) => client.add_schema(subject, *kind, &text, *mode).await?,
+                    (Some(message), SchemaType::Protobuf) => {
+                        client.add_protobuf_schema(subject, &text, message, *mode).await?
+                    }
+                    (Some(_), _) => {
+                        return Err(Usage(format!("--message is for the type protobuf, not {kind}")).into());
+                    }
+                };
                 let verb = if new.added { "added" } else { "this schema is already" };
                 confirm(
                     json!({ "subject": subject, "id": new.id, "version": new.version, "added": new.added }),
@@ -163,6 +174,8 @@ fn show(
             "id": schema.id,
             "version": schema.version,
             "type": schema.r#type,
+            "message": Some(schema.message).filter(|message| !message.is_empty()),
+            "checks_formats": schema.checks_formats,
             "mode": schema.mode,
             "fingerprint": schema.fingerprint,
             "created_ms": schema.created_ms,
@@ -170,11 +183,19 @@ fn show(
             "definition": schema.definition,
         }));
     }
+    let kind = match schema.r#type.parse() {
+        Ok(SchemaType::Protobuf) if schema.message.is_empty() => "protobuf, the file's first message".into(),
+        Ok(SchemaType::Protobuf) => format!("protobuf, message {}", schema.message),
+        Ok(SchemaType::JsonSchema) if !schema.checks_formats => {
+            "json_schema, with formats checked up to draft 7".into()
+        }
+        _ => schema.r#type,
+    };
     output.fields([
         ("subject", schema.subject),
         ("id", schema.id.to_string()),
         ("version", schema.version.to_string()),
-        ("type", schema.r#type),
+        ("type", kind),
         ("mode", schema.mode),
         ("fingerprint", schema.fingerprint),
         ("created", calendar(Timestamp(schema.created_ms))),

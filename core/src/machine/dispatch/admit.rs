@@ -27,8 +27,13 @@ impl Command {
         Ok(RefuseAppend { log, step, refusal }.into())
     }
 
-    /// Judges the command by the schemas in `view`, and returns what to propose.
-    pub(crate) fn validate(mut self, validators: &mut Validators, view: &View) -> Result<Self, Failure> {
+    /// Judges the command by the schemas in `view`, and returns what to propose. `format` is the cluster's.
+    pub(crate) fn validate(
+        mut self,
+        validators: &mut Validators,
+        view: &View,
+        format: Version,
+    ) -> Result<Self, Failure> {
         match &mut self {
             Self::Append(append) => {
                 let Verdict { validated, refusal } = validators.verdict(view, &append.log, &append.events)?;
@@ -45,7 +50,7 @@ impl Command {
                 offer.verdict = validators.verdict(view, &offer.log, std::slice::from_ref(&offer.event))?;
             }
             Self::StoreRecords(batch) => batch.validate(validators, view)?,
-            Self::AddVersion(new) => new.review = Some(validators.review(view, new)?),
+            Self::AddVersion(new) => new.review(validators, view, format)?,
             _ => {}
         }
         Ok(self)

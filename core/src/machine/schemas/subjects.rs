@@ -13,7 +13,7 @@ use crate::machine::logs::check_name;
 use crate::machine::state::apply::{Apply, Change};
 use crate::model::{LogId, Timestamp};
 use crate::planted::{self, Bug};
-use crate::schema::{Mode, SchemaType};
+use crate::schema::{Mode, Reading, SchemaType};
 use crate::store::{Row, Table, View};
 
 /// The most versions of one subject, which bounds the work of deleting it.
@@ -44,6 +44,7 @@ pub(crate) struct VersionInfo {
     pub kind: SchemaType,
     pub fingerprint: Fingerprint,
     pub created: Timestamp,
+    pub reading: Reading,
 }
 
 impl Row for VersionInfo {
@@ -90,6 +91,8 @@ pub struct SchemaVersion {
     pub kind: SchemaType,
     /// The schema as it was given.
     pub text: String,
+    /// How `text` is read.
+    pub reading: Reading,
     /// Of `text`.
     pub fingerprint: Fingerprint,
     /// The subject's mode now.
@@ -98,7 +101,7 @@ pub struct SchemaVersion {
     pub created: Timestamp,
 }
 
-/// Adds a version, and its subject if need be.
+/// Makes a schema the latest version of a subject, which is created if need be.
 #[derive(Clone, Debug, PartialEq)]
 pub struct AddVersion {
     pub(crate) subject: String,
@@ -106,6 +109,17 @@ pub struct AddVersion {
     pub(crate) text: String,
     pub(crate) mode: Option<Mode>,
     pub(crate) review: Option<Review>,
+    /// What the caller asked for, until the review settles it.
+    pub(crate) reading: Reading,
+    pub(crate) repeats: Repeats,
+}
+
+/// The versions that an [`AddVersion`] can be a repeat of, so that it adds nothing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Repeats {
+    Latest,
+    /// The rule of format 1's entries, which leaves a later version in force.
+    Any,
 }
 
 /// What the node that took a new version made of it.
@@ -124,7 +138,15 @@ impl AddVersion {
         text: impl Into<String>,
         mode: Option<Mode>,
     ) -> Self {
-        Self { subject: subject.into(), kind, text: text.into(), mode, review: None }
+        let (reading, repeats) = (Reading::default(), Repeats::Latest);
+        Self { subject: subject.into(), kind, text: text.into(), mode, review: None, reading, repeats }
+    }
+
+    /// Names the Protobuf message that payloads encode. With none the subject keeps its own, at first the
+    /// file's first.
+    pub fn with_message(mut self, message: Option<String>) -> Self {
+        self.reading.message = message;
+        self
     }
 }
 
@@ -143,7 +165,15 @@ impl Change for AddVersion {
     type Answer = AddedVersion;
 
     fn check(&self, _: &Limits) -> Result<(), Refusal> {
-        check_name("subject", &self.subject)
+        check_name("subject", &self.subject)?;
+        match &self.reading.message {
+            Some(_) if self.kind != SchemaType::Protobuf => Reason::Invalid.refuse(format!(
+                "only a protobuf schema has a message, and this is {}; name none",
+                self.kind
+            )),
+            Some(message) => check_name("message", message),
+            None => Ok(()),
+        }
     }
 
     fn apply(self, apply: &mut Apply) -> Result<AddedVersion, Failure> {
@@ -163,12 +193,13 @@ pub(super) fn existing(view: &View, name: &str) -> Result<Subject, Failure> {
 fn read(view: &View, name: &str, subject: Subject, version: u32) -> Result<Option<SchemaVersion>, Fault> {
     let (Subject { id, mode, .. }, key) = (subject, (subject.id, version));
     let rows = view.get(LogId::CLUSTER, &key)?.zip(view.get(LogId::CLUSTER, &key)?);
-    Ok(rows.map(|(VersionInfo { kind, fingerprint, created }, Text(text))| SchemaVersion {
+    Ok(rows.map(|(VersionInfo { kind, fingerprint, created, reading }, Text(text))| SchemaVersion {
         subject: name.to_owned(),
         id,
         version,
         kind,
         text,
+        reading,
         fingerprint,
         mode,
         created,
@@ -196,12 +227,18 @@ pub fn list(view: &View, after: &str, most: usize) -> Result<Vec<(String, Subjec
     view.scan::<Subject>(LogId::CLUSTER, range).take(most).collect()
 }
 
-/// The version of `subject` that already has the text of `new`.
-pub(super) fn known(view: &View, subject: Subject, new: &AddVersion) -> Result<Option<u32>, Fault> {
-    let wanted = (new.kind, Fingerprint::of(&new.text));
-    for row in view.scan::<VersionInfo>(LogId::CLUSTER, (subject.id, 1)..=(subject.id, subject.latest)) {
+/// The version of `subject`, if there is one `among` those, that has the text and the message of `new`.
+pub(super) fn repeated(
+    view: &View,
+    subject: Subject,
+    new: &AddVersion,
+    among: Repeats,
+) -> Result<Option<u32>, Fault> {
+    let wanted = (new.kind, Fingerprint::of(&new.text), &new.reading.message);
+    let first = if among == Repeats::Any { 1 } else { subject.latest };
+    for row in view.scan::<VersionInfo>(LogId::CLUSTER, (subject.id, first)..=(subject.id, subject.latest)) {
         let ((_, number), version) = row?;
-        if (version.kind, version.fingerprint) == wanted {
+        if (version.kind, version.fingerprint, &version.reading.message) == wanted {
             return Ok(Some(number));
         }
     }
@@ -211,7 +248,7 @@ pub(super) fn known(view: &View, subject: Subject, new: &AddVersion) -> Result<O
 fn add(apply: &mut Apply, new: AddVersion) -> Result<AddedVersion, Failure> {
     let (name, found) = (&new.subject, find(apply.view(), &new.subject)?);
     if let Some(subject) = found
-        && let Some(version) = known(apply.view(), subject, &new)?
+        && let Some(version) = repeated(apply.view(), subject, &new, new.repeats)?
     {
         if let Some(mode) = new.mode.filter(|&mode| mode != subject.mode) {
             save(apply, name, Subject { mode, ..subject })?;
@@ -237,7 +274,8 @@ fn add(apply: &mut Apply, new: AddVersion) -> Result<AddedVersion, Failure> {
 
     let id = found.map_or_else(|| apply.fresh_id(), |subject| subject.id);
     let mode = new.mode.or(found.map(|subject| subject.mode)).unwrap_or(Mode::Backward);
-    let row = VersionInfo { kind: new.kind, fingerprint: Fingerprint::of(&new.text), created: apply.now() };
+    let fingerprint = Fingerprint::of(&new.text);
+    let row = VersionInfo { kind: new.kind, fingerprint, created: apply.now(), reading: new.reading };
     apply.store().put(LogId::CLUSTER, &(id, version), &row);
     apply.store().put(LogId::CLUSTER, &(id, version), &Text(new.text));
     save(apply, name, Subject { id, latest: version, kind: new.kind, mode, revision })?;

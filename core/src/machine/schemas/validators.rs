@@ -1,13 +1,13 @@
-//! What a node does about schemas before it proposes a command: it validates events and reviews new versions.
+//! How a node validates events before it proposes them, and the compiled schemas that it keeps for that.
 
 use std::collections::BTreeMap;
 
 use super::enforcement::{self, Validated, Verdict};
-use super::subjects::{self, AddVersion, Review, Subject};
-use crate::failure::{Failure, Reason, Refusal};
+use super::subjects::{self, Subject};
+use crate::failure::{Failure, Reason};
 use crate::machine::logs::{Log, LogRef};
 use crate::model::{Event, LogId};
-use crate::schema::{Mode, Schema};
+use crate::schema::Schema;
 use crate::store::View;
 
 /// The text of the compiled schemas that a node keeps, each counted with [`ENTRY_BYTES`] more.
@@ -62,27 +62,10 @@ impl Validators {
         Ok(Verdict { validated: demand.validated, refusal })
     }
 
-    pub fn review(&mut self, view: &View, new: &AddVersion) -> Result<Review, Failure> {
-        let AddVersion { subject: name, kind, .. } = new;
-        let schema = Schema::parse(*kind, &new.text).map_err(|flaw| {
-            Reason::Invalid.refusal(format!("the text is not a usable {kind} schema: {flaw}"))
-        })?;
-        let Some(subject) = subjects::find(view, name)? else {
-            return Ok(Review { revision: 0, objection: None });
-        };
-        let mode = new.mode.unwrap_or(subject.mode);
-        let objection = if mode == Mode::None || subjects::known(view, subject, new)?.is_some() {
-            None
-        } else {
-            compare(&schema, self.latest(view, name, subject)?, mode, name, subject.latest).err()
-        };
-        Ok(Review { revision: subject.revision, objection })
-    }
-
-    fn latest(&mut self, view: &View, name: &str, subject: Subject) -> Result<&Schema, Failure> {
+    pub(super) fn latest(&mut self, view: &View, name: &str, subject: Subject) -> Result<&Schema, Failure> {
         if !self.compiled.contains_key(&subject.revision) {
             let stored = subjects::lookup(view, name, None)?;
-            let schema = Schema::parse(stored.kind, &stored.text).map_err(|flaw| {
+            let schema = Schema::parse(stored.kind, &stored.text, &stored.reading).map_err(|flaw| {
                 Reason::FailedPrecondition.refusal(format!(
                     "this release cannot use version {} of the subject {name:?} ({flaw}); add another with mode none",
                     stored.version
@@ -99,19 +82,4 @@ impl Validators {
         }
         Ok(&self.compiled[&subject.revision].0)
     }
-}
-
-fn compare(new: &Schema, old: &Schema, mode: Mode, name: &str, version: u32) -> Result<(), Refusal> {
-    let directions = [(Mode::Backward, new, old, "reader"), (Mode::Forward, old, new, "writer")];
-    for (direction, reader, writer, role) in directions {
-        if [direction, Mode::Full].contains(&mode)
-            && let Err(flaw) = reader.reads(writer)
-        {
-            return Reason::FailedPrecondition.refuse(format!(
-                "the new schema, as the {role}, is not {direction} compatible with version {version} of the \
-                 subject {name:?}: {flaw}; change it, or give another mode"
-            ));
-        }
-    }
-    Ok(())
 }

@@ -44,7 +44,6 @@ impl<'a> Datum<'a> {
             Type::Bytes => self.bytes().map(drop),
             Type::String => check_utf8(self.bytes()?),
             Type::Fixed(_, size) => self.take(*size).map(drop),
-            Type::Decimal { stored_as, .. } => self.value(*stored_as, depth),
             Type::Enum { symbols, .. } => self.choice(symbols, "symbol").map(drop),
             Type::Union(branches) => {
                 let branch = *self.choice(branches, "branch")?;

@@ -43,7 +43,7 @@ impl AvroSchema {
                 let Some(default) = &field.default else { continue };
                 if !self.fits(field.kind, default, 0, &mut values_left) {
                     let flaw = Flaw::new("its default is not of its type, or expands too far");
-                    return Err(flaw.within(&field.names.name).within(&record.name));
+                    return Err(flaw.within(&field.names.name).within(record.short()));
                 }
             }
         }
@@ -66,7 +66,6 @@ impl AvroSchema {
             (Type::Long, _) => value.is_i64(),
             (Type::Fixed(_, size), Value::String(text)) => text.chars().count() == *size,
             (Type::Enum { symbols, .. }, Value::String(symbol)) => symbols.contains(symbol),
-            (Type::Decimal { stored_as, .. }, _) => inside(*stored_as, value),
             (Type::Union(branches), _) => branches.iter().any(|branch| inside(*branch, value)),
             (Type::Array(each), Value::Array(items)) => items.iter().all(|item| inside(*each, item)),
             (Type::Map(each), Value::Object(members)) => members.values().all(|item| inside(*each, item)),

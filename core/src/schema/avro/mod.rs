@@ -1,5 +1,6 @@
 //! Avro. The library parses a schema, which is then flattened into a table of types that refer to each
-//! other by number, so that recursive types need no special case. A logical type counts as the type under it.
+//! other by number, so that recursive types need no special case. A logical type is a note beside the
+//! type under it: payloads are checked without it, and schemas are compared with it.
 
 mod datum;
 mod defaults;
@@ -18,6 +19,10 @@ type TypeId = usize;
 
 pub(super) struct AvroSchema {
     types: Vec<Type>,
+    /// The name of each logical type, with its parameters.
+    logical: BTreeMap<TypeId, String>,
+    /// The records, enums and fixed types, by full name.
+    named: BTreeMap<String, TypeId>,
 }
 
 #[derive(PartialEq)]
@@ -30,7 +35,6 @@ enum Type {
     Double,
     Bytes,
     String,
-    Decimal { precision: usize, scale: usize, stored_as: TypeId },
     Array(TypeId),
     Map(TypeId),
     Union(Vec<TypeId>),
@@ -39,7 +43,7 @@ enum Type {
     Fixed(Names, usize),
 }
 
-/// A name without its namespace, as schema resolution compares it, and its earlier names.
+/// A name and its earlier names. Those of a type are full names.
 #[derive(PartialEq)]
 struct Names {
     name: String,
@@ -58,24 +62,29 @@ impl AvroSchema {
         let mut document = parse_json(text.as_bytes())?;
         check_names(&document)?;
         defaults::hide(&mut document);
-        let mut flattened = Self { types: Vec::new() };
-        flattened.add(&Schema::parse(document).map_err(Flaw::new)?, &mut BTreeMap::new())?;
+        let mut flattened = Self { types: Vec::new(), logical: BTreeMap::new(), named: BTreeMap::new() };
+        flattened.add(&Schema::parse(document).map_err(Flaw::new)?)?;
         flattened.check_defaults()?;
         Ok(flattened)
     }
 
-    fn add(&mut self, schema: &Schema, defined: &mut BTreeMap<String, TypeId>) -> Result<TypeId, Flaw> {
+    fn add(&mut self, schema: &Schema) -> Result<TypeId, Flaw> {
         if let Schema::Ref { name } = schema {
             let name = name.fullname(None);
-            return defined.get(&name).copied().ok_or_else(|| Flaw::new(format!("{name:?} is not defined")));
+            return self
+                .named
+                .get(&name)
+                .copied()
+                .ok_or_else(|| Flaw::new(format!("{name:?} is not defined")));
         }
         let id = self.types.len();
         self.types.push(Type::Null);
         if let Some(name) = schema.name().map(|name| name.fullname(None))
-            && defined.insert(name.clone(), id).is_some()
+            && self.named.insert(name.clone(), id).is_some()
         {
             return Err(Flaw::new(format!("{name:?} is defined twice")));
         }
+        self.logical.extend(logical_type(schema).map(|name| (id, name)));
         self.types[id] = match schema {
             Schema::Null | Schema::Ref { .. } => Type::Null,
             Schema::Boolean => Type::Boolean,
@@ -92,22 +101,17 @@ impl AvroSchema {
             Schema::Double => Type::Double,
             Schema::Bytes | Schema::BigDecimal | Schema::Uuid(UuidSchema::Bytes) => Type::Bytes,
             Schema::String | Schema::Uuid(UuidSchema::String) => Type::String,
-            Schema::Fixed(fixed) | Schema::Duration(fixed) | Schema::Uuid(UuidSchema::Fixed(fixed)) => {
+            Schema::Fixed(fixed)
+            | Schema::Duration(fixed)
+            | Schema::Decimal(DecimalSchema { inner: InnerDecimalSchema::Fixed(fixed), .. })
+            | Schema::Uuid(UuidSchema::Fixed(fixed)) => {
                 Type::Fixed(Names::of(&fixed.name, &fixed.aliases), fixed.size)
             }
-            Schema::Decimal(DecimalSchema { precision, scale, inner }) => {
-                self.types.push(match inner {
-                    InnerDecimalSchema::Bytes => Type::Bytes,
-                    InnerDecimalSchema::Fixed(fixed) => {
-                        Type::Fixed(Names::of(&fixed.name, &fixed.aliases), fixed.size)
-                    }
-                });
-                Type::Decimal { precision: precision.get(), scale: *scale, stored_as: id + 1 }
-            }
-            Schema::Array(array) => Type::Array(self.add(&array.items, defined)?),
-            Schema::Map(map) => Type::Map(self.add(&map.types, defined)?),
+            Schema::Decimal(DecimalSchema { inner: InnerDecimalSchema::Bytes, .. }) => Type::Bytes,
+            Schema::Array(array) => Type::Array(self.add(&array.items)?),
+            Schema::Map(map) => Type::Map(self.add(&map.types)?),
             Schema::Union(union) => {
-                let branches = union.variants().iter().map(|branch| self.add(branch, defined));
+                let branches = union.variants().iter().map(|branch| self.add(branch));
                 Type::Union(branches.collect::<Result<_, _>>()?)
             }
             Schema::Enum(schema) => Type::Enum {
@@ -118,7 +122,7 @@ impl AvroSchema {
             Schema::Record(record) => {
                 let mut fields = Vec::new();
                 for field in &record.fields {
-                    let kind = self.add(&field.schema, defined).map_err(|flaw| flaw.within(&field.name))?;
+                    let kind = self.add(&field.schema).map_err(|flaw| flaw.within(&field.name))?;
                     let names = Names { name: field.name.clone(), aliases: field.aliases.clone() };
                     let default = field.custom_attributes.get(defaults::HIDDEN).cloned();
                     fields.push(Field { names, kind, default });
@@ -132,13 +136,40 @@ impl AvroSchema {
 
 impl Names {
     fn of(name: &Name, aliases: &Aliases) -> Self {
-        let aliases = aliases.iter().flatten().map(|alias| alias.name().to_owned());
-        Self { name: name.name().to_owned(), aliases: aliases.collect() }
+        let aliases = aliases.iter().flatten().map(|alias| alias.fullname(None));
+        Self { name: name.fullname(None), aliases: aliases.collect() }
+    }
+
+    /// The name without its namespace.
+    fn short(&self) -> &str {
+        self.name.rsplit('.').next().unwrap_or_default()
     }
 
     fn all(&self) -> impl Iterator<Item = &String> {
         [&self.name].into_iter().chain(&self.aliases)
     }
+}
+
+fn logical_type(schema: &Schema) -> Option<String> {
+    let name = match schema {
+        Schema::Decimal(DecimalSchema { precision, scale, .. }) => {
+            return Some(format!("decimal({precision}, {scale})"));
+        }
+        Schema::BigDecimal => "big-decimal",
+        Schema::Uuid(_) => "uuid",
+        Schema::Duration(_) => "duration",
+        Schema::Date => "date",
+        Schema::TimeMillis => "time-millis",
+        Schema::TimeMicros => "time-micros",
+        Schema::TimestampMillis => "timestamp-millis",
+        Schema::TimestampMicros => "timestamp-micros",
+        Schema::TimestampNanos => "timestamp-nanos",
+        Schema::LocalTimestampMillis => "local-timestamp-millis",
+        Schema::LocalTimestampMicros => "local-timestamp-micros",
+        Schema::LocalTimestampNanos => "local-timestamp-nanos",
+        _ => return None,
+    };
+    Some(name.to_owned())
 }
 
 fn check_names(value: &Value) -> Result<(), Flaw> {

@@ -40,6 +40,7 @@ const MAPS: &[&str] =
 #[derive(Default)]
 pub(super) struct Shape {
     pub has_choices: bool,
+    pub has_format: bool,
     patterns: usize,
     /// A subschema that is still being measured counts as one, since recursion ends with the payload.
     sizes: BTreeMap<String, usize>,
@@ -53,12 +54,12 @@ pub(super) fn measure(document: &Value) -> Result<Shape, Flaw> {
 }
 
 /// The pointer to the member `name` of `pointer`.
-pub(super) fn member(pointer: &str, name: &str) -> String {
+fn member(pointer: &str, name: &str) -> String {
     format!("{pointer}/{}", name.replace('~', "~0").replace('/', "~1"))
 }
 
 /// The subschemas that the one at `pointer` has under `keywords`.
-pub(super) fn children(document: &Value, pointer: &str, keywords: &[&str]) -> Vec<String> {
+fn children(document: &Value, pointer: &str, keywords: &[&str]) -> Vec<String> {
     let mut found = Vec::new();
     let Some(schema) = document.pointer(pointer) else { return found };
     for keyword in keywords {
@@ -76,27 +77,19 @@ pub(super) fn children(document: &Value, pointer: &str, keywords: &[&str]) -> Ve
 }
 
 /// Where the `$ref` of the subschema at `pointer` leads, if it has one.
-pub(super) fn target(document: &Value, pointer: &str) -> Result<Option<String>, Flaw> {
+fn target(document: &Value, pointer: &str) -> Result<Option<String>, Flaw> {
     let reference = document.pointer(pointer).and_then(|schema| schema.get("$ref")?.as_str());
-    let Some(reference) = reference else { return Ok(None) };
-    match reference.strip_prefix('#').and_then(percent_decoded) {
-        Some(target) if document.pointer(&target).is_some() => Ok(Some(target)),
-        _ => Err(Flaw::new(format!(
-            "the reference {reference:?} is not to a place in this document; write one like \"#/$defs/name\""
-        ))),
-    }
+    reference.map(|reference| Ok(resolve(document, reference)?.0)).transpose()
 }
 
-/// Goes past subschemas that only refer to another.
-pub(super) fn follow(document: &Value, pointer: &str) -> Result<String, Flaw> {
-    const INERT: &[&str] =
-        &["$ref", "$schema", "$id", "$defs", "definitions", "$comment", "title", "description", "default"];
-    let keywords = document.pointer(pointer).and_then(Value::as_object);
-    let only_refers = keywords.is_some_and(|all| all.keys().all(|keyword| INERT.contains(&&**keyword)));
-    match target(document, pointer)? {
-        Some(target) if only_refers => follow(document, &target),
-        _ => Ok(pointer.to_owned()),
-    }
+/// Where `reference` leads, as a pointer and as a subschema.
+pub(super) fn resolve<'a>(document: &'a Value, reference: &str) -> Result<(String, &'a Value), Flaw> {
+    let pointer = reference.strip_prefix('#').and_then(percent_decoded);
+    pointer.and_then(|pointer| document.pointer(&pointer).map(|target| (pointer, target))).ok_or_else(|| {
+        Flaw::new(format!(
+            "the reference {reference:?} is not to a place in this document; write one like \"#/$defs/name\""
+        ))
+    })
 }
 
 fn percent_decoded(text: &str) -> Option<String> {
@@ -112,10 +105,14 @@ fn percent_decoded(text: &str) -> Option<String> {
 
 /// Whether the subschema at `pointer` is in one with an id of its own, where `#` means that one.
 fn has_own_base(document: &Value, pointer: &str) -> bool {
+    let ids = ancestors(document, pointer).flat_map(|schema| [&schema["$id"], &schema["id"]]);
+    ids.filter_map(Value::as_str).any(|id| !id.starts_with('#'))
+}
+
+/// The values on the way from the document, which is left out, to the one at `pointer`.
+pub(super) fn ancestors<'a>(document: &'a Value, pointer: &str) -> impl Iterator<Item = &'a Value> {
     let ends = pointer.match_indices('/').map(|(at, _)| at).skip(1).chain([pointer.len()]);
-    let ancestors = ends.filter(|&end| end > 0).filter_map(|end| document.pointer(&pointer[..end]));
-    let mut ids = ancestors.flat_map(|schema| [&schema["$id"], &schema["id"]]).filter_map(Value::as_str);
-    ids.any(|id| !id.starts_with('#'))
+    ends.filter(|&end| end > 0).filter_map(|end| document.pointer(&pointer[..end]))
 }
 
 impl Shape {
@@ -181,6 +178,7 @@ impl Shape {
             return Err(Flaw::new(format!("a name in it has more than {NAME_BYTES} bytes")));
         }
         self.has_choices |= has("anyOf") || has("oneOf");
+        self.has_format |= has("format");
         self.patterns += usize::from(has("pattern")) + names("patternProperties").count();
         if self.patterns > PATTERNS {
             return Err(Flaw::new(format!("it has more than {PATTERNS} patterns")));

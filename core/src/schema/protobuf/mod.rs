@@ -1,10 +1,13 @@
 //! Protobuf. A schema is one `.proto` file, which may import the well-known types and nothing else.
-//! Payloads are encodings of its first message.
+//! Payloads are encodings of one of its messages.
 
 mod evolution;
+mod field;
+mod numbers;
 mod wire;
 
-use prost_reflect::MessageDescriptor;
+use prost_reflect::prost::Message;
+use prost_reflect::{FileDescriptor, MessageDescriptor};
 use protox::file::{File, FileResolver, GoogleFileResolver};
 
 use super::{Flaw, NAME_BYTES, NESTING};
@@ -13,6 +16,7 @@ use super::{Flaw, NAME_BYTES, NESTING};
 const FILE: &str = "schema.proto";
 
 pub(super) struct ProtobufSchema {
+    file: FileDescriptor,
     message: MessageDescriptor,
 }
 
@@ -26,7 +30,8 @@ impl FileResolver for Files {
 }
 
 impl ProtobufSchema {
-    pub fn parse(text: &str) -> Result<Self, Flaw> {
+    /// `message` is a full name, or one without the file's package. With none it is the file's first.
+    pub fn parse(text: &str, message: Option<&str>) -> Result<Self, Flaw> {
         check_tokens(text)?;
         // The debug form is the one that has the line and column.
         let flaw = |error: protox::Error| Flaw::new(format!("{error:?}"));
@@ -43,8 +48,33 @@ impl ProtobufSchema {
         }
         let mut compiler = protox::Compiler::with_file_resolver(Files(file));
         let pool = compiler.open_file(FILE).map_err(flaw)?.descriptor_pool();
-        let first = pool.get_file_by_name(FILE).and_then(|file| file.messages().next());
-        first.map(|message| Self { message }).ok_or_else(|| Flaw::new("it declares no message"))
+        let file = pool.get_file_by_name(FILE).expect("the file has been compiled");
+        let first = file.messages().next().ok_or_else(|| Flaw::new("it declares no message"))?;
+        let schema = Self { file, message: first };
+        let Some(name) = message else { return Ok(schema) };
+        schema.for_message(name).ok_or_else(|| Flaw::new(format!("it declares no message {name:?}")))
+    }
+
+    pub fn for_message(&self, name: &str) -> Option<Self> {
+        let names = [format!("{}.{name}", self.file.package_name()), name.to_owned()];
+        let mut found = names.iter().filter_map(|name| self.file.parent_pool().get_message_by_name(name));
+        let message = found.find(|message| message.parent_file() == self.file && !message.is_map_entry())?;
+        Some(Self { file: self.file.clone(), message })
+    }
+
+    /// The message's name without the package, which a later version may change.
+    pub fn message(&self) -> &str {
+        self.message.full_name()[self.file.package_name().len()..].trim_start_matches('.')
+    }
+
+    pub fn is_first(&self) -> bool {
+        self.file.messages().next().as_ref() == Some(&self.message)
+    }
+
+    /// The size of the well-known types that were compiled with it.
+    pub fn imported_bytes(&self) -> usize {
+        let imported = self.file.parent_pool().file_descriptor_protos().filter(|file| file.name() != FILE);
+        imported.map(Message::encoded_len).sum()
     }
 }
 
@@ -54,7 +84,17 @@ fn check_tokens(text: &str) -> Result<(), Flaw> {
     let past = |rest: &[u8], end: &[u8]| {
         rest.windows(end.len()).position(|each| each == end).map_or(rest.len(), |at| at + end.len())
     };
+    let mut is_first_word = true;
     while let Some(&byte) = rest.split_off_first() {
+        if byte.is_ascii_alphabetic()
+            && std::mem::take(&mut is_first_word)
+            && byte == b'e'
+            && rest.starts_with(b"dition")
+        {
+            return Err(Flaw::new(
+                "Protobuf editions are not supported; write the file with syntax = \"proto3\" or \"proto2\"",
+            ));
+        }
         word = if byte.is_ascii_alphanumeric() || byte == b'_' { word + 1 } else { 0 };
         // Each part of an option's name is one more level of its value.
         dots = if b"=:;,{}".contains(&byte) { 0 } else { dots + usize::from(byte == b'.') };

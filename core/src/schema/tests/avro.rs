@@ -112,3 +112,67 @@ fn compatibility_follows_schema_resolution_and_names_the_field() {
         ],
     );
 }
+
+#[test]
+fn a_union_takes_a_branch_by_its_full_name_first() {
+    let event = |name: &str, kind: &str| {
+        format!(r#"{{"type": "record", "name": "{name}", "fields": [{{"name": "n", "type": "{kind}"}}]}}"#)
+    };
+    let (a, b, moved) = (event("a.E", "int"), event("b.E", "string"), event("c.E", "int"));
+    let (both, lenient) = (format!("{a}, {b}"), r#"{"type": "record", "name": "a.E", "fields": []}"#);
+    let renamed =
+        |alias: &str| event("x.F", "int").replacen('{', &format!(r#"{{"aliases": ["{alias}"], "#), 1);
+    check_evolution(
+        AVRO,
+        |branches| format!("[{branches}]"),
+        &[
+            (&both, &both, None),
+            (&format!("{b}, {a}"), &both, None),
+            (&format!("{lenient}, {}", event("b.E", "int")), &both, Some("E.n")),
+            (lenient, &both, Some("")),
+            (&moved, &a, None),
+            (&format!("{b}, {}", renamed("a.E")), &a, None),
+            (&renamed("b.E"), &a, Some("")),
+            (r#""bytes", "string""#, r#""string""#, None),
+        ],
+    );
+}
+
+#[test]
+fn a_value_keeps_its_meaning() {
+    let logical = |kind: &str, name: &str| format!(r#"{{"type": "{kind}", "logicalType": "{name}"}}"#);
+    let (millis, micros) = (logical("long", "timestamp-millis"), logical("long", "timestamp-micros"));
+    let decimal = r#"{"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}"#;
+    let (long, string, bytes) = (r#""long""#, r#""string""#, r#""bytes""#);
+    check_evolution(
+        AVRO,
+        |kind| format!(r#"{{"type": "record", "name": "R", "fields": [{{"name": "a", "type": {kind}}}]}}"#),
+        &[
+            (&micros, &millis, Some("R.a")),
+            (&millis, &logical("int", "date"), Some("R.a")),
+            (&logical("long", "local-timestamp-millis"), &millis, Some("R.a")),
+            (&format!(r#"["null", {micros}]"#), &millis, Some("R.a")),
+            (&millis, long, None),
+            (long, &millis, None),
+            (decimal, string, Some("R.a")),
+            (decimal, bytes, Some("R.a")),
+            (string, decimal, Some("R.a")),
+            (&logical("bytes", "big-decimal"), decimal, Some("R.a")),
+            (&logical("string", "uuid"), string, Some("R.a")),
+            (string, &logical("string", "uuid"), None),
+            (bytes, string, None),
+            (string, bytes, Some("R.a")),
+            (r#""int"}, {"name": "b", "aliases": ["a"], "type": "int""#, r#""int""#, Some("R.b")),
+        ],
+    );
+}
+
+#[test]
+fn a_wide_union_can_be_compared() {
+    let events = |count| {
+        let event = |number| format!(r#"{{"type": "record", "name": "E{number}", "fields": []}}"#);
+        schema(AVRO, &format!("[{}]", (0..count).map(event).collect::<Vec<_>>().join(",")))
+    };
+    assert_eq!(events(1001).reads(&events(1000)), Ok(()));
+    assert!(events(1000).reads(&events(1001)).unwrap_err().to_string().contains("E1000"));
+}

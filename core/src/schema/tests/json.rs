@@ -164,6 +164,6 @@ fn a_property_added_to_a_shared_definition_must_fit_each_use() {
                 "more": {{"allOf": [{{"$ref": "#/definitions/base"}}, {{"properties": {{"x": {{"type": "integer"}}}}}}]}}}}}}"##
             )
         },
-        &[(r#""y": {"type": "string"}"#, "", None), (r#""x": {"type": "string"}"#, "", Some("plain.x"))],
+        &[(r#""y": {"type": "string"}"#, "", None), (r#""x": {"type": "string"}"#, "", Some("more.x"))],
     );
 }

@@ -1,17 +1,70 @@
 //! The schema languages: validation, compatibility, and their bounds.
 
 mod avro;
+mod avro_changes;
 mod json;
+mod json_changes;
+mod json_keywords;
 mod protobuf;
+mod protobuf_changes;
 
-use crate::schema::{Flaw, SCHEMA_BYTES, Schema, SchemaType};
+use super::*;
 
 fn schema(kind: SchemaType, text: &str) -> Schema {
-    Schema::parse(kind, text).unwrap_or_else(|flaw| panic!("{text}: {flaw}"))
+    Schema::parse(kind, text, &Reading::default()).unwrap_or_else(|flaw| panic!("{text}: {flaw}"))
 }
 
 fn refusal(kind: SchemaType, text: &str) -> String {
-    Schema::parse(kind, text).err().unwrap_or_else(|| panic!("accepted: {text:.200}")).to_string()
+    Schema::parse(kind, text, &Reading::default())
+        .err()
+        .unwrap_or_else(|| panic!("accepted: {text:.200}"))
+        .to_string()
+}
+
+impl Schema {
+    /// Compares a new version, as the reader, with the only earlier one.
+    fn reads(&self, writer: &Self) -> Result<(), Flaw> {
+        let budget = Budget::new(4_000_000);
+        let verdict =
+            self.outline().follows(writer.outline(), writer.outline(), Direction::Backward, &budget);
+        assert!(!budget.is_exhausted());
+        verdict
+    }
+}
+
+/// What a property test has tried.
+#[derive(Debug, Default)]
+struct Tally {
+    compatible: usize,
+    incompatible: usize,
+    /// Payloads that fit the writer of a compatible pair.
+    payloads: usize,
+    /// Incompatible pairs for which a payload has shown it, so the test can tell.
+    shown_incompatible: usize,
+}
+
+impl Tally {
+    /// Counts a pair of different schemas. `misread` is a payload of the writer's that the reader gets wrong.
+    fn add(&mut self, pair: &str, verdict: &Result<(), Flaw>, payloads: usize, misread: Option<String>) {
+        if verdict.is_ok() {
+            assert_eq!(misread, None, "called compatible: {pair}");
+            self.compatible += 1;
+            self.payloads += payloads;
+        } else {
+            self.incompatible += 1;
+            self.shown_incompatible += usize::from(misread.is_some());
+        }
+    }
+
+    fn assert_varied(&self) {
+        assert!(self.compatible > 200 && self.incompatible > 200, "{self:?}");
+        assert!(self.payloads > 10 * self.compatible, "{self:?}");
+        assert!(self.shown_incompatible * 3 > self.incompatible * 2, "{self:?}");
+    }
+}
+
+fn pick<T: Clone>(rng: &mut fastrand::Rng, options: &[T]) -> T {
+    options[rng.usize(..options.len())].clone()
 }
 
 /// The field at fault, if there is a fault.

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use anyhow::{Context, anyhow, bail};
-use quorlog_core::schemas::Schema;
+use quorlog_core::schemas::{self, Formats, Schema};
 use quorlog_net::client::Event;
 use quorlog_net::client::schemas::Requirements;
 use xxhash_rust::xxh3::Xxh3;
@@ -26,8 +26,13 @@ pub(super) struct Rules {
 impl Rules {
     /// A schema that this release cannot compile is left to the server.
     pub fn new(requirements: Requirements) -> Self {
-        let enforced = requirements.schema.as_ref();
-        let schema = enforced.and_then(|it| Schema::parse(it.r#type.parse().ok()?, &it.definition).ok());
+        let schema = requirements.schema.as_ref().and_then(|it| {
+            let reading = schemas::Reading {
+                message: Some(it.message.clone()).filter(|message| !message.is_empty()),
+                formats: if it.checks_formats { Formats::Checked } else { Formats::CheckedUpToDraft7 },
+            };
+            Schema::parse(it.r#type.parse().ok()?, &it.definition, &reading).ok()
+        });
         Self { requirements, schema }
     }
 

@@ -3,8 +3,8 @@
 use quorlog_core::failure::{Failure, Reason, Refusal, Thing};
 use quorlog_core::logs::{self, Expect, LogRef};
 use quorlog_core::schemas::{
-    self, AddVersion, AddedVersion, DeleteSubject, DeleteSubjectExactly, EnforceSubject, SchemaVersion,
-    UnenforceSubject,
+    self, AddVersion, AddedVersion, DeleteSubject, DeleteSubjectExactly, EnforceSubject, Formats,
+    SchemaVersion, UnenforceSubject,
 };
 use quorlog_core::tokens::Need;
 use quorlog_proto::native::schemas_server::{Schemas, SchemasServer};
@@ -127,7 +127,8 @@ async fn enforced(call: &Call, log: String) -> Result<Option<SchemaVersion>, Fai
 
 fn new_version(request: AddSchemaRequest) -> Result<AddVersion, Refusal> {
     let mode = (!request.mode.is_empty()).then(|| request.mode.parse()).transpose()?;
-    Ok(AddVersion::new(request.subject, request.r#type.parse()?, request.definition, mode))
+    let new = AddVersion::new(request.subject, request.r#type.parse()?, request.definition, mode);
+    Ok(new.with_message(Some(request.message).filter(|message| !message.is_empty())))
 }
 
 fn describe(schema: SchemaVersion) -> native::SchemaVersion {
@@ -140,5 +141,7 @@ fn describe(schema: SchemaVersion) -> native::SchemaVersion {
         fingerprint: schema.fingerprint.to_string(),
         mode: schema.mode.to_string(),
         created_ms: schema.created.0,
+        message: schema.reading.message.unwrap_or_default(),
+        checks_formats: schema.reading.formats == Formats::Checked,
     }
 }
