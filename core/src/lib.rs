@@ -77,15 +77,16 @@ pub mod filters {
 pub mod groups {
     pub use quorlog_model::groups::{
         Ack, Delivery, GroupId, GroupKey, Guarantee, Kind, LaneInfo, LeaseId, MemberId, Notice, Ordered,
-        ParkedEvent, Receipt, Replayed, Settings, Shared, Start,
+        ParkedEvent, Receipt, Replayed, Settings, Shared, SharedChange, Start, Terms,
     };
 
     pub use crate::cursor::{Cursor, Feedback, Permits};
     pub use crate::machine::groups::commands::{
-        CreateGroup, DeleteGroup, EnqueueEvents, JoinGroup, LeaveGroup, ReplayParked, ReportLanes,
-        ResetGroup, SettleEvents, UpdateGroup,
+        CreateGroup, DeleteGroup, EnqueueEvents, EvictMember, JoinGroup, LeaveGroup, ReplayParked,
+        ReportLanes, ReportStall, ResetGroup, SettleEvents, UpdateGroup,
     };
     pub use crate::machine::groups::group::{GroupRef, Ticket};
+    pub use crate::machine::groups::joining::{Joining, Resolved};
     pub use crate::machine::groups::parked::parked;
     pub use crate::machine::groups::queue::HELD_PER_MEMBER;
     pub use crate::machine::groups::settings::Update;

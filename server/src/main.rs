@@ -28,7 +28,7 @@ enum Verb {
     Append(commands::append::AppendArgs),
     /// Print a log's events
     Read(commands::read::ReadArgs),
-    /// Print a log's events as a member of a group, and acknowledge them
+    /// Join a group, and run a command for each event or print it
     Consume(commands::consume::ConsumeArgs),
     /// Store the events of a JSON Lines file
     Import(commands::import::ImportArgs),

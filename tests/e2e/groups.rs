@@ -83,6 +83,111 @@ fn consume_refuses_a_filter_that_its_group_does_not_have() {
 }
 
 #[test]
+fn consume_refuses_a_group_that_is_not_what_its_flags_ask_for() {
+    let cluster = quorlog().cluster(1, &[]);
+    cluster.pipe(numbered_lines(0..3), &["append", "l"]).ok();
+    cluster.run(&["group", "create", "l", "lanes", "--lane-by", "position"]).ok();
+    cluster.run(&["group", "create", "l", "queue", "--shared"]).ok();
+    let consume = |more: &[&str]| cluster.run(&[&["consume", "l", "--limit", "1", "--group"], more].concat());
+    consume(&["lanes", "--shared"]).fails(1, &["is an ordered group"]);
+    consume(&["lanes", "--lane-by", "single"]).fails(1, &["keys its lanes"]);
+    consume(&["queue", "--lanes", "2"]).fails(1, &["is a shared group"]);
+    consume(&["queue", "--shared", "--guarantee", "at-most-once"]).fails(1, &["another guarantee"]);
+    assert_eq!(consume(&["lanes", "--lanes", "2"]).text(), numbered_lines(0..1));
+    assert_eq!(consume(&["queue"]).text(), numbered_lines(0..1));
+}
+
+#[test]
+fn exec_acks_on_success_and_nacks_otherwise() {
+    let cluster = quorlog().cluster(1, &[]);
+    cluster.pipe("a\nbad\nc\n", &["append", "l"]).ok();
+    cluster.run(&["group", "create", "l", "g", "--shared", "--max-deliveries", "2"]).ok();
+    let job = r#"job=$(cat); echo "$job $QUORLOG_EVENT_POSITION $QUORLOG_EVENT_ATTEMPT"; [ "$job" != bad ]"#;
+    let ran = cluster.run(&["consume", "l", "--group", "g", "--limit", "4", "--exec", job]).text();
+    assert_eq!(BTreeSet::from_iter(ran.lines()), ["a 0 1", "bad 1 1", "bad 1 2", "c 2 1"].into());
+    let parked = cluster.run(&["group", "parked", "l", "g", "--output", "json"]).json();
+    assert_eq!(
+        [&parked["position"], &parked["error"]],
+        [&json!(1), &json!("the command failed (exit status: 1)")]
+    );
+    assert_eq!(cluster.run(&["group", "show", "l", "g", "--output", "json"]).json()["lag_events"], 0);
+}
+
+#[test]
+fn exec_acks_no_job_that_it_has_not_run() {
+    let cluster = quorlog().cluster(1, &[]);
+    cluster.pipe(numbered_lines(0..500), &["append", "l"]).ok();
+    let exec = |job| cluster.run(&["consume", "l", "--group", "g", "--limit", "1", "--exec", job]);
+    exec("./no-such-worker").fails(1, &["cannot run"]);
+    exec("true").ok();
+    let shown = cluster.run(&["group", "show", "l", "g", "--output", "json"]).json();
+    assert_eq!(
+        [&shown["kind"], &shown["lag_events"], &shown["parked"]],
+        [&json!("shared"), &json!(499), &json!(0)]
+    );
+}
+
+#[test]
+fn exec_tries_an_event_of_an_ordered_group_again_before_it_goes_on() {
+    let cluster = quorlog().cluster(1, &[]);
+    cluster.pipe("a\nb\n", &["append", "l"]).ok();
+    let job = r#"cat; [ "$QUORLOG_EVENT_ATTEMPT" = 2 ]"#;
+    let ran = cluster.run(&["consume", "l", "--group", "g", "--lanes", "1", "--limit", "2", "--exec", job]);
+    assert_eq!(ran.text(), "aabb");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_lane_of_a_hung_consumer_moves_by_itself_or_by_eviction() {
+    let cluster = quorlog().cluster(1, &[]);
+    let client = cluster.client(0);
+    client.append("l", keyed(0..3)).await.unwrap();
+    for (group, timeout) in [("stalled", "1s"), ("evicted", "1h")] {
+        cluster.run(&["group", "create", "l", group, "--stall-timeout", timeout]).ok();
+        let mut hung = client
+            .consume("l", group, Consume { client: "hung".into(), ..Consume::default() })
+            .await
+            .unwrap();
+        next_positions(&mut hung).await;
+        let mut waiting = client.consume("l", group, Consume::default()).await.unwrap();
+        if group == "evicted" {
+            cluster.run(&["group", "evict", "l", group, "nobody"]).fails(1, &["no member named"]);
+            cluster.run(&["group", "evict", "l", group, "9999"]).fails(1, &["no member 9999"]);
+            cluster.run(&["group", "evict", "l", group, "hung"]).ok();
+        }
+        assert_eq!(next_positions(&mut waiting).await.1, [0, 1, 2]);
+        waiting.close().await.unwrap();
+        assert_eq!(next_positions(&mut hung).await.1, [0, 1, 2], "it goes on when it wakes");
+    }
+}
+
+#[test]
+fn an_update_changes_only_what_it_names() {
+    let cluster = quorlog().cluster(1, &[]);
+    let group = |args: &[&str]| cluster.run(&[&["group", "--output", "json"], args].concat());
+    group(&["create", "l", "g", "--shared", "--guarantee", "at-most-once", "--max-deliveries", "3"]).ok();
+    group(&["update", "l", "g", "--delivery-timeout", "1m"]).ok();
+    assert_eq!(
+        group(&["update", "l", "g", "--guarantee", "at-least-once"]).json()["settings"],
+        json!({ "guarantee": "at-least-once", "delivery_timeout_ms": 60_000, "max_deliveries": 3 })
+    );
+    group(&["update", "l", "g", "--stall-timeout", "1m"]).fails(1, &["ordered"]);
+    group(&["update", "l", "g"]).fails(2, &["--guarantee"]);
+}
+
+#[test]
+fn a_shared_group_shows_what_has_expired_and_goes_on() {
+    let cluster = quorlog().cluster(1, &[]);
+    cluster.pipe(numbered_lines(0..10), &["append", "l"]).ok();
+    cluster.run(&["consume", "l", "--group", "g", "--shared", "--limit", "1"]).ok();
+    cluster.run(&["log", "trim", "l", "--below", "4"]).ok();
+    assert_eq!(cluster.run(&["consume", "l", "--group", "g", "--limit", "1"]).text(), numbered_lines(4..5));
+    let shown = cluster.run(&["group", "show", "l", "g", "--output", "json"]).json();
+    assert_eq!([&shown["expired"], &shown["lag_events"]], [3, 5]);
+    let (_, metrics) = cluster.nodes[0].get("/metrics").unwrap();
+    assert!(metrics.contains(r#"quorlog_group_expired_events{log="l",group="g"} 3.0"#), "{metrics}");
+}
+
+#[test]
 fn consume_acks_nothing_that_it_could_not_write() {
     let cluster = quorlog().cluster(1, &[]);
     cluster.pipe(numbered_lines(0..3), &["append", "l"]).ok();
@@ -99,7 +204,7 @@ fn the_group_verb_manages_groups_and_says_what_is_wrong() {
     group(&["create", "l", "g", "--lanes", "2", "--lane-by", "tag:order", "--display-name", "Orders"]).ok();
     group(&["resize", "l", "g", "--lanes", "3"]).ok();
     let shown = group(&["show", "l", "g", "--output", "json"]).json();
-    assert_eq!(shown["settings"], json!({ "lanes": 3, "lane_by": "tag:order" }));
+    assert_eq!(shown["settings"], json!({ "lanes": 3, "lane_by": "tag:order", "stall_timeout_ms": 30_000 }));
     assert!(group(&["show", "l", "g"]).text().contains("Orders"));
 
     group(&["create", "l", "g"]).fails(1, &["already has a group"]);

@@ -6,10 +6,14 @@
 
 mod ordered;
 mod shared;
+mod stall;
 
-use quorlog_model::groups::{GroupKey, Kind, MemberId, Notice, Receipt};
+use std::ops::Range;
+
+use quorlog_model::groups::{GroupKey, Kind, LeaseId, MemberId, Notice, Receipt};
 
 use crate::failure::{Failure, Reason, Refusal, Thing};
+use crate::fault::Fault;
 use crate::filter::Filter;
 use crate::machine::dispatch::command::{Command, Outcome};
 use crate::machine::groups::commands::{JoinGroup, LeaveGroup, ReportLanes};
@@ -17,8 +21,8 @@ use crate::machine::groups::group::{ERROR_BYTES, Group, GroupState, Ticket, memb
 use crate::machine::groups::settings;
 use crate::machine::groups::status::GroupInfo;
 use crate::machine::state::signal::Signal;
-use crate::model::Position;
-use crate::store::{Budget, Span, View};
+use crate::model::{Position, Query};
+use crate::store::{Budget, Page, Span, View};
 use ordered::OrderedWork;
 use shared::SharedWork;
 
@@ -49,7 +53,7 @@ pub enum Feedback {
     AckLane(u32, Position),
     /// An event of a shared group is done.
     AckEvent(Position),
-    /// An event of a shared group has failed.
+    /// An event of a shared group has failed. It ends a member of an ordered group, whose next ack would cover it.
     Nack {
         /// The event.
         position: Position,
@@ -58,6 +62,8 @@ pub enum Feedback {
         /// Whether another member should have it next.
         elsewhere: bool,
     },
+    /// It is at work on another group's events, behind which this shared group's deliveries wait, from a lease on.
+    Queued(LeaseId),
     /// It has finished with a closed lane.
     Drained(u32),
     /// It cannot go on in a lane, for this reason.
@@ -78,6 +84,7 @@ pub struct Cursor {
     subject: Subject,
     ticket: Ticket,
     client: String,
+    relies_on_default: bool,
     join_state: JoinState,
     closing: bool,
     /// Commands that have not been answered.
@@ -121,6 +128,12 @@ impl Step<'_> {
         self.subject.key.into()
     }
 
+    /// Reads events with the tags that they were stored with, so that a change moves none past the group.
+    fn read(&self, range: Range<Position>, budget: Budget) -> Result<Page, Fault> {
+        let log = self.group().log;
+        self.view.as_stored(log).read(log, &Query::all(), range, budget)
+    }
+
     fn check_kept(&self, position: Position) -> Result<(), Refusal> {
         let (Subject { log_name, name, .. }, tail) = (self.subject, self.span.tail);
         if position < tail {
@@ -147,11 +160,17 @@ impl Cursor {
             subject,
             ticket,
             client,
+            relies_on_default: false,
             join_state: JoinState::Outside,
             closing: false,
             in_flight: 0,
             work,
         })
+    }
+
+    /// See [`JoinGroup::relies_on_default`].
+    pub fn relying_on_default(self, relies_on_default: bool) -> Self {
+        Self { relies_on_default, ..self }
     }
 
     /// The member that it is now.
@@ -170,7 +189,8 @@ impl Cursor {
         }
     }
 
-    /// Lets progress over events that needed no delivery be written. It waits for this, to cost little.
+    /// Says that a second has passed. That is the cursor's clock for stalled lanes, and it lets progress over
+    /// events that needed no delivery be written, which waits for this to cost little.
     pub fn tick(&mut self) {
         match &mut self.work {
             Work::Ordered(lanes) => lanes.tick(),
@@ -179,7 +199,7 @@ impl Cursor {
     }
 
     /// Looks at `view`, and reads about one `budget` of events for each purpose. Unless the client is
-    /// `receptive` there are no notices. A failure is final: the group or the events are gone.
+    /// `receptive` there are no notices. A failure is final for this cursor.
     pub fn advance(&mut self, view: &View, budget: Budget, receptive: bool) -> Result<Vec<Notice>, Failure> {
         let (Subject { log_name, name, key, .. }, group) = (&self.subject, Group::from(self.subject.key));
         let Some(span) = view.span(key.log.log) else {
@@ -190,11 +210,17 @@ impl Cursor {
             return Reason::NotFound(Thing::Group)
                 .refuse(format!("the group {name:?} of the log {log_name:?} has been deleted"));
         };
-        if let Some(member) = self.member()
-            && group.member(view, member)?.is_none()
-        {
-            tracing::debug!(rare = "member_rejoins");
-            self.join_state = JoinState::Outside;
+        match self.member().map(|member| group.member(view, member)).transpose()? {
+            Some(None) => {
+                tracing::debug!(rare = "member_rejoins");
+                self.join_state = JoinState::Outside;
+            }
+            Some(Some(member)) if member.evicted => {
+                return Reason::Unavailable.refuse(format!(
+                    "this member has been evicted from the group {name:?}; join again to go on"
+                ));
+            }
+            _ => {}
         }
         let (step, member) = (Step { subject: &self.subject, view, span, budget }, self.member());
         match (&mut self.work, state) {
@@ -235,16 +261,22 @@ impl Cursor {
     pub fn next_command(&mut self) -> Option<Command> {
         let key = self.subject.key;
         let news = self.member().and_then(|member| match &mut self.work {
-            Work::Ordered(lanes) => lanes.next_command(key, self.closing),
+            Work::Ordered(lanes) => lanes.next_command(key, member, self.closing),
             Work::Shared(shared) => shared.next_command(key, member, self.closing),
         });
         let command = news.or_else(|| match self.join_state {
             _ if self.in_flight > 0 => None,
             JoinState::Left => None,
             _ if self.closing => Some(LeaveGroup { ticket: self.ticket }.into()),
-            JoinState::Outside => {
-                Some(JoinGroup { group: key, ticket: self.ticket, client: self.client.clone() }.into())
-            }
+            JoinState::Outside => Some(
+                JoinGroup {
+                    group: key,
+                    ticket: self.ticket,
+                    client: self.client.clone(),
+                    relies_on_default: self.relies_on_default,
+                }
+                .into(),
+            ),
             JoinState::Member(_) => None,
         })?;
         self.in_flight += 1;
@@ -255,6 +287,11 @@ impl Cursor {
     /// should pause first. Any other failure is returned, and is final.
     pub fn answered(&mut self, command: Command, result: Result<Outcome, Failure>) -> Result<(), Failure> {
         self.in_flight -= 1;
+        // A cluster in format 1 refuses this command. The member goes on, and the report is made again later.
+        if let (Command::ReportStall(report), Work::Ordered(lanes)) = (&command, &mut self.work) {
+            lanes.stalls.answered(report, result.is_ok());
+            return Ok(());
+        }
         let result = match result {
             Ok(outcome) => Ok(Some(outcome)),
             Err(failure) if failure.reason().is_none_or(|reason| reason == Reason::Unavailable) => Ok(None),

@@ -7,14 +7,15 @@ use std::collections::BTreeMap;
 
 use quorlog_model::groups::{Delivery, GroupKey, LeaseId, MemberId, Notice};
 
+use super::stall::{LaneState, Stalls};
 use super::{ENDLESS_PERMITS, Feedback, Permits, Step, add_permits};
-use crate::failure::Failure;
+use crate::failure::{Failure, Reason};
 use crate::filter::LaneKey;
 use crate::machine::dispatch::command::Command;
 use crate::machine::groups::commands::ReportLanes;
 use crate::machine::groups::history::{History, lane_of};
 use crate::machine::groups::lanes::{LaneReport, Roster};
-use crate::model::{Position, Query};
+use crate::model::Position;
 use crate::store::Budget;
 
 /// However few the permits, a read is worth this many events.
@@ -34,6 +35,9 @@ pub(super) struct OrderedWork {
     refresh_due: bool,
     report_due: bool,
     reporting: bool,
+    /// An event that the client has nacked. Nothing that it says after that counts.
+    nacked: Option<Position>,
+    pub stalls: Stalls,
     pub has_more: bool,
 }
 
@@ -69,6 +73,11 @@ impl Lane {
         if self.acked >= self.sent { self.read.max(self.acked) } else { self.acked }
     }
 
+    fn state(&self) -> LaneState {
+        let Self { lease_id, acked, sent, read, at_event, .. } = *self;
+        LaneState { lease_id, acked, sent, waits_at: at_event.then_some(read) }
+    }
+
     fn can_read(&self, member_permits: u64) -> bool {
         self.phase == Phase::Open && !(self.at_event && self.permits.min(member_permits) == 0)
     }
@@ -94,11 +103,16 @@ impl OrderedWork {
             refresh_due: false,
             report_due: false,
             reporting: false,
+            nacked: None,
+            stalls: Stalls::default(),
             has_more: false,
         }
     }
 
     pub fn feed(&mut self, feedback: Feedback) {
+        if self.nacked.is_some() {
+            return;
+        }
         let lane = match &feedback {
             Feedback::Permit(more) => return add_permits(&mut self.permits, *more),
             Feedback::Ack(receipt) => self.held.values_mut().find(|lane| lane.lease_id == receipt.lease_id),
@@ -106,9 +120,18 @@ impl OrderedWork {
             | Feedback::AckLane(lane, _)
             | Feedback::Drained(lane)
             | Feedback::LaneError(lane, _) => self.held.get_mut(lane),
-            Feedback::AckEvent(_) | Feedback::Nack { .. } => None,
+            Feedback::Nack { position, .. } => {
+                self.nacked = Some(*position);
+                return;
+            }
+            Feedback::AckEvent(_) | Feedback::Queued(_) => None,
         };
-        let Some(lane) = lane else { return };
+        let Some(lane) = lane else {
+            if matches!(feedback, Feedback::Ack(_) | Feedback::AckLane(..) | Feedback::Drained(_)) {
+                self.stalls.hear_of_former_lane();
+            }
+            return;
+        };
         match feedback {
             Feedback::PermitLane(_, more) => add_permits(&mut lane.permits, more),
             Feedback::Ack(receipt) => lane.ack(receipt.position),
@@ -135,6 +158,13 @@ impl OrderedWork {
         receptive: bool,
     ) -> Result<Vec<Notice>, Failure> {
         self.has_more = false;
+        if let Some(position) = self.nacked {
+            return Reason::FailedPrecondition.refuse(format!(
+                "the event at {position} was nacked, but {:?} is an ordered group, where a later ack would cover it; \
+                 join again to get the event again, or use a shared group",
+                step.subject.name
+            ));
+        }
         if std::mem::take(&mut self.refresh_due) {
             self.report_due = true;
             for (&number, lane) in self.held.iter_mut().filter(|(_, lane)| lane.acked < lane.sent) {
@@ -143,7 +173,10 @@ impl OrderedWork {
                     lane.acked = lane.acked.max(lane.recorded);
                 }
             }
+            let open = self.held.values().filter(|lane| lane.phase == Phase::Open);
+            self.stalls.tick(open.map(Lane::state).collect());
         }
+        self.stalls.review(roster, member, receptive);
         if !receptive {
             return Ok(Vec::new());
         }
@@ -210,13 +243,13 @@ impl OrderedWork {
         let most_permits = self.held.values().map(|lane| lane.permits).max().unwrap_or(0).min(self.permits);
         let worth = most_permits.saturating_mul(lanes as u64).max(LEAST_READ);
         let budget = Budget { events: worth.min(step.budget.events as u64) as usize, ..step.budget };
-        let page = step.view.read(step.group().log, &Query::all(), start..head, budget)?;
+        let page = step.read(start..head, budget)?;
         let end = if page.rest.is_empty() { head } else { page.rest.start };
 
         let takes_part = |lane: &Lane| lane.can_read(self.permits) && (start..end).contains(&lane.read);
         let mut reading: BTreeMap<_, _> = self.held.iter_mut().filter(|(_, lane)| takes_part(lane)).collect();
         let mut deliveries = Vec::new();
-        for stored in page.events {
+        for mut stored in page.events {
             let (position, hash) = (stored.position, self.key.hash(&stored));
             let number = lane_of(hash, lanes) as u32;
             let Some(lane) = reading.get_mut(&number).filter(|lane| position >= lane.read) else { continue };
@@ -230,6 +263,7 @@ impl OrderedWork {
             }
             (lane.permits, self.permits, lane.sent) = (lane.permits - 1, self.permits - 1, position.next());
             let replay = self.history.replayed.covers(position, hash);
+            step.view.update_tags(step.group().log, &mut stored)?;
             deliveries.push(Delivery { stored, lease_id: lane.lease_id, lane: number, attempt: 1, replay });
         }
         reading.into_values().for_each(|lane| (lane.read, lane.at_event) = (end, false));
@@ -239,7 +273,10 @@ impl OrderedWork {
         Ok(deliveries)
     }
 
-    pub fn next_command(&mut self, key: GroupKey, closing: bool) -> Option<Command> {
+    pub fn next_command(&mut self, key: GroupKey, member: MemberId, closing: bool) -> Option<Command> {
+        if !closing && let Some(report) = self.stalls.next_report(key, member) {
+            return Some(report.into());
+        }
         if self.reporting {
             return None;
         }

@@ -49,6 +49,14 @@ struct MemberState {
     acked: VecDeque<LeasedEvent>,
     /// What the client may ack.
     delivered: BTreeMap<Position, LeaseId>,
+    /// Deliveries of events that the client had already, and had not answered. It may answer each copy.
+    repeats: u64,
+    /// Whether the last view showed any lease.
+    has_leases: bool,
+    /// See [`Settlement::queued_from`].
+    queued_from: Option<LeaseId>,
+    /// Unleased events have been trimmed. Any command makes the queue count them, and go on.
+    has_expired: bool,
     acks: BTreeSet<Position>,
     nacks: Vec<Nack>,
     allowed: Option<u64>,
@@ -78,7 +86,7 @@ impl SharedWork {
             Feedback::Ack(receipt) => self.state.ack(receipt.position),
             Feedback::AckEvent(position) => self.state.ack(position),
             Feedback::Nack { position, error, elsewhere } => {
-                let lease_id = self.state.delivered.remove(&position);
+                let lease_id = self.state.answer(position);
                 self.state.nacks.extend(lease_id.map(|lease_id| Nack {
                     position,
                     lease_id,
@@ -86,6 +94,7 @@ impl SharedWork {
                     elsewhere,
                 }));
             }
+            Feedback::Queued(lease_id) => self.state.queue_from(lease_id),
             Feedback::PermitLane(..)
             | Feedback::AckLane(..)
             | Feedback::Drained(_)
@@ -113,9 +122,13 @@ impl SharedWork {
         let Some(consumer) = queue.consumers.iter().find(|consumer| Some(consumer.member) == member) else {
             return Ok(Vec::new());
         };
-        step.check_kept(queue.first_unleased())?;
+        if queue.format_1_rules {
+            step.check_kept(queue.first_unleased())?;
+        }
         let oldest_here = queue.consumers.iter().find(|other| other.node == consumer.node);
         self.is_scout = oldest_here.is_some_and(|oldest| oldest.member == consumer.member);
+        self.state.has_leases = consumer.held > 0;
+        self.state.has_expired = self.is_scout && queue.first_unleased() < step.span.tail;
         if self.is_scout && !self.offering {
             self.scout(step, queue)?;
         }
@@ -123,6 +136,9 @@ impl SharedWork {
             return Ok(Vec::new());
         }
         self.state.follow_leases(step, consumer.member)?;
+        if !queue.format_1_rules {
+            self.state.return_trimmed(step.span.tail);
+        }
         let deliveries = self.deliver(step, queue)?;
         self.ask_for_more(consumer);
         let notice =
@@ -140,7 +156,8 @@ impl SharedWork {
             queue.consumers.iter().map(|consumer| Consumer { held: 0, ..*consumer }.room(share)).sum::<u64>();
         let mut wanted = (2 * round as usize).saturating_sub(waiting);
         if queue.consumers.iter().any(|consumer| consumer.room(share) > 0) {
-            wanted = wanted.max(HELD_PER_MEMBER as usize);
+            wanted =
+                wanted.max(if queue.backlogs.is_empty() { HELD_PER_MEMBER as usize } else { LOOK_AHEAD });
         }
         let wanted = wanted.min(LOOK_AHEAD.saturating_sub(waiting)).saturating_sub(self.offer.events.len());
         let unread = self.offer.range.end..step.span.head;
@@ -150,7 +167,7 @@ impl SharedWork {
         let filter = &step.subject.filter;
         let events = if filter.matches_all() { wanted } else { wanted.max(HELD_PER_MEMBER as usize) };
         let budget = Budget { events: events.min(step.budget.events), ..step.budget };
-        let page = step.view.read(step.group().log, &Query::all(), unread.clone(), budget)?;
+        let page = step.read(unread.clone(), budget)?;
         let matches = page.events.iter().filter(|stored| filter.matches(stored));
         self.offer.events.extend(matches.map(|stored| (stored.position, key_of(stored))));
         self.offer.range.end = if page.rest.is_empty() { unread.end } else { page.rest.start };
@@ -166,7 +183,10 @@ impl SharedWork {
         self.has_more |= !pending.is_empty();
         self.permits = self.permits.saturating_sub(deliveries.len() as u64);
         if !acks_first {
-            state.delivered.extend(deliveries.iter().map(|each| (each.stored.position, each.lease_id)));
+            for each in &deliveries {
+                state.repeats +=
+                    u64::from(state.delivered.insert(each.stored.position, each.lease_id).is_some());
+            }
         } else if queue.settings.guarantee != Guarantee::AtMostOnce {
             self.has_more = true;
         } else if state.acked.is_empty() && state.acking.is_empty() {
@@ -196,19 +216,30 @@ impl SharedWork {
             for leased in state.acking.drain(..) {
                 state.acks.remove(&leased.position);
             }
-            state.allowed = None;
+            (state.allowed, state.queued_from, state.has_expired) = (None, None, false);
         }
-        let has_news = !state.acks.is_empty() || !state.nacks.is_empty() || state.allowed.is_some();
+        let has_news = !state.acks.is_empty()
+            || !state.nacks.is_empty()
+            || state.allowed.is_some()
+            || state.queued_from.is_some()
+            || state.has_expired;
         if self.settling || !has_news || state.member != Some(member) {
             return None;
         }
-        self.settling = true;
+        (self.settling, state.has_expired) = (true, false);
         let (acks, nacks) = (ranges(mem::take(&mut state.acks)), mem::take(&mut state.nacks));
         let allowed = if closing { Some(0) } else { state.allowed.take() };
         Some(
             SettleEvents {
                 group: key,
-                settlement: Settlement { member, resets: state.resets, acks, nacks, allowed },
+                settlement: Settlement {
+                    member,
+                    resets: state.resets,
+                    acks,
+                    nacks,
+                    allowed,
+                    queued_from: state.queued_from.take(),
+                },
             }
             .into(),
         )
@@ -231,9 +262,37 @@ impl SharedWork {
 
 impl MemberState {
     fn ack(&mut self, position: Position) {
-        if self.delivered.remove(&position).is_some() {
+        if self.answer(position).is_some() {
             self.acks.insert(position);
         }
+    }
+
+    /// The lease of an event that the client answers for the first time. A client that answers a second copy is
+    /// still making progress, and what it holds is waiting behind the copies.
+    fn answer(&mut self, position: Position) -> Option<LeaseId> {
+        let lease_id = self.delivered.remove(&position);
+        if lease_id.is_none() && self.repeats > 0 {
+            self.repeats -= 1;
+            self.queue_from(LeaseId::default());
+        }
+        lease_id
+    }
+
+    fn queue_from(&mut self, lease_id: LeaseId) {
+        if self.has_leases {
+            self.queued_from = Some(self.queued_from.map_or(lease_id, |earlier| earlier.min(lease_id)));
+        }
+    }
+
+    /// Gives back the events that were trimmed between their lease and their delivery, so that they expire.
+    fn return_trimmed(&mut self, tail: Position) {
+        self.acked.retain(|leased| leased.position >= tail);
+        self.leased.retain(|&LeasedEvent { position, lease_id, .. }| {
+            if position < tail {
+                self.nacks.push(Nack { position, lease_id, error: String::new(), elsewhere: false });
+            }
+            position >= tail
+        });
     }
 
     /// Takes in new leases, and forgets what was not delivered before its lease ended.
@@ -264,6 +323,7 @@ impl MemberState {
         let Some(Outcome::Settled(ignored)) = outcome else {
             self.acks.extend(news.acks.iter().flat_map(|range| range.start.0..range.end.0).map(Position));
             self.nacks.extend(news.nacks);
+            news.queued_from.into_iter().for_each(|lease_id| self.queue_from(lease_id));
             return;
         };
         let was_sent = |position| {

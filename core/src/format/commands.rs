@@ -14,8 +14,8 @@ use crate::machine::dispatch::members::Announce;
 use crate::machine::edges::{DeleteEdge, RegisterEdge, Registered, ResetEdge};
 use crate::machine::events::Appended;
 use crate::machine::groups::commands::{
-    CreateGroup, DeleteGroup, EnqueueEvents, JoinGroup, LeaveGroup, ReplayParked, ReportLanes, ResetGroup,
-    SettleEvents, UpdateGroup,
+    CreateGroup, DeleteGroup, EnqueueEvents, EvictMember, JoinGroup, LeaveGroup, ReplayParked, ReportLanes,
+    ReportStall, ResetGroup, SettleEvents, UpdateGroup,
 };
 use crate::machine::ingest::chain::Chain;
 use crate::machine::ingest::{OpenAgent, OpenTopic, StoreRecords};
@@ -66,6 +66,10 @@ layout! {
         8/7 => ReportLanes(ReportLanes),
         8/8 => EnqueueEvents(EnqueueEvents),
         8/9 => SettleEvents(SettleEvents),
+        #[since(2, "evicting a member")]
+        8/10 => EvictMember(EvictMember),
+        #[since(2, "moving a stalled lane")]
+        8/11 => ReportStall(ReportStall),
         9/0 => CreateDedupLog(CreateDedupLog),
         9/1 => SetDedupPolicy(SetDedupPolicy),
         9/2 => AppendUnique(AppendUnique),

@@ -1,5 +1,6 @@
 //! Groups, with their filters and lane policies.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use quorlog_model::filter::{
@@ -7,14 +8,15 @@ use quorlog_model::filter::{
 };
 use quorlog_model::groups::{
     Ack, GroupId, GroupKey, Guarantee, Kind, LeaseId, MemberId, Ordered, Receipt, Replayed, Settings, Shared,
-    Start,
+    SharedChange, Start,
 };
 
 use crate::codec::layout;
+use crate::machine::groups::backlog::{Backlog, Backlogged};
 use crate::machine::groups::catalog::{Definition, Named};
 use crate::machine::groups::commands::{
-    CreateGroup, DeleteGroup, EnqueueEvents, JoinGroup, LeaveGroup, ReplayParked, ReportLanes, ResetGroup,
-    SettleEvents, UpdateGroup,
+    CreateGroup, DeleteGroup, EnqueueEvents, EvictMember, JoinGroup, LeaveGroup, ReplayParked, ReportLanes,
+    ReportStall, ResetGroup, SettleEvents, UpdateGroup,
 };
 use crate::machine::groups::group::{AlarmSubject, Group, GroupRef, GroupState, Ticket};
 use crate::machine::groups::history::{History, LaneProgress};
@@ -52,7 +54,12 @@ layout! {
     struct Receipt { lease_id: LeaseId, position: Position }
     struct Ack { group: GroupKey, member: MemberId, receipts: Vec<Receipt> }
     struct Named(u64)
-    struct Definition { settings: Settings, created: Timestamp }
+    struct Definition {
+        settings: Settings,
+        created: Timestamp,
+        #[since(2, else = false)]
+        guarantee_is_chosen: bool,
+    }
     struct LaneProgress(Vec<Vec<Position>>)
     struct History { acked: LaneProgress, replayed: LaneProgress }
     struct LaneReport { lane: u32, lease_id: LeaseId, next: Position, error: Option<String>, drained: bool }
@@ -64,8 +71,20 @@ layout! {
         wanted_lanes: u32,
         handover_ms: u64,
         review: Option<Timestamp>,
+        #[since(2, else = Ordered::STALL_TIMEOUT_MS)]
+        stall_timeout_ms: u64,
+        #[since(2, else = Vec::new())]
+        stalled: Vec<MemberId>,
+        #[since(2, else = 0)]
+        recoveries: u32,
     }
-    struct Member { node: NodeId, client: String, ticket: Ticket }
+    struct Member {
+        node: NodeId,
+        client: String,
+        ticket: Ticket,
+        #[since(2, else = false)]
+        evicted: bool,
+    }
     struct TicketHolder { group: Group, member: MemberId }
     struct GroupId(u64)
     struct MemberId(u64)
@@ -79,6 +98,8 @@ layout! {
         0 => Review(Group),
         1 => Sweep { group: Group, from: Position },
         2 => EndMembers { node: NodeId, from: Ticket, below: MemberId },
+        #[since(2, "a key's backlog")]
+        3 => SweepBacklogs { group: Group, resets: u64, key: u32, from: Position },
     }
     struct Replayed { queued: u32, trimmed: u32, remaining: u64 }
     struct Parked { item: Item, error: String, parked: Timestamp }
@@ -90,12 +111,33 @@ layout! {
         acks: Vec<Range<Position>>,
         nacks: Vec<Nack>,
         allowed: Option<u64>,
+        #[since(2, else = None)]
+        queued_from: Option<LeaseId>,
     }
     struct Nack { position: Position, lease_id: LeaseId, error: String, elsewhere: bool }
-    struct Item { position: Position, key: Option<u32>, deliveries: u32, failures: u32 }
+    struct Item {
+        position: Position,
+        key: Option<u32>,
+        deliveries: u32,
+        failures: u32,
+        #[since(2, else = 0)]
+        joint_failures: u32,
+        #[since(2, else = false)]
+        alone: bool,
+    }
+    struct Backlog { first: Position, count: u64 }
+    struct Backlogged {}
     struct Waiting { item: Item, retry: Option<Retry> }
     struct Retry { former: MemberId, rest_until: Timestamp, shun_until: Timestamp }
-    struct Consumer { member: MemberId, node: NodeId, held: u32, granted: u64, allowed: u64 }
+    struct Consumer {
+        member: MemberId,
+        node: NodeId,
+        held: u32,
+        granted: u64,
+        allowed: u64,
+        #[since(2, else = false)]
+        isolated: bool,
+    }
     struct Lease { lease_id: LeaseId, due: Timestamp, items: Vec<Item> }
     struct Leases(Vec<Lease>)
     struct Queue {
@@ -110,10 +152,28 @@ layout! {
         parked: ParkedSummary,
         leases_due: Option<Timestamp>,
         review: Option<Timestamp>,
+        #[since(2, else = BTreeMap::new())]
+        backlogs: BTreeMap<u32, Backlog>,
+        #[since(2, else = 0)]
+        expired: u64,
+        #[since(2, else = true)]
+        format_1_rules: bool,
     }
     struct Settings { kind: Kind, filter: FilterSource, display_name: String, door: Option<Envelope> }
     enum Kind { 0 => Ordered(Ordered), 1 => Shared(Shared) }
-    struct Ordered { lanes: u32, policy: LanePolicy, handover_ms: u64 }
+    struct Ordered {
+        lanes: u32,
+        policy: LanePolicy,
+        handover_ms: u64,
+        #[since(2, "a group's own stall time-out", else = Ordered::STALL_TIMEOUT_MS)]
+        stall_timeout_ms: u64,
+    }
+    struct SharedChange {
+        guarantee: Option<Guarantee>,
+        delivery_timeout_ms: Option<u64>,
+        max_deliveries: Option<u32>,
+        backoff_ms: Option<u64>,
+    }
     struct Shared { guarantee: Guarantee, delivery_timeout_ms: u64, max_deliveries: u32, backoff_ms: u64 }
     enum Guarantee { 0 => AtMostOnce, 1 => AtLeastOnce, 2 => OneAtATime }
     enum Start { 0 => Tail, 1 => Head, 2 => At(Position), 3 => Time(Timestamp) }
@@ -122,13 +182,25 @@ layout! {
         shared: Option<Shared>,
         display_name: Option<String>,
         door: Option<Envelope>,
+        #[since(2, else = None)]
+        change: Option<SharedChange>,
+        #[since(2, "a group's own stall time-out", else = None)]
+        stall_timeout_ms: Option<u64>,
     }
     struct CreateGroup { group: GroupRef, settings: Settings, start: Start }
     struct UpdateGroup { group: GroupRef, update: Update }
     struct ResetGroup { group: GroupRef, start: Start }
     struct DeleteGroup { group: GroupRef }
     struct ReplayParked { group: GroupRef, range: Range<Position>, most: u32 }
-    struct JoinGroup { group: GroupKey, ticket: Ticket, client: String }
+    struct JoinGroup {
+        group: GroupKey,
+        ticket: Ticket,
+        client: String,
+        #[since(2, else = false)]
+        relies_on_default: bool,
+    }
+    struct EvictMember { group: GroupRef, member: MemberId }
+    struct ReportStall { group: GroupKey, member: MemberId, leases: Vec<LeaseId> }
     struct LeaveGroup { ticket: Ticket }
     struct ReportLanes { group: GroupKey, reports: Vec<LaneReport> }
     struct EnqueueEvents { group: GroupKey, candidates: Candidates }

@@ -2,7 +2,8 @@
 //!
 //! An event's tags are a set, kept in the order in which they were added. A change counts for every later
 //! read and condition. It is not an append: a subscription that has passed the event does not see it again,
-//! and a condition that starts above the event is not broken by it.
+//! and a condition that starts above the event is not broken by it. Groups filter and key an event by the tags
+//! that it was stored with, since a change could move it to a lane that has passed it.
 
 use std::collections::BTreeSet;
 

@@ -1,5 +1,6 @@
 //! The store at one moment: its logs and its rows. Events are in `events`, and queries in `search`.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
@@ -14,11 +15,11 @@ use super::layers::{self, Layers};
 use super::manifest::Stored;
 use super::recent::Recent;
 use super::run::{Access, Tree};
-use super::tables::{self, Catalog};
+use super::tables::{self, Catalog, CurrentTags, LogState};
 use super::{Key, Row, Table};
 use crate::codec;
 use crate::fault::Fault;
-use crate::model::{EntryId, LogId, Position};
+use crate::model::{EntryId, LogId, Position, StoredEvent};
 
 /// The events that a log keeps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -63,6 +64,27 @@ impl View {
     /// Whether any event of `log` has ever had its tags changed.
     pub fn is_retagged(&self, log: LogId) -> bool {
         self.logs.get(&log).is_some_and(|state| state.retagged)
+    }
+
+    /// This view, with the events of `log` under the tags that they were stored with.
+    pub(crate) fn as_stored(&self, log: LogId) -> Cow<'_, Self> {
+        let Some(&state) = self.logs.get(&log).filter(|state| state.retagged) else {
+            return Cow::Borrowed(self);
+        };
+        Cow::Owned(Self {
+            logs: self.logs.insert(log, LogState { retagged: false, ..state }),
+            ..self.clone()
+        })
+    }
+
+    /// Gives an event that was read [`View::as_stored`] the tags that it has now.
+    pub(crate) fn update_tags(&self, log: LogId, stored: &mut StoredEvent) -> Result<(), Fault> {
+        if self.is_retagged(log)
+            && let Some(CurrentTags(tags)) = self.get(log, &stored.position)?
+        {
+            stored.event.tags = tags;
+        }
+        Ok(())
     }
 
     /// The row under `key`.

@@ -79,7 +79,12 @@ fn write_the_fixtures() {
     let settings = Settings::new(Kind::Shared(Shared::default()));
     cluster.write(0, CreateGroup { group: group(), settings, start: Start::Tail }).unwrap();
     let key = groups::lookup(&cluster.read(0).unwrap(), &group()).unwrap().key;
-    cluster.write(BEHIND, JoinGroup { group: key, ticket: Ticket(1), client: "c".into() }).unwrap();
+    cluster
+        .write(
+            BEHIND,
+            JoinGroup { group: key, ticket: Ticket(1), client: "c".into(), relies_on_default: false },
+        )
+        .unwrap();
     cluster.kill(BEHIND);
     cluster.run_for(5000);
     note(&mut cluster, "silent");

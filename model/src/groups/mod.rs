@@ -5,5 +5,5 @@ mod settings;
 mod status;
 
 pub use delivery::{Ack, Delivery, GroupId, GroupKey, LeaseId, MemberId, Notice, Receipt};
-pub use settings::{Guarantee, Kind, Ordered, Settings, Shared, Start};
+pub use settings::{Guarantee, Kind, Ordered, Settings, Shared, SharedChange, Start, Terms};
 pub use status::{LaneInfo, ParkedEvent, Replayed};

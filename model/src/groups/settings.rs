@@ -34,6 +34,8 @@ pub struct Ordered {
     pub policy: LanePolicy,
     /// How long a member has to drain a closed lane.
     pub handover_ms: u64,
+    /// How long a member may make no progress in a lane that has events, before the lane goes to another.
+    pub stall_timeout_ms: u64,
 }
 
 /// The settings of a shared group.
@@ -41,12 +43,37 @@ pub struct Ordered {
 pub struct Shared {
     /// What a crash may cost.
     pub guarantee: Guarantee,
-    /// How long a member has to ack an event.
+    /// How long a member has to ack an event, not counting its wait behind those that were delivered before it.
     pub delivery_timeout_ms: u64,
     /// An event is parked once this many of its deliveries have failed.
     pub max_deliveries: u32,
     /// The wait after a first nack. It doubles with each failure, up to 32 times this.
     pub backoff_ms: u64,
+}
+
+/// A change to some settings of a shared group. `None` leaves one as it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SharedChange {
+    /// See [`Shared::guarantee`].
+    pub guarantee: Option<Guarantee>,
+    /// See [`Shared::delivery_timeout_ms`].
+    pub delivery_timeout_ms: Option<u64>,
+    /// See [`Shared::max_deliveries`].
+    pub max_deliveries: Option<u32>,
+    /// See [`Shared::backoff_ms`].
+    pub backoff_ms: Option<u64>,
+}
+
+/// The kind of group that a consumer relies on. It is refused by a group that promises something else.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Terms {
+    /// Either kind.
+    #[default]
+    Any,
+    /// An ordered group, with this policy if one is given.
+    Ordered(Option<LanePolicy>),
+    /// A shared group, with this guarantee if one is given. `OneAtATime` also meets `AtLeastOnce`.
+    Shared(Option<Guarantee>),
 }
 
 /// How often a shared group delivers an event.
@@ -81,9 +108,12 @@ impl Settings {
 }
 
 impl Ordered {
-    /// So many lanes, with the usual time for a handover.
+    /// The usual [`Ordered::stall_timeout_ms`].
+    pub const STALL_TIMEOUT_MS: u64 = 30_000;
+
+    /// So many lanes, with the usual time-outs.
     pub fn new(lanes: u32, policy: LanePolicy) -> Self {
-        Self { lanes, policy, handover_ms: 15_000 }
+        Self { lanes, policy, handover_ms: 15_000, stall_timeout_ms: Self::STALL_TIMEOUT_MS }
     }
 }
 
@@ -91,5 +121,26 @@ impl Default for Shared {
     fn default() -> Self {
         let guarantee = Guarantee::AtLeastOnce;
         Self { guarantee, delivery_timeout_ms: 20_000, max_deliveries: 10, backoff_ms: 100 }
+    }
+}
+
+impl SharedChange {
+    /// What this change makes of `old`.
+    pub fn applied_to(self, old: Shared) -> Shared {
+        Shared {
+            guarantee: self.guarantee.unwrap_or(old.guarantee),
+            delivery_timeout_ms: self.delivery_timeout_ms.unwrap_or(old.delivery_timeout_ms),
+            max_deliveries: self.max_deliveries.unwrap_or(old.max_deliveries),
+            backoff_ms: self.backoff_ms.unwrap_or(old.backoff_ms),
+        }
+    }
+}
+
+impl From<&Kind> for Terms {
+    fn from(kind: &Kind) -> Self {
+        match kind {
+            Kind::Ordered(ordered) => Self::Ordered(Some(ordered.policy.clone())),
+            Kind::Shared(shared) => Self::Shared(Some(shared.guarantee)),
+        }
     }
 }

@@ -6,12 +6,12 @@ use bytes::Bytes;
 use quorlog_model::filter::{Fallback, FilterSource, LanePolicy, Language, Property};
 use quorlog_model::groups::{
     Ack, Delivery, GroupId, GroupKey, Guarantee, Kind, LeaseId, MemberId, Notice, Ordered, Receipt, Settings,
-    Shared, Start,
+    Shared, Start, Terms,
 };
 use quorlog_model::{LogUid, Position, Reason, Refusal, Timestamp};
 use quorlog_proto::native::consume_response::{self, Deliveries, Lane, Response};
 use quorlog_proto::native::lane_policy::{self, By};
-use quorlog_proto::native::{self, group_settings, group_start, shared_settings};
+use quorlog_proto::native::{self, group_settings, group_start, group_terms, shared_settings};
 use tonic::Status;
 
 use crate::wire::{Wire, packed};
@@ -122,9 +122,14 @@ pub fn key(log_id: &[u8], group_id: u64) -> Result<GroupKey, Refusal> {
 /// The parameters of an EnSQL filter, and what a door keeps, are not shown.
 pub fn settings_message(settings: Settings) -> native::GroupSettings {
     let kind = match settings.kind {
-        Kind::Ordered(Ordered { lanes, policy, handover_ms }) => {
+        Kind::Ordered(Ordered { lanes, policy, handover_ms, stall_timeout_ms }) => {
             let policy = Some(policy_message(policy));
-            group_settings::Kind::Ordered(native::OrderedSettings { lanes, policy, handover_ms })
+            group_settings::Kind::Ordered(native::OrderedSettings {
+                lanes,
+                policy,
+                handover_ms,
+                stall_timeout_ms,
+            })
         }
         Kind::Shared(shared) => group_settings::Kind::Shared(shared_message(shared)),
     };
@@ -142,6 +147,7 @@ pub fn settings(message: native::GroupSettings) -> Result<Settings, Refusal> {
             let usual = Ordered::new(ordered.lanes.max(1), policy(ordered.policy.unwrap_or_default())?);
             Kind::Ordered(Ordered {
                 handover_ms: unless_zero(ordered.handover_ms, usual.handover_ms),
+                stall_timeout_ms: unless_zero(ordered.stall_timeout_ms, usual.stall_timeout_ms),
                 ..usual
             })
         }
@@ -152,14 +158,55 @@ pub fn settings(message: native::GroupSettings) -> Result<Settings, Refusal> {
     Ok(Settings { kind, filter, display_name: message.display_name, door: None })
 }
 
-pub fn shared_message(shared: Shared) -> native::SharedSettings {
-    let guarantee = match shared.guarantee {
+pub fn terms_message(terms: Terms) -> native::GroupTerms {
+    let kind = match terms {
+        Terms::Any => None,
+        Terms::Ordered(policy) => {
+            Some(group_terms::Kind::Ordered(group_terms::Ordered { policy: policy.map(policy_message) }))
+        }
+        Terms::Shared(guarantee) => Some(group_terms::Kind::Shared(group_terms::Shared {
+            guarantee: guarantee.map(guarantee_number),
+        })),
+    };
+    native::GroupTerms { kind }
+}
+
+/// The terms of a join: those that it gives, or else what it says of a new group.
+pub fn terms(join: &native::consume_request::Join) -> Result<Terms, Refusal> {
+    let ordered =
+        |message: &Option<native::LanePolicy>| message.clone().map(policy).transpose().map(Terms::Ordered);
+    let shared = |number: Option<i32>| number.map(guarantee).transpose().map(Terms::Shared);
+    match (&join.terms, join.create.as_ref().and_then(|settings| settings.kind.as_ref())) {
+        (Some(terms), _) => match &terms.kind {
+            None => Ok(Terms::Any),
+            Some(group_terms::Kind::Ordered(asked)) => ordered(&asked.policy),
+            Some(group_terms::Kind::Shared(asked)) => shared(asked.guarantee),
+        },
+        (None, None) => Ok(Terms::Any),
+        (None, Some(group_settings::Kind::Ordered(settings))) => ordered(&settings.policy),
+        (None, Some(group_settings::Kind::Shared(settings))) => shared(Some(settings.guarantee)),
+    }
+}
+
+pub fn guarantee_number(guarantee: Guarantee) -> i32 {
+    i32::from(match guarantee {
         Guarantee::AtLeastOnce => shared_settings::Guarantee::AtLeastOnce,
         Guarantee::AtMostOnce => shared_settings::Guarantee::AtMostOnce,
         Guarantee::OneAtATime => shared_settings::Guarantee::OneAtATime,
-    };
+    })
+}
+
+pub fn guarantee(number: i32) -> Result<Guarantee, Refusal> {
+    Ok(match known("guarantee", number)? {
+        shared_settings::Guarantee::AtLeastOnce => Guarantee::AtLeastOnce,
+        shared_settings::Guarantee::AtMostOnce => Guarantee::AtMostOnce,
+        shared_settings::Guarantee::OneAtATime => Guarantee::OneAtATime,
+    })
+}
+
+pub fn shared_message(shared: Shared) -> native::SharedSettings {
     native::SharedSettings {
-        guarantee: guarantee.into(),
+        guarantee: guarantee_number(shared.guarantee),
         delivery_timeout_ms: shared.delivery_timeout_ms,
         max_deliveries: shared.max_deliveries,
         backoff_ms: Some(shared.backoff_ms),
@@ -167,14 +214,9 @@ pub fn shared_message(shared: Shared) -> native::SharedSettings {
 }
 
 pub fn shared(message: native::SharedSettings) -> Result<Shared, Refusal> {
-    let guarantee = match known("guarantee", message.guarantee)? {
-        shared_settings::Guarantee::AtLeastOnce => Guarantee::AtLeastOnce,
-        shared_settings::Guarantee::AtMostOnce => Guarantee::AtMostOnce,
-        shared_settings::Guarantee::OneAtATime => Guarantee::OneAtATime,
-    };
     let usual = Shared::default();
     Ok(Shared {
-        guarantee,
+        guarantee: guarantee(message.guarantee)?,
         delivery_timeout_ms: unless_zero(message.delivery_timeout_ms, usual.delivery_timeout_ms),
         max_deliveries: unless_zero(message.max_deliveries, usual.max_deliveries),
         backoff_ms: message.backoff_ms.unwrap_or(usual.backoff_ms),
@@ -248,7 +290,8 @@ mod tests {
             LanePolicy::ByTags(vec!["t".into()]),
             LanePolicy::ByProperty(vec![property]),
         ];
-        let ordered = policies.map(|policy| Kind::Ordered(Ordered { lanes: 3, policy, handover_ms: 4 }));
+        let ordered = policies
+            .map(|policy| Kind::Ordered(Ordered { lanes: 3, policy, handover_ms: 4, stall_timeout_ms: 7 }));
         let shared =
             [Guarantee::AtMostOnce, Guarantee::AtLeastOnce, Guarantee::OneAtATime].map(|guarantee| {
                 Kind::Shared(Shared { guarantee, delivery_timeout_ms: 5, max_deliveries: 6, backoff_ms: 0 })

@@ -54,6 +54,11 @@ impl Context {
         &self.world.plan.limits
     }
 
+    /// Whether the cluster is founded in an older format, whose rules hold until it is upgraded.
+    pub fn starts_in_old_format(&self) -> bool {
+        self.world.plan.first_release < quorlog_core::Version::NEWEST
+    }
+
     /// This many election time-outs, in milliseconds. The faults last for about twenty.
     pub fn beats(&self, count: u64) -> u64 {
         self.world.beats(count)

@@ -53,8 +53,9 @@ async def set_policy(client: Ensign, topic_id: str, strategy: DeduplicationStrat
 
 
 def join(client: Ensign, topic: str, timeout_seconds: int = HOUR) -> Events:
+    """Names no `delivery`, so the group is at least once."""
     group = groups_pb2.ConsumerGroup(  # type: ignore[attr-defined]
-        name="workers", delivery="AT_LEAST_ONCE", delivery_timeout={"seconds": timeout_seconds}
+        name="workers", delivery_timeout={"seconds": timeout_seconds}
     )
     return client.subscribe(topic, consumer_group=group)
 

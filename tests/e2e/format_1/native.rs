@@ -39,7 +39,7 @@ fn large_snapshot() -> String {
 
 fn by_property() -> Settings {
     let property = Property { kind: "Placed".into(), path: "$.id".into(), fallback: Fallback::ByPosition };
-    let ordered = Ordered { lanes: 3, policy: LanePolicy::ByProperty(vec![property]), handover_ms: 1234 };
+    let ordered = Ordered { handover_ms: 1234, ..Ordered::new(3, LanePolicy::ByProperty(vec![property])) };
     let filter = FilterSource {
         language: Language::EnSql,
         text: "SELECT * FROM t WHERE region = 'eu'".into(),
@@ -104,7 +104,8 @@ pub async fn write(node: &Node, half: &str) -> [Consumer; 2] {
     }
     worker.close().await.unwrap();
     node.run(&["group", "replay", jobs, "queue", "--position=3"]).ok();
-    let renamed = GroupUpdate { shared: Some(QUEUE), display_name: Some("The queue".into()), lanes: None };
+    let renamed =
+        GroupUpdate { shared: Some(QUEUE), display_name: Some("The queue".into()), ..GroupUpdate::default() };
     client.update_group(jobs, "queue", renamed).await.unwrap();
 
     let one_lane = || Kind::Ordered(Ordered::new(1, LanePolicy::Single));

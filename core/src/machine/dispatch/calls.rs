@@ -101,6 +101,7 @@ impl Command {
             Self::UpdateGroup(it) => group(&it.group),
             Self::ResetGroup(it) => group(&it.group),
             Self::DeleteGroup(it) => group(&it.group),
+            Self::EvictMember(it) => group(&it.group),
             Self::ReplayParked(it) => group(&it.group),
             Self::RegisterEdge(it) => named("edge", &it.edge),
             Self::ResetEdge(it) => named("edge", &it.edge),
@@ -123,6 +124,7 @@ impl Command {
             | Self::JoinGroup(_)
             | Self::LeaveGroup(_)
             | Self::ReportLanes(_)
+            | Self::ReportStall(_)
             | Self::EnqueueEvents(_)
             | Self::SettleEvents(_)
             | Self::Announce(_)

@@ -14,8 +14,8 @@ use crate::machine::dedup::{AppendUnique, CreateDedupLog, DedupOutcome, SetDedup
 use crate::machine::edges::{DeleteEdge, RegisterEdge, Registered, ResetEdge};
 use crate::machine::events::Appended;
 use crate::machine::groups::commands::{
-    CreateGroup, DeleteGroup, EnqueueEvents, JoinGroup, LeaveGroup, ReplayParked, ReportLanes, ResetGroup,
-    SettleEvents, UpdateGroup,
+    CreateGroup, DeleteGroup, EnqueueEvents, EvictMember, JoinGroup, LeaveGroup, ReplayParked, ReportLanes,
+    ReportStall, ResetGroup, SettleEvents, UpdateGroup,
 };
 use crate::machine::ingest::chain::Chain;
 use crate::machine::ingest::{OpenAgent, OpenTopic, StoreRecords};
@@ -141,6 +141,8 @@ commands! {
     ReportLanes -> Vec<u32>,
     EnqueueEvents -> (),
     SettleEvents -> Vec<Position>,
+    EvictMember -> (),
+    ReportStall -> (),
     CreateDedupLog -> LogInfo,
     SetDedupPolicy -> (),
     AppendUnique -> DedupOutcome,

@@ -8,8 +8,8 @@ use crate::fault::Fault;
 use crate::machine::dedup::{AppendUnique, CreateDedupLog, SetDedupPolicy};
 use crate::machine::edges::{DeleteEdge, RegisterEdge, ResetEdge};
 use crate::machine::groups::commands::{
-    CreateGroup, DeleteGroup, EnqueueEvents, JoinGroup, ReplayParked, ReportLanes, ResetGroup, SettleEvents,
-    UpdateGroup,
+    CreateGroup, DeleteGroup, EnqueueEvents, EvictMember, JoinGroup, ReplayParked, ReportLanes, ReportStall,
+    ResetGroup, SettleEvents, UpdateGroup,
 };
 use crate::machine::ingest::{OpenAgent, OpenTopic, StoreRecords};
 use crate::machine::logs::{self, ArchiveLog, CreateLog, Expect};
@@ -64,9 +64,11 @@ pub fn needs(command: &Command, view: &View) -> Result<Vec<Need>, Fault> {
         Command::UpdateGroup(UpdateGroup { group, .. })
         | Command::ResetGroup(ResetGroup { group, .. })
         | Command::DeleteGroup(DeleteGroup { group, .. })
+        | Command::EvictMember(EvictMember { group, .. })
         | Command::ReplayParked(ReplayParked { group, .. }) => Need::to(Write, &group.log.name),
         Command::JoinGroup(JoinGroup { group, .. })
         | Command::ReportLanes(ReportLanes { group, .. })
+        | Command::ReportStall(ReportStall { group, .. })
         | Command::EnqueueEvents(EnqueueEvents { group, .. })
         | Command::SettleEvents(SettleEvents { group, .. }) => consuming(group, view)?,
         Command::RegisterEdge(RegisterEdge { edge, .. }) => Need::to(Write, format!("/{edge}/")),

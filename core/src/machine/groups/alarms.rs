@@ -1,7 +1,7 @@
 //! What a group does when one of its alarms rings.
 
 use super::group::{AlarmSubject, GroupState};
-use super::{members, parked};
+use super::{backlog, members, parked};
 use crate::codec;
 use crate::fault::Fault;
 use crate::machine::state::agenda::Alarm;
@@ -17,6 +17,9 @@ pub(crate) fn ring(apply: &mut Apply, alarm: &Alarm) -> Result<usize, Fault> {
             None => {}
         },
         Some(AlarmSubject::Sweep { group, from }) => parked::sweep(apply, group, from)?,
+        Some(AlarmSubject::SweepBacklogs { group, resets, key, from }) => {
+            backlog::sweep(apply, group, resets, key, from)?
+        }
         Some(AlarmSubject::EndMembers { node, from, below }) => members::end_some(apply, node, from, below)?,
         None => {}
     }

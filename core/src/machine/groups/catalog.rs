@@ -1,6 +1,6 @@
 //! Which groups a log has, and the commands that make, change and delete them.
 
-use quorlog_model::groups::{GroupKey, Kind, Settings, Start};
+use quorlog_model::groups::{GroupKey, Guarantee, Kind, Settings, Start};
 
 use super::group::{Group, GroupRef, GroupState};
 use super::lanes::Roster;
@@ -26,6 +26,8 @@ impl Row for Named {
 pub(crate) struct Definition {
     pub settings: Settings,
     pub created: Timestamp,
+    /// False for a group from format 1, where "at most once" was also what Ensign's door made by default.
+    pub guarantee_is_chosen: bool,
 }
 
 impl Row for Definition {
@@ -96,7 +98,7 @@ pub(crate) fn create(
         Kind::Ordered(ordered) => Roster::create(apply, group, ordered, start)?,
         Kind::Shared(shared) => Queue::create(apply, group, *shared, start)?,
     }
-    let definition = Definition { settings, created: apply.now() };
+    let definition = Definition { settings, created: apply.now(), guarantee_is_chosen: true };
     apply.store().put(log, &named.name, &Named(group.id));
     apply.store().put(log, &group.id, &definition);
     Ok(())
@@ -106,15 +108,26 @@ pub(crate) fn update(apply: &mut Apply, named: &GroupRef, update: Update) -> Res
     let group = find(apply, named)?;
     let (mut definition, state) = group.rows(apply.view())?;
     let settings = &mut definition.settings;
-    match (&mut settings.kind, state, update.lanes, update.shared) {
-        (.., None, None) => {}
-        (Kind::Ordered(ordered), GroupState::Ordered(roster), Some(lanes), None) => {
-            roster.resize(apply, group, lanes)?;
-            ordered.lanes = lanes;
+    let for_ordered = update.lanes.is_some() || update.stall_timeout_ms.is_some();
+    let for_shared = update.shared.is_some() || update.change.is_some();
+    match (&mut settings.kind, state, for_ordered, for_shared) {
+        (.., false, false) => {}
+        (Kind::Ordered(ordered), GroupState::Ordered(mut roster), true, false) => {
+            if let Some(timeout_ms) = update.stall_timeout_ms {
+                (ordered.stall_timeout_ms, roster.stall_timeout_ms, roster.recoveries) =
+                    (timeout_ms, timeout_ms, 0);
+            }
+            match update.lanes {
+                Some(lanes) => roster.resize(apply, group, lanes)?,
+                None => roster.save(apply, group)?,
+            }
+            ordered.lanes = update.lanes.unwrap_or(ordered.lanes);
         }
-        (Kind::Shared(old), GroupState::Shared(queue), None, Some(shared)) => {
-            queue.configure(apply, group, shared)?;
-            *old = shared;
+        (Kind::Shared(shared), GroupState::Shared(queue), false, true) => {
+            *shared =
+                update.change.map(|change| change.applied_to(*shared)).or(update.shared).unwrap_or(*shared);
+            definition.guarantee_is_chosen |= update.change.is_none_or(|change| change.guarantee.is_some());
+            queue.configure(apply, group, *shared)?;
         }
         (Kind::Ordered(_), ..) => return wrong_kind("a shared"),
         (Kind::Shared(_), ..) => return wrong_kind("an ordered"),
@@ -125,6 +138,21 @@ pub(crate) fn update(apply: &mut Apply, named: &GroupRef, update: Update) -> Res
     settings.door = update.door.or(settings.door.take());
     apply.store().put(group.log, &group.id, &definition);
     apply.signal(group.changed());
+    Ok(())
+}
+
+/// Makes a group "at least once" if it may be "at most once" only because that was once the default.
+pub(crate) fn adopt_default_guarantee(apply: &mut Apply, group: Group) -> Result<(), Fault> {
+    let (mut definition, state) = group.rows(apply.view())?;
+    if let (Kind::Shared(shared), GroupState::Shared(queue)) = (&mut definition.settings.kind, state)
+        && shared.guarantee == Guarantee::AtMostOnce
+        && !definition.guarantee_is_chosen
+    {
+        shared.guarantee = Guarantee::AtLeastOnce;
+        queue.configure(apply, group, *shared)?;
+        apply.store().put(group.log, &group.id, &definition);
+        apply.signal(group.changed());
+    }
     Ok(())
 }
 
@@ -145,8 +173,9 @@ pub(crate) fn delete(apply: &mut Apply, named: &GroupRef) -> Result<(), Failure>
     members::forget_all(apply, group, &state)?;
     match state {
         GroupState::Ordered(roster) => roster.delete(apply, group),
-        GroupState::Shared(queue) => {
+        GroupState::Shared(mut queue) => {
             queue.drop_leases(apply, group);
+            queue.drop_backlogs(apply, group)?;
             parked::sweep(apply, group, Position::default())?;
         }
     }

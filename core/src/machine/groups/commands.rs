@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use quorlog_model::groups::{GroupKey, MemberId, Replayed, Settings, Start};
+use quorlog_model::groups::{GroupKey, LeaseId, MemberId, Replayed, Settings, Start};
 
 use super::group::{GroupRef, Ticket};
 use super::lanes::{self, LaneReport};
 use super::queue::{self, Candidates, Settlement};
 use super::settings::{self, Update};
-use super::{catalog, members, parked};
+use super::{catalog, members, parked, stalls};
 use crate::failure::{Failure, Reason, Refusal};
 use crate::limits::Limits;
 use crate::machine::logs::check_name;
@@ -126,6 +126,27 @@ impl Change for ReplayParked {
     }
 }
 
+/// Takes a member's lanes or events from it at once, and ends its call.
+#[derive(Clone, Debug, PartialEq)]
+pub struct EvictMember {
+    /// The group's log and name.
+    pub group: GroupRef,
+    /// As the group's status lists it.
+    pub member: MemberId,
+}
+
+impl Change for EvictMember {
+    type Answer = ();
+
+    fn check(&self, _: &Limits) -> Result<(), Refusal> {
+        self.group.check()
+    }
+
+    fn apply(self, apply: &mut Apply) -> Result<(), Failure> {
+        members::evict(apply, &self.group, self.member)
+    }
+}
+
 /// Adds a member, in place of any under the same ticket.
 #[derive(Clone, Debug, PartialEq)]
 pub struct JoinGroup {
@@ -135,6 +156,8 @@ pub struct JoinGroup {
     pub ticket: Ticket,
     /// What the client calls itself. It may be empty.
     pub client: String,
+    /// Whether it counts on the default guarantee, at least once, without having named it.
+    pub relies_on_default: bool,
 }
 
 impl Change for JoinGroup {
@@ -145,7 +168,11 @@ impl Change for JoinGroup {
     }
 
     fn apply(self, apply: &mut Apply) -> Result<MemberId, Failure> {
-        members::join(apply, self.group, self.ticket, self.client)
+        let member = members::join(apply, self.group, self.ticket, self.client)?;
+        if self.relies_on_default {
+            catalog::adopt_default_guarantee(apply, self.group.into())?;
+        }
+        Ok(member)
     }
 }
 
@@ -178,6 +205,25 @@ impl Change for ReportLanes {
 
     fn apply(self, apply: &mut Apply) -> Result<Vec<u32>, Failure> {
         lanes::report(apply, self.group, self.reports)
+    }
+}
+
+/// Says in which of its lanes a member's client has stopped making progress.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReportStall {
+    /// The group.
+    pub group: GroupKey,
+    /// The member that holds the lanes.
+    pub member: MemberId,
+    /// The leases of the stalled lanes. An empty list says that the client is at work again.
+    pub leases: Vec<LeaseId>,
+}
+
+impl Change for ReportStall {
+    type Answer = ();
+
+    fn apply(self, apply: &mut Apply) -> Result<(), Failure> {
+        stalls::report(apply, self.group, self.member, &self.leases)
     }
 }
 

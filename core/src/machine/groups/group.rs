@@ -54,6 +54,11 @@ impl Group {
         view.get(self.log, &self.id)
     }
 
+    /// The oldest position that the group's log keeps.
+    pub(crate) fn tail(self, view: &View) -> Position {
+        view.span(self.log).unwrap_or_default().tail
+    }
+
     /// Raised when lanes change hands, and when the group is changed, reset or deleted.
     pub(crate) fn changed(self) -> Signal {
         Signal::named("group", &self.id.to_be_bytes())
@@ -103,12 +108,14 @@ pub(crate) enum AlarmSubject {
     Sweep { group: Group, from: Position },
     /// A node that is gone has members left, from a ticket on. Those that joined since are spared.
     EndMembers { node: NodeId, from: Ticket, below: MemberId },
+    /// A group that has been reset or deleted has backlogs left from before, from this key and position on.
+    SweepBacklogs { group: Group, resets: u64, key: u32, from: Position },
 }
 
 impl AlarmSubject {
     pub(crate) fn at(&self, due: Timestamp) -> Alarm {
         let log = match self {
-            Self::Review(group) | Self::Sweep { group, .. } => group.log,
+            Self::Review(group) | Self::Sweep { group, .. } | Self::SweepBacklogs { group, .. } => group.log,
             Self::EndMembers { .. } => LogId::CLUSTER,
         };
         Alarm { due, owner: Owner::Group, log, subject: codec::encode(self) }

@@ -1,6 +1,6 @@
 //! Ordered groups: who holds each lane, and how far it has come.
 //!
-//! A lane is never taken from a member that is still there. It is closed, and given out again once the
+//! A lane is never taken from a member that is at work in it. It is closed, and given out again once the
 //! member says that it is drained, or its time is up. So two members work on one lane only when one of them
 //! has overstayed, and that one's acks no longer count. A resize and a reset close every lane.
 
@@ -65,6 +65,11 @@ pub(crate) struct Roster {
     pub wanted_lanes: u32,
     pub handover_ms: u64,
     pub review: Option<Timestamp>,
+    pub stall_timeout_ms: u64,
+    /// The members that have lost a lane by stalling, and have not been heard from since. They get no lanes.
+    pub stalled: Vec<MemberId>,
+    /// How often a stalled member has come back, since the group last had no members.
+    pub recoveries: u32,
 }
 
 impl Group {
@@ -112,9 +117,18 @@ pub(crate) fn report(
 
 impl Roster {
     pub fn create(apply: &mut Apply, group: Group, settings: &Ordered, start: Position) -> Result<(), Fault> {
-        let Ordered { lanes: wanted_lanes, handover_ms, .. } = *settings;
+        let Ordered { lanes: wanted_lanes, handover_ms, stall_timeout_ms, .. } = *settings;
         let lanes = vec![None; wanted_lanes as usize];
-        let roster = Self { members: Vec::new(), lanes, wanted_lanes, handover_ms, review: None };
+        let roster = Self {
+            members: Vec::new(),
+            lanes,
+            wanted_lanes,
+            handover_ms,
+            review: None,
+            stall_timeout_ms,
+            stalled: Vec::new(),
+            recoveries: 0,
+        };
         roster.start_all(apply, group, start);
         roster.save(apply, group)
     }
@@ -126,6 +140,7 @@ impl Roster {
 
     pub fn remove(mut self, apply: &mut Apply, group: Group, member: MemberId) -> Result<(), Fault> {
         self.members.retain(|each| *each != member);
+        self.forget_stalls_of(member);
         for lane in &mut self.lanes {
             lane.take_if(|holding| holding.member == member);
         }
@@ -193,7 +208,7 @@ impl Roster {
         self.numbers().for_each(|lane| group.set_progress(apply, lane, start, None));
     }
 
-    fn save(self, apply: &mut Apply, group: Group) -> Result<(), Fault> {
+    pub fn save(self, apply: &mut Apply, group: Group) -> Result<(), Fault> {
         self.rebalance(apply, group, &BTreeMap::new())
     }
 
@@ -248,7 +263,8 @@ impl Roster {
     }
 
     /// Closes the lanes that a member has above its share, and gives out the free ones. The larger shares go
-    /// to those that already have most, so that as few lanes move as can.
+    /// to those that already have most, so that as few lanes move as can. A stalled member has no share: it
+    /// keeps the lanes that it still has, and the rest are spread over the others.
     fn spread(
         &mut self,
         until: Timestamp,
@@ -256,13 +272,17 @@ impl Roster {
         mut fresh_lease_id: impl FnMut() -> LeaseId,
     ) {
         let is_open = |holding: &&mut Holding| holding.closed_until.is_none();
-        let mut open: BTreeMap<_, isize> = self.members.iter().map(|member| (*member, 0)).collect();
+        let mut open: BTreeMap<_, isize> = self.working().map(|member| (member, 0)).collect();
+        let mut lanes = self.lanes.len();
         for holding in self.lanes.iter_mut().flatten().filter(is_open) {
-            *open.entry(holding.member).or_default() += 1;
+            match open.get_mut(&holding.member) {
+                Some(count) => *count += 1,
+                None => lanes -= 1,
+            }
         }
         let mut ranked: Vec<_> = open.into_iter().collect();
         ranked.sort_by_key(|(_, open)| Reverse(*open));
-        let (lanes, members) = (self.lanes.len(), ranked.len());
+        let members = ranked.len();
         let share = |rank| (lanes / members + usize::from(rank < lanes % members)).cast_signed();
         let mut lacking: BTreeMap<_, _> = ranked
             .into_iter()

@@ -6,7 +6,7 @@
 use quorlog_model::groups::{GroupKey, MemberId};
 
 use super::catalog;
-use super::group::{AlarmSubject, Group, GroupState, Ticket, member_changed};
+use super::group::{AlarmSubject, Group, GroupRef, GroupState, Ticket, member_changed};
 use crate::failure::{Failure, Reason};
 use crate::fault::Fault;
 use crate::machine::state::apply::Apply;
@@ -23,6 +23,8 @@ pub(crate) struct Member {
     pub node: NodeId,
     pub client: String,
     pub ticket: Ticket,
+    /// It is no longer in its group. The row stays until its node leaves, and tells the node not to join again.
+    pub evicted: bool,
 }
 
 impl Row for Member {
@@ -72,7 +74,7 @@ pub(crate) fn join(
     }
     leave(apply, ticket)?;
     let (group, node, member) = (Group::from(key), origin(apply), MemberId(apply.fresh_id()));
-    apply.store().put(group.log, &member.0, &Member { node, client, ticket });
+    apply.store().put(group.log, &member.0, &Member { node, client, ticket, evicted: false });
     apply.store().put(LogId::CLUSTER, &(node, ticket.0), &TicketHolder { group, member });
     match catalog::state(apply, key)? {
         GroupState::Ordered(roster) => roster.add(apply, group, member)?,
@@ -92,8 +94,28 @@ fn end(
     &TicketHolder { group, member }: &TicketHolder,
 ) -> Result<(), Fault> {
     apply.store().delete::<TicketHolder>(LogId::CLUSTER, &key);
-    let Some(state) = group.state(apply.view())? else { return Ok(()) };
+    let Some(row) = group.member(apply.view(), member)? else { return Ok(()) };
     apply.store().delete::<Member>(group.log, &member.0);
+    if row.evicted { Ok(()) } else { remove(apply, group, member) }
+}
+
+pub(crate) fn evict(apply: &mut Apply, named: &GroupRef, member: MemberId) -> Result<(), Failure> {
+    let group = catalog::find(apply, named)?;
+    let is_member = group.rows(apply.view())?.1.members().contains(&member);
+    let Some(row) = group.member(apply.view(), member)?.filter(|_| is_member) else {
+        return Reason::FailedPrecondition.refuse(format!(
+            "the group {:?} has no member {}; it may have left, and `group show` lists those that remain",
+            named.name, member.0
+        ));
+    };
+    tracing::debug!(rare = "member_evicted");
+    apply.store().put(group.log, &member.0, &Member { evicted: true, ..row });
+    Ok(remove(apply, group, member)?)
+}
+
+/// Takes the member out of its group, and gives what it held to the others.
+fn remove(apply: &mut Apply, group: Group, member: MemberId) -> Result<(), Fault> {
+    let Some(state) = group.state(apply.view())? else { return Ok(()) };
     apply.signal(member_changed(member));
     match state {
         GroupState::Ordered(roster) => roster.remove(apply, group, member),

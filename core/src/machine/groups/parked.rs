@@ -46,14 +46,16 @@ impl ParkedSummary {
         self.count += 1;
     }
 
-    /// Strikes the event off, if it is parked.
-    pub fn release(&mut self, apply: &mut Apply, group: Group, position: Position) -> Result<(), Fault> {
+    /// Strikes the event off, and says whether it was parked.
+    pub fn release(&mut self, apply: &mut Apply, group: Group, position: Position) -> Result<bool, Fault> {
         let key = (group.id, position);
-        if self.bounds.contains(&position) && apply.view().get::<Parked>(group.log, &key)?.is_some() {
+        let is_parked =
+            self.bounds.contains(&position) && apply.view().get::<Parked>(group.log, &key)?.is_some();
+        if is_parked {
             apply.store().delete::<Parked>(group.log, &key);
             self.count -= 1;
         }
-        Ok(())
+        Ok(is_parked)
     }
 }
 
@@ -91,7 +93,7 @@ pub(crate) fn replay(
     let Some(GroupState::Shared(mut queue)) = group.state(apply.view())? else {
         return catalog::wrong_kind("a shared");
     };
-    let tail = apply.view().span(group.log).unwrap_or_default().tail;
+    let tail = group.tail(apply.view());
     // A queue that is full of other events still has room for some replays.
     let room = (2 * LOOK_AHEAD).saturating_sub(queue.waiting.len()).min(most as usize);
     // Those from the frontier on were parked before a reset, and come again anyway.
@@ -106,6 +108,7 @@ pub(crate) fn replay(
         }
         if item.position < tail {
             replayed.trimmed += 1;
+            queue.expired += 1;
         } else {
             replayed.queued += 1;
             queue.requeue(item);

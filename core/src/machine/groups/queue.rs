@@ -1,25 +1,27 @@
 //! Shared groups: a queue of positions, and the leases that members hold on them.
 //!
-//! Every event below the frontier is waiting, leased, parked or done, and only the first three are written
-//! down. So an ack is the removal of one item, and can cover no other. Members read the log ahead and offer
+//! Every event below the frontier is waiting, in a backlog, leased, parked, expired or done, and only the first
+//! four are written down. So an ack is the removal of one item, and can cover no other. Members read the log ahead and offer
 //! what passes the filter. Each change ends by dealing waiting items out to members with room, in turn.
 //!
 //! A command touches the queue's row, and one row for each member whose leases change, however many events
 //! it is about.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use quorlog_model::groups::{GroupKey, Guarantee, LeaseId, MemberId, Shared};
 
+use super::backlog::Backlog;
 use super::catalog;
+use super::failures::PREFERENCE_MS;
 use super::group::{Group, GroupState, member_changed};
 use super::parked::ParkedSummary;
 use crate::failure::Failure;
 use crate::fault::Fault;
 use crate::machine::groups::settings::backoff_after_ms;
 use crate::machine::state::apply::Apply;
-use crate::machine::state::texts;
+
 use crate::model::{NodeId, Position, Timestamp};
 use crate::planted::{self, Bug};
 use crate::store::{Row, Table, View};
@@ -32,9 +34,6 @@ const HELD_PER_GROUP: u32 = 16_384;
 
 /// No more events are taken in while this many wait, for their key or for a member.
 pub(crate) const LOOK_AHEAD: usize = 2048;
-
-/// How long an event that would rather have another member waits for one.
-const PREFERENCE_MS: u64 = 2000;
 
 /// What a member has found in a stretch of the log. It is true whoever says it, and however late.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -58,6 +57,8 @@ pub struct Settlement {
     pub nacks: Vec<Nack>,
     /// How many events the member will take, counted from its joining.
     pub allowed: Option<u64>,
+    /// Its client is working on deliveries that came before this lease. The time-outs from it on start again.
+    pub queued_from: Option<LeaseId>,
 }
 
 /// A delivery that has failed.
@@ -81,6 +82,16 @@ pub(crate) struct Item {
     pub key: Option<u32>,
     pub deliveries: u32,
     pub failures: u32,
+    /// How many of its failures it shared with other events, any of which may have been the cause.
+    pub joint_failures: u32,
+    /// It goes only to a member that holds no other event.
+    pub alone: bool,
+}
+
+impl Item {
+    pub fn new(position: Position, key: Option<u32>) -> Self {
+        Self { position, key, deliveries: 0, failures: 0, joint_failures: 0, alone: false }
+    }
 }
 
 pub(crate) struct Waiting {
@@ -106,6 +117,8 @@ pub(crate) struct Consumer {
     /// Events granted since it joined, and how far that may go.
     pub granted: u64,
     pub allowed: u64,
+    /// It holds an event that must be alone.
+    pub isolated: bool,
 }
 
 pub(crate) struct Lease {
@@ -142,6 +155,14 @@ pub(crate) struct Queue {
     /// No lease runs out before this.
     pub leases_due: Option<Timestamp>,
     pub review: Option<Timestamp>,
+    /// By key. Each of these keys also has an earlier event that is waiting or leased, which bounds them.
+    pub backlogs: BTreeMap<u32, Backlog>,
+    /// Events that were trimmed before they were done, since the last reset.
+    pub expired: u64,
+    /// Whether the row was last written in format 1, whose rules then hold for one more change. Every save
+    /// clears it, which lasts only once the cluster has format 2. So time-outs and the endings of members, which
+    /// have no command to carry a rule, do what release 0.1 does for as long as a node may be running that.
+    pub format_1_rules: bool,
 }
 
 impl Group {
@@ -151,6 +172,12 @@ impl Group {
 }
 
 impl Leases {
+    fn renew(&mut self, from: LeaseId, due: Timestamp) {
+        for lease in self.0.iter_mut().filter(|lease| lease.lease_id >= from) {
+            lease.due = lease.due.max(due);
+        }
+    }
+
     pub fn items(&self) -> impl Iterator<Item = (LeaseId, &Item)> {
         self.0.iter().flat_map(|lease| lease.items.iter().map(|item| (lease.lease_id, item)))
     }
@@ -159,6 +186,7 @@ impl Leases {
 impl Consumer {
     /// How many more it would take now, if it may hold `share`.
     pub fn room(&self, share: u32) -> u64 {
+        let share = if self.isolated { 0 } else { share };
         self.allowed.saturating_sub(self.granted).min(share.saturating_sub(self.held).into())
     }
 }
@@ -175,7 +203,9 @@ pub(crate) fn offer(apply: &mut Apply, key: GroupKey, offer: Candidates) -> Resu
     if !offer.range.contains(&queue.frontier) {
         return Ok(());
     }
-    let from = std::mem::replace(&mut queue.frontier, offer.range.end);
+    queue.expire_trimmed(apply, group)?;
+    let end = offer.range.end.max(queue.frontier);
+    let from = std::mem::replace(&mut queue.frontier, end);
     for (position, key) in offer.events.into_iter().filter(|(position, _)| *position >= from) {
         if queue.waiting.len() >= LOOK_AHEAD {
             queue.frontier = position;
@@ -183,7 +213,7 @@ pub(crate) fn offer(apply: &mut Apply, key: GroupKey, offer: Candidates) -> Resu
         }
         // After a reset the frontier passes parked events again.
         queue.parked.release(apply, group, position)?;
-        queue.waiting.push(Waiting { item: Item { position, key, deliveries: 0, failures: 0 }, retry: None });
+        queue.waiting.push(Waiting { item: Item::new(position, key), retry: None });
     }
     Ok(queue.save(apply, group)?)
 }
@@ -197,6 +227,9 @@ pub(crate) fn settle(apply: &mut Apply, key: GroupKey, news: Settlement) -> Resu
         if news.resets == queue.resets {
             queue.ack(apply, group, member, &mut unknown)?;
             queue.nack(apply, group, member, &news.nacks)?;
+            if let Some(from) = news.queued_from {
+                queue.renew(apply, group, member, from)?;
+            }
         }
         queue.save(apply, group)?;
     }
@@ -220,6 +253,9 @@ impl Queue {
             parked: ParkedSummary::default(),
             leases_due: None,
             review: None,
+            backlogs: BTreeMap::new(),
+            expired: 0,
+            format_1_rules: false,
         };
         queue.save(apply, group)
     }
@@ -235,18 +271,12 @@ impl Queue {
         member: MemberId,
         node: NodeId,
     ) -> Result<(), Fault> {
-        self.consumers.push(Consumer { member, node, held: 0, granted: 0, allowed: 0 });
+        self.consumers.push(Consumer { member, node, held: 0, granted: 0, allowed: 0, isolated: false });
         self.save(apply, group)
     }
 
-    /// Only the member's oldest event counts as having failed. That is the one that may have crashed it,
-    /// and the rest, which it only fetched ahead, should not be parked along with that.
     pub fn remove(mut self, apply: &mut Apply, group: Group, member: MemberId) -> Result<(), Fault> {
-        let mut items = self.take_back(apply, group, member, |_, _| true)?.into_iter();
-        if let Some(oldest) = items.next() {
-            self.fail(apply, group, oldest, None, texts::CONSUMER_LEFT);
-        }
-        self.waiting.extend(items.map(|item| Waiting { item, retry: None }));
+        self.abandon(apply, group, member)?;
         self.consumers.retain(|consumer| consumer.member != member);
         // Another member of its node may have to read ahead now.
         apply.signal(group.changed());
@@ -255,10 +285,19 @@ impl Queue {
 
     pub fn reset(mut self, apply: &mut Apply, group: Group, start: Position) -> Result<(), Fault> {
         self.drop_leases(apply, group);
-        self.consumers.iter_mut().for_each(|consumer| consumer.held = 0);
+        self.drop_backlogs(apply, group)?;
+        self.consumers.iter_mut().for_each(|consumer| (consumer.held, consumer.isolated) = (0, false));
         let (resets, replay_below) = (self.resets + 1, self.replay_below.max(self.frontier));
-        Self { resets, frontier: start, replay_below, waiting: Vec::new(), busy: Vec::new(), ..self }
-            .save(apply, group)
+        Self {
+            resets,
+            frontier: start,
+            replay_below,
+            waiting: Vec::new(),
+            busy: Vec::new(),
+            expired: 0,
+            ..self
+        }
+        .save(apply, group)
     }
 
     pub fn drop_leases(&self, apply: &mut Apply, group: Group) {
@@ -274,35 +313,15 @@ impl Queue {
         if self.leases_due.take_if(|due| *due <= now).is_some() {
             let holders = self.consumers.iter().filter(|consumer| consumer.held > 0);
             for member in holders.map(|consumer| consumer.member).collect::<Vec<_>>() {
-                self.expire(apply, group, member)?;
+                self.time_out(apply, group, member)?;
             }
         }
         self.save(apply, group)
     }
 
-    fn expire(&mut self, apply: &mut Apply, group: Group, member: MemberId) -> Result<(), Fault> {
-        let (now, leases) = (apply.now(), group.leases(apply.view(), member)?.0);
-        let (late, timely): (Vec<_>, Vec<_>) = leases.iter().partition(|lease| lease.due <= now);
-        self.leases_due = timely.iter().map(|lease| lease.due).chain(self.leases_due).min();
-        if late.is_empty() {
-            return Ok(());
-        }
-        tracing::debug!(rare = "delivery_timed_out");
-        let late: BTreeSet<_> = late.iter().map(|lease| lease.lease_id).collect();
-        let retry = Retry { former: member, rest_until: now, shun_until: now.after_ms(PREFERENCE_MS) };
-        let error = texts::not_acked(self.settings.delivery_timeout_ms);
-        for item in self.take_back(apply, group, member, |lease_id, _| late.contains(&lease_id))? {
-            self.fail(apply, group, item, Some(retry), &error);
-        }
-        // A member that has stalled gets no more until it asks again.
-        if let Some(consumer) = self.consumer(member) {
-            consumer.allowed = consumer.granted;
-        }
-        Ok(())
-    }
-
     /// Finishes the events in `positions` that are the member's, and leaves the others there. An ack that
-    /// comes after the lease has run out still counts, as long as nobody else has been given the event.
+    /// comes after the lease has run out still counts, as long as the event waits for its next delivery or is
+    /// parked.
     pub fn ack(
         &mut self,
         apply: &mut Apply,
@@ -311,72 +330,86 @@ impl Queue {
         positions: &mut BTreeSet<Position>,
     ) -> Result<(), Fault> {
         let Some(&highest) = positions.last() else { return Ok(()) };
-        self.take_back(apply, group, member, |_, position| {
+        self.take_answered(apply, group, member, |_, position| {
             positions.remove(&position) || planted::is_on(Bug::ProgressJumpsUnacked) && position < highest
         })?;
+        if !self.format_1_rules && !positions.is_empty() {
+            // The member is still working through leases that have ended, and all that it holds came after them.
+            self.renew(apply, group, member, LeaseId::default())?;
+            for position in positions.clone() {
+                if self.parked.release(apply, group, position)? {
+                    positions.remove(&position);
+                }
+            }
+        }
         let was_members = |waiting: &Waiting| waiting.retry.is_some_and(|retry| retry.former == member);
         self.waiting.retain(|waiting| !(was_members(waiting) && positions.remove(&waiting.item.position)));
         Ok(())
     }
 
-    fn nack(
-        &mut self,
-        apply: &mut Apply,
-        group: Group,
-        former: MemberId,
-        nacks: &[Nack],
-    ) -> Result<(), Fault> {
-        if nacks.is_empty() {
-            return Ok(());
-        }
-        let mut matched = Vec::new();
-        let items = self.take_back(apply, group, former, |lease_id, position| {
-            let nack = nacks.iter().find(|nack| (nack.lease_id, nack.position) == (lease_id, position));
-            matched.extend(nack);
-            nack.is_some()
-        })?;
-        for (item, nack) in items.into_iter().zip(matched) {
-            let rest_until = apply.now().after_ms(backoff_after_ms(&self.settings, item.failures + 1));
-            let shun_until = rest_until.after_ms(if nack.elsewhere { PREFERENCE_MS } else { 0 });
-            self.fail(apply, group, item, Some(Retry { former, rest_until, shun_until }), &nack.error);
+    /// Queues an event below the frontier as if it were new.
+    pub fn requeue(&mut self, item: Item) {
+        self.waiting.push(Waiting { item: Item::new(item.position, item.key), retry: None });
+    }
+
+    /// Starts the time-outs of the member's leases again, from the lease `from` on.
+    fn renew(&self, apply: &mut Apply, group: Group, member: MemberId, from: LeaseId) -> Result<(), Fault> {
+        let mut leases = group.leases(apply.view(), member)?;
+        if leases.0.last().is_some_and(|lease| lease.lease_id >= from) {
+            leases.renew(from, apply.now().after_ms(self.settings.delivery_timeout_ms));
+            apply.store().put(group.log, &member.0, &leases);
         }
         Ok(())
     }
 
-    fn fail(&mut self, apply: &mut Apply, group: Group, mut item: Item, retry: Option<Retry>, error: &str) {
-        item.failures += 1;
-        if item.failures >= self.settings.max_deliveries {
-            self.parked.park(apply, group, item, error);
-        } else {
-            self.waiting.push(Waiting { item, retry });
-        }
-    }
-
-    /// Queues an event below the frontier as if it were new.
-    pub fn requeue(&mut self, item: Item) {
-        self.waiting.push(Waiting { item: Item { deliveries: 0, failures: 0, ..item }, retry: None });
-    }
-
-    /// Removes the `chosen` items from a member's leases, and frees their keys.
-    fn take_back(
+    /// As [`Queue::take_back`], for events that the member has acked or nacked. What was delivered with them or
+    /// after them has been waiting its turn, and its time-out starts again. What came before has been passed over.
+    pub fn take_answered(
         &mut self,
         apply: &mut Apply,
         group: Group,
         member: MemberId,
+        chosen: impl FnMut(LeaseId, Position) -> bool,
+    ) -> Result<Vec<Item>, Fault> {
+        let due = apply.now().after_ms(self.settings.delivery_timeout_ms);
+        self.take(apply, group, member, (!self.format_1_rules).then_some(due), chosen)
+    }
+
+    /// Removes the `chosen` items from a member's leases, and frees their keys.
+    pub fn take_back(
+        &mut self,
+        apply: &mut Apply,
+        group: Group,
+        member: MemberId,
+        chosen: impl FnMut(LeaseId, Position) -> bool,
+    ) -> Result<Vec<Item>, Fault> {
+        self.take(apply, group, member, None, chosen)
+    }
+
+    fn take(
+        &mut self,
+        apply: &mut Apply,
+        group: Group,
+        member: MemberId,
+        renew_until: Option<Timestamp>,
         mut chosen: impl FnMut(LeaseId, Position) -> bool,
     ) -> Result<Vec<Item>, Fault> {
         let (mut leases, mut taken) = (group.leases(apply.view(), member)?, Vec::new());
+        let mut first_touched = None;
         leases.0.retain_mut(|Lease { lease_id, items, .. }| {
             taken.extend(items.extract_if(.., |item| chosen(*lease_id, item.position)));
+            first_touched = first_touched.or((!taken.is_empty()).then_some(*lease_id));
             !items.is_empty()
         });
-        if taken.is_empty() {
-            return Ok(taken);
+        let Some(first_touched) = first_touched else { return Ok(taken) };
+        if let Some(due) = renew_until {
+            leases.renew(first_touched, due);
         }
         let freed: BTreeSet<_> = taken.iter().filter_map(|item| item.key).collect();
         self.busy.retain(|key| !freed.contains(key));
         if let Some(consumer) = self.consumer(member) {
             consumer.held -= taken.len() as u32;
+            consumer.isolated = false;
         }
         if leases.0.is_empty() {
             apply.store().delete::<Leases>(group.log, &member.0);
@@ -387,7 +420,7 @@ impl Queue {
         Ok(taken)
     }
 
-    fn consumer(&mut self, member: MemberId) -> Option<&mut Consumer> {
+    pub fn consumer(&mut self, member: MemberId) -> Option<&mut Consumer> {
         self.consumers.iter_mut().find(|consumer| consumer.member == member)
     }
 
@@ -401,14 +434,32 @@ impl Queue {
         }
     }
 
-    /// The first event that is neither leased, parked nor done.
+    /// The first event that is neither leased, parked, expired nor done.
     pub fn first_unleased(&self) -> Position {
-        self.waiting.first().map_or(self.frontier, |waiting| waiting.item.position)
+        let waiting = self.waiting.first().map_or(self.frontier, |waiting| waiting.item.position);
+        self.backlogs.values().map(|backlog| backlog.first).fold(waiting, Position::min)
+    }
+
+    /// Counts and drops what the log no longer keeps. A leased event is left to its member, which may have it.
+    fn expire_trimmed(&mut self, apply: &mut Apply, group: Group) -> Result<(), Fault> {
+        if self.format_1_rules {
+            return Ok(());
+        }
+        let (tail, before) = (group.tail(apply.view()), self.expired);
+        self.expired += self.waiting.extract_if(.., |waiting| waiting.item.position < tail).count() as u64;
+        self.expired += tail.0.saturating_sub(self.frontier.0) + self.trim_backlogs(apply, group, tail)?;
+        self.frontier = self.frontier.max(tail);
+        if self.expired > before {
+            tracing::debug!(rare = "event_expired");
+        }
+        Ok(())
     }
 
     /// Deals out what can be, and saves the queue.
     pub fn save(mut self, apply: &mut Apply, group: Group) -> Result<(), Fault> {
         let now = apply.now();
+        self.expire_trimmed(apply, group)?;
+        self.draw_on_backlogs(apply, group)?;
         self.waiting.sort_by_key(|waiting| waiting.item.position);
         // Log time steps back when a wrong clock is mended, and no event should rest for the difference.
         let longest_rest = now.after_ms(backoff_after_ms(&self.settings, u32::MAX));
@@ -426,6 +477,9 @@ impl Queue {
             apply.signal(member_changed(member));
             self.leases_due = Some(self.leases_due.map_or(due, |earlier| earlier.min(due)));
         }
+        if !std::mem::take(&mut self.format_1_rules) {
+            self.make_room(apply, group);
+        }
         let retries = self.waiting.iter().filter_map(|waiting| waiting.retry);
         let waits = retries.flat_map(|retry| [retry.rest_until, retry.shun_until]).filter(|end| *end > now);
         let next_review = waits.chain(self.leases_due).min();
@@ -433,44 +487,5 @@ impl Queue {
         apply.store().put(group.log, &group.id, &GroupState::Shared(self));
         apply.signal(group.queue_changed());
         Ok(())
-    }
-
-    /// Takes out the waiting items that can go now, and returns each consumer's.
-    ///
-    /// An item goes only if its key is not leased, and no earlier item with its key stays behind. That is
-    /// what keeps a key in order, through nacks and time-outs too.
-    fn deal(&mut self, now: Timestamp) -> Vec<Vec<Item>> {
-        let (share, count) = (self.share(), self.consumers.len());
-        let Self { waiting, busy, consumers, turn, .. } = self;
-        let in_turn = (0..count).map(|step| (*turn + step) % count);
-        let mut hungry: VecDeque<_> =
-            in_turn.filter(|consumer| consumers[*consumer].room(share) > 0).collect();
-        // A backlog goes out in runs of neighbours, which a member reads far faster than scattered events.
-        let run = (waiting.len() / (2 * hungry.len()).max(1)).clamp(1, HELD_PER_MEMBER as usize);
-        let (mut hands, mut met_keys) = (vec![Vec::new(); count], BTreeSet::new());
-        waiting.retain(|&Waiting { item, retry }| {
-            let is_behind = |key| busy.binary_search(&key).is_ok() || !met_keys.insert(key);
-            if hungry.is_empty()
-                || item.key.is_some_and(is_behind)
-                || retry.is_some_and(|retry| retry.rest_until > now)
-            {
-                return true;
-            }
-            let shunned = retry.filter(|retry| retry.shun_until > now && count > 1).map(|retry| retry.former);
-            let place = hungry.iter().position(|consumer| Some(consumers[*consumer].member) != shunned);
-            let Some(number) = place.and_then(|place| hungry.remove(place)) else { return true };
-            hands[number].push(Item { deliveries: item.deliveries.saturating_add(1), ..item });
-            let consumer = &mut consumers[number];
-            (consumer.held, consumer.granted, *turn) = (consumer.held + 1, consumer.granted + 1, number + 1);
-            match (consumer.room(share), hands[number].len() % run) {
-                (0, _) => {}
-                (_, 0) => hungry.push_back(number),
-                _ => hungry.push_front(number),
-            }
-            false
-        });
-        busy.extend(hands.iter().flatten().filter_map(|item| item.key));
-        busy.sort();
-        hands
     }
 }

@@ -1,6 +1,6 @@
 //! Checks of a group's settings, and what follows from them.
 
-use quorlog_model::groups::{Kind, Ordered, Settings, Shared, Start};
+use quorlog_model::groups::{Kind, Ordered, Settings, Shared, SharedChange, Start};
 
 use crate::failure::{Failure, Reason, Refusal};
 use crate::filter::{Filter, LaneKey};
@@ -17,8 +17,12 @@ const DOOR_BYTES: usize = 32 << 10;
 pub struct Update {
     /// See [`Ordered::lanes`].
     pub lanes: Option<u32>,
-    /// All the settings of a shared group.
+    /// All the settings of a shared group. It is ignored if there is a `change`.
     pub shared: Option<Shared>,
+    /// Some settings of a shared group. [`Update::changing`] sets it.
+    pub change: Option<SharedChange>,
+    /// See [`Ordered::stall_timeout_ms`].
+    pub stall_timeout_ms: Option<u64>,
     /// See [`Settings::display_name`].
     pub display_name: Option<String>,
     /// See [`Settings::door`].
@@ -27,7 +31,10 @@ pub struct Update {
 
 pub(crate) fn check(settings: &Settings, limits: &Limits) -> Result<(), Refusal> {
     match &settings.kind {
-        Kind::Ordered(ordered) => check_lanes(ordered.lanes, limits).and(lane_key(ordered).map(drop))?,
+        Kind::Ordered(ordered) => {
+            check_lanes(ordered.lanes, limits).and(lane_key(ordered).map(drop))?;
+            check_stall_timeout(ordered.stall_timeout_ms)?;
+        }
         Kind::Shared(shared) => check_shared(shared)?,
     }
     filter(settings)?;
@@ -50,15 +57,33 @@ fn check_shared(shared: &Shared) -> Result<(), Refusal> {
     Ok(())
 }
 
+fn check_stall_timeout(timeout_ms: u64) -> Result<(), Refusal> {
+    const LEAST_MS: u64 = 1000;
+    if timeout_ms < LEAST_MS {
+        return Reason::Invalid.refuse(format!(
+            "a group's stall time-out must be at least {LEAST_MS} ms, and this is {timeout_ms}"
+        ));
+    }
+    Ok(())
+}
+
 pub(crate) fn backoff_after_ms(shared: &Shared, failures: u32) -> u64 {
     const MOST_DOUBLINGS: u32 = 5;
     shared.backoff_ms.saturating_mul(1 << failures.saturating_sub(1).min(MOST_DOUBLINGS))
 }
 
 impl Update {
+    /// Changes only the settings that `change` names, whatever has happened to the others since `seen` was
+    /// read. Format 1 can only replace them all, so `seen` fills in the rest until the cluster is upgraded.
+    pub fn changing(seen: Shared, change: SharedChange) -> Self {
+        Self { shared: Some(change.applied_to(seen)), change: Some(change), ..Self::default() }
+    }
+
     pub(crate) fn check(&self, limits: &Limits) -> Result<(), Refusal> {
         self.lanes.map_or(Ok(()), |lanes| check_lanes(lanes, limits))?;
         self.shared.as_ref().map_or(Ok(()), check_shared)?;
+        self.change.map_or(Ok(()), |change| check_shared(&change.applied_to(Shared::default())))?;
+        self.stall_timeout_ms.map_or(Ok(()), check_stall_timeout)?;
         self.display_name.as_deref().map_or(Ok(()), check_display_name).and(check_door(self.door.as_ref()))
     }
 }

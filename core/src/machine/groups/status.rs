@@ -8,9 +8,9 @@ use super::catalog::{self, Named};
 use super::group::{Group, GroupRef, GroupState};
 use super::lanes::Roster;
 use super::queue::Queue;
-use crate::failure::{Failure, Reason, Refusal};
+use crate::failure::Failure;
 use crate::fault::Fault;
-use crate::filter::FilterSource;
+
 use crate::machine::logs::{self, LogInfo};
 use crate::model::{NodeId, Position, Timestamp};
 use crate::store::View;
@@ -32,14 +32,17 @@ pub struct GroupInfo {
     pub members: Vec<MemberInfo>,
     /// By number. A shared group has none.
     pub lanes: Vec<LaneInfo>,
-    /// Every event below this is done or parked.
+    /// Every event below this is done, parked or expired.
     pub next: Position,
-    /// At most this many events are still to do: those that no member has looked at yet all count.
+    /// At most this many kept events are still to do: those that no member has looked at yet all count.
     pub lag_events: u64,
     /// The commit time of the event at `next`, or of the oldest kept; `None` if the group has caught up.
     pub oldest_pending: Option<Timestamp>,
     /// How many events are parked.
     pub parked: u64,
+    /// How many events were trimmed before a shared group was done with them, since its last reset. Those that
+    /// no member had looked at all count.
+    pub expired: u64,
 }
 
 /// A member of a group.
@@ -53,27 +56,17 @@ pub struct MemberInfo {
     pub node: NodeId,
     /// The lanes or the events that it holds.
     pub held: u32,
+    /// Whether it has lost a lane by making no progress, and has not been heard from since.
+    pub stalled: bool,
 }
 
 impl GroupInfo {
-    /// Refuses a joiner that would have made the group with another filter: it would ack events that it did
-    /// not ask for. One that gives no filter takes the group as it is.
-    pub fn check_filter(&self, asked: &FilterSource) -> Result<(), Refusal> {
-        if asked.text.is_empty() || *asked == self.settings.filter {
-            return Ok(());
-        }
-        Reason::FailedPrecondition.refuse(format!(
-            "the group {:?} exists with another filter ({:?}); give no filter, or name a new group",
-            self.name, self.settings.filter.text
-        ))
-    }
-
     /// How long the oldest pending event has waited.
     pub fn lag_ms(&self, now: Timestamp) -> u64 {
         self.oldest_pending.map_or(0, |oldest| now.0.saturating_sub(oldest.0).max(0).cast_unsigned())
     }
 
-    /// Whether events that the group has not finished have been trimmed. It then needs a reset.
+    /// Whether events that an ordered group has not finished have been trimmed. It then needs a reset.
     pub fn is_behind_tail(&self) -> bool {
         self.next < self.log.tail
     }
@@ -92,20 +85,32 @@ impl GroupInfo {
             self.members.iter_mut().filter(|each| Some(each.id) == member).for_each(|each| each.held += 1);
         }
         self.next = self.lanes.iter().map(|lane| lane.next).min().unwrap_or_default();
-        self.lag_events = self.log.head.0.saturating_sub(self.next.0);
+        self.lag_events = self.log.head.0.saturating_sub(self.next.max(self.log.tail).0);
+        self.members.iter_mut().for_each(|member| member.stalled = roster.stalled.contains(&member.id));
         Ok(())
     }
 
+    /// A trim does not touch the queue, so what has expired since its last change is worked out here.
     fn add_queue(&mut self, view: &View, queue: &Queue) -> Result<(), Fault> {
-        (self.next, self.parked) = (queue.first_unleased(), queue.parked.count);
-        self.lag_events = self.log.head.0.saturating_sub(queue.frontier.0) + queue.waiting.len() as u64;
+        let (group, tail) = (Group::from(self.key), self.log.tail);
+        let mut pending: Vec<_> = queue.waiting.iter().map(|waiting| waiting.item.position).collect();
         for member in &mut self.members {
-            for (_, item) in Group::from(self.key).leases(view, member.id)?.items() {
-                self.next = self.next.min(item.position);
-                self.lag_events += 1;
+            for (_, item) in group.leases(view, member.id)?.items() {
+                pending.push(item.position);
                 member.held += 1;
             }
         }
+        let all = pending.len() as u64 + queue.backlogs.values().map(|backlog| backlog.count).sum::<u64>();
+        pending.retain(|position| *position >= tail);
+        let (backlogs, unread) = (queue.kept_backlogs(view, group, tail)?, queue.frontier.max(tail));
+        let kept = pending.len() as u64 + backlogs.iter().map(|backlog| backlog.count).sum::<u64>();
+        self.next = pending
+            .into_iter()
+            .chain(backlogs.iter().map(|backlog| backlog.first))
+            .fold(unread, Position::min);
+        self.lag_events = kept + self.log.head.0.saturating_sub(unread.0);
+        self.expired = queue.expired + (all - kept) + (unread.0 - queue.frontier.0);
+        self.parked = queue.parked.count;
         Ok(())
     }
 }
@@ -135,6 +140,7 @@ fn describe(view: &View, log: LogInfo, name: String, group: Group) -> Result<Gro
             client: member.client,
             node: member.node,
             held: 0,
+            stalled: false,
         }));
     }
     let mut info = GroupInfo {
@@ -149,6 +155,7 @@ fn describe(view: &View, log: LogInfo, name: String, group: Group) -> Result<Gro
         lag_events: 0,
         oldest_pending: None,
         parked: 0,
+        expired: 0,
     };
     match &state {
         GroupState::Ordered(roster) => info.add_lanes(view, roster)?,

@@ -1,21 +1,28 @@
 //! Groups, with real cursors for members.
 
+mod backlogs;
+mod failures;
 mod ordered;
 mod shared;
+mod stalls;
+mod upgrades;
 
 use std::collections::BTreeMap;
 
 use quorlog_core::Command;
 use quorlog_core::append::Append;
 use quorlog_core::failure::{Failure, Reason, Thing};
+use quorlog_core::filters::LanePolicy;
 use quorlog_core::groups::{
-    self, Ack, CreateGroup, Cursor, DeleteGroup, Delivery, Feedback, GroupInfo, GroupRef, Kind, LeaveGroup,
-    Notice, Permits, ResetGroup, Settings, Start, Ticket,
+    self, Ack, CreateGroup, Cursor, DeleteGroup, Delivery, EvictMember, Feedback, GroupInfo, GroupRef,
+    Guarantee, Joining, Kind, LeaveGroup, Notice, Permits, ResetGroup, Resolved, Settings, SharedChange,
+    Start, Terms, Ticket, Update, UpdateGroup,
 };
 use quorlog_core::limits::Limits;
 use quorlog_core::logs::{DestroyLog, LogRef, TrimLog};
-use quorlog_core::model::{Event, Position};
+use quorlog_core::model::{Event, Position, Tag};
 use quorlog_core::read::Budget;
+use quorlog_core::tags::{AddTags, RemoveTags};
 
 use crate::cluster::Cluster;
 use crate::{LOG, append, position, store};
@@ -144,20 +151,122 @@ fn both_kinds() -> [Kind; 2] {
 }
 
 #[test]
-fn a_group_behind_the_tail_is_told_so_until_it_is_reset() {
+fn an_ordered_group_behind_the_tail_is_told_so_until_it_is_reset() {
+    let mut fixture = Fixture::new(1, ordered::lanes(2));
+    fixture.append(["a", "b", "c"]);
+    fixture.trim(2);
+    let mut member = fixture.join(0, Permits::Unlimited);
+    let failure = fixture.try_run(&mut member).unwrap_err();
+    assert_eq!(failure.reason(), Some(Reason::Trimmed { tail: Position(2) }));
+    assert!(fixture.info().is_behind_tail());
+    fixture.leave(member);
+
+    fixture.command(ResetGroup { group: group(), start: Start::Tail }).unwrap();
+    let mut member = fixture.join(0, Permits::Unlimited);
+    assert_eq!(positions(&fixture.run(&mut member)), [2]);
+}
+
+#[test]
+fn lag_counts_only_the_events_that_the_log_keeps() {
     for kind in both_kinds() {
         let mut fixture = Fixture::new(1, kind);
-        fixture.append(["a", "b", "c"]);
-        fixture.trim(2);
+        fixture.append([""; 1000]);
         let mut member = fixture.join(0, Permits::Unlimited);
-        let failure = fixture.try_run(&mut member).unwrap_err();
-        assert_eq!(failure.reason(), Some(Reason::Trimmed { tail: Position(2) }));
-        assert!(fixture.info().is_behind_tail());
-        fixture.leave(member);
+        fixture.run(&mut member);
+        for (tail, lag) in [(100, 900), (990, 10), (1000, 0)] {
+            fixture.trim(tail);
+            assert_eq!(fixture.info().lag_events, lag);
+        }
+        assert_eq!(fixture.info().oldest_pending, None);
+    }
+}
 
-        fixture.command(ResetGroup { group: group(), start: Start::Tail }).unwrap();
+#[test]
+fn a_filter_and_a_lane_go_by_the_tags_that_an_event_was_stored_with() {
+    let by_tag = Kind::Ordered(groups::Ordered::new(16, LanePolicy::ByTags(vec!["team".into()])));
+    for kind in [by_tag, Kind::Shared(groups::Shared::default())] {
+        let mut settings = Settings::new(kind);
+        settings.filter.text = r#"tags.team = "red""#.into();
+        let mut fixture = Fixture::with_settings(1, settings);
+        let (log, team) = (LogRef::existing(LOG), |name| vec![Tag::new("team", name)]);
+        let events = ["red", "blue", "red"].map(|name| Event { tags: team(name), ..Event::default() });
+        fixture.command(Append::new(log.clone(), events.into())).unwrap();
+        for (position, old, new) in [(Position(0), "red", "blue"), (Position(1), "blue", "red")] {
+            fixture.command(RemoveTags { log: log.clone(), position, tags: team(old) }).unwrap();
+            fixture.command(AddTags { log: log.clone(), position, tags: team(new) }).unwrap();
+        }
         let mut member = fixture.join(0, Permits::Unlimited);
-        assert_eq!(positions(&fixture.run(&mut member)), [2]);
+        let deliveries = fixture.run(&mut member);
+        assert_eq!((positions(&deliveries), deliveries[0].lane), (vec![0, 2], deliveries[1].lane));
+        assert_eq!(
+            deliveries[0].stored.event.tags,
+            team("blue"),
+            "it is delivered as any read would give it"
+        );
+    }
+}
+
+#[test]
+fn a_consumer_joins_only_a_group_that_promises_what_it_asks_for() {
+    use Guarantee::{AtLeastOnce, AtMostOnce, OneAtATime};
+    let shared = |guarantee| Kind::Shared(groups::Shared { guarantee, ..groups::Shared::default() });
+    let all = [
+        Terms::Any,
+        Terms::Ordered(None),
+        Terms::Ordered(Some(LanePolicy::ByRoutingKey)),
+        Terms::Ordered(Some(LanePolicy::Single)),
+        Terms::Shared(None),
+        Terms::Shared(Some(AtLeastOnce)),
+        Terms::Shared(Some(AtMostOnce)),
+        Terms::Shared(Some(OneAtATime)),
+    ];
+    for (kind, expected) in [
+        (ordered::lanes(2), "yyy....."),
+        (shared(AtLeastOnce), "y...yy.."),
+        (shared(AtMostOnce), "y...y.y."),
+        (shared(OneAtATime), "y...yy.y"),
+    ] {
+        let view = Fixture::new(1, kind).cluster.read(0).unwrap();
+        let verdict = |terms| match (Joining { group: group(), create: None, terms }).resolve(&view) {
+            Ok(Resolved::Join(_)) => 'y',
+            Err(failure) if failure.reason() == Some(Reason::FailedPrecondition) => '.',
+            other => panic!("{other:?}"),
+        };
+        assert_eq!(String::from_iter(all.clone().map(verdict)), expected);
+    }
+}
+
+#[test]
+fn a_change_of_one_setting_leaves_what_was_changed_since_it_was_read() {
+    let seen = groups::Shared::default();
+    let mut fixture = Fixture::new(1, Kind::Shared(seen));
+    for change in [
+        SharedChange { max_deliveries: Some(3), ..SharedChange::default() },
+        SharedChange { delivery_timeout_ms: Some(5), ..SharedChange::default() },
+    ] {
+        fixture.command(UpdateGroup { group: group(), update: Update::changing(seen, change) }).unwrap();
+    }
+    let expected = groups::Shared { max_deliveries: 3, delivery_timeout_ms: 5, ..seen };
+    assert_eq!(fixture.info().settings.kind, Kind::Shared(expected));
+}
+
+#[test]
+fn an_evicted_member_loses_what_it_holds_at_once_and_does_not_come_back_by_itself() {
+    for kind in both_kinds() {
+        let mut fixture = Fixture::new(1, kind);
+        fixture.append(["a", "b"]);
+        let mut hung = fixture.join(0, Permits::Unlimited);
+        let held = fixture.run(&mut hung);
+        let mut next = fixture.join(0, Permits::Unlimited);
+        let evict = EvictMember { group: group(), member: hung.cursor.member().unwrap() };
+        fixture.command(evict.clone()).unwrap();
+        fixture.ack(&mut hung, &held);
+        assert_eq!(fixture.take(&mut next), [0, 1]);
+
+        assert_eq!(fixture.try_run(&mut hung).unwrap_err().reason(), Some(Reason::Unavailable));
+        assert_eq!(fixture.command(evict).unwrap_err().reason(), Some(Reason::FailedPrecondition));
+        fixture.leave(hung);
+        assert_eq!(fixture.info().members.len(), 1);
     }
 }
 

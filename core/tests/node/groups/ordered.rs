@@ -1,3 +1,4 @@
+use quorlog_core::failure::Reason;
 use quorlog_core::filters::LanePolicy;
 use quorlog_core::groups::{Feedback, Kind, Ordered, Permits, ResetGroup, Start, Update, UpdateGroup};
 use quorlog_core::model::Position;
@@ -162,4 +163,17 @@ fn an_error_is_shown_until_its_lane_advances() {
     assert_eq!(fixture.info().lanes[0].error, Some("é".repeat(512)));
     fixture.ack(&mut member, &deliveries);
     assert_eq!(fixture.info().lanes[0].error, None);
+}
+
+#[test]
+fn a_nack_ends_the_member_before_a_later_ack_can_cover_the_event() {
+    let mut fixture = Fixture::new(1, lanes(1));
+    fixture.append(["a"; 3]);
+    let mut member = fixture.join(0, Permits::Unlimited);
+    let held = fixture.run(&mut member);
+    let ack = |number: usize| Feedback::Ack(held[number].receipt());
+    fixture.tell(&mut member, [ack(0), super::shared::nack(1, "no", false), ack(2)]);
+    assert_eq!(fixture.try_run(&mut member).unwrap_err().reason(), Some(Reason::FailedPrecondition));
+    fixture.leave(member);
+    assert_eq!(fixture.info().next, Position(1));
 }

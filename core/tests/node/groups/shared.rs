@@ -6,34 +6,34 @@ use quorlog_core::model::Position;
 
 use super::{Fixture, Member, group, positions};
 
-const NONE: [u64; 0] = [];
+pub(super) const NONE: [u64; 0] = [];
 
-fn fixture(shared: Shared) -> Fixture {
+pub(super) fn fixture(shared: Shared) -> Fixture {
     Fixture::new(1, Kind::Shared(shared))
 }
 
-fn nack(position: u64, error: &str, elsewhere: bool) -> Feedback {
+pub(super) fn nack(position: u64, error: &str, elsewhere: bool) -> Feedback {
     Feedback::Nack { position: Position(position), error: error.into(), elsewhere }
 }
 
 impl Fixture {
-    fn eager(&mut self) -> Member {
+    pub(super) fn eager(&mut self) -> Member {
         let mut member = self.join(0, Permits::Unlimited);
         assert_eq!(self.run(&mut member), []);
         member
     }
 
-    fn take(&mut self, member: &mut Member) -> Vec<u64> {
+    pub(super) fn take(&mut self, member: &mut Member) -> Vec<u64> {
         positions(&self.run(member))
     }
 
-    fn parked(&mut self) -> Vec<(u64, u32, String)> {
+    pub(super) fn parked(&mut self) -> Vec<(u64, u32, String)> {
         let (key, view) = (self.info().key, self.cluster.read(0).unwrap());
         let parked = groups::parked(&view, key, Position(0), 100).unwrap().into_iter();
         parked.map(|event| (event.position.0, event.deliveries, event.error)).collect()
     }
 
-    fn replay(&mut self, most: u32) -> Replayed {
+    pub(super) fn replay(&mut self, most: u32) -> Replayed {
         match self.command(ReplayParked { group: group(), range: Position(0)..Position(u64::MAX), most }) {
             Ok(Outcome::Replayed(replayed)) => replayed,
             other => panic!("not a replay: {other:?}"),
@@ -96,14 +96,6 @@ fn a_key_has_one_event_out_even_through_a_nack_while_other_keys_go_on() {
 }
 
 #[test]
-fn the_look_ahead_past_a_busy_key_is_bounded() {
-    let mut fixture = fixture(Shared::default());
-    let mut member = fixture.eager();
-    fixture.append(["hot"; 3000].into_iter().chain(["cold"]));
-    assert_eq!(fixture.take(&mut member), [0]);
-}
-
-#[test]
 fn a_nack_can_prefer_another_member_but_does_not_wait_for_one_for_ever() {
     let mut fixture = fixture(Shared { backoff_ms: 0, ..Shared::default() });
     let mut first = fixture.eager();
@@ -163,18 +155,6 @@ fn after_ten_deliveries_an_event_is_parked_with_its_last_error_until_it_is_repla
     let again = fixture.run(&mut member);
     assert_eq!((positions(&again), again[0].attempt), (vec![1], 1));
     assert_eq!(fixture.parked().len(), 1);
-}
-
-#[test]
-fn an_event_that_crashes_its_consumers_is_parked_alone() {
-    let mut fixture = fixture(Shared { max_deliveries: 3, ..Shared::default() });
-    fixture.append([""; 3]);
-    for expected in [vec![0, 1, 2], vec![0, 1, 2], vec![0, 1, 2], vec![1, 2]] {
-        let mut member = fixture.join(0, Permits::Unlimited);
-        assert_eq!(fixture.take(&mut member), expected);
-        fixture.leave(member);
-    }
-    assert_eq!(fixture.parked(), [(0, 3, "its consumer left without acking it".into())]);
 }
 
 #[test]

@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Status, Streaming};
 
-use super::{Ack, Delivery, GroupInfo, GroupKey, MemberId, Notice, Settings, Start, name};
+use super::{Ack, Delivery, GroupInfo, GroupKey, MemberId, Notice, Settings, Start, Terms, name};
 use crate::client::error::Failure;
 use crate::client::nodes::{Link, Nodes};
 use crate::client::read::RESPONSE_BYTES;
@@ -33,6 +33,9 @@ pub struct Consume {
     /// Makes the group if it is missing, and the log too. A group that exists keeps its own settings, and
     /// refuses a filter other than its own.
     pub create: Option<(Settings, Start)>,
+    /// The kind of group that this consumer relies on; any other refuses it. `None` means the kind, the lane
+    /// policy and the guarantee in `create`.
+    pub terms: Option<Terms>,
     /// How many events may be on their way before they are asked for.
     pub prefetch: u32,
     /// The most events ever to take from the group.
@@ -41,7 +44,7 @@ pub struct Consume {
 
 impl Default for Consume {
     fn default() -> Self {
-        Self { client: String::new(), create: None, prefetch: 4096, limit: None }
+        Self { client: String::new(), create: None, terms: None, prefetch: 4096, limit: None }
     }
 }
 
@@ -91,16 +94,17 @@ struct Call {
 impl Client {
     /// Joins a group.
     pub async fn consume(&self, log: &str, group: &str, consume: Consume) -> Result<Consumer, Error> {
-        let Consume { client, create, prefetch, limit } = consume;
+        let Consume { client, create, terms, prefetch, limit } = consume;
         let (settings, start) = create.unzip();
         let (create, start) = (settings.map(wire::settings_message), start.into_wire());
-        let join = Join { name: Some(name(log, group)), client, create, start, group_id: None };
+        let terms = terms.map(wire::terms_message);
+        let join = Join { name: Some(name(log, group)), client, create, start, group_id: None, terms };
         let (call, found) = Call::open(&mut Tries::new(&self.nodes, Effect::Read), &join).await?;
         // From here on it is this group, not whichever has its name.
         let name = Some(GroupName { log_id: id_bytes(Some(found.key.log)), ..name(log, group) });
         Ok(Consumer {
             nodes: self.nodes.clone(),
-            join: Join { name, create: None, group_id: Some(found.key.id.0), ..join },
+            join: Join { name, create: None, terms: None, group_id: Some(found.key.id.0), ..join },
             group: found,
             prefetch: prefetch.max(1).into(),
             wanted: limit.unwrap_or(u64::MAX),
@@ -220,7 +224,8 @@ impl Consumer {
         self.send(ConsumeRequest { acks: ack.receipts.into_wire(), ..ConsumeRequest::default() });
     }
 
-    /// Says that a delivery of a shared group has failed. It comes again after a pause, or is parked.
+    /// Says that a delivery of a shared group has failed. It comes again after a pause, or is parked. In an
+    /// ordered group it makes the next call of [`Consumer::next`] fail, and the event comes again after that.
     pub fn nack(&self, delivery: &Delivery, error: impl Into<String>) {
         self.send_nack(delivery, error.into(), false);
     }

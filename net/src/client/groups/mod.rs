@@ -8,12 +8,12 @@ use std::time::Duration;
 pub use quorlog_model::filter::{Fallback, FilterSource, LanePolicy, Language, Property};
 pub use quorlog_model::groups::{
     Ack, Delivery, GroupId, GroupKey, Guarantee, Kind, LaneInfo, LeaseId, MemberId, Notice, Ordered,
-    ParkedEvent, Receipt, Replayed, Settings, Shared, Start,
+    ParkedEvent, Receipt, Replayed, Settings, Shared, Start, Terms,
 };
 use quorlog_proto::native::groups_client::GroupsClient;
 use quorlog_proto::native::{
-    self, CreateGroupRequest, GroupName, ListGroupsRequest, ListParkedRequest, ReplayParkedRequest,
-    ReplayParkedResponse, ResetGroupRequest, UpdateGroupRequest,
+    self, CreateGroupRequest, EvictMemberRequest, GroupName, ListGroupsRequest, ListParkedRequest,
+    ReplayParkedRequest, ReplayParkedResponse, ResetGroupRequest, UpdateGroupRequest,
 };
 
 pub use self::consumer::{Batch, Consume, Consumer};
@@ -39,15 +39,17 @@ pub struct GroupInfo {
     pub members: Vec<GroupMember>,
     /// By number. A shared group has none.
     pub lanes: Vec<LaneInfo>,
-    /// Every event below this is done or parked.
+    /// Every event below this is done, parked or expired.
     pub next: Position,
-    /// At most this many events are still to do.
+    /// At most this many of the events that the log keeps are still to do.
     pub lag_events: u64,
     /// How long ago the event at `next` was committed.
     pub lag: Duration,
     /// How many events are parked.
     pub parked: u64,
-    /// Whether events that it has not finished have been trimmed. It then needs a reset.
+    /// How many events were trimmed before a shared group was done with them, since its last reset.
+    pub expired: u64,
+    /// Whether events that an ordered group has not finished have been trimmed. It then needs a reset.
     pub behind_tail: bool,
 }
 
@@ -61,6 +63,8 @@ pub struct GroupMember {
     pub client: String,
     /// Its lanes, or its unacked events.
     pub held: u32,
+    /// Whether it has lost a lane by making no progress, and has not been heard from since.
+    pub stalled: bool,
 }
 
 /// A change to a group. `None` leaves a setting as it is.
@@ -68,8 +72,18 @@ pub struct GroupMember {
 pub struct GroupUpdate {
     /// Resizes an ordered group, once its lanes are drained.
     pub lanes: Option<u32>,
-    /// All the settings of a shared group.
+    /// See [`Ordered::stall_timeout_ms`].
+    pub stall_timeout_ms: Option<u64>,
+    /// Replaces all the settings of a shared group. The next four change one each.
     pub shared: Option<Shared>,
+    /// See [`Shared::guarantee`].
+    pub guarantee: Option<Guarantee>,
+    /// See [`Shared::delivery_timeout_ms`].
+    pub delivery_timeout_ms: Option<u64>,
+    /// See [`Shared::max_deliveries`].
+    pub max_deliveries: Option<u32>,
+    /// See [`Shared::backoff_ms`].
+    pub backoff_ms: Option<u64>,
     /// For people.
     pub display_name: Option<String>,
 }
@@ -98,6 +112,7 @@ impl GroupInfo {
                     id: MemberId(member.id),
                     client: member.client,
                     held: member.held,
+                    stalled: member.stalled,
                 })
                 .collect(),
             lanes: lanes.collect(),
@@ -105,6 +120,7 @@ impl GroupInfo {
             lag_events: info.lag_events,
             lag: Duration::from_millis(info.lag_ms),
             parked: info.parked,
+            expired: info.expired,
             behind_tail: info.behind_tail,
         })
     }
@@ -165,9 +181,17 @@ impl Client {
         group: &str,
         update: GroupUpdate,
     ) -> Result<GroupInfo, Error> {
-        let GroupUpdate { lanes, shared, display_name } = update;
-        let shared = shared.map(wire::shared_message);
-        let request = &UpdateGroupRequest { name: Some(name(log, group)), lanes, shared, display_name };
+        let request = &UpdateGroupRequest {
+            name: Some(name(log, group)),
+            lanes: update.lanes,
+            stall_timeout_ms: update.stall_timeout_ms,
+            shared: update.shared.map(wire::shared_message),
+            guarantee: update.guarantee.map(wire::guarantee_number),
+            delivery_timeout_ms: update.delivery_timeout_ms,
+            max_deliveries: update.max_deliveries,
+            backoff_ms: update.backoff_ms,
+            display_name: update.display_name,
+        };
         let updated = self.call(Effect::WriteOnce, |attempt| async move {
             GroupsClient::new(attempt.channel()).update_group(attempt.request(request.clone())).await
         });
@@ -181,6 +205,15 @@ impl Client {
             GroupsClient::new(attempt.channel()).reset_group(attempt.request(request)).await
         });
         GroupInfo::read(reset.await?)
+    }
+
+    /// Takes a member's lanes or events from it at once, and ends its call.
+    pub async fn evict_member(&self, log: &str, group: &str, member: MemberId) -> Result<GroupInfo, Error> {
+        let evicted = self.call(Effect::WriteOnce, |attempt| async move {
+            let request = EvictMemberRequest { name: Some(name(log, group)), member: member.0 };
+            GroupsClient::new(attempt.channel()).evict_member(attempt.request(request)).await
+        });
+        GroupInfo::read(evicted.await?)
     }
 
     /// Deletes a group, and ends its consumers.

@@ -1,7 +1,9 @@
 use std::time::Duration;
 
 use DeliverySemantic::{AtLeastOnce, AtMostOnce, ExactlyOnce, Unspecified};
-use quorlog_core::groups::{self, GroupInfo, GroupRef, Kind, ReplayParked, Shared, Update, UpdateGroup};
+use quorlog_core::groups::{
+    self, GroupInfo, GroupRef, Kind, ReplayParked, Shared, SharedChange, Update, UpdateGroup,
+};
 use quorlog_core::model::Position;
 
 use super::*;
@@ -77,10 +79,50 @@ async fn a_group_is_known_by_its_id_before_its_name() {
 }
 
 #[tokio::test]
-async fn at_most_once_is_the_default_and_commits_progress_before_it_sends() {
+async fn a_group_with_no_delivery_loses_nothing_to_a_crash_and_heeds_nacks() {
+    let (ensign, _) = Ensign::with_events(1000).await;
+    let mut first = ensign.join(Unspecified).await;
+    let held = first.events(3).await;
+    held[..2].iter().for_each(|event| first.ack(event));
+    first.close().await;
+    let found = ensign.group("g").await;
+    assert_eq!((found.next, found.lag_events), (Position(2), 998));
+
+    let mut second = ensign.join(Unspecified).await;
+    assert_eq!(second.event().await, held[2]);
+    second.nack(&held[2], nack::Code::Unprocessed, "");
+    loop {
+        match second.event().await {
+            again if again == held[2] => break,
+            other => second.ack(&other),
+        }
+    }
+}
+
+#[tokio::test]
+async fn subscribers_that_set_the_time_out_undo_no_other_change() {
+    let (ensign, _) = Ensign::with_events(0).await;
+    ensign.join(AtLeastOnce).await.close().await;
+    for round in 1..=20 {
+        let delivery_timeout = Duration::from_secs(round.into()).try_into().ok();
+        let change = SharedChange { max_deliveries: Some(round), ..SharedChange::default() };
+        let update = UpdateGroup { group: named("g"), update: Update::changing(Shared::default(), change) };
+        let subscribing = ensign.subscribe(with(ConsumerGroup { delivery_timeout, ..group(Unspecified) }));
+        tokio::join!(subscribing, ensign.write(update)).0.unwrap().close().await;
+        let expected = Shared {
+            delivery_timeout_ms: u64::from(round) * 1000,
+            max_deliveries: round,
+            ..Shared::default()
+        };
+        assert_eq!(ensign.group("g").await.settings.kind, Kind::Shared(expected));
+    }
+}
+
+#[tokio::test]
+async fn at_most_once_commits_progress_before_it_sends() {
     let (ensign, topic) = Ensign::with_events(3).await;
     let mut first =
-        ensign.subscribe(with(ConsumerGroup { name: "g".into(), ..Default::default() })).await.unwrap();
+        ensign.subscribe(with(ConsumerGroup { delivery_timeout: None, ..group(AtMostOnce) })).await.unwrap();
     first.events(3).await;
     let found = ensign.group("g").await;
     assert_eq!(found.next, Position(3));

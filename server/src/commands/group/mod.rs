@@ -3,9 +3,10 @@
 mod settings;
 mod show;
 
+use anyhow::bail;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Subcommand, value_parser};
-use quorlog_net::client::groups::{GroupInfo, GroupUpdate, Replayed, Start};
+use quorlog_net::client::groups::{GroupInfo, GroupUpdate, MemberId, Replayed, Start};
 use quorlog_net::client::{Client, Code, Position};
 use serde_json::json;
 
@@ -65,6 +66,20 @@ enum Action {
         #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
         lanes: u32,
     },
+    /// Change the settings that are given, and no others, while the group runs
+    Update {
+        #[command(flatten)]
+        named: Named,
+        #[command(flatten)]
+        changes: settings::Changes,
+    },
+    /// Take a member's lanes or events from it at once, and end its call
+    Evict {
+        #[command(flatten)]
+        named: Named,
+        /// The member's number or its client's name, as `group show` lists them
+        member: String,
+    },
     /// List the events of a shared group that have failed too often
     Parked(Named),
     /// Have parked events delivered again, oldest first
@@ -94,7 +109,7 @@ pub fn run(args: GroupArgs) -> anyhow::Result<()> {
         match &args.action {
             Action::Create { named: Named { log, group }, new } => {
                 let from = unambiguous(&client, log, new.from).await?;
-                confirm("created", client.create_group(log, group, new.settings(), from).await?)?;
+                confirm("created", client.create_group(log, group, new.settings(false), from).await?)?;
             }
             Action::Reset { named: Named { log, group }, to } => {
                 let to = unambiguous(&client, log, *to).await?;
@@ -103,6 +118,16 @@ pub fn run(args: GroupArgs) -> anyhow::Result<()> {
             Action::Resize { named: Named { log, group }, lanes } => {
                 let update = GroupUpdate { lanes: Some(*lanes), ..GroupUpdate::default() };
                 confirm("resized", client.update_group(log, group, update).await?)?;
+            }
+            Action::Update { named: Named { log, group }, changes } => {
+                confirm("updated", client.update_group(log, group, changes.update()).await?)?;
+            }
+            Action::Evict { named: Named { log, group }, member } => {
+                let member = find_member(&client, log, group, member).await?;
+                confirm(
+                    &format!("evicted member {} from", member.0),
+                    client.evict_member(log, group, member).await?,
+                )?;
             }
             Action::List { log } => show::list(&mut output, format, &groups(&client, log.as_deref()).await?)?,
             Action::Show(Named { log, group }) => {
@@ -124,6 +149,22 @@ pub fn run(args: GroupArgs) -> anyhow::Result<()> {
         }
         Ok(output.flush()?)
     })
+}
+
+async fn find_member(client: &Client, log: &str, group: &str, member: &str) -> anyhow::Result<MemberId> {
+    if let Ok(number) = member.parse() {
+        return Ok(MemberId(number));
+    }
+    let mut members = client.group(log, group).await?.members;
+    members.retain(|each| each.client == member);
+    match &members[..] {
+        [only] => Ok(only.id),
+        [] => bail!("the group {group:?} has no member named {member:?}; `group show` lists its members"),
+        _ => bail!(
+            "{} members of the group {group:?} are named {member:?}; give one's number from `group show`",
+            members.len()
+        ),
+    }
 }
 
 async fn groups(client: &Client, log: Option<&str>) -> anyhow::Result<Vec<GroupInfo>> {

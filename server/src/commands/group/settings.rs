@@ -1,11 +1,11 @@
-//! The flags that describe a new group, for `group create` and `consume`.
+//! The flags that describe a group, for `group create`, `group update` and `consume`.
 
 use std::time::Duration;
 
 use anyhow::bail;
 use clap::{Args, ValueEnum, value_parser};
 use quorlog_net::client::groups::{
-    FilterSource, Guarantee, Kind, LanePolicy, Ordered, Settings, Shared, Start,
+    FilterSource, GroupUpdate, Guarantee, Kind, LanePolicy, Ordered, Settings, Shared, Start, Terms,
 };
 use quorlog_net::client::{Client, Code, Position};
 
@@ -23,14 +23,17 @@ pub struct NewGroup {
     /// A name for people
     #[arg(long, value_name = "TEXT")]
     display_name: Option<String>,
-    /// How many members can work at once
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
-    lanes: u32,
-    /// What keeps events in one lane: routing-key, tag:KEY,..., metadata:KEY,..., position or single
-    #[arg(long, value_name = "KEY", value_parser = lane_policy, default_value = "routing-key")]
-    lane_by: LanePolicy,
+    /// How many members can work at once [default: 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    lanes: Option<u32>,
+    /// What keeps events in one lane: routing-key, tag:KEY,..., metadata:KEY,..., position or single [default: routing-key]
+    #[arg(long, value_name = "KEY", value_parser = lane_policy)]
+    lane_by: Option<LanePolicy>,
+    /// Move a lane to another member once it has made no progress for this long [default: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
+    stall_timeout: Option<Duration>,
     /// Make it a work queue, with an ack for each event, in place of lanes
-    #[arg(long, conflicts_with_all = ["lanes", "lane_by"])]
+    #[arg(long, conflicts_with_all = ["lanes", "lane_by", "stall_timeout"])]
     shared: bool,
     /// How often a shared group delivers an event [default: at-least-once]
     #[arg(long, value_enum, requires = "shared")]
@@ -50,30 +53,95 @@ enum GuaranteeFlag {
     OneAtATime,
 }
 
+#[derive(Args)]
+#[group(required = true, multiple = true)]
+pub struct Changes {
+    /// A name for people
+    #[arg(long, value_name = "TEXT")]
+    display_name: Option<String>,
+    /// Move a lane to another member once it has made no progress for this long
+    #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
+    stall_timeout: Option<Duration>,
+    /// How often a shared group delivers an event
+    #[arg(long, value_enum)]
+    guarantee: Option<GuaranteeFlag>,
+    /// How long a member of a shared group has to ack an event
+    #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
+    delivery_timeout: Option<Duration>,
+    /// Park an event once this many deliveries have failed
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    max_deliveries: Option<u32>,
+}
+
+impl From<GuaranteeFlag> for Guarantee {
+    fn from(flag: GuaranteeFlag) -> Self {
+        match flag {
+            GuaranteeFlag::AtLeastOnce => Self::AtLeastOnce,
+            GuaranteeFlag::AtMostOnce => Self::AtMostOnce,
+            GuaranteeFlag::OneAtATime => Self::OneAtATime,
+        }
+    }
+}
+
 impl NewGroup {
-    pub fn settings(&self) -> Settings {
-        let ordered = || Kind::Ordered(Ordered::new(self.lanes, self.lane_by.clone()));
+    /// What the flags ask of a group that exists.
+    pub fn terms(&self) -> Terms {
+        if self.shared {
+            Terms::Shared(self.guarantee.map(Guarantee::from))
+        } else if self.lanes.is_some() || self.lane_by.is_some() || self.stall_timeout.is_some() {
+            Terms::Ordered(self.lane_by.clone())
+        } else {
+            Terms::Any
+        }
+    }
+
+    /// The settings of a new group. If the flags name no kind, `prefers_shared` decides.
+    pub fn settings(&self, prefers_shared: bool) -> Settings {
+        let is_shared = self.shared || prefers_shared && self.terms() == Terms::Any;
         Settings {
             filter: FilterSource { text: self.filter.clone().unwrap_or_default(), ..FilterSource::default() },
             display_name: self.display_name.clone().unwrap_or_default(),
-            ..Settings::new(if self.shared { Kind::Shared(self.shared_settings()) } else { ordered() })
+            ..Settings::new(if is_shared {
+                Kind::Shared(self.shared_settings())
+            } else {
+                Kind::Ordered(self.ordered_settings())
+            })
         }
+    }
+
+    fn ordered_settings(&self) -> Ordered {
+        let usual =
+            Ordered::new(self.lanes.unwrap_or(1), self.lane_by.clone().unwrap_or(LanePolicy::ByRoutingKey));
+        Ordered { stall_timeout_ms: self.stall_timeout.map_or(usual.stall_timeout_ms, milliseconds), ..usual }
     }
 
     fn shared_settings(&self) -> Shared {
         let usual = Shared::default();
-        let ms = |time: Duration| u64::try_from(time.as_millis()).unwrap_or(u64::MAX).max(1);
         Shared {
-            guarantee: match self.guarantee {
-                None | Some(GuaranteeFlag::AtLeastOnce) => Guarantee::AtLeastOnce,
-                Some(GuaranteeFlag::AtMostOnce) => Guarantee::AtMostOnce,
-                Some(GuaranteeFlag::OneAtATime) => Guarantee::OneAtATime,
-            },
-            delivery_timeout_ms: self.delivery_timeout.map_or(usual.delivery_timeout_ms, ms),
+            guarantee: self.guarantee.map_or(usual.guarantee, Guarantee::from),
+            delivery_timeout_ms: self.delivery_timeout.map_or(usual.delivery_timeout_ms, milliseconds),
             max_deliveries: self.max_deliveries.unwrap_or(usual.max_deliveries),
             ..usual
         }
     }
+}
+
+impl Changes {
+    pub fn update(&self) -> GroupUpdate {
+        GroupUpdate {
+            display_name: self.display_name.clone(),
+            stall_timeout_ms: self.stall_timeout.map(milliseconds),
+            guarantee: self.guarantee.map(Guarantee::from),
+            delivery_timeout_ms: self.delivery_timeout.map(milliseconds),
+            max_deliveries: self.max_deliveries,
+            ..GroupUpdate::default()
+        }
+    }
+}
+
+/// Never 0, which the API reads as the default.
+fn milliseconds(time: Duration) -> u64 {
+    u64::try_from(time.as_millis()).unwrap_or(u64::MAX).max(1)
 }
 
 /// A number is a position, never a time.

@@ -15,11 +15,21 @@ pub fn list(output: &mut Output, format: Format, groups: &[GroupInfo]) -> io::Re
     if format == Format::Json {
         return groups.iter().try_for_each(|group| output.json(&to_json(group)));
     }
-    let header = ["LOG", "GROUP", "KIND", "MEMBERS", "NEXT", "LAG", "PARKED"].map(String::from);
+    let header = ["LOG", "GROUP", "KIND", "MEMBERS", "NEXT", "LAG", "PARKED", "EXPIRED"].map(String::from);
     let rows = groups.iter().map(|group| {
-        let [members, next, parked] =
-            [group.members.len() as u64, group.next.0, group.parked].map(|number| number.to_string());
-        [group.log.clone(), group.name.clone(), kind_name(group).into(), members, next, lag(group), parked]
+        let [members, next, parked, expired] =
+            [group.members.len() as u64, group.next.0, group.parked, group.expired]
+                .map(|number| number.to_string());
+        [
+            group.log.clone(),
+            group.name.clone(),
+            kind_name(group).into(),
+            members,
+            next,
+            lag(group),
+            parked,
+            expired,
+        ]
     });
     output.table([header].into_iter().chain(rows))
 }
@@ -40,6 +50,10 @@ pub fn group(output: &mut Output, format: Format, group: &GroupInfo) -> io::Resu
             fields.extend([
                 ("lanes", ordered.lanes.to_string()),
                 ("lane by", lane_policy_name(&ordered.policy)),
+                (
+                    "stall timeout",
+                    format_duration(Duration::from_millis(ordered.stall_timeout_ms)).to_string(),
+                ),
             ]);
         }
         Kind::Shared(shared) => fields.extend([
@@ -50,6 +64,7 @@ pub fn group(output: &mut Output, format: Format, group: &GroupInfo) -> io::Resu
             ),
             ("max deliveries", shared.max_deliveries.to_string()),
             ("parked", group.parked.to_string()),
+            ("expired", group.expired.to_string()),
         ]),
     }
     fields.extend([
@@ -60,10 +75,10 @@ pub fn group(output: &mut Output, format: Format, group: &GroupInfo) -> io::Resu
     output.fields(fields.into_iter().filter(|(_, value)| !value.is_empty()))?;
 
     if !group.members.is_empty() {
-        let rows = group
-            .members
-            .iter()
-            .map(|each| [each.id.0.to_string(), each.client.clone(), each.held.to_string()]);
+        let rows = group.members.iter().map(|each| {
+            let held = if each.stalled { format!("{} (stalled)", each.held) } else { each.held.to_string() };
+            [each.id.0.to_string(), each.client.clone(), held]
+        });
         output.bytes(b"\n")?;
         output.table([["MEMBER", "CLIENT", "HOLDS"].map(String::from)].into_iter().chain(rows))?;
     }
@@ -103,15 +118,20 @@ pub fn parked(output: &mut Output, format: Format, page: &[ParkedEvent], is_firs
 }
 
 pub fn to_json(group: &GroupInfo) -> Value {
-    let members =
-        group.members.iter().map(|each| json!({ "id": each.id.0, "client": each.client, "held": each.held }));
+    let members = group.members.iter().map(
+        |each| json!({ "id": each.id.0, "client": each.client, "held": each.held, "stalled": each.stalled }),
+    );
     let lanes = group.lanes.iter().map(|lane| {
         let member = lane.member.map(|MemberId(id)| id);
         json!({ "next": lane.next.0, "member": member, "closing": lane.closing, "error": lane.error })
     });
     let settings = match &group.settings.kind {
         Kind::Ordered(ordered) => {
-            json!({ "lanes": ordered.lanes, "lane_by": lane_policy_name(&ordered.policy) })
+            json!({
+                "lanes": ordered.lanes,
+                "lane_by": lane_policy_name(&ordered.policy),
+                "stall_timeout_ms": ordered.stall_timeout_ms,
+            })
         }
         Kind::Shared(shared) => json!({
             "guarantee": guarantee_name(shared.guarantee),
@@ -131,6 +151,7 @@ pub fn to_json(group: &GroupInfo) -> Value {
         "lag_ms": u64::try_from(group.lag.as_millis()).unwrap_or(u64::MAX),
         "behind_tail": group.behind_tail,
         "parked": group.parked,
+        "expired": group.expired,
         "members": Value::from_iter(members),
         "lanes": Value::from_iter(lanes),
         "created_ms": group.created.0,
@@ -147,7 +168,7 @@ fn kind_name(group: &GroupInfo) -> &'static str {
 fn lag(group: &GroupInfo) -> String {
     let events = counted(group.lag_events, "event");
     match group.lag_events {
-        _ if group.behind_tail => format!("{events}, some of them trimmed; reset the group"),
+        _ if group.behind_tail => format!("{events}, and earlier ones were trimmed; reset the group"),
         0 => "none".into(),
         _ => format!("{events}, {}", format_duration(Duration::from_secs(group.lag.as_secs()))),
     }

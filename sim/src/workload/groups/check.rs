@@ -3,6 +3,8 @@
 //! It is given a group that says it has finished. A reset excuses skips below its start, and repeats from its
 //! start on if they are marked as replays. Where a member's knowledge matters, time is the Raft index of
 //! its view: a member on a node that lags may deliver what has since been acked, and is not to blame.
+//!
+//! A trim excuses skips too, but only if the group has counted them as expired.
 
 use std::collections::BTreeMap;
 
@@ -31,6 +33,14 @@ pub(super) enum Step {
     Ack { position: u64, lease_id: Option<u64>, fate: Fate },
     /// As it is sent. Unless it is known to be `done`, it may take effect at any later time.
     Reset { start: u64, done: bool },
+    /// As it is sent.
+    Trim { below: u64 },
+    /// More about a delivery: the client that got it, and which of the event's deliveries it was.
+    Attempt { position: u64, lease_id: u64, client: u64, attempt: u32 },
+    /// A client has acked or nacked an event, whatever comes of that.
+    Answer { position: u64, client: u64 },
+    /// An event is seen to be parked without a nack, before any replay or reset.
+    Parked { position: u64, deliveries: u32 },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,6 +59,8 @@ pub(super) struct Transcript {
     pub inputs: Vec<Input>,
     /// In the order of real time.
     pub steps: Vec<Step>,
+    /// How many events the group says have expired.
+    pub expired: u64,
 }
 
 type Verdict = Result<(), String>;
@@ -89,7 +101,7 @@ impl Transcript {
                 self.check_order((earlier, &lives[earlier as usize]), (position, life))?;
             }
         }
-        Ok(())
+        self.check_expired(&lives).and(self.check_parked())
     }
 
     /// Checks the output of a transform, given as the position that each of its events copies.
@@ -131,7 +143,7 @@ impl Transcript {
                 Step::Ack { lease_id, fate: Fate::Unknown, .. } => {
                     life.acks.push(Acked { step, lease_id, by: None })
                 }
-                Step::Ack { fate: Fate::Ignored, .. } | Step::Reset { .. } => {}
+                _ => {}
             }
         }
         Ok(lives)
@@ -146,7 +158,48 @@ impl Transcript {
     }
 
     fn may_be_skipped(&self, position: u64) -> bool {
-        self.resets().any(|(_, start, _)| position < start)
+        position < self.highest_trim() || self.resets().any(|(_, start, _)| position < start)
+    }
+
+    fn highest_trim(&self) -> u64 {
+        let trims = self.steps.iter().map(|step| if let Step::Trim { below } = step { *below } else { 0 });
+        trims.max().unwrap_or(0)
+    }
+
+    /// The count has every wanted event that nobody acked, and none that was kept or surely acked.
+    fn check_expired(&self, lives: &[Life]) -> Verdict {
+        let trimmed = || self.inputs.iter().zip(lives).take(self.highest_trim() as usize);
+        let least = trimmed().filter(|(input, life)| input.wanted && life.acks.is_empty()).count() as u64;
+        let most = trimmed().filter(|(_, life)| life.acks.iter().all(|ack| ack.by.is_none())).count() as u64;
+        if (least..=most).contains(&self.expired) {
+            return Ok(());
+        }
+        Err(format!("the group counts {} events as expired, where {least} to {most} did", self.expired))
+    }
+
+    /// An event that shared its last lease with one that was never answered did not fail alone.
+    fn check_parked(&self) -> Verdict {
+        for (step, what) in self.steps.iter().enumerate() {
+            let Step::Parked { position: parked, deliveries } = *what else { continue };
+            let before = &self.steps[..step];
+            let attempts = before.iter().filter_map(|step| match *step {
+                Step::Attempt { position, lease_id, client, attempt } => {
+                    Some((position, lease_id, client, attempt))
+                }
+                _ => None,
+            });
+            let last =
+                attempts.clone().find(|&(position, .., attempt)| (position, attempt) == (parked, deliveries));
+            let Some((_, last_lease, ..)) = last else { continue };
+            let mut others =
+                attempts.filter(|&(position, lease_id, ..)| lease_id == last_lease && position != parked);
+            if let Some((other, ..)) =
+                others.find(|&(position, _, client, _)| !before.contains(&Step::Answer { position, client }))
+            {
+                return Err(format!("event {parked} was parked for a failure that it shared with {other}"));
+            }
+        }
+        Ok(())
     }
 
     fn may_come_again(&self, position: u64, before_step: usize) -> bool {
@@ -228,7 +281,7 @@ mod tests {
     /// Events 0 and 1 have one key, and 2 is filtered out.
     fn transcript(promises: Promises, steps: &[Step]) -> Transcript {
         let inputs = [true, true, false].map(|wanted| Input { wanted, key: Some(b"k".to_vec()) });
-        Transcript { promises, inputs: inputs.into(), steps: steps.to_vec() }
+        Transcript { promises, inputs: inputs.into(), steps: steps.to_vec(), expired: 0 }
     }
 
     fn given(position: u64, lease_id: u64) -> Step {
@@ -304,6 +357,23 @@ mod tests {
         rejects(SHARED, &good_then(&[reset]), "event 1 was skipped");
         rejects(SHARED, &good_then(&[reset, given(1, 3), acked(1, 3)]), "undone");
         rejects(SHARED, &good_then(&[replayed(1, 3)]), "no reset");
+    }
+
+    #[test]
+    fn what_a_trim_makes_a_group_skip_must_be_counted_and_no_more() {
+        let steps = [given(0, 1), acked(0, 1), Step::Trim { below: 3 }];
+        let passes = |expired| Transcript { expired, ..transcript(SHARED, &steps) }.check().is_ok();
+        assert_eq!([0, 1, 2, 3].map(passes), [false, true, true, false]);
+        rejects(SHARED, &[Step::Trim { below: 1 }], "event 1 was skipped");
+    }
+
+    #[test]
+    fn parking_for_a_joint_failure_is_rejected() {
+        let attempt = |position| Step::Attempt { position, lease_id: 1, client: 7, attempt: 2 };
+        let parked = Step::Parked { position: 0, deliveries: 2 };
+        rejects(SHARED, &good_then(&[attempt(0), attempt(1), parked]), "shared with 1");
+        let alone = [attempt(0), attempt(1), Step::Answer { position: 1, client: 7 }, parked];
+        assert_eq!(transcript(SHARED, &good_then(&alone)).check(), Ok(()));
     }
 
     #[test]

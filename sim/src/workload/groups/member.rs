@@ -1,5 +1,6 @@
 //! A consumer and its door: a cursor on one node, and a client that is slow, careless and mortal.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::mem;
 use std::rc::Rc;
@@ -11,10 +12,11 @@ use quorlog_core::groups::{
     ReplayParked, ReportLanes, SettleEvents, Shared, Ticket,
 };
 use quorlog_core::model::{Position, RaftIndex};
+use quorlog_core::read::Budget;
 use quorlog_core::{Command, Outcome};
 
 use super::check::{Fate, Step};
-use super::{Setup, copy_of};
+use super::{NACKED, Setup, copy_of};
 use crate::workload::{Client, NodeIndex};
 
 pub(super) struct Member {
@@ -26,7 +28,7 @@ pub(super) struct Member {
     cursor: Cursor,
     /// Whether it deals with every event at once.
     diligent: bool,
-    /// Whether the cursor has failed, on a damaged file. That is final.
+    /// Whether the cursor has failed, on a damaged file or an eviction. That is final.
     is_broken: bool,
     /// The newest view that it has had. After a write it needs a newer one, which has that write.
     index: RaftIndex,
@@ -97,11 +99,31 @@ impl Member {
                 if (Self { diligent: true, ..member }).finish().await {
                     return;
                 }
-                while client.write(node, LeaveGroup { ticket }).await.is_err()
-                    && setup.context.members().contains(&node)
-                {
-                    client.back_off().await;
-                }
+                remove(client, node, ticket).await;
+            }
+            client.back_off().await;
+        }
+    }
+
+    /// Works for so many steps, or until its node fails it, and leaves.
+    pub async fn work_briefly(client: &Client, setup: &Rc<Setup>, steps: usize) {
+        let Some(member) = Self::start(client, setup).await else { return };
+        let mut member = Self { diligent: true, ..member };
+        for _ in 0..steps {
+            if member.step().await.is_err() {
+                break;
+            }
+        }
+        remove(client, member.node, member.ticket).await;
+    }
+
+    /// Stays in the group and takes some events, but answers nothing, until the group has `finished` without it.
+    pub async fn hang(client: &Client, setup: &Rc<Setup>, finished: &Cell<bool>) {
+        while !finished.get() {
+            if let Some(mut member) = Self::start(client, setup).await {
+                member.cursor.feed(Feedback::Permit(client.dice.roll(..=3)));
+                while !finished.get() && member.write().await.is_ok() && member.look().await.is_ok() {}
+                remove(client, member.node, member.ticket).await;
             }
             client.back_off().await;
         }
@@ -115,6 +137,7 @@ impl Member {
             }
             let group = self.setup.info().await;
             if group.parked > 0 {
+                self.setup.before_requeueing(self.client.read(self.node).await.ok());
                 let replay = ReplayParked {
                     group: self.setup.group.clone(),
                     range: Position(0)..Position(u64::MAX),
@@ -153,7 +176,10 @@ impl Member {
             self.cursor.tick();
         }
         let receptive = self.sometimes(85);
-        let notices = self.cursor.advance(&view, self.client.draw_budget(), receptive);
+        let is_flooded = self.setup.is_flooded.get();
+        let budget =
+            if is_flooded { Budget { events: 2048, bytes: 1 << 20 } } else { self.client.draw_budget() };
+        let notices = self.cursor.advance(&view, budget, receptive);
         for notice in notices.inspect_err(|_| self.is_broken = true)? {
             match notice {
                 Notice::Opened { lane, .. } => drop(self.open.insert(lane)),
@@ -163,6 +189,8 @@ impl Member {
                         let (Receipt { lease_id, position }, replay) = (delivery.receipt(), delivery.replay);
                         let (lease_id, position, at) = (lease_id.0, position.0, self.index.0);
                         self.setup.record(Step::Delivery { position, lease_id, replay, at });
+                        let (client, attempt) = (self.ticket.0, delivery.attempt);
+                        self.setup.record(Step::Attempt { position, lease_id, client, attempt });
                         self.inbox.push((member, delivery.receipt()));
                     }
                 }
@@ -190,12 +218,15 @@ impl Member {
             }
         } else if !self.acks_first() {
             for (_, receipt) in taken {
+                let answer = Step::Answer { position: receipt.position.0, client: self.ticket.0 };
                 if is_ordered || self.sometimes(75) {
+                    self.setup.record(answer);
                     self.finished.push(receipt);
                     self.cursor.feed(Feedback::Ack(receipt));
                 } else if dice.chance(80) {
+                    self.setup.record(answer);
                     let (position, elsewhere) = (receipt.position, dice.chance(30));
-                    self.cursor.feed(Feedback::Nack { position, error: "no".into(), elsewhere });
+                    self.cursor.feed(Feedback::Nack { position, error: NACKED.into(), elsewhere });
                 }
             }
         }
@@ -285,6 +316,14 @@ impl Member {
         }
         self.undated.extend(counted.then_some(step));
         self.has_written = true;
+    }
+}
+
+/// Ends a member, unless its node has left the cluster, which does that too.
+async fn remove(client: &Client, node: NodeIndex, ticket: Ticket) {
+    while client.write(node, LeaveGroup { ticket }).await.is_err() && client.context.members().contains(&node)
+    {
+        client.back_off().await;
     }
 }
 

@@ -1,4 +1,5 @@
-//! Groups of both kinds, whose members stall, vanish and fail while the group is resized and reset.
+//! Groups of both kinds, whose members stall, vanish and fail while an operator (`operator`) gets in
+//! their way.
 //!
 //! The members (`member`) are the core's own cursors. What they are given and what they ack goes into a
 //! transcript, which `check` judges once a last member has finished the group off.
@@ -7,25 +8,26 @@ mod check;
 mod member;
 #[cfg(not(madsim))]
 pub(super) mod native;
+mod operator;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use futures::future::{join_all, join3};
-use quorlog_core::Command;
+use futures::future::{join, join_all, join3};
 use quorlog_core::append::Append;
 use quorlog_core::failure::Reason;
 use quorlog_core::filters::LanePolicy;
 use quorlog_core::groups::{
-    self, CreateGroup, GroupInfo, GroupRef, Guarantee, Kind, LeaveGroup, Ordered, ReplayParked, ResetGroup,
-    Settings, Shared, Start, Ticket, Update, UpdateGroup,
+    self, CreateGroup, GroupInfo, GroupRef, Guarantee, Kind, LeaveGroup, Ordered, Settings, Shared, Start,
+    Ticket,
 };
 use quorlog_core::model::{Event, Position, StoredEvent, Timestamp};
 use quorlog_core::planted::Bug;
-use quorlog_core::read::Budget;
+use quorlog_core::read::{Budget, View};
 
 use self::check::{Input, Promises, Step, Transcript};
 use self::member::Member;
+use self::operator::Operator;
 use super::{Checked, Client, Context, Log, NodeIndex, Workload, broken};
 
 pub(super) const ORDERED: Workload = Workload {
@@ -36,6 +38,8 @@ pub(super) const ORDERED: Workload = Workload {
         "group_resized",
         "members_ended_with_node",
         "member_rejoins",
+        "member_evicted",
+        "lane_stalled",
     ],
     bugs: &[Bug::FormerOwnerAcks],
     run: |context| Box::pin(run(draw_ordered(&context), context, "ordered_groups", Answering::Acks)),
@@ -43,7 +47,14 @@ pub(super) const ORDERED: Workload = Workload {
 
 pub(super) const SHARED: Workload = Workload {
     name: "shared_groups",
-    rare_paths: &["delivery_timed_out", "stale_event_ack", "event_parked"],
+    rare_paths: &[
+        "delivery_timed_out",
+        "stale_event_ack",
+        "event_parked",
+        "event_isolated",
+        "event_expired",
+        "key_backlogged",
+    ],
     bugs: &[Bug::ProgressJumpsUnacked],
     run: |context| Box::pin(run(draw_shared(&context), context, "shared_groups", Answering::Acks)),
 };
@@ -59,6 +70,7 @@ pub(super) const TRANSFORM: Workload = Workload {
 const MOST_EVENTS: u64 = 120;
 const NEVER_PARKED: u32 = u32::MAX;
 const WANTED: &str = "wanted";
+const NACKED: &str = "no";
 
 #[derive(Clone, Copy)]
 enum Answering {
@@ -77,11 +89,21 @@ struct Setup {
     steps: RefCell<Vec<Step>>,
     /// Members that may not have left, because their node could not be reached.
     strays: RefCell<Vec<(NodeIndex, Ticket)>>,
+    /// The first events of the input, read before they were trimmed.
+    trimmed: RefCell<Vec<StoredEvent>>,
+    /// Whether a replay or a reset may have started the counts of deliveries again.
+    has_requeued: Cell<bool>,
+    /// Whether one key has more events than a queue has room for. Members then read far ahead.
+    is_flooded: Cell<bool>,
 }
 
 fn draw_ordered(context: &Context) -> Kind {
     let (lanes, handover_ms) = (context.dice.roll(1..=6) as u32, context.beats(context.dice.roll(1..=3)) / 2);
-    Kind::Ordered(Ordered { lanes, policy: LanePolicy::ByRoutingKey, handover_ms })
+    let usual = Ordered::new(lanes, LanePolicy::ByRoutingKey);
+    let is_impatient = context.dice.chance(50) && !context.starts_in_old_format();
+    let stall_timeout_ms =
+        if is_impatient { context.dice.pick(&[1000, 3000]) } else { usual.stall_timeout_ms };
+    Kind::Ordered(Ordered { handover_ms, stall_timeout_ms, ..usual })
 }
 
 fn draw_shared(context: &Context) -> Kind {
@@ -108,10 +130,22 @@ async fn run(kind: Kind, context: Context, name: &str, answering: Answering) -> 
     let client = context.client();
     let setup = Rc::new(Setup::create(&client, name, kind, answering).await);
     let members = join_all((0..3).map(|_| consume(context.client(), &setup)));
-    join3(write(context.client(), &setup), manage(context.client(), &setup), members).await;
+    let operator = Operator::new(context.client(), &setup);
+    join3(write(context.client(), &setup), operator.manage(), members).await;
     context.settled().await;
     setup.remove_strays(&client).await?;
-    Member::finish_off(&client, &setup).await;
+    if setup.is_flooded.get() {
+        Member::work_briefly(&client, &setup, 20).await;
+        operator.trim_flood().await;
+    }
+    // A group with a short stall time-out must finish even while a hung member holds lanes.
+    let has_hung = matches!(&setup.settings.kind, Kind::Ordered(ordered) if ordered.stall_timeout_ms < Ordered::STALL_TIMEOUT_MS);
+    let finished = Cell::new(!has_hung);
+    let finish = async {
+        Member::finish_off(&client, &setup).await;
+        finished.set(true);
+    };
+    join(Member::hang(&context.client(), &setup, &finished), finish).await;
 
     let transcript = setup.transcript().await;
     let verdict = transcript.check().and(setup.check_output(&transcript).await);
@@ -130,31 +164,6 @@ async fn write(client: Client, setup: &Setup) {
         let append = Append::new(setup.input.target(), (0..count).map(draw).collect());
         written += if client.write(client.node(), append).await.is_ok() { count } else { 1 };
         setup.context.sleep_ms(client.dice.roll(..=setup.context.beats(1) / 2)).await;
-    }
-}
-
-/// Resizes, resets and replays. A reset excuses much, so most runs have none.
-async fn manage(client: Client, setup: &Setup) {
-    let resets = setup.output.is_none() && client.dice.chance(30);
-    while client.proceed().await {
-        setup.context.sleep_ms(client.dice.roll(..=setup.context.beats(6))).await;
-        let group = setup.group.clone();
-        if resets && client.dice.chance(40) {
-            let start = client.dice.pick(&[0, 0, client.dice.roll(..40)]);
-            let step = setup.record(Step::Reset { start, done: false });
-            let reset = ResetGroup { group, start: Start::At(Position(start)) };
-            let done = client.write(client.node(), reset).await.is_ok();
-            setup.steps.borrow_mut()[step] = Step::Reset { start, done };
-            continue;
-        }
-        let command = match setup.settings.kind {
-            Kind::Ordered(_) => Command::from(UpdateGroup {
-                group,
-                update: Update { lanes: Some(client.dice.roll(1..=6) as u32), ..Update::default() },
-            }),
-            Kind::Shared(_) => ReplayParked { group, range: Position(0)..Position(u64::MAX), most: 2 }.into(),
-        };
-        drop(client.write(client.node(), command).await);
     }
 }
 
@@ -195,8 +204,9 @@ impl Setup {
         {
             client.back_off().await;
         }
-        let (context, (steps, strays)) = (client.context.clone(), Default::default());
-        Self { context, group, settings, input, output, steps, strays }
+        let (context, (steps, strays, trimmed, has_requeued, is_flooded)) =
+            (client.context.clone(), Default::default());
+        Self { context, group, settings, input, output, steps, strays, trimmed, has_requeued, is_flooded }
     }
 
     async fn transcript(&self) -> Transcript {
@@ -205,11 +215,27 @@ impl Setup {
             Kind::Shared(Shared { guarantee: Guarantee::AtMostOnce, .. }) => Promises::AtMostOnce,
             Kind::Shared(shared) => Promises::Shared { parks: shared.max_deliveries != NEVER_PARKED },
         };
-        let inputs = self.events(&self.input).await.into_iter().map(|StoredEvent { event, .. }| Input {
+        let (kept, mut events) = (self.events(&self.input).await, self.trimmed.take());
+        let first_unread = events.len() as u64;
+        events.extend(kept.into_iter().filter(|stored| stored.position.0 >= first_unread));
+        let inputs = events.into_iter().map(|StoredEvent { event, .. }| Input {
             wanted: event.kind == WANTED,
             key: Some(event.routing_key).filter(|key| promises == Promises::Ordered || !key.is_empty()),
         });
-        Transcript { promises, inputs: inputs.collect(), steps: self.steps.take() }
+        let inputs = inputs.collect();
+        let expired = self.info().await.expired;
+        Transcript { promises, inputs, steps: self.steps.take(), expired }
+    }
+
+    /// Records what is parked in `view`, for the last time: a replay or a reset is about to be sent.
+    fn before_requeueing(&self, view: Option<View>) {
+        let is_first = !self.has_requeued.replace(true) && !self.context.starts_in_old_format();
+        let Some(view) = view.filter(|_| is_first) else { return };
+        let parked = groups::lookup(&view, &self.group)
+            .and_then(|group| groups::parked(&view, group.key, Position(0), usize::MAX));
+        for event in parked.into_iter().flatten().filter(|event| event.error != NACKED) {
+            self.record(Step::Parked { position: event.position.0, deliveries: event.deliveries });
+        }
     }
 
     async fn check_output(&self, transcript: &Transcript) -> Result<(), String> {

@@ -1,7 +1,7 @@
 //! The exactly-once transform through the Rust client and the native door.
 //!
 //! The group is shared. A client that is lost with its connection stays a member until its node's keep-alive
-//! fails, which is longer than a run, and in an ordered group it would keep its lanes until then.
+//! fails, and a run can be shorter than the time after which its lanes would move.
 
 use futures::future::{join, join_all};
 use quorlog_core::groups::{Kind, Shared};

@@ -11,9 +11,9 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use futures::{FutureExt, Stream};
-use quorlog_core::failure::{Failure, Reason};
+use quorlog_core::failure::{Failure, Reason, Refusal};
 use quorlog_core::groups::{
-    self, CreateGroup, Cursor, Feedback, GroupInfo, GroupRef, Notice, Permits, Settings, Start, Ticket,
+    self, Cursor, Feedback, GroupInfo, GroupRef, Joining, Notice, Permits, Resolved, Ticket,
 };
 use quorlog_core::tokens::{Access, Need, Right};
 use tokio::sync::{mpsc, oneshot};
@@ -25,22 +25,10 @@ use member::{Channels, Member};
 const FEEDBACK_BATCHES: usize = 64;
 const FEEDBACK_PER_BATCH: usize = 512;
 
-/// Which group to join, and how.
-pub struct Joining {
-    /// The group.
-    pub group: GroupRef,
-    /// Makes the group if it is missing. One that exists keeps its own settings.
-    pub create: Option<(Settings, Start)>,
-    /// What the client calls itself. It may be empty, and need not be unique.
-    pub client: String,
-    /// How the client paces its deliveries.
-    pub permits: Permits,
-}
-
 /// A member of a group, until it is dropped. Feedback given before that still counts.
 ///
-/// The stream never ends by itself, except after a failure: the group is gone, it has fallen behind the
-/// log's tail, or the node dismisses its streams. A change of leader only slows it.
+/// The stream never ends by itself, except after a failure: the group is gone, an ordered one has fallen behind
+/// the log's tail, the member is evicted, or the node dismisses its streams. A change of leader only slows it.
 pub struct Consumer {
     group: GroupInfo,
     feeder: Feeder,
@@ -59,40 +47,41 @@ pub async fn lookup(call: &Call, group: &GroupRef) -> Result<GroupInfo, Failure>
     groups::lookup(&call.read_log(&group.log).await?, group)
 }
 
-/// The group as it is now, made first if it is missing and `create` says how.
-pub async fn find_or_create(
-    call: &Call,
-    group: &GroupRef,
-    create: Option<(Settings, Start)>,
-) -> Result<GroupInfo, Failure> {
-    let found = lookup(call, group).await;
-    let is_missing = matches!(found.as_ref().err().and_then(Failure::reason), Some(Reason::NotFound(_)));
-    let Some((settings, start)) = create.filter(|_| is_missing) else { return found };
-    let command = CreateGroup { group: group.clone(), settings, start };
-    match call.write(command).await {
-        Err(failure) if failure.reason() != Some(Reason::AlreadyExists) => Err(failure),
-        _ => groups::lookup(&call.handle().latest()?, group),
+/// The group that `joining` may join, made first if it is missing.
+pub async fn find_or_create(call: &Call, joining: &Joining) -> Result<GroupInfo, Failure> {
+    let mut view = call.read_log(&joining.group.log).await?;
+    loop {
+        match joining.resolve(&view)? {
+            Resolved::Join(group) => return Ok(*group),
+            Resolved::Create(command) => match call.write(*command).await {
+                Err(failure) if failure.reason() != Some(Reason::AlreadyExists) => return Err(failure),
+                _ => view = call.handle().latest()?,
+            },
+        }
     }
 }
 
 impl Consumer {
-    /// Returns once the membership has committed.
-    pub async fn join(call: &Call, joining: Joining) -> Result<Self, Failure> {
-        let group = find_or_create(call, &joining.group, joining.create).await?;
-        Self::join_found(call, group, joining.client, joining.permits).await
-    }
-
-    /// As [`Consumer::join`], for a door that has looked the group up, say to check its kind.
-    pub async fn join_found(
+    /// Joins a group that [`find_or_create`] has given, and returns once the membership has committed.
+    pub async fn join(
         call: &Call,
         group: GroupInfo,
         client: String,
         permits: Permits,
     ) -> Result<Self, Failure> {
+        Self::join_with(call, group, |group, ticket| Cursor::new(group, ticket, client, permits)).await
+    }
+
+    /// As [`Consumer::join`], with a cursor of the door's own making.
+    pub async fn join_with(
+        call: &Call,
+        group: GroupInfo,
+        cursor: impl FnOnce(&GroupInfo, Ticket) -> Result<Cursor, Refusal>,
+    ) -> Result<Self, Failure> {
         call.check(Need::to(Right::Read, &group.log.name))?;
         call.handle().check_not_dismissing()?;
         let token = if call.access()? == Access::Unlimited { None } else { call.token };
-        let cursor = Cursor::new(&group, Ticket(call.handle().fresh_number()), client, permits)?;
+        let cursor = cursor(&group, Ticket(call.handle().fresh_number()))?;
         let (feeder, feedback) = mpsc::channel(FEEDBACK_BATCHES);
         let (notices, batches) = mpsc::channel(1);
         let ((tell_joined, joined), (tell_failure, failure)) = (oneshot::channel(), oneshot::channel());

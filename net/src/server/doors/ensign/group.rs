@@ -5,42 +5,74 @@
 use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::try_join_all;
 use futures::stream::SelectAll;
 use futures::{Stream, StreamExt};
-use quorlog_core::failure::{Failure, Reason, Refusal, Thing};
+use quorlog_core::failure::{Failure, Reason, Refusal};
 use quorlog_core::groups::{
-    Feedback, GroupInfo, GroupRef, Guarantee, HELD_PER_MEMBER, Kind, Notice, Permits, Settings, Shared,
-    Start, Update, UpdateGroup,
+    Cursor, Feedback, GroupInfo, GroupRef, Guarantee, HELD_PER_MEMBER, Joining, Kind, LeaseId, Notice,
+    Permits, Receipt, Settings, Shared, SharedChange, Start, Terms, Update, UpdateGroup,
 };
 use quorlog_core::model::Position;
 use quorlog_proto::ensign::nack::Code;
 use quorlog_proto::ensign::{ConsumerGroup, DeliverySemantic, EventWrapper, Nack};
+use tokio::time::Instant;
 
 use super::ids::{self, EventId};
 use super::query::Selection;
 use super::subscribe::Wanted;
 use super::{catalog, time};
 use crate::server::call::Call;
-use crate::server::call::groups::{self, Consumer, Feeder, Joining};
+use crate::server::call::groups::{self, Consumer, Feeder};
 
 /// Unanswered events that are remembered for each topic. The oldest of so many is no longer the member's.
 const REMEMBERED: usize = 4 * HELD_PER_MEMBER as usize;
+
+/// How often in one delivery time-out a topic's group is told that its events are waiting behind another's.
+const REMINDERS_PER_TIMEOUT: u64 = 8;
 
 /// The members of one subscription.
 pub(super) struct Members {
     consumers: SelectAll<Numbered>,
     /// By the consumer's number.
-    topics: Vec<(Selection, Feeder)>,
+    topics: Vec<Topic>,
     unanswered: BTreeMap<EventId, Sent>,
     sent: u64,
+}
+
+struct Topic {
+    selection: Selection,
+    feeder: Feeder,
+    /// Above every lease under which an event has been sent.
+    next_lease: LeaseId,
+    remind_every: Duration,
+    reminded: Option<Instant>,
+}
+
+impl Topic {
+    fn new(wanted: &Wanted, consumer: &Consumer) -> Self {
+        let Kind::Shared(shared) = consumer.group().settings.kind else {
+            unreachable!("its terms say shared")
+        };
+        Self {
+            selection: wanted.selection(),
+            feeder: consumer.feeder(),
+            next_lease: LeaseId::default(),
+            remind_every: Duration::from_millis(shared.delivery_timeout_ms / REMINDERS_PER_TIMEOUT),
+            reminded: None,
+        }
+    }
 }
 
 struct Sent {
     topic: usize,
     position: Position,
+    lease_id: LeaseId,
+    /// How often it has been sent and not answered.
+    copies: u32,
     /// How many events the stream had sent before it.
     turn: u64,
 }
@@ -64,15 +96,16 @@ impl Members {
         client: &str,
         topics: &[Wanted],
     ) -> Result<Self, Failure> {
-        let terms = Terms::new(group)?;
+        let asked = Asked::new(group)?;
         // All checks come first, or a subscription that is then refused would have used up events.
-        try_join_all(topics.iter().map(|topic| terms.prepare(call, topic))).await?;
-        let consumers = try_join_all(topics.iter().map(|topic| terms.join(call, client, topic))).await?;
+        try_join_all(topics.iter().map(|topic| asked.check(call, topic))).await?;
+        let groups = try_join_all(topics.iter().map(|topic| asked.prepare(call, topic))).await?;
+        let consumers = try_join_all(groups.into_iter().map(|group| asked.join(call, client, group))).await?;
         Ok(Self {
             topics: topics
                 .iter()
-                .map(Wanted::selection)
-                .zip(consumers.iter().map(Consumer::feeder))
+                .zip(&consumers)
+                .map(|(wanted, consumer)| Topic::new(wanted, consumer))
                 .collect(),
             consumers: consumers
                 .into_iter()
@@ -95,12 +128,14 @@ impl Members {
             }
         };
         for delivery in &deliveries {
-            let sent = Sent { topic, position: delivery.stored.position, turn: self.sent };
-            self.unanswered.insert(ids::event_id(&delivery.stored), sent);
+            let (id, Receipt { lease_id, position }) = (ids::event_id(&delivery.stored), delivery.receipt());
+            let copies = self.unanswered.get(&id).map_or(1, |earlier| earlier.copies.saturating_add(1));
+            self.unanswered.insert(id, Sent { topic, position, lease_id, copies, turn: self.sent });
+            self.topics[topic].next_lease = LeaseId(lease_id.0 + 1);
             self.sent += 1;
         }
         self.forget_oldest();
-        let (selection, _) = &self.topics[topic];
+        let selection = &self.topics[topic].selection;
         Some(Ok(deliveries.into_iter().map(|delivery| selection.wrap(delivery.stored)).collect()))
     }
 
@@ -122,16 +157,45 @@ impl Members {
 
     /// Takes the ids of events, each with its nack unless it is acked. An unknown id is ignored.
     pub async fn settle(&mut self, verdicts: Vec<(Bytes, Option<Nack>)>) {
-        let mut by_topic = BTreeMap::<_, Vec<_>>::new();
+        let (mut by_topic, mut first_turn) = (BTreeMap::<_, Vec<_>>::new(), None);
         for (id, nack) in verdicts {
-            if let Some(Sent { topic, position, .. }) = self.unanswered.remove(&id[..]) {
-                let feedback = nack.map_or(Feedback::AckEvent(position), |nack| nacked(position, &nack));
-                by_topic.entry(topic).or_default().push(feedback);
+            let Some(sent) = self.unanswered.get_mut(&id[..]) else { continue };
+            let feedback =
+                nack.map_or(Feedback::AckEvent(sent.position), |nack| nacked(sent.position, &nack));
+            by_topic.entry(sent.topic).or_default().push(feedback);
+            first_turn = Some(sent.turn.min(first_turn.unwrap_or(u64::MAX)));
+            sent.copies -= 1;
+            if sent.copies == 0 {
+                self.unanswered.remove(&id[..]);
             }
         }
-        for (topic, feedback) in by_topic {
-            self.topics[topic].1.feed(feedback).await;
+        if let Some(turn) = first_turn {
+            self.remind_others(turn, &mut by_topic);
         }
+        for (topic, feedback) in by_topic {
+            self.topics[topic].feeder.feed(feedback).await;
+        }
+    }
+
+    /// The client has one buffer for all its topics. So when it answers the event that was sent at `turn`, the
+    /// topics with no `feedback` of their own are told that their later events are only waiting.
+    fn remind_others(&mut self, turn: u64, feedback: &mut BTreeMap<usize, Vec<Feedback>>) {
+        let (now, mut due) = (Instant::now(), BTreeMap::new());
+        for (number, topic) in self.topics.iter_mut().enumerate() {
+            if !feedback.contains_key(&number)
+                && topic.reminded.is_none_or(|then| now - then >= topic.remind_every)
+            {
+                topic.reminded = Some(now);
+                due.insert(number, topic.next_lease);
+            }
+        }
+        if due.is_empty() {
+            return;
+        }
+        for sent in self.unanswered.values().filter(|sent| sent.turn > turn) {
+            due.entry(sent.topic).and_modify(|from| *from = sent.lease_id.min(*from));
+        }
+        feedback.extend(due.into_iter().map(|(number, from)| (number, vec![Feedback::Queued(from)])));
     }
 
     /// Returns once the last acks have committed.
@@ -151,14 +215,14 @@ fn nacked(position: Position, nack: &Nack) -> Feedback {
 }
 
 /// What a subscription says of its group. `None` is what it leaves open.
-struct Terms<'a> {
+struct Asked<'a> {
     name: String,
     group: &'a ConsumerGroup,
     guarantee: Option<Guarantee>,
     timeout_ms: Option<u64>,
 }
 
-impl<'a> Terms<'a> {
+impl<'a> Asked<'a> {
     fn new(group: &'a ConsumerGroup) -> Result<Self, Refusal> {
         let name = if group.id.is_empty() { group.name.clone() } else { ids::text(&group.id) };
         if name.is_empty() {
@@ -177,20 +241,18 @@ impl<'a> Terms<'a> {
         Ok(Self { name, group, guarantee, timeout_ms: (timeout_ms > 0).then_some(timeout_ms) })
     }
 
-    async fn join(&self, call: &Call, client: &str, topic: &Wanted) -> Result<Consumer, Failure> {
-        let group = self.group_in(topic);
-        let create = Some((self.settings(topic), self.start(topic)));
-        let joining = Joining { group, create, client: client.to_owned(), permits: Permits::Unlimited };
-        let consumer = Consumer::join(call, joining).await?;
-        // Someone else may have made it meanwhile.
-        self.check(consumer.group(), topic)?;
-        Ok(consumer)
+    async fn join(&self, call: &Call, client: &str, group: GroupInfo) -> Result<Consumer, Failure> {
+        Consumer::join_with(call, group, |group, ticket| {
+            let cursor = Cursor::new(group, ticket, client.to_owned(), Permits::Unlimited)?;
+            Ok(cursor.relying_on_default(self.guarantee.is_none()))
+        })
+        .await
     }
 
     fn settings(&self, topic: &Wanted) -> Settings {
         let usual = Shared::default();
         let kind = Kind::Shared(Shared {
-            guarantee: self.guarantee.unwrap_or(Guarantee::AtMostOnce),
+            guarantee: self.guarantee.unwrap_or(usual.guarantee),
             delivery_timeout_ms: self.timeout_ms.unwrap_or(usual.delivery_timeout_ms),
             ..usual
         });
@@ -207,45 +269,34 @@ impl<'a> Terms<'a> {
         offset.map_or(Start::Tail, |(_, offset)| Start::At(Position(*offset)))
     }
 
-    fn group_in(&self, topic: &Wanted) -> GroupRef {
-        GroupRef { log: catalog::exactly(&topic.log), name: self.name.clone() }
+    fn joining(&self, topic: &Wanted) -> Joining {
+        Joining {
+            group: GroupRef { log: catalog::exactly(&topic.log), name: self.name.clone() },
+            create: Some((self.settings(topic), self.start(topic))),
+            terms: Terms::Shared(self.guarantee),
+        }
     }
 
-    /// Checks the group if it exists, and gives it the time-out that is asked for.
-    async fn prepare(&self, call: &Call, topic: &Wanted) -> Result<(), Failure> {
+    /// Refuses what the topic's group would refuse, and changes nothing.
+    async fn check(&self, call: &Call, topic: &Wanted) -> Result<(), Failure> {
         if topic.query.as_ref().is_some_and(|query| query.select.offset > 0 || query.select.limit.is_some()) {
             return Reason::Invalid.refuse("the query of a consumer group cannot have OFFSET or LIMIT");
         }
-        let group = self.group_in(topic);
-        let shared = match groups::lookup(call, &group).await {
-            Err(failure) if failure.reason() == Some(Reason::NotFound(Thing::Group)) => return Ok(()),
-            found => self.check(&found?, topic)?,
-        };
-        if let Some(delivery_timeout_ms) = self.timeout_ms.filter(|ms| *ms != shared.delivery_timeout_ms) {
-            let update =
-                Update { shared: Some(Shared { delivery_timeout_ms, ..shared }), ..Update::default() };
-            call.write(UpdateGroup { group, update }).await?;
-        }
-        Ok(())
+        let joining = self.joining(topic);
+        joining.resolve(&call.read_log(&joining.group.log).await?).map(drop)
     }
 
-    /// Refuses a group that would not give what is asked for, such as a weaker guarantee.
-    fn check(&self, found: &GroupInfo, topic: &Wanted) -> Result<Shared, Refusal> {
-        let difference = match found.settings.kind {
-            Kind::Ordered(_) => "is an ordered group",
-            Kind::Shared(shared) if self.guarantee.is_some_and(|asked| asked != shared.guarantee) => {
-                "has another delivery semantic"
-            }
-            Kind::Shared(_)
-                if topic.query.as_ref().is_some_and(|query| query.source != found.settings.filter) =>
-            {
-                "has another query"
-            }
-            Kind::Shared(shared) => return Ok(shared),
-        };
-        Reason::FailedPrecondition.refuse(format!(
-            "the group {:?} of the topic {:?} {difference}; use another name, or delete the group",
-            found.name, topic.log.name
-        ))
+    /// Finds or makes the topic's group, and gives it the time-out that is asked for.
+    async fn prepare(&self, call: &Call, topic: &Wanted) -> Result<GroupInfo, Failure> {
+        let joining = self.joining(topic);
+        let mut found = groups::find_or_create(call, &joining).await?;
+        if let Kind::Shared(seen) = &mut found.settings.kind
+            && self.timeout_ms.is_some_and(|asked| asked != seen.delivery_timeout_ms)
+        {
+            let change = SharedChange { delivery_timeout_ms: self.timeout_ms, ..SharedChange::default() };
+            call.write(UpdateGroup { group: joining.group, update: Update::changing(*seen, change) }).await?;
+            *seen = change.applied_to(*seen);
+        }
+        Ok(found)
     }
 }

@@ -5,18 +5,19 @@ use futures::stream::{self, BoxStream};
 use prost::Message;
 use quorlog_core::failure::{Failure, Reason, Refusal, Thing};
 use quorlog_core::groups::{
-    self, CreateGroup, DeleteGroup, Feedback, GroupInfo, GroupRef, Permits, Receipt, ReplayParked,
-    ResetGroup, Start, Update, UpdateGroup,
+    self, CreateGroup, DeleteGroup, EvictMember, Feedback, GroupInfo, GroupRef, Joining, Kind, MemberId,
+    Permits, Receipt, ReplayParked, ResetGroup, Shared, SharedChange, Start, Update, UpdateGroup,
 };
 use quorlog_core::logs::{self, Expect, LogRef};
 use quorlog_core::model::{Position, Timestamp};
+use quorlog_core::tokens::{Need, Right};
 use quorlog_proto::native::consume_request::Join;
 use quorlog_proto::native::groups_server::{Groups, GroupsServer};
 use quorlog_proto::native::{
-    self, ConsumeRequest, ConsumeResponse, CreateGroupRequest, DeleteGroupResponse, GroupName, GroupStart,
-    ListGroupsRequest, ListGroupsResponse, ListParkedRequest, ListParkedResponse, ReplayParkedRequest,
-    ReplayParkedResponse, ResetGroupRequest, UpdateGroupRequest, consume_response, group_info,
-    list_parked_response,
+    self, ConsumeRequest, ConsumeResponse, CreateGroupRequest, DeleteGroupResponse, EvictMemberRequest,
+    GroupName, GroupStart, ListGroupsRequest, ListGroupsResponse, ListParkedRequest, ListParkedResponse,
+    ReplayParkedRequest, ReplayParkedResponse, ResetGroupRequest, UpdateGroupRequest, consume_response,
+    group_info, list_parked_response,
 };
 use tokio::task::JoinSet;
 use tonic::{Request, Response, Status, Streaming};
@@ -76,11 +77,16 @@ impl Groups for Door {
     }
 
     async fn update_group(&self, request: Request<UpdateGroupRequest>) -> Answer<native::GroupInfo> {
-        let (call, UpdateGroupRequest { name, lanes, shared, display_name }) = self.begin(request);
-        let group = group_ref(name, Expect::Existing).map_err(status)?;
-        let shared = shared.map(wire::shared).transpose().map_err(status)?;
-        let update = Update { lanes, shared, display_name, door: None };
+        let (call, mut request) = self.begin(request);
+        let group = group_ref(request.name.take(), Expect::Existing).map_err(status)?;
+        let update = update(&call, &group, request).await.map_err(status)?;
         change(&call, &group, UpdateGroup { group: group.clone(), update }).await
+    }
+
+    async fn evict_member(&self, request: Request<EvictMemberRequest>) -> Answer<native::GroupInfo> {
+        let (call, EvictMemberRequest { name, member }) = self.begin(request);
+        let group = group_ref(name, Expect::Existing).map_err(status)?;
+        change(&call, &group, EvictMember { group: group.clone(), member: MemberId(member) }).await
     }
 
     async fn reset_group(&self, request: Request<ResetGroupRequest>) -> Answer<native::GroupInfo> {
@@ -170,18 +176,45 @@ async fn change(
     Ok(Response::new(describe(found, call.local().host().wall())))
 }
 
+async fn update(call: &Call, group: &GroupRef, request: UpdateGroupRequest) -> Result<Update, Failure> {
+    let UpdateGroupRequest {
+        lanes,
+        display_name,
+        delivery_timeout_ms,
+        max_deliveries,
+        backoff_ms,
+        stall_timeout_ms,
+        ..
+    } = request;
+    let guarantee = request.guarantee.map(wire::guarantee).transpose()?;
+    let change = SharedChange { guarantee, delivery_timeout_ms, max_deliveries, backoff_ms };
+    let shared = match request.shared.map(wire::shared).transpose()? {
+        Some(all) => Update { shared: Some(change.applied_to(all)), ..Update::default() },
+        None if change == SharedChange::default() => Update::default(),
+        None => {
+            let view = call.read_for(Need::to(Right::Write, &group.log.name)).await?;
+            match groups::lookup(&view, group)?.settings.kind {
+                Kind::Shared(seen) => Update::changing(seen, change),
+                // The command is refused, in the words that every door uses.
+                Kind::Ordered(_) => Update::changing(Shared::default(), change),
+            }
+        }
+    };
+    Ok(Update { lanes, display_name, stall_timeout_ms, ..shared })
+}
+
 async fn join(call: &Call, join: Option<Join>) -> Result<Consumer, Failure> {
     let Some(join) = join else { return Reason::Invalid.refuse("the first request of Consume needs a join") };
+    let terms = wire::terms(&join)?;
     let group = group_ref(join.name, Expect::OrCreate)?;
     let create = join.create.filter(|_| join.group_id.is_none()).map(wire::settings).transpose()?;
-    let filter = create.as_ref().map(|settings| settings.filter.clone()).unwrap_or_default();
-    let found = find_or_create(call, &group, create.map(|settings| (settings, start(join.start)))).await?;
-    found.check_filter(&filter)?;
+    let create = create.map(|settings| (settings, start(join.start)));
+    let found = find_or_create(call, &Joining { group, create, terms }).await?;
     if join.group_id.is_some_and(|id| id != found.key.id.0) {
         return Reason::NotFound(Thing::Group)
-            .refuse(format!("the group {:?} has been deleted, and another has its name", group.name));
+            .refuse(format!("the group {:?} has been deleted, and another has its name", found.name));
     }
-    Consumer::join_found(call, found, join.client, Permits::PerMember).await
+    Consumer::join(call, found, join.client, Permits::PerMember).await
 }
 
 /// Feeds the consumer until the client ends its side of the call.
@@ -203,7 +236,8 @@ async fn listen(
         });
         let errors = errors.into_iter().map(|error| Feedback::LaneError(error.lane, error.error));
         let drained = drained.into_iter().map(Feedback::Drained);
-        feeder.feed(acks.chain(nacks).chain(errors).chain(drained).chain([Feedback::Permit(permits)])).await;
+        // Nacks go first, because in an ordered group an ack would cover them.
+        feeder.feed(nacks.chain(acks).chain(errors).chain(drained).chain([Feedback::Permit(permits)])).await;
         next = requests.message().await?;
     }
     Ok(())
@@ -215,6 +249,7 @@ fn describe(group: GroupInfo, now: Timestamp) -> native::GroupInfo {
         id: member.id.0,
         client: member.client,
         held: member.held,
+        stalled: member.stalled,
     });
     let lanes = group.lanes.into_iter().map(|lane| group_info::Lane {
         next: lane.next.0,
@@ -234,5 +269,6 @@ fn describe(group: GroupInfo, now: Timestamp) -> native::GroupInfo {
         lag_ms,
         parked: group.parked,
         behind_tail,
+        expired: group.expired,
     }
 }

@@ -129,9 +129,12 @@ impl Exposition {
         self.counter("events", "Events ever appended to the cluster", events_appended(view)?);
         let head = self.family("log_head", "The next position of a log");
         let bytes = self.family("log_bytes", "The events that a log keeps, before compression");
-        let lag_events = self.family("group_lag_events", "Events that a group has not finished");
+        let lag_events = self.family("group_lag_events", "Kept events that a group has not finished");
         let lag_seconds = self.family("group_lag_seconds", "The age of the oldest of them");
         let parked = self.family("group_parked_events", "Events that a group has given up on");
+        let expired = self
+            .family("group_expired_events", "Events that were trimmed before a shared group finished them");
+        let behind = self.family("group_behind_tail", "1 if a trim has stopped an ordered group");
         let (all, mut groups_left) = (logs::list(view, "", "", usize::MAX)?, LABELLED);
         self.gauge("logs", "Logs in the cluster", all.len() as u64);
         for log in all.iter().take(LABELLED) {
@@ -145,6 +148,8 @@ impl Exposition {
                 lag_events(&labels, group.lag_events as f64);
                 lag_seconds(&labels, group.lag_ms(now) as f64 / 1000.0);
                 parked(&labels, group.parked as f64);
+                expired(&labels, group.expired as f64);
+                behind(&labels, group.is_behind_tail().into());
                 groups_left -= 1;
             }
         }

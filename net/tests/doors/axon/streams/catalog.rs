@@ -143,7 +143,7 @@ async fn a_delete_and_a_shutdown_end_connections_as_unavailable() {
 async fn a_shared_group_is_left_alone() {
     let streams = Streams::start().await;
     let group = GroupRef { log: LogRef::existing(DEFAULT_LOG), name: ID.into() };
-    let settings = Settings::new(Kind::Shared(Shared::default())).into();
+    let settings = Settings::new(Kind::Shared(Shared::default()));
     command(&streams.server, CreateGroup { group, settings, start: Start::Tail }).await;
     assert_eq!(streams.list().await, []);
     let opened = streams.open_with("a", Some(segments(1))).await.failure().await;
@@ -151,5 +151,18 @@ async fn a_shared_group_is_left_alone() {
         [opened, streams.create(segments(1)).await.unwrap_err(), streams.delete().await.unwrap_err()]
     {
         assert_eq!(refused.code(), Code::FailedPrecondition);
+    }
+}
+
+#[tokio::test]
+async fn a_stream_refuses_a_client_that_asks_for_another_filter() {
+    let filtered = |filter: &str| InitializationProperties { filter: filter.into(), ..segments(1) };
+    let streams = Streams::with(filtered(r#"payloadType = "A""#), 1).await;
+    let refused = streams.open_with("a", Some(filtered(r#"payloadType = "B""#))).await.failure().await;
+    assert_eq!(refused.code(), Code::FailedPrecondition);
+    for filter in ["", r#"payloadType = "A""#] {
+        let mut member = streams.open_with("a", Some(filtered(filter))).await;
+        member.expect([Seen::Open(0)]).await;
+        member.leave().await;
     }
 }

@@ -1,9 +1,9 @@
 //! A persistent stream's properties and status, to and from a group's.
 
-use quorlog_core::failure::{Failure, Reason, Refusal};
+use quorlog_core::failure::{Failure, Reason, Refusal, Thing};
 use quorlog_core::filters::FilterSource;
 use quorlog_core::groups::{
-    self, CreateGroup, GroupInfo, GroupRef, Kind, LaneInfo, Ordered, Settings, Start,
+    CreateGroup, GroupInfo, GroupRef, Joining, Kind, LaneInfo, Ordered, Settings, Start, Terms,
 };
 use quorlog_core::model::Timestamp;
 use quorlog_proto::axon::streams::reset_stream_configuration::Type as Reset;
@@ -11,6 +11,7 @@ use quorlog_proto::axon::streams::{CreateResult, InitializationProperties, Segme
 
 use super::policy;
 use crate::server::call::Call;
+use crate::server::call::groups::find_or_create;
 use crate::server::doors::axon::model;
 
 /// The initial position that means the head.
@@ -18,19 +19,29 @@ const HEAD: i64 = -99;
 
 /// The group, which must be an ordered one: this door leaves shared groups alone.
 pub(super) async fn find(call: &Call, group: &GroupRef) -> Result<GroupInfo, Failure> {
-    let info = groups::lookup(&call.read_log(&group.log).await?, group)?;
-    match info.settings.kind {
-        Kind::Ordered(_) => Ok(info),
-        Kind::Shared(_) => Reason::FailedPrecondition
-            .refuse(format!("{:?} is a shared group, not a persistent stream; use another id", group.name)),
+    open(call, group, None).await
+}
+
+/// As [`find`], and makes a missing group if there are `properties`.
+pub(super) async fn open(
+    call: &Call,
+    group: &GroupRef,
+    properties: Option<InitializationProperties>,
+) -> Result<GroupInfo, Failure> {
+    let create = properties.map(new_group).transpose();
+    // Clients send a policy whether or not their user has chosen one, so it is no term.
+    let joining =
+        Joining { group: group.clone(), create: create.clone().unwrap_or(None), terms: Terms::Ordered(None) };
+    match (find_or_create(call, &joining).await, create) {
+        // Bad properties matter only when they are needed.
+        (Err(failure), Err(bad)) if failure.reason() == Some(Reason::NotFound(Thing::Group)) => {
+            Err(bad.into())
+        }
+        (found, _) => found,
     }
 }
 
-pub(super) async fn create(
-    call: &Call,
-    group: &GroupRef,
-    properties: InitializationProperties,
-) -> Result<CreateResult, Failure> {
+fn new_group(properties: InitializationProperties) -> Result<(Settings, Start), Refusal> {
     let InitializationProperties { segments, initial_position, sequencing_policy, filter, stream_name } =
         properties;
     let policy = sequencing_policy.unwrap_or_default();
@@ -40,7 +51,15 @@ pub(super) async fn create(
         display_name: stream_name,
         door: policy::envelope(&policy),
     };
-    let start = if initial_position == HEAD { Start::Head } else { start_at(initial_position) };
+    Ok((settings, if initial_position == HEAD { Start::Head } else { start_at(initial_position) }))
+}
+
+pub(super) async fn create(
+    call: &Call,
+    group: &GroupRef,
+    properties: InitializationProperties,
+) -> Result<CreateResult, Failure> {
+    let (settings, start) = new_group(properties)?;
     match call.write(CreateGroup { group: group.clone(), settings, start }).await {
         Ok(_) => Ok(CreateResult::Created),
         Err(failure) if failure.reason() == Some(Reason::AlreadyExists) => {

@@ -3,7 +3,7 @@
 //! A task of its own reads the client's messages, so acks count even while the client takes no events.
 
 use futures::{StreamExt, TryStreamExt, stream};
-use quorlog_core::failure::{Failure, Reason, Thing};
+use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::groups::{Delivery, Feedback, GroupInfo, GroupRef, Notice, Permits};
 use quorlog_core::logs::LogRef;
 use quorlog_core::model::{Event, StoredEvent};
@@ -12,8 +12,8 @@ use quorlog_proto::axon::meta_data_value::Data;
 use quorlog_proto::axon::streams::stream_request::Request;
 use quorlog_proto::axon::streams::stream_signal::Type;
 use quorlog_proto::axon::streams::{
-    InitializationProperties, OpenSegment, PersistentStreamEvent, ProgressAcknowledgement, Requests,
-    SegmentError, StreamRequest, StreamSignal,
+    OpenSegment, PersistentStreamEvent, ProgressAcknowledgement, Requests, SegmentError, StreamRequest,
+    StreamSignal,
 };
 use quorlog_proto::axon::{MetaDataValue, SerializedObject};
 use tokio::task::JoinSet;
@@ -46,27 +46,12 @@ pub(super) async fn open(
         return Err(status(Reason::Invalid.refusal("the first message of OpenStream must be `open`")));
     };
     let group = GroupRef { log, name: open.stream_id };
-    let group = find_or_create(&call, &group, open.initialization_properties).await.map_err(status)?;
+    let group = catalog::open(&call, &group, open.initialization_properties).await.map_err(status)?;
     check_kept(&group).map_err(status)?;
-    let consumer = Consumer::join_found(&call, group, open.client_id, Permits::PerLane).await;
+    let consumer = Consumer::join(&call, group, open.client_id, Permits::PerLane).await;
     let (consumer, mut listener) = (consumer.map_err(status)?, JoinSet::new());
     listener.spawn(listen(requests, consumer.feeder()));
     Ok(stream::try_unfold(Connection { consumer, listener }, Connection::next).try_flatten().boxed())
-}
-
-/// A stream that exists keeps its own properties.
-async fn find_or_create(
-    call: &Call,
-    group: &GroupRef,
-    properties: Option<InitializationProperties>,
-) -> Result<GroupInfo, Failure> {
-    match (catalog::find(call, group).await, properties) {
-        (Err(failure), Some(properties)) if failure.reason() == Some(Reason::NotFound(Thing::Group)) => {
-            catalog::create(call, group, properties).await?;
-            catalog::find(call, group).await
-        }
-        (found, _) => found,
-    }
 }
 
 /// Found out later, this would only end the stream as unavailable.

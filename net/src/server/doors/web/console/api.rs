@@ -175,6 +175,7 @@ fn show_group(view: &View, group: &GroupInfo, now: Timestamp) -> Result<Value, F
         "lag_events": group.lag_events,
         "lag_ms": group.lag_ms(now),
         "parked_count": group.parked,
+        "expired": group.expired,
         "parked": parked.collect::<Vec<_>>(),
     }))
 }

@@ -10,7 +10,7 @@
 /** @typedef {{ name: string, tail: number, head: number, bytes: number, archived: boolean }} Log */
 /** @typedef {{ position: number, committed: number, event: ShownEvent }} Stored */
 /** @typedef {{ position: number, deliveries: number, error: string }} Parked */
-/** @typedef {{ name: string, kind: string, members: number, lag_events: number, lag_ms: number, parked_count: number, parked: Parked[] }} Group */
+/** @typedef {{ name: string, kind: string, members: number, lag_events: number, lag_ms: number, parked_count: number, expired: number, parked: Parked[] }} Group */
 /** @typedef {{ token: string, due: number, state: string, event: ShownEvent | null }} Timer */
 /** @typedef {{ name: string, version: number, registered: number, topics: number }} Edge */
 /** @template Row @typedef {{ rows: Row[], next: string | number | null }} Rows */
@@ -170,12 +170,13 @@ const PAGES = {
       const found = /** @type {Rows<Group>} */ (await ask("groups", asked));
       const rows = found.rows.map((group) => [
         group.name, group.kind, count(group.members), count(group.lag_events), `${count(group.lag_ms / 1000)} s`, count(group.parked_count),
+        count(group.expired),
       ]);
       const parked = found.rows.flatMap((group) => group.parked.map(({ position, deliveries, error }) => [
         group.name, link(count(position), "events", { log: asked.log, from: String(position) }), count(deliveries), code(error),
       ]));
       return [
-        table(["Group", "Kind", "Members", "Lag in events", "Lag in time", "Parked"], rows),
+        table(["Group", "Kind", "Members", "Lag in events", "Lag in time", "Parked", "Expired"], rows),
         more("groups", asked, found),
         make("h2", {}, "Oldest parked events"),
         table(["Group", "Position", "Deliveries", "Last error"], parked),

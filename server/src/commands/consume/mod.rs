@@ -1,5 +1,7 @@
 //! `quorlog consume`.
 
+mod exec;
+
 use std::future::pending;
 use std::time::Duration;
 
@@ -9,6 +11,7 @@ use quorlog_net::client::Code;
 use quorlog_net::client::groups::{Consume, Consumer};
 use tokio::signal::unix::{SignalKind, signal};
 
+use self::exec::Worker;
 use super::flags::{self, ClientArgs};
 use super::group::{NewGroup, unambiguous};
 use super::output::note;
@@ -23,6 +26,9 @@ pub struct ConsumeArgs {
     /// The group, which is created if it is missing
     #[arg(long, short, value_name = "G")]
     group: String,
+    /// Run this shell command for each event, with the payload as its input. Exit 0 acks, and any other nacks
+    #[arg(long, value_name = "CMD", value_parser = NonEmptyStringValueParser::new())]
+    exec: Option<String>,
     /// Stop after this many events
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
@@ -32,33 +38,42 @@ pub struct ConsumeArgs {
     /// The name to show among the group's members
     #[arg(long, value_name = "NAME")]
     name: Option<String>,
-    #[command(flatten, next_help_heading = "If the group is missing")]
+    #[command(
+        flatten,
+        next_help_heading = "The group (one that exists must have the kind, filter, lane key and guarantee given)"
+    )]
     new: NewGroup,
     #[command(flatten)]
     client: ClientArgs,
 }
 
-/// Prints the group's events, and acks each once it has been written out.
+/// Prints the group's events or runs a command for each, and acks those that are done.
 pub fn run(args: ConsumeArgs) -> anyhow::Result<()> {
     args.client.run(async |client| {
         // A misspelt name should not make a log, and then wait on it for ever.
         client.log(&args.log).await?;
         let consume = Consume {
             client: args.name.clone().unwrap_or_else(|| format!("quorlog consume {}", std::process::id())),
-            create: Some((args.new.settings(), unambiguous(&client, &args.log, args.new.from).await?)),
+            create: Some((
+                args.new.settings(args.exec.is_some()),
+                unambiguous(&client, &args.log, args.new.from).await?,
+            )),
+            terms: Some(args.new.terms()),
             limit: args.limit,
-            ..Consume::default()
+            // An event that waits for a busy command could be with another worker.
+            prefetch: if args.exec.is_some() { 1 } else { Consume::default().prefetch },
         };
         let mut consumer = client.consume(&args.log, &args.group, consume).await?;
-        let mut printed = false;
-        let outcome = print(&mut consumer, &args, &mut printed).await;
-        let closed = if printed { consumer.close().await } else { Ok(()) };
+        let mut answered = false;
+        let outcome = work(&mut consumer, &args, &mut answered).await;
+        let closed = if answered { consumer.close().await } else { Ok(()) };
         outcome.and(closed.map_err(Into::into))
     })
 }
 
-async fn print(consumer: &mut Consumer, args: &ConsumeArgs, printed: &mut bool) -> anyhow::Result<()> {
+async fn work(consumer: &mut Consumer, args: &ConsumeArgs, answered: &mut bool) -> anyhow::Result<()> {
     let mut printer = Printer::new(args.client.output);
+    let worker = args.exec.as_deref().map(|command| Worker { command, format: args.client.output });
     let mut interrupted = tokio::spawn(interruption()?);
     loop {
         let idle = async {
@@ -74,11 +89,15 @@ async fn print(consumer: &mut Consumer, args: &ConsumeArgs, printed: &mut bool) 
             () = idle => return Ok(()),
         };
         match next {
+            Ok(Some(batch)) if let Some(worker) = &worker => {
+                *answered = true;
+                worker.work(consumer, &batch, || interrupted.is_finished()).await?;
+            }
             Ok(Some(batch)) => {
                 let ack = batch.ack();
                 printer.print(batch.deliveries.into_iter().map(|delivery| delivery.stored).collect())?;
                 consumer.ack(ack);
-                *printed = true;
+                *answered = true;
             }
             Ok(None) => return Ok(()),
             Err(error) if error.code() == Code::Unavailable => {
