@@ -135,6 +135,7 @@ async fn run(kind: Kind, context: Context, name: &str, answering: Answering) -> 
     context.settled().await;
     setup.remove_strays(&client).await?;
     if setup.is_flooded.get() {
+        operator.flood().await;
         Member::work_briefly(&client, &setup, 20).await;
         operator.trim_flood().await;
     }

@@ -14,10 +14,10 @@ use super::{MOST_EVENTS, Setup, WANTED};
 use crate::workload::Client;
 
 /// A flood has more events of one key than a queue has room for.
-const FLOOD_APPENDS: usize = 30;
+const FLOOD_APPENDS: usize = 22;
 const EVENTS_PER_FLOOD_APPEND: usize = 100;
 
-/// Resets and trims each excuse much, so a run has at most one kind of them, and most have neither.
+/// Resets and trims each excuse much, so a run has at most one kind of them, and many have neither.
 #[derive(Clone, Copy, PartialEq)]
 enum Upset {
     None,
@@ -40,7 +40,7 @@ impl<'a> Operator<'a> {
             _ if setup.output.is_some() => Upset::None,
             0..30 => Upset::Resets,
             30..50 if survives_trims => Upset::Trims,
-            50..60 if survives_trims => Upset::FloodAndTrims,
+            50..70 if survives_trims => Upset::FloodAndTrims,
             _ => Upset::None,
         };
         Self { client, setup, upset }
@@ -50,14 +50,7 @@ impl<'a> Operator<'a> {
         let (client, context) = (&self.client, &self.setup.context);
         if self.upset == Upset::FloodAndTrims {
             self.setup.is_flooded.set(true);
-            let event = Event { kind: WANTED.into(), routing_key: "a".into(), ..Event::default() };
-            for _ in 0..FLOOD_APPENDS {
-                self.write(Append::new(
-                    self.setup.input.target(),
-                    vec![event.clone(); EVENTS_PER_FLOOD_APPEND],
-                ))
-                .await;
-            }
+            self.flood().await;
         }
         // Parking is judged only up to the first replay.
         let replays = client.dice.chance(50);
@@ -81,6 +74,15 @@ impl<'a> Operator<'a> {
                 }
                 (.., Kind::Shared(_)) => {}
             }
+        }
+    }
+
+    /// Appends the flood, of which faults may cost any part.
+    pub async fn flood(&self) {
+        let event = Event { kind: WANTED.into(), routing_key: "a".into(), ..Event::default() };
+        for _ in 0..FLOOD_APPENDS {
+            self.write(Append::new(self.setup.input.target(), vec![event.clone(); EVENTS_PER_FLOOD_APPEND]))
+                .await;
         }
     }
 
