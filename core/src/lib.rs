@@ -136,6 +136,9 @@ pub mod schemas {
 
 /// Sessions, which make a writer's retries safe.
 pub mod sessions {
+    pub use quorlog_model::sessions::{Digest, IMPORT_PREFIX, Resume};
+
+    pub use crate::machine::sessions::answers::older_digest;
     pub use crate::machine::sessions::commands::{DeleteSession, OpenSession, Opened};
     pub use crate::machine::sessions::session::{Kind, Session, SessionStep, list, lookup};
 }

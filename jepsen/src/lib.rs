@@ -13,5 +13,5 @@ pub mod snapshots;
 pub mod timeline;
 pub mod timers;
 
-pub use check::{Options, Promise, Report, Verdict, Violation, check, check_with};
+pub use check::{Options, Promise, Report, Verdict, Violation, check, check_with, repeats};
 pub use history::{History, Recorder};

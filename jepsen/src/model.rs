@@ -1,11 +1,12 @@
 //! The reference model: one log as a list, and every question answered by a plain scan.
 //!
-//! It knows nothing of sessions, which decide whether an append is tried and not what it does.
+//! A [`Model`] knows nothing of sessions, which decide whether an append is tried and not what it does. What they may
+//! skip is in [`Session`] and [`Life`].
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use crate::history::{Call, Condition, Event, Found, Position, Read, Refusal, Retag, Seen, Stored};
+use crate::history::{Call, Condition, Event, EventId, Found, Position, Read, Refusal, Retag, Seen, Stored};
 
 /// A log. Clones share their events, as a search makes many.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -160,5 +161,37 @@ impl Model {
     /// Fails once the log is destroyed.
     pub fn exists(&self) -> Result<(), Refusal> {
         if self.destroyed { Err(Refusal::NoLog) } else { Ok(()) }
+    }
+}
+
+/// What a session has stored, in order.
+#[derive(Clone, Copy, Debug)]
+pub struct Session<'a>(pub &'a [EventId]);
+
+impl Session<'_> {
+    /// Whether a writer may skip the start of `input`: only if that is what the session has stored.
+    pub fn is_resumed_by(&self, input: &[EventId]) -> bool {
+        input.starts_with(self.0)
+    }
+
+    /// Whether `events` may get the answer of the append that is stored at `range`: only if they are its events.
+    pub fn is_repeated_by(&self, range: std::ops::Range<usize>, events: &[EventId]) -> bool {
+        self.0.get(range) == Some(events)
+    }
+}
+
+/// What an edge has made between two wipes. Its offsets and times are left out, as they must make no difference.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Life {
+    /// In order.
+    pub made: Vec<EventId>,
+    /// How many of them are acknowledged.
+    pub acked: usize,
+}
+
+impl Life {
+    /// Whether a log may hold exactly these of its messages: its first ones, once each, up to the last ack at least.
+    pub fn allows(&self, stored: &[EventId]) -> bool {
+        self.made.starts_with(stored) && stored.len() >= self.acked
     }
 }

@@ -10,6 +10,7 @@ pub mod logs;
 mod query;
 mod refusal;
 pub mod schemas;
+pub mod sessions;
 pub mod snapshots;
 mod time;
 pub mod tokens;

@@ -100,6 +100,31 @@ fn a_second_run_of_a_session_stores_only_what_the_first_did_not() {
 }
 
 #[test]
+fn a_session_refuses_input_that_differs_from_what_it_has_stored() {
+    let cluster = quorlog().cluster(1, &[]);
+    let (append, first) = (["append", "d", "--session", "nightly"], numbered_lines(0..100));
+    cluster.pipe(&first, &append).ok();
+    let edited = numbered_lines(0..150).replacen('7', "8", 1);
+    for other in [numbered_lines(1000..1150), numbered_lines(1000..1100), edited] {
+        cluster.pipe(other, &append).fails(1, &["nothing was stored", "differs", "100 events"]);
+    }
+    cluster.pipe(&first, &[&append[..], &["--type", "T"]].concat()).fails(1, &["differs"]);
+    assert_eq!(cluster.run(&["read", "d"]).text(), first);
+
+    cluster.run(&["append", "p", "one", "--session", "s"]).ok();
+    cluster.run(&["append", "p", "two", "--session", "s"]).fails(1, &["differs"]);
+}
+
+#[test]
+fn a_session_that_ended_in_half_a_line_refuses_the_whole_line() {
+    let cluster = quorlog().cluster(1, &[]);
+    let append = ["append", "d", "--session", "nightly"];
+    cluster.pipe("one\ntw", &append).ok();
+    cluster.pipe("one\ntwo\nthree\n", &append).fails(1, &["nothing was stored", "differs"]);
+    assert_eq!(cluster.run(&["read", "d"]).text(), "one\ntw");
+}
+
+#[test]
 fn a_closed_pipe_ends_a_read_quietly() {
     let cluster = quorlog().cluster(1, &[]);
     cluster.pipe(numbered_lines(0..20_000), &["append", "l"]).ok();

@@ -64,6 +64,70 @@ fn a_file_is_imported_once_unless_asked_again() {
     assert_eq!(cluster.run(&["read", "l", "--type", "é"]).text().lines().count(), 3);
 }
 
+/// Imports `text` into the log `l`, and returns how many events were stored and skipped.
+fn import_raw(cluster: &quorlog_tests::Cluster, text: &str, flags: &[&str]) -> [u64; 2] {
+    let tally =
+        cluster.pipe(text, &[&["import", "l", "-", "--raw", "--output", "json"], flags].concat()).json();
+    ["stored", "skipped"].map(|count| tally[count].as_u64().unwrap())
+}
+
+#[test]
+fn a_file_that_has_grown_adds_only_its_new_objects() {
+    const ROOT: &str = "the-root-token-of-this-test";
+    for sizes in [[1, 2, 5], [3, 1000, 2500]] {
+        let cluster = quorlog().cluster(1, &["--root-token", ROOT]);
+        let writer = cluster.run(&["token", "create", "w", "--write", "l", "--token", ROOT]).text();
+        let mut before = 0;
+        for size in sizes.into_iter().chain([sizes[2]]) {
+            assert_eq!(
+                import_raw(&cluster, &numbered_objects(size), &["--token", writer.trim()]),
+                [size - before, before]
+            );
+            before = size;
+        }
+        assert!(cluster.run(&["read", "l", "--token", ROOT]).text() == numbered_objects(before));
+    }
+}
+
+#[test]
+fn a_file_that_was_edited_or_cut_is_refused_and_one_with_the_same_heading_is_not() {
+    let cluster = quorlog().cluster(1, &[]);
+    import_raw(&cluster, &numbered_objects(10), &[]);
+    let edited = numbered_objects(12).replace('7', "77");
+    for file in [&edited, &numbered_objects(5)] {
+        cluster.pipe(file, &["import", "l", "-", "--raw"]).fails(1, &["nothing was stored", "--again"]);
+    }
+    assert_eq!(import_raw(&cluster, &format!("{}{{}}", numbered_objects(1)), &[]), [2, 0]);
+    assert_eq!(import_raw(&cluster, &edited, &["--again"]), [12, 0]);
+    assert_eq!(import_raw(&cluster, &format!("{edited}{{}}"), &[]), [1, 12]);
+    assert_eq!(import_raw(&cluster, &numbered_objects(11), &["--again"]), [11, 0]);
+}
+
+#[tokio::test]
+async fn an_import_of_release_0_1_is_continued_by_a_file_that_has_grown() {
+    // The name that 0.1 gives to a raw import of five numbered objects.
+    const SESSION: &str = "import-3f647073d7a8f47e8fe70cc85c907bf0-1";
+    for stored in [3, 5] {
+        let cluster = quorlog().cluster(1, &[]);
+        let options = quorlog_net::client::WriterOptions { session: Some(SESSION.into()), chained: true };
+        let mut writer = cluster.client(0).writer("l", options).await.unwrap();
+        let event = |line: &str| Event {
+            payload: line.into(),
+            content_type: "application/json".into(),
+            ..Event::default()
+        };
+        writer
+            .send(Vec::from_iter(numbered_objects(stored).lines().map(event)))
+            .await
+            .unwrap()
+            .await
+            .unwrap();
+        assert_eq!(import_raw(&cluster, &numbered_objects(8), &[]), [8 - stored, stored]);
+        assert_eq!(import_raw(&cluster, &numbered_objects(9), &[]), [1, 8]);
+        assert_eq!(cluster.run(&["read", "l"]).text(), numbered_objects(9));
+    }
+}
+
 #[test]
 fn a_bad_line_is_named_before_anything_is_stored() {
     let cluster = quorlog().cluster(1, &["--max-event-bytes", "1000", "--max-tags", "2"]);

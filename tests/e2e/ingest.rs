@@ -93,7 +93,7 @@ async fn edges_are_listed_shown_reset_and_deleted() {
     let acks = EdgeClient::new(node.channel()).replicate_data(stream::iter([batch.clone(), batch])).await;
     let mut acks = acks.unwrap().into_inner();
     while acks.message().await.unwrap().is_some() {}
-    assert!(node.logs().contains("quorlog edge reset"), "skipped messages are logged");
+    assert!(node.logs().contains("has sent before"), "skipped messages are logged");
 
     let listed = cluster.run(&["edge", "list", "--output", "json"]).json();
     assert_eq!(

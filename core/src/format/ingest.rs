@@ -30,6 +30,8 @@ layout! {
         records: Vec<Record>,
         event_bytes: usize,
         validated: Validated,
+        #[since(2, else = false)]
+        by_lives: bool,
     }
     struct RegisterEdge { edge: String, topics: Vec<Declaration> }
     struct ResetEdge { edge: String, topic: Option<String> }

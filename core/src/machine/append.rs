@@ -85,7 +85,7 @@ impl Append {
             session.if_repeated(apply, log.id, step, |apply| judge(apply, log.id, condition))?;
         }
         // Dedup comes first, so that a retry never conflicts with its own events.
-        session.once(apply, log.id, step, |apply| store(apply, Some(log), self))
+        session.once(apply, log.id, step, Some(&self.events), |apply| store(apply, Some(log), self))
     }
 }
 

@@ -285,7 +285,7 @@ impl Change for DeleteEdge {
         for (name, topic) in topics(apply.view(), &edge, "").collect::<Result<Vec<_>, _>>()? {
             forget(apply, &edge, name, &topic);
         }
-        // Marks go too, or the records of a new edge under this name would pass for repeats.
+        // Marks go too, since a new edge under this name has nothing to do with them.
         end_sessions(apply, &edge, logs_of(apply.view(), &edge)?)?;
         apply.store().delete::<Edge>(LogId::CLUSTER, &edge);
         Ok(())

@@ -31,7 +31,7 @@ fn batch(chain: &mut Chain, records: Vec<Record>, limits: &Limits) -> Command {
     batch.into()
 }
 
-fn send(cluster: &mut Cluster, chain: &mut Chain, records: Vec<Record>) -> Result<Progress, Reason> {
+pub fn send(cluster: &mut Cluster, chain: &mut Chain, records: Vec<Record>) -> Result<Progress, Reason> {
     let command = batch(chain, records, &cluster.limits);
     match cluster.write(0, command) {
         Ok(Outcome::Progress(progress)) => Ok(progress),
@@ -109,7 +109,8 @@ fn a_later_stream_fences_the_earlier() {
 fn a_session_serves_one_door_only() {
     let mut cluster = Cluster::found(1, Limits::default());
     let epoch = open(&mut cluster).epoch();
-    let native = cluster.write(0, OpenSession { log: LogRef::existing(LOG), name: "s".into() });
+    let native =
+        cluster.write(0, OpenSession { log: LogRef::existing(LOG), name: "s".into(), lasting: false });
     assert_eq!(native.unwrap_err().reason(), Some(Reason::FailedPrecondition));
     let session = Some(sessions::SessionStep { name: "s".into(), epoch, seq_no: 1, chained: false });
     assert_eq!(store(&mut cluster, 0, Append { session, ..append("a") }), Err(Reason::FailedPrecondition));

@@ -7,6 +7,7 @@ mod format_1;
 mod groups;
 mod guards;
 mod ingest;
+mod lives;
 mod members;
 mod offline;
 mod retention;

@@ -118,7 +118,7 @@ fn a_verdict_for_or_against_by_an_outdated_version_does_not_count() {
 #[test]
 fn in_a_session_a_misfit_uses_its_seq_no_and_a_stored_event_keeps_its_answer() {
     let mut cluster = enforcing(1, INTEGER);
-    let open = OpenSession { log: LogRef::existing(LOG), name: "w".into() };
+    let open = OpenSession { log: LogRef::existing(LOG), name: "w".into(), lasting: false };
     let Ok(Outcome::Opened(opened)) = cluster.write(0, open) else { panic!("not opened") };
     let step = |seq_no, text| {
         let session = Some(SessionStep { name: "w".into(), epoch: opened.epoch, seq_no, chained: false });

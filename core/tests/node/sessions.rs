@@ -1,10 +1,13 @@
+use quorlog_core::Version;
+use quorlog_core::logs::TrimLog;
 use quorlog_core::model::{Condition, Position};
-use quorlog_core::sessions::{OpenSession, Opened, SessionStep};
+use quorlog_core::sessions::{self, OpenSession, Opened, Resume, SessionStep};
 
+use super::versions::{install, old_cluster};
 use super::*;
 
 fn open(cluster: &mut Cluster) -> Opened {
-    match cluster.write(0, OpenSession { log: LogRef::or_create(LOG), name: "s".into() }) {
+    match cluster.write(0, OpenSession { log: LogRef::or_create(LOG), name: "s".into(), lasting: false }) {
         Ok(Outcome::Opened(opened)) => opened,
         other => panic!("not opened: {other:?}"),
     }
@@ -104,10 +107,70 @@ fn a_retry_and_a_reopening_see_the_appends_before_them_in_their_own_entry() {
     let mut cluster = Cluster::found(1, Limits::default());
     let session = open(&mut cluster);
     let append = |seq_no| Command::from(step(&session, seq_no, "a"));
-    let reopen = OpenSession { log: LogRef::existing(LOG), name: "s".into() };
+    let reopen = OpenSession { log: LogRef::existing(LOG), name: "s".into(), lasting: false };
     let asked = [append(1), append(2), append(2), append(3), reopen.into(), append(4)];
     let [_, _, retried, _, reopened, fenced] =
         asked.map(|command| cluster.begin_write(0, command)).map(|id| cluster.answer(id));
     assert_eq!([position(retried), position(fenced)], [Ok(1), Err(Reason::Fenced)]);
     assert!(matches!(reopened, Ok(Outcome::Opened(Opened { last_seq_no: 3, events: 3, .. }))));
+}
+
+#[test]
+fn other_events_under_a_used_seq_no_are_refused() {
+    let mut cluster = Cluster::found(1, Limits::default());
+    let session = open(&mut cluster);
+    store(&mut cluster, 0, step(&session, 1, "a")).unwrap();
+    let mut longer = step(&session, 1, "a");
+    longer.events.push(Event::default());
+    for other in [step(&session, 1, "b"), longer] {
+        assert_eq!(store(&mut cluster, 0, other), Err(Reason::FailedPrecondition));
+    }
+    assert_eq!(store(&mut cluster, 0, step(&session, 1, "a")), Ok(0));
+    assert_eq!(store(&mut cluster, 0, step(&session, 2, "b")), Ok(1));
+}
+
+/// Whether the session would go on with an input of one event for each letter.
+fn resumes(cluster: &mut Cluster, letters: &str) -> bool {
+    let opened = open(cluster);
+    let older = sessions::older_digest(&cluster.read(0).unwrap(), opened.log.log, &"s".into()).unwrap();
+    let mut resume = Resume::new(opened.events, &[older, opened.digest]);
+    let mut input = letters.chars().flat_map(|letter| append(&letter.to_string()).events).collect();
+    resume.skip(&mut input).and_then(|()| resume.finish()).is_ok()
+}
+
+#[test]
+fn a_session_of_format_1_knows_its_input_before_and_after_the_rise() {
+    let mut cluster = old_cluster();
+    let session = open(&mut cluster);
+    store(&mut cluster, 0, step(&session, 1, "a")).unwrap();
+    store(&mut cluster, 0, append("another writer's")).unwrap();
+    store(&mut cluster, 0, step(&session, 2, "b")).unwrap();
+    assert_eq!(store(&mut cluster, 0, step(&session, 2, "x")), Ok(2), "format 1 goes by the number alone");
+    assert_eq!(["abc", "xbc", "axc"].map(|input| resumes(&mut cluster, input)), [true, false, false]);
+
+    (0..3).for_each(|node| install(&mut cluster, node, Version(2)));
+    cluster.run_for(100);
+    let session = open(&mut cluster);
+    store(&mut cluster, 0, step(&session, 3, "c")).unwrap();
+    assert_eq!(["abcd", "xbcd", "abxd"].map(|input| resumes(&mut cluster, input)), [true, false, false]);
+}
+
+#[test]
+fn a_lasting_session_and_an_agents_stay_while_the_log_keeps_their_events() {
+    let mut cluster = Cluster::found(1, Limits { session_idle_ms: 1000, ..Limits::default() });
+    let log = LogRef::or_create(LOG);
+    for name in ["s", "unused"] {
+        cluster.write(0, OpenSession { log: log.clone(), name: name.into(), lasting: true }).unwrap();
+    }
+    let session = open(&mut cluster);
+    store(&mut cluster, 0, step(&session, 1, "a")).unwrap();
+    let agent = quorlog_core::ingest::OpenAgent { log: log.clone(), session: Some("agent".into()) };
+    let mut chain = ingest::try_open(&mut cluster, agent).unwrap();
+    ingest::send_numbers(&mut cluster, &mut chain, &[1]).unwrap();
+    for (below, left) in [(0, &["agent", "s"][..]), (1, &["agent"]), (2, &[])] {
+        cluster.write(0, TrimLog { log: LogRef::existing(LOG), below: Position(below) }).unwrap();
+        cluster.run_for(5000);
+        let found = sessions::list(&cluster.read(0).unwrap(), &log, "", 10).unwrap();
+        assert_eq!(Vec::from_iter(found.into_iter().map(|(name, _)| name)), left);
+    }
 }

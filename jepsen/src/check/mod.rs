@@ -13,6 +13,7 @@ mod log;
 mod matches;
 mod needs;
 mod precedence;
+pub mod repeats;
 mod report;
 mod search;
 mod steps;

@@ -40,6 +40,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+pub use quorlog_model::sessions::{OtherInput, Resume};
 pub use quorlog_model::{
     Condition, Criterion, Envelope, Event, LogUid, Position, Query, StoredEvent, Tag, Timestamp,
 };

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use bytes::{BufMut, Bytes};
 use http::uri::PathAndQuery;
 use prost::Message;
+use quorlog_model::sessions::Digest;
 use quorlog_proto::native::events_client::EventsClient;
-use quorlog_proto::native::{AppendAnswer, AppendRequest, OpenSessionRequest, SessionStep};
+use quorlog_proto::native::{AppendAnswer, AppendRequest, OpenSessionRequest, SessionDigest, SessionStep};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::codec::{BufferSettings, Codec, EncodeBuf, Encoder};
@@ -26,6 +27,7 @@ pub(super) struct Session {
     pub(super) log_id: LogUid,
     pub(super) last_seq_no: u64,
     pub(super) stored_events: u64,
+    pub(super) digests: Vec<Digest>,
 }
 
 /// An encoded append and its seq_no.
@@ -47,10 +49,12 @@ impl Session {
         name: Option<&str>,
     ) -> Result<Self, Error> {
         let open = |attempt: Attempt| async move {
+            // Only a session with a name of the caller's can be resumed.
+            let lasting = name.is_some();
             // A new name for each try, or a try that lands late would fence the one that succeeded.
             let name = name.map_or_else(|| nodes.session_name(), str::to_owned);
             let request =
-                OpenSessionRequest { log: log.into(), log_id: id_bytes(log_id), name: name.clone() };
+                OpenSessionRequest { log: log.into(), log_id: id_bytes(log_id), name: name.clone(), lasting };
             let opened = EventsClient::new(attempt.channel())
                 .open_session(attempt.request(request))
                 .await?
@@ -62,6 +66,11 @@ impl Session {
                     .ok_or_else(|| Status::internal("the answer has no log id"))?,
                 last_seq_no: opened.last_seq_no,
                 stored_events: opened.events,
+                digests: opened
+                    .digests
+                    .iter()
+                    .map(|&SessionDigest { first, events, sum }| Digest { from: first, events, sum })
+                    .collect(),
             })
         };
         let (session, _) =

@@ -10,11 +10,20 @@ use super::{Client, Effect, Error};
 impl Client {
     /// The sessions of `log`, in order of name.
     pub async fn sessions(&self, log: &str) -> Result<Vec<SessionInfo>, Error> {
+        self.list_sessions(log, false).await
+    }
+
+    /// Those of them that `quorlog import` has made. The right to write is enough for this.
+    pub async fn import_sessions(&self, log: &str) -> Result<Vec<SessionInfo>, Error> {
+        self.list_sessions(log, true).await
+    }
+
+    async fn list_sessions(&self, log: &str, imports: bool) -> Result<Vec<SessionInfo>, Error> {
         let mut sessions = Vec::<SessionInfo>::new();
         loop {
             let after = sessions.last().map_or("", |last| &last.name);
             let page = self.call(Effect::Read, |attempt| async move {
-                let request = ListSessionsRequest { log: log.into(), after: after.into(), limit: 0 };
+                let request = ListSessionsRequest { log: log.into(), after: after.into(), limit: 0, imports };
                 SessionsClient::new(attempt.channel()).list_sessions(attempt.request(request)).await
             });
             let page = page.await?;

@@ -1,15 +1,18 @@
 //! Ordered appends under one session.
 
+use quorlog_model::sessions::{Digest, OtherInput, Resume};
+
 use super::pipeline::Pipeline;
 use super::retry::{Effect, Tries};
 use super::session::Session;
 use super::window::{Mode, chain_broken};
-use super::{Append, Client, Error, LogUid, Pending};
+use super::{Append, Client, Code, Error, LogUid, Pending};
 
 /// How a [`Writer`] starts.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct WriterOptions {
-    /// The session to start or take over, which fences its earlier holder. `None` makes up a new one.
+    /// The session to start or take over, which fences its earlier holder. It lasts while the log keeps any of its
+    /// events. `None` makes up a new one.
     pub session: Option<String>,
     /// Once an append fails, refuse all later ones, so that what is stored is a prefix of what was sent.
     pub chained: bool,
@@ -23,6 +26,7 @@ pub struct Writer {
     pipeline: Pipeline,
     log_id: LogUid,
     stored_events: u64,
+    digests: Vec<Digest>,
     chained: bool,
     turned_one_away: bool,
 }
@@ -37,6 +41,7 @@ impl Client {
         Ok(Writer {
             log_id: session.log_id,
             stored_events: session.stored_events,
+            digests: session.digests.clone(),
             chained,
             turned_one_away: false,
             pipeline: Pipeline::start(self.nodes.clone(), log, mode, Some(session)),
@@ -53,7 +58,12 @@ impl Writer {
         self.pipeline.submit(append.into()).await.inspect_err(|_| self.turned_one_away = true)
     }
 
-    /// How many events the session had stored when this writer opened it: the number to skip on resuming.
+    /// For going on with an input: it takes off what the session has stored, and refuses an input that differs.
+    pub fn resume(&self) -> Resume {
+        Resume::new(self.stored_events, &self.digests)
+    }
+
+    /// How many events the session had stored when this writer opened it. [`Writer::resume`] skips them safely.
     pub fn stored_events(&self) -> u64 {
         self.stored_events
     }
@@ -61,5 +71,11 @@ impl Writer {
     /// The log that the writer is bound to.
     pub fn log_id(&self) -> LogUid {
         self.log_id
+    }
+}
+
+impl From<OtherInput> for Error {
+    fn from(other: OtherInput) -> Self {
+        Self::refused(Code::FailedPrecondition, other.to_string())
     }
 }

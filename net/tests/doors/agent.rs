@@ -237,3 +237,15 @@ async fn an_idle_stream_ends_when_its_session_is_deleted_or_its_node_stops() {
     server.stop().await;
     assert_eq!(other.next().await, Err(Code::Unavailable));
 }
+
+#[tokio::test]
+async fn an_agent_that_counts_again_has_its_new_records_stored_and_acked_by_their_own_numbers() {
+    let server = TestServer::start().await;
+    let at =
+        |time_us, seq_nos: &[u64]| DataBatch { timestamp: vec![time_us; seq_nos.len()], ..numbered(seq_nos) };
+    finish(open(&server, "s", &[("pid", "1")]).await.0, [at(1000, &[1, 2, 3])]).await;
+    let batches = [at(1000, &[1, 2]), at(9000, &[1]), at(9000, &[1, 2])];
+    assert_eq!(finish(open(&server, "s", &[("pid", "2")]).await.0, batches).await, (vec![3, 1, 2], Code::Ok));
+    let ids = Vec::from_iter(events(&server, "agent").await.into_iter().map(|event| event.id));
+    assert_eq!(ids, ["s:1", "s:2", "s:3", "s:1@2", "s:2@2"]);
+}

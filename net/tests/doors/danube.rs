@@ -270,7 +270,32 @@ async fn a_newer_stream_aborts_an_idle_older_one() {
 }
 
 #[tokio::test]
-async fn a_wiped_edge_is_counted_as_repeats_until_a_reset_or_a_destroy() {
+async fn a_wiped_edge_has_all_its_messages_stored_once_with_distinct_ids() {
+    let server = registered().await;
+    let life = |number: u64, count: u64| {
+        let timed = move |offset| StreamMessage { publish_time: 1000 * number + offset, ..message(offset) };
+        (0..count).step_by(100).map(move |first| ReplicateBatch {
+            messages: (first..first + 100).map(timed).collect(),
+            ..batch(TOPIC, &[first + 99])
+        })
+    };
+    for (number, count) in [(1, 500), (1, 500), (2, 600), (2, 600)] {
+        register(&server, &[(TOPIC, None)]).await;
+        for batch in life(number, count) {
+            let last = batch.batch_last_offset;
+            assert_eq!(replicate(&server, [batch]).await, (vec![last], Code::Ok));
+        }
+    }
+    let ids = (0..500)
+        .map(|offset| format!("/e/t:{offset}"))
+        .chain((0..600).map(|offset| format!("/e/t:{offset}@2")));
+    assert!(events(&server, TOPIC).await.into_iter().map(|event| event.id).eq(ids));
+    let session = client(&server).edge("e").await.unwrap().1.remove(0).session.unwrap();
+    assert_eq!((session.last_seq_no, session.skipped, session.restarts), (Some(599), 1100, 1));
+}
+
+#[tokio::test]
+async fn a_replay_is_counted_as_repeats_until_a_reset_or_a_destroy() {
     let server = registered().await;
     let client = client(&server);
     replicate(&server, [batch(TOPIC, &[0, 1, 2]), batch(TOPIC, &[0, 1])]).await;

@@ -1,14 +1,14 @@
 //! `quorlog append`.
 //!
 //! A thread cuts standard input into batches, a chained writer sends them without waiting, and answers are
-//! taken in order. So what is stored is always the first lines of the input, and a session's count of
-//! stored events tells a later run where to go on.
+//! taken in order. So what is stored is always the first lines of the input, and a later run of the same
+//! session goes on after them, once it has found its own first lines to be the same.
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::thread;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use quorlog_core::limits::Limits;
@@ -47,7 +47,7 @@ pub struct AppendArgs {
     /// The routing key of each event
     #[arg(long, value_name = "KEY")]
     routing_key: Option<String>,
-    /// A name for this input: run again, it skips the events already stored
+    /// A name for this input: run again, it skips the events already stored, and refuses other input
     #[arg(long, value_name = "S")]
     session: Option<String>,
     /// Store nothing if an event has all of these tags (and one of the --unless-type types)
@@ -136,7 +136,7 @@ impl AppendArgs {
 }
 
 async fn send(mut writer: Writer, mut input: Input, condition: Option<Condition>, sent: mpsc::Sender<Sent>) {
-    let mut to_skip = writer.stored_events();
+    let mut resume = writer.resume();
     loop {
         let batch = match &condition {
             Some(_) => whole(&mut input).await,
@@ -144,24 +144,19 @@ async fn send(mut writer: Writer, mut input: Input, condition: Option<Condition>
         };
         let next = match batch {
             Err(error) => (1, Err(error)),
-            Ok(events) if events.is_empty() && to_skip == 0 => return,
-            Ok(events) if events.is_empty() => {
-                let [stored, given] =
-                    [0, to_skip].map(|less| counted(writer.stored_events() - less, "event"));
-                let advice = "give other input a session of its own";
-                (0, Err(anyhow!("the session has stored {stored}, but the input has only {given}; {advice}")))
-            }
-            Ok(mut events) => {
-                let skipped = events.drain(..to_skip.min(events.len() as u64) as usize).count();
-                to_skip -= skipped as u64;
-                if events.is_empty() {
-                    continue;
+            Ok(events) if events.is_empty() => match resume.finish() {
+                Ok(()) => return,
+                Err(refusal) => (0, Err(refusal.into())),
+            },
+            Ok(mut events) => match resume.skip(&mut events) {
+                Err(refusal) => (0, Err(refusal.into())),
+                Ok(()) if events.is_empty() => continue,
+                Ok(()) => {
+                    let count = events.len() as u64;
+                    let append = Append { events, condition: condition.clone(), ..Append::default() };
+                    (count, writer.send(append).await.map_err(Into::into))
                 }
-                let count = events.len() as u64;
-                let pending =
-                    writer.send(Append { events, condition: condition.clone(), ..Append::default() }).await;
-                (count, pending.map_err(Into::into))
-            }
+            },
         };
         let failed = next.1.is_err();
         if sent.send(next).await.is_err() || failed {

@@ -29,7 +29,7 @@ enum Action {
         /// The edge
         edge: String,
     },
-    /// Forget which offsets an edge has sent; do this before a wiped edge starts again
+    /// Forget which offsets an edge has sent, so that even a replay is stored again
     Reset {
         /// The edge
         edge: String,

@@ -87,9 +87,18 @@ fn show(output: &mut Output, format: Format, session: &SessionInfo) -> io::Resul
         ("events", events),
         ("skipped", skipped),
         ("rejected", rejected),
+        ("restarts", session.restarts.to_string()),
         ("last used", calendar(Timestamp(session.last_used_ms))),
-        ("expires", session.expires_ms.map_or_else(|| "never".into(), |ms| calendar(Timestamp(ms)))),
+        ("expires", expiry(session)),
     ])
+}
+
+fn expiry(session: &SessionInfo) -> String {
+    match session.expires_ms.map(|ms| calendar(Timestamp(ms))) {
+        None => "never".into(),
+        Some(time) if session.lasting => format!("once its events are trimmed, and not before {time}"),
+        Some(time) => time,
+    }
 }
 
 /// The last seq_no, and how many records were stored, skipped and rejected.
@@ -109,6 +118,8 @@ fn to_json(session: &SessionInfo) -> Value {
         "rejected": session.rejected,
         "last_used_ms": session.last_used_ms,
         "expires_ms": session.expires_ms,
+        "lasting": session.lasting,
+        "restarts": session.restarts,
     })
 }
 

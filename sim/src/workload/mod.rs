@@ -26,6 +26,7 @@ mod groups;
 mod guards;
 mod ingest;
 mod lifecycle;
+mod repeats;
 mod retention;
 mod schemas;
 mod sessions;
@@ -55,6 +56,8 @@ const WORKLOADS: &[&Workload] = &[
     &guards::WORKLOAD,
     &ingest::WORKLOAD,
     &lifecycle::WORKLOAD,
+    &repeats::RESUMES,
+    &repeats::WIPES,
     &retention::WORKLOAD,
     &schemas::WORKLOAD,
     &sessions::WORKLOAD,

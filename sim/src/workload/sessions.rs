@@ -46,7 +46,7 @@ async fn write(client: Client, log: &Log, session: usize, lives: &[Cell<u32>]) {
 
 async fn open(client: &Client, log: &Log, name: &str) -> Option<Opened> {
     let attempt = async {
-        let command = sessions::OpenSession { log: log.target(), name: name.to_owned() };
+        let command = sessions::OpenSession { log: log.target(), name: name.to_owned(), lasting: false };
         let Outcome::Opened(opened) = client.write(client.node(), command).await? else {
             unreachable!("an open's outcome")
         };

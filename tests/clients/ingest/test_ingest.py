@@ -134,6 +134,19 @@ class IngestTest(unittest.TestCase):
 
             self.assert_log(cluster, TOPIC, check)
 
+    def test_a_wiped_edge_has_its_new_messages_stored_once(self) -> None:
+        with Cluster(1) as cluster:
+            for life, count in enumerate((500, 600)):
+                messages = [message(offset) for offset in range(count)]
+                for each in messages:
+                    each.publish_time += 60_000 * life
+                EdgeClient(cluster.addresses, "plant", TOPIC).send(messages, 100)
+            lines = cluster.nodes[0].run("read", TOPIC, "--output", "json").splitlines()
+            self.assertEqual(
+                [json.loads(line)["id"] for line in lines],
+                [f"{TOPIC}:{n}" for n in range(500)] + [f"{TOPIC}:{n}@2" for n in range(600)],
+            )
+
     def test_a_batch_of_25_mib_of_small_messages_is_taken(self) -> None:
         messages = [
             StreamMessage(msg_id=MsgID(topic_offset=offset), payload=bytes(100)) for offset in range(240_000)

@@ -81,6 +81,17 @@ async fn the_committed_data_directory_opens_with_all_its_contents() {
     check(node).await;
 }
 
+#[test]
+fn the_committed_sessions_refuse_other_input() {
+    let mut node = Node::new(&quorlog(), "n1");
+    copy(&fixture("data"), &node.data_dir());
+    node.restart();
+    for half in HALVES {
+        let mut append = node.command(&["append", &format!("{half}_resumed"), "--session", "input"]);
+        quorlog_tests::Process::spawn_with_input(&mut append, b"x\nb\nc\n").wait().fails(1, &["differs"]);
+    }
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn the_committed_backup_restores_with_all_its_contents() {
     let (node, backup) = (Node::new(&quorlog(), "n1"), tempfile::tempdir().unwrap());

@@ -69,6 +69,7 @@ impl Chain {
             records: std::iter::from_fn(|| records.next_if(&mut fits)).collect(),
             event_bytes: limits.event_bytes,
             validated: Validated::default(),
+            by_lives: true,
         }
     }
 

@@ -1,18 +1,22 @@
 //! Ingest: streams of numbered records, from writers that retry for ever and cut their batches anew.
 //!
 //! A stream holds a [session](super::sessions), which keeps the highest [`Mark`] stored. A record at or
-//! below it is a repeat, and is skipped. Marks may have gaps, so the mark alone cannot tell that a batch went
+//! below it is a repeat, and is skipped, unless it shows that its writer has begun to count again (`lives`).
+//! Marks may have gaps, so the mark alone cannot tell that a batch went
 //! missing. The session's steps can: a [`Chain`] numbers a stream's batches, only the next number applies,
 //! and a refusal uses none. So once one batch fails, nothing behind it applies.
 //!
 //! Refusing a record that can never be stored would stop its writer for good. It is set aside instead
 //! (`rejected`), in the same step that moves the mark.
 
+mod adoption;
 pub(crate) mod chain;
+mod lives;
 mod rejected;
 
 pub use chain::Chain;
 
+use self::lives::{Lives, Source};
 use super::edges;
 use super::events::{self, check_append_bytes};
 use super::logs::{LogRef, check_name};
@@ -58,6 +62,8 @@ pub struct StoreRecords {
     /// The limit on an event at the node that took the batch.
     pub(crate) event_bytes: usize,
     pub(crate) validated: Validated,
+    /// Format 1 skips every record at or below the mark.
+    pub(crate) by_lives: bool,
 }
 
 impl StoreRecords {
@@ -136,12 +142,12 @@ fn open(apply: &mut Apply, named: &LogRef, name: Option<String>, kind: Kind) -> 
     let log = apply.log_or_create(named)?;
     log.check_writable(&named.name)?;
     let name = name.unwrap_or_else(|| format!("{}-{}", apply.cluster(), apply.fresh_id()));
-    let session = session::open(apply, log.id, &name, kind)?;
+    let session = session::open(apply, log.id, &name, kind, kind == Kind::Agent)?;
     Ok(Chain::new(named.name.clone(), apply.uid(log.id), name, &session))
 }
 
 fn store(apply: &mut Apply, batch: StoreRecords) -> Result<Progress, Failure> {
-    let StoreRecords { log: named, step, records, event_bytes, validated } = batch;
+    let StoreRecords { log: named, step, records, event_bytes, validated, by_lives } = batch;
     let log = apply.existing_log(&named)?;
     let mut session = session::held(apply.view(), log.id, &step)?;
     if !planted::is_on(Bug::IngestBatchOvertakes) {
@@ -153,18 +159,25 @@ fn store(apply: &mut Apply, batch: StoreRecords) -> Result<Progress, Failure> {
     log.check_writable(&named.name)?;
     check_current(apply, log.id, validated)?;
 
-    let Sorted { events, set_aside, progress } = sort(records, session.progress.mark, event_bytes);
+    let source = Source { log: log.id, log_name: &named.name, name: &step.name, session: &session };
+    let mut lives = Lives::load(apply.view(), source, by_lives)?;
+    let Sorted { events, set_aside, progress } =
+        sort(records, session.progress.mark, lives.as_mut(), event_bytes);
     if !set_aside.is_empty() {
         tracing::debug!(rare = "record_rejected");
         rejected::store(apply, &named.name, &set_aside)?;
     }
+    if let Some(lives) = lives {
+        lives.save(apply, source);
+    }
     if !events.is_empty() {
-        events::store(apply, log.id, &events)?;
+        session.head = Some(events::store(apply, log.id, &events)?.head);
     }
     session.progress = Progress {
         mark: progress.mark,
         skipped: session.progress.skipped + progress.skipped,
         rejected: session.progress.rejected + progress.rejected,
+        restarts: session.progress.restarts + progress.restarts,
     };
     session.events += events.len() as u64;
     (session.last_seq_no, session.last_used) = (step.seq_no, apply.now());
@@ -179,7 +192,12 @@ struct Sorted {
     progress: Progress,
 }
 
-fn sort(records: Vec<Record>, mut mark: Option<Mark>, event_bytes: usize) -> Sorted {
+fn sort(
+    records: Vec<Record>,
+    mut mark: Option<Mark>,
+    mut lives: Option<&mut Lives>,
+    event_bytes: usize,
+) -> Sorted {
     if planted::is_on(Bug::NoMarkTakenForZero) {
         mark = mark.or(Some(Mark::of(0)));
     }
@@ -190,12 +208,24 @@ fn sort(records: Vec<Record>, mut mark: Option<Mark>, event_bytes: usize) -> Sor
     }
     let (mut events, mut set_aside) = (Vec::with_capacity(records.len()), Vec::new());
     let mut progress = Progress { mark, ..Progress::default() };
-    for Record { mark, event, flaw } in records {
-        if !is_new(mark, progress.mark) {
+    if let Some(lives) = &mut lives {
+        lives.present.mark = mark;
+    }
+    for Record { mark, mut event, flaw } in records {
+        let is_taken = match &mut lives {
+            Some(lives) => {
+                let earlier = lives.present.earlier;
+                let is_taken = lives.take(mark, &mut event);
+                progress.restarts += lives.present.earlier - earlier;
+                is_taken
+            }
+            None => is_new(mark, progress.mark),
+        };
+        if !is_taken {
             progress.skipped += 1;
             continue;
         }
-        progress.mark = Some(mark);
+        progress.mark = lives.as_ref().map_or(Some(mark), |lives| lives.present.mark);
         match rejected::too_large(&event, event_bytes).or(flaw) {
             None => events.push(event),
             Some(reason) => {

@@ -79,10 +79,14 @@ fn netstrings(event: &Event, payload: &[u8]) -> Vec<u8> {
     bytes
 }
 
+/// The name of the log beside `name`.
+pub(super) fn log_name(name: &str) -> String {
+    format!("{}{SUFFIX}", &name[..name.floor_char_boundary(NAME_BYTES - SUFFIX.len())])
+}
+
 /// Appends `events` to the log beside `name`. If it refuses, it has changed nothing.
 pub(super) fn store(apply: &mut Apply, name: &str, events: &[Event]) -> Result<(), Failure> {
-    let stem = &name[..name.floor_char_boundary(NAME_BYTES - SUFFIX.len())];
-    let named = LogRef::or_create(format!("{stem}{SUFFIX}"));
+    let named = LogRef::or_create(log_name(name));
     let log = apply.log_or_create(&named)?;
     log.check_writable(&named.name)?;
     events::store(apply, log.id, events)?;

@@ -3,15 +3,17 @@
 //! Answers are stored in a ring of blocks. A busy writer's appends come one after another in an entry, so a
 //! [`SessionCache`] holds its session and its open block aside, and writes the two rows once for all of them.
 
+use quorlog_model::sessions::Digest;
+
 use super::session::{AnswerBlock, BLOCK_ANSWERS, Kind, Session, SessionStep, alive, check_turn, fenced};
 use crate::failure::{Failure, Reason};
 use crate::fault::Fault;
 use crate::machine::events::Appended;
 use crate::machine::state::answer::Answer;
 use crate::machine::state::apply::Apply;
-use crate::model::LogId;
+use crate::model::{Event, LogId, Position, Query};
 use crate::planted::{self, Bug};
-use crate::store::View;
+use crate::store::{Budget, View};
 
 /// The session of the last append, while its rows are out of date. Flush it before anything else reads them.
 #[derive(Default)]
@@ -39,6 +41,7 @@ impl CachedSession {
         &mut self,
         apply: &mut Apply,
         step: &SessionStep,
+        events: Option<&[Event]>,
         append: impl FnOnce(&mut Apply) -> Result<Appended, Failure>,
     ) -> Result<Appended, Failure> {
         let result =
@@ -48,7 +51,11 @@ impl CachedSession {
             self.block.0.clear();
         }
         let session = &mut self.session;
-        session.events += result.as_ref().map_or(0, |appended| appended.head.0 - appended.first.0);
+        if let (Ok(appended), Some(events)) = (&result, events) {
+            session.digest = session.digest();
+            events.iter().for_each(|event| session.digest.push(event));
+            (session.events, session.head) = (session.digest.end(), Some(appended.head));
+        }
         (session.last_seq_no, session.last_used, session.halted) =
             (step.seq_no, apply.now(), result.is_err());
         let answer = Answer::of(result)?;
@@ -67,15 +74,18 @@ impl SessionCache {
     }
 
     /// Runs `append` if `step` is the session's next, and keeps its answer. A used step gets the kept answer.
+    ///
+    /// `events` are those that `append` stores, or `None` if it only refuses.
     pub fn once(
         &mut self,
         apply: &mut Apply,
         log: LogId,
         step: &SessionStep,
+        events: Option<&[Event]>,
         append: impl FnOnce(&mut Apply) -> Result<Appended, Failure>,
     ) -> Result<Appended, Failure> {
         if let Some(cached) = self.0.as_mut().filter(|cached| cached.goes_on_with(log, step)) {
-            return cached.take_step(apply, step, append);
+            return cached.take_step(apply, step, events, append);
         }
         self.flush(apply);
         let (name, session) = (&step.name, alive(apply.view(), log, step)?);
@@ -89,7 +99,18 @@ impl SessionCache {
             if planted::is_on(Bug::NoDedup) {
                 return append(apply);
             }
-            return kept_answer(apply.view(), log, &session, step);
+            let appended = kept_answer(apply.view(), log, &session, step)?;
+            if let Some(events) = events
+                && session.head.is_some()
+                && !is_repeat(apply.view(), log, appended, events)?
+            {
+                return Reason::FailedPrecondition.refuse(format!(
+                    "the session {name:?} has stored other events under seq_no {}; go on from {}",
+                    step.seq_no,
+                    session.last_seq_no + 1
+                ));
+            }
+            return Ok(appended);
         }
         if step.epoch != session.epoch {
             return fenced(name);
@@ -101,7 +122,7 @@ impl SessionCache {
         };
         self.0
             .insert(CachedSession { log, name: name.clone(), session, block })
-            .take_step(apply, step, append)
+            .take_step(apply, step, events, append)
     }
 
     /// Runs `check` if `step` has been used. Only a planted bug has a use for that.
@@ -120,16 +141,85 @@ impl SessionCache {
     }
 }
 
+const PAGE: Budget = Budget { events: 1000, bytes: 1 << 20 };
+
+/// Whether `events` are those that the log holds at `appended`, as far as it still holds them.
+fn is_repeat(view: &View, log: LogId, appended: Appended, events: &[Event]) -> Result<bool, Fault> {
+    if appended.head.0 - appended.first.0 != events.len() as u64 {
+        return Ok(false);
+    }
+    let mut is_equal = true;
+    visit_backwards(view, log, appended, |position, mut stored| {
+        let sent = &events[(position.0 - appended.first.0) as usize];
+        if view.is_retagged(log) {
+            stored.tags.clone_from(&sent.tags);
+        }
+        is_equal &= stored == *sent;
+    })?;
+    Ok(is_equal)
+}
+
+/// Gives `visit` those of an append's events that the log keeps, newest first.
+fn visit_backwards(
+    view: &View,
+    log: LogId,
+    appended: Appended,
+    mut visit: impl FnMut(Position, Event),
+) -> Result<(), Fault> {
+    let mut range = appended.first.max(view.span(log).unwrap_or_default().tail)..appended.head;
+    while range.start < range.end {
+        for stored in view.read_backwards(log, &Query::all(), range.clone(), PAGE)?.events {
+            range.end = stored.position;
+            visit(stored.position, stored.event);
+        }
+    }
+    Ok(())
+}
+
+/// The digest of the events before those of [`super::commands::Opened::digest`], which format 1 stored with none.
+///
+/// The kept answers say where they are. It reaches back as far as those and the log do, or about 64 MiB.
+pub fn older_digest(view: &View, log: LogId, name: &String) -> Result<Digest, Fault> {
+    const MOST_BYTES: usize = 64 << 20;
+    let Some(session) = view.get::<Session>(log, name)? else { return Ok(Digest::default()) };
+    let (mut digest, mut newer, mut bytes) =
+        (Digest::empty_at(session.digest().from), session.digest().events, 0);
+    for seq_no in (1..=session.last_seq_no).rev() {
+        if digest.from == 0 || bytes > MOST_BYTES {
+            break;
+        }
+        let Some((_, answer)) = find_answer(view, log, &session, seq_no)? else { break };
+        let Answer::Done(appended) = answer else { continue };
+        if newer > 0 {
+            newer -= appended.head.0 - appended.first.0;
+            continue;
+        }
+        visit_backwards(view, log, appended, |_, event| {
+            bytes += event.size_bytes();
+            digest.push_front(&event);
+        })?;
+    }
+    Ok(digest)
+}
+
+/// The answer to a used `seq_no` and the epoch that asked, if the session still keeps them.
+fn find_answer(
+    view: &View,
+    log: LogId,
+    session: &Session,
+    seq_no: u64,
+) -> Result<Option<(u64, Answer<Appended>)>, Fault> {
+    let is_kept = seq_no > 0 && session.last_seq_no - seq_no < session.answers_kept.into();
+    let block = if is_kept { view.get::<AnswerBlock>(log, &session.block_of(seq_no))? } else { None };
+    Ok(block.and_then(|block| block.0.into_iter().nth(((seq_no - 1) % BLOCK_ANSWERS) as usize)))
+}
+
 fn chain_broken(session: &str) -> Result<Appended, Failure> {
     Reason::FailedPrecondition.refuse(format!("an earlier append of the session {session:?} was refused"))
 }
 
 fn kept_answer(view: &View, log: LogId, session: &Session, step: &SessionStep) -> Result<Appended, Failure> {
-    let kept = |seq_no: u64| -> Result<_, Fault> {
-        let is_kept = seq_no > 0 && session.last_seq_no - seq_no < session.answers_kept.into();
-        let block = if is_kept { view.get::<AnswerBlock>(log, &session.block_of(seq_no))? } else { None };
-        Ok(block.and_then(|block| block.0.into_iter().nth(((seq_no - 1) % BLOCK_ANSWERS) as usize)))
-    };
+    let kept = |seq_no| find_answer(view, log, session, seq_no);
     match kept(step.seq_no)? {
         // A kept answer has no words, and these would otherwise not say that the cause lies earlier.
         Some((epoch, Answer::Refused { reason: Reason::FailedPrecondition, .. }))

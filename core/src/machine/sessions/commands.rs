@@ -1,5 +1,7 @@
 //! The commands on sessions, apart from appends.
 
+use quorlog_model::sessions::Digest;
+
 use super::answers::SessionCache;
 use super::session::{self, Kind, Session, SessionStep};
 use crate::failure::{Failure, Refusal};
@@ -20,6 +22,8 @@ pub struct Opened {
     pub last_seq_no: u64,
     /// Events stored in all epochs.
     pub events: u64,
+    /// Of the latest of them. See [`super::answers::older_digest`] for any before those.
+    pub digest: Digest,
 }
 
 /// Starts a session, or takes it over.
@@ -29,6 +33,8 @@ pub struct OpenSession {
     pub log: LogRef,
     /// The name of the session in that log.
     pub name: String,
+    /// Keeps the session, however idle, while the log keeps any of its events.
+    pub lasting: bool,
 }
 
 impl Change for OpenSession {
@@ -40,8 +46,9 @@ impl Change for OpenSession {
 
     fn apply(self, apply: &mut Apply) -> Result<Opened, Failure> {
         let log = apply.log_or_create(&self.log)?.id;
-        let Session { epoch, last_seq_no, events, .. } = session::open(apply, log, &self.name, Kind::Native)?;
-        Ok(Opened { log: apply.uid(log), epoch, last_seq_no, events })
+        let session = session::open(apply, log, &self.name, Kind::Native, self.lasting)?;
+        let Session { epoch, last_seq_no, events, .. } = session;
+        Ok(Opened { log: apply.uid(log), epoch, last_seq_no, events, digest: session.digest() })
     }
 }
 
@@ -92,7 +99,7 @@ impl Change for RefuseAppend {
 
     fn apply(self, apply: &mut Apply) -> Result<Appended, Failure> {
         let (log, mut session) = (apply.existing_log(&self.log)?.id, SessionCache::default());
-        let result = session.once(apply, log, &self.step, |_| Err(self.refusal.clone().into()));
+        let result = session.once(apply, log, &self.step, None, |_| Err(self.refusal.clone().into()));
         session.flush(apply);
         match result {
             // A kept refusal has no words, and a retry brings them again.

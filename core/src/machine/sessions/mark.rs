@@ -25,10 +25,12 @@ impl Mark {
 /// How far a session's records have come, in all epochs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
-    /// The highest mark stored or set aside; `None` before the first.
+    /// The highest mark stored or set aside in the writer's present life; `None` before the first.
     pub mark: Option<Mark>,
     /// Records that were dropped as repeats.
     pub skipped: u64,
     /// Records that were set aside.
     pub rejected: u64,
+    /// How often the writer has begun a new life, in which it uses its numbers again.
+    pub restarts: u64,
 }

@@ -2,6 +2,9 @@
 
 use std::ops::Bound;
 
+use quorlog_model::sessions::Digest;
+
+use super::life;
 use super::mark::Progress;
 use crate::failure::{Failure, Reason, Refusal, Thing};
 use crate::fault::Fault;
@@ -11,7 +14,7 @@ use crate::machine::state::agenda::{Alarm, Owner};
 use crate::machine::state::answer::Answer;
 use crate::machine::state::apply::Apply;
 use crate::machine::state::signal::Signal;
-use crate::model::{LogId, Timestamp};
+use crate::model::{LogId, Position, Timestamp};
 use crate::store::{Row, Table, View};
 
 /// An append's place in a session.
@@ -61,6 +64,14 @@ pub struct Session {
     pub(crate) idle_ms: u64,
     /// When its alarm is set for.
     pub(crate) review: Timestamp,
+    /// Whether it outlives its idle time for as long as the log keeps any of its events.
+    pub lasting: bool,
+    /// Of the events that its appends have stored in format 2.
+    pub(crate) digest: Digest,
+    /// All its events are below this. `None` while its row has format 1, which skips repeats by number alone.
+    pub(crate) head: Option<Position>,
+    /// Its last use in format 1, if it had one. Opening it moves `last_used` before any record is judged.
+    pub(crate) last_used_in_format_1: Option<Timestamp>,
 }
 
 impl Row for Session {
@@ -69,9 +80,19 @@ impl Row for Session {
 }
 
 impl Session {
-    /// When it ends, unless it is used before then.
+    /// The earliest that it ends, unless it is used before then.
     pub fn expires(&self) -> Option<Timestamp> {
-        (self.kind != Kind::Edge).then(|| self.last_used.after_ms(self.idle_ms))
+        (self.kind != Kind::Edge).then(|| self.last_used.after_ms(self.idle_ms).max(self.review))
+    }
+
+    /// The digest of its latest events. It covers all of them, unless format 1 stored some.
+    pub(crate) fn digest(&self) -> Digest {
+        if self.digest.end() == self.events { self.digest } else { Digest::empty_at(self.events) }
+    }
+
+    /// Whether forgetting it could put an event into the log beside a copy of itself.
+    fn is_needed(&self, view: &View, log: LogId) -> bool {
+        self.lasting && self.events > 0 && self.head > view.span(log).map(|span| span.tail)
     }
 
     fn alarm(&self, log: LogId, name: &str) -> Alarm {
@@ -112,7 +133,13 @@ pub fn list(view: &View, log: &LogRef, after: &str, most: usize) -> Result<Vec<(
 }
 
 /// Starts the session, or takes it over.
-pub(crate) fn open(apply: &mut Apply, log: LogId, name: &String, kind: Kind) -> Result<Session, Failure> {
+pub(crate) fn open(
+    apply: &mut Apply,
+    log: LogId,
+    name: &String,
+    kind: Kind,
+    lasting: bool,
+) -> Result<Session, Failure> {
     let found = apply.view().get::<Session>(log, name)?;
     if found.is_some_and(|session| session.kind != kind) {
         return Reason::FailedPrecondition.refuse(format!(
@@ -120,8 +147,14 @@ pub(crate) fn open(apply: &mut Apply, log: LogId, name: &String, kind: Kind) -> 
         ));
     }
     let (epoch, last_used) = (apply.fresh_id(), apply.now());
+    let head = apply.view().span(log).map(|span| span.head);
     let session = match found {
-        Some(session) => Session { epoch, last_used, halted: false, ..session },
+        Some(mut session) => {
+            if session.head.is_none() {
+                (session.head, session.last_used_in_format_1) = (head, Some(session.last_used));
+            }
+            Session { epoch, last_used, halted: false, lasting: lasting || session.lasting, ..session }
+        }
         None => {
             let idle_ms = apply.rules.session_idle_ms;
             let session = Session {
@@ -136,6 +169,10 @@ pub(crate) fn open(apply: &mut Apply, log: LogId, name: &String, kind: Kind) -> 
                 answers_kept: if kind == Kind::Native { apply.rules.session_results.max(1) } else { 0 },
                 idle_ms,
                 review: last_used.after_ms(idle_ms),
+                lasting,
+                digest: Digest::default(),
+                head,
+                last_used_in_format_1: None,
             };
             if session.expires().is_some() {
                 apply.set_alarm(session.alarm(log, name))?;
@@ -182,14 +219,20 @@ pub(super) fn fenced<T>(name: &str) -> Result<T, Failure> {
     Reason::Fenced.refuse(format!("the session {name:?} has been opened again, by a later holder"))
 }
 
-/// Ends the session if it has been idle, and otherwise looks again when it could be.
+/// The least time between two looks at a lasting session, however short its idle time is.
+const REVIEW_PAUSE_MS: u64 = 1000;
+
+/// Ends the session if it has been idle and is not needed, and otherwise looks again when that could be so.
 pub(crate) fn expire(apply: &mut Apply, alarm: &Alarm) -> Result<usize, Fault> {
     let name = String::from_utf8_lossy(&alarm.subject).into_owned();
     let Some(mut session) = apply.view().get::<Session>(alarm.log, &name)? else { return Ok(0) };
     session.review = session.last_used.after_ms(session.idle_ms);
     if session.review <= apply.now() {
-        tracing::debug!(rare = "session_expired");
-        return Ok(delete(apply, alarm.log, &name, &session));
+        if !session.is_needed(apply.view(), alarm.log) {
+            tracing::debug!(rare = "session_expired");
+            return Ok(delete(apply, alarm.log, &name, &session));
+        }
+        session.review = apply.now().after_ms(session.idle_ms.max(REVIEW_PAUSE_MS));
     }
     apply.store().put(alarm.log, &name, &session);
     apply.set_alarm(session.alarm(alarm.log, &name))?;
@@ -208,6 +251,10 @@ pub(crate) fn end(apply: &mut Apply, log: LogId, name: &String, session: &Sessio
 fn delete(apply: &mut Apply, log: LogId, name: &String, session: &Session) -> usize {
     const TOMBSTONE_BYTES: usize = 128;
     let blocks = delete_answers(apply, log, session);
+    // An edge's lives stay, so that after a reset its ids are still new.
+    if session.kind == Kind::Agent && session.head.is_some() {
+        life::delete(apply, log, name);
+    }
     apply.store().delete::<Session>(log, name);
     apply.signal(signal(log, name));
     (blocks + 1) * TOMBSTONE_BYTES

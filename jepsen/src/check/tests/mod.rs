@@ -8,5 +8,6 @@ mod format;
 mod ingest;
 mod linearizability;
 mod random;
+mod repeats;
 mod script;
 mod subscription;

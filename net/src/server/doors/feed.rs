@@ -12,7 +12,7 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, OptionFuture};
 use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::fault::Fault;
-use quorlog_core::ingest::{Chain, Progress, Record, StoreRecords};
+use quorlog_core::ingest::{Chain, Mark, Progress, Record, StoreRecords};
 use quorlog_core::planted::{self, Bug};
 use quorlog_core::tokens::Need;
 use tonic::{Code, Status, Streaming};
@@ -59,6 +59,8 @@ type Records = Peekable<Box<dyn Iterator<Item = Record> + Send>>;
 struct Hold {
     chain: Chain,
     watcher: Watcher,
+    /// The session's mark after the last command that was answered.
+    mark: Option<Mark>,
 }
 
 struct Sent {
@@ -83,11 +85,16 @@ impl<Request> Feed<Request> {
         self.hold.as_ref().map(|hold| &hold.chain)
     }
 
+    /// The highest mark that is committed in the writer's present life.
+    pub fn mark(&self) -> Option<Mark> {
+        self.hold.as_ref()?.mark
+    }
+
     /// Sends later batches down `chain`, and gives back the one before. The feed must be settled.
     pub fn hold(&mut self, chain: Chain) -> Option<Chain> {
         assert!(self.is_idle(), "a batch could apply although one of another chain had failed");
         let watcher = self.call.local().watch(chain.signals());
-        self.hold.replace(Hold { chain, watcher }).map(|hold| hold.chain)
+        self.hold.replace(Hold { mark: chain.found(), chain, watcher }).map(|hold| hold.chain)
     }
 
     /// Takes the batch of the last request. [`Turn::Stored`] gives `number` back.
@@ -178,7 +185,16 @@ impl<Request> Feed<Request> {
         let progress = result?;
         let sent = self.in_flight.pop_front().expect("the answer came from it");
         self.in_flight_bytes -= sent.bytes;
-        let chain = self.chain().expect("the batch came from it");
+        let Hold { chain, mark, .. } = self.hold.as_mut().expect("the batch came from it");
+        *mark = progress.mark;
+        if progress.restarts > 0 {
+            let (log, session) = (chain.log(), chain.session());
+            tracing::info!(
+                ?log,
+                ?session,
+                "a writer has begun to count again, and its new records are stored"
+            );
+        }
         if progress.rejected > 0 {
             let (log, session, records) = (chain.log(), chain.session(), progress.rejected);
             tracing::warn!(?log, ?session, records, "setting records aside in the log's `.rejected` log");
@@ -192,7 +208,7 @@ impl<Request> Feed<Request> {
 async fn lost(call: &Call, hold: Option<&Hold>) -> Failure {
     let local = call.local();
     let taken = async {
-        let Some(Hold { chain, watcher }) = hold else { return pending().await };
+        let Some(Hold { chain, watcher, .. }) = hold else { return pending().await };
         loop {
             if let Err(failure) =
                 call.latest_for(Need::any_on(chain.log())).and_then(|view| chain.check_held(&view))

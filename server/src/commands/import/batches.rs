@@ -66,6 +66,9 @@ pub(super) struct Batches<'a, R> {
     reading: &'a Reading,
     rules: &'a Rules,
     hasher: Xxh3,
+    objects_read: u64,
+    /// Told the count and the digest after each object.
+    observer: Option<&'a mut dyn FnMut(u64, u128)>,
     /// Read, and too large for the batch before.
     left_over: Option<(u64, Event)>,
 }
@@ -79,7 +82,19 @@ impl<'a, R: Read> Batches<'a, R> {
         hasher.update(
             &bincode::encode_to_vec(flags, bincode::config::standard()).expect("memory takes any write"),
         );
-        Self { objects: Objects::new(input, longest_bytes), reading, rules, hasher, left_over: None }
+        Self {
+            objects: Objects::new(input, longest_bytes),
+            reading,
+            rules,
+            hasher,
+            objects_read: 0,
+            observer: None,
+            left_over: None,
+        }
+    }
+
+    pub fn observed_by(self, observer: &'a mut dyn FnMut(u64, u128)) -> Self {
+        Self { observer: Some(observer), ..self }
     }
 
     /// A hash of the flags, and of the objects read so far. Sessions are named by it, so it must never change.
@@ -108,6 +123,10 @@ impl<'a, R: Read> Batches<'a, R> {
         }
         let Some(object) = self.objects.next()? else { return Ok(None) };
         self.hasher.update(object.text.as_bytes());
+        self.objects_read += 1;
+        if let Some(observer) = &mut self.observer {
+            observer(self.objects_read, self.hasher.digest128());
+        }
         let line = object.line;
         let checked = self.reading.event(object).and_then(|event| self.rules.check(&event).map(|()| event));
         Ok(Some((line, checked.with_context(|| format!("line {line}"))?)))

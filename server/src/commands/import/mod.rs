@@ -1,10 +1,11 @@
 //! `quorlog import`.
 //!
-//! The file is read twice. The first pass checks every line and hashes the whole. The second stores the
-//! events through a chained writer, in a session named by that hash. So what is stored is always the start
-//! of the file, and the session's count of events tells a later run of the same command where to go on.
+//! The file is read twice. The first pass checks every line, and finds the `earlier` imports that began alike. The
+//! second goes on in the session of one of those, if the file starts with all that it has stored, or else in a new
+//! one. A chained writer stores the events, so a session always holds the start of its file.
 
 mod batches;
+mod earlier;
 mod objects;
 mod reading;
 
@@ -17,10 +18,11 @@ use anyhow::{Context, bail, ensure};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use indicatif::ProgressBar;
-use quorlog_net::client::{Client, Event, Pending, Writer, WriterOptions};
+use quorlog_net::client::{Client, Event, Pending, Resume, Writer, WriterOptions};
 use serde_json::json;
 
 use self::batches::{Batches, Rules};
+use self::earlier::{Candidate, Earlier, NAMING_OBJECTS, session_name};
 use self::reading::Reading;
 use super::flags::{ClientArgs, Format};
 use super::output::{Output, counted, note};
@@ -38,7 +40,7 @@ pub struct ImportArgs {
     file: PathBuf,
     #[command(flatten)]
     reading: Reading,
-    /// Store the events once more, although this file has been imported into this log
+    /// Store all of the file, although it or its start has been imported into this log
     #[arg(long)]
     again: bool,
     #[command(flatten)]
@@ -56,7 +58,19 @@ struct Plan {
     events: u64,
     /// The digest after each batch, by which the second pass knows that it sends what was checked.
     digests: Vec<u128>,
-    session: String,
+    /// The digest that names a first import of this file, and that of all of it.
+    naming_digest: u128,
+    whole_digest: u128,
+    candidates: Vec<Candidate>,
+}
+
+/// One run of the command, once the file has been checked.
+struct Import<'a> {
+    client: &'a Client,
+    args: &'a ImportArgs,
+    source: Source,
+    rules: Rules,
+    plan: Plan,
 }
 
 /// Checks the file, then stores what earlier runs have not.
@@ -65,23 +79,12 @@ pub fn run(args: ImportArgs) -> anyhow::Result<()> {
         let path = &args.file;
         let source = Source::open(path).with_context(|| format!("cannot read {path:?}"))?;
         let rules = Rules::new(client.requirements(&args.log).await.context("nothing was stored")?);
-        let plan = check(&source, &args.reading, &rules)
+        let earlier = Earlier::list(&client, &args.log).await.context("nothing was stored")?;
+        let plan = check(&source, &args.reading, &rules, earlier)
             .with_context(|| format!("nothing was stored from {path:?}"))?;
-        let writer = open(&client, &args, &plan).await.context("nothing was stored")?;
-        let skipped = writer.stored_events();
-        if skipped < plan.events {
-            let bar = progress::of_events("importing", plan.events).with_position(skipped);
-            bar.reset_eta();
-            let batches = Batches::new(source.reader(&ProgressBar::hidden())?, &args.reading, &rules);
-            store(batches, &plan, writer, &bar).await.with_context(|| {
-                let stored = bar.position();
-                format!(
-                    "stopped with at least {stored} of {} stored (the same command resumes)",
-                    counted(plan.events, "event")
-                )
-            })?;
-        }
-        report(&args, plan.events.saturating_sub(skipped), skipped)
+        let import = Import { client: &client, args: &args, source, rules, plan };
+        let skipped = if args.again { import.store_copy().await? } else { import.store_rest().await? };
+        report(&args, import.plan.events - skipped, skipped)
     })
 }
 
@@ -112,9 +115,16 @@ impl Source {
     }
 }
 
-fn check(source: &Source, reading: &Reading, rules: &Rules) -> anyhow::Result<Plan> {
+fn check(source: &Source, reading: &Reading, rules: &Rules, mut earlier: Earlier) -> anyhow::Result<Plan> {
     let bar = progress::of_bytes("checking", source.bytes);
-    let mut batches = Batches::new(source.reader(&bar)?, reading, rules);
+    let mut naming_digest = None;
+    let mut observe = |objects, digest| {
+        earlier.meet(objects, digest);
+        if objects == NAMING_OBJECTS {
+            naming_digest = Some(digest);
+        }
+    };
+    let mut batches = Batches::new(source.reader(&bar)?, reading, rules).observed_by(&mut observe);
     let (mut events, mut digests) = (0, Vec::new());
     // For each field that the flags name: how many objects lack it, and the line of the first.
     let mut lacking = BTreeMap::new();
@@ -135,52 +145,107 @@ fn check(source: &Source, reading: &Reading, rules: &Rules) -> anyhow::Result<Pl
             counted(count, "object")
         ));
     }
-    Ok(Plan { events, digests, session: format!("import-{:032x}", batches.digest()) })
+    let whole_digest = batches.digest();
+    drop(batches);
+    let naming_digest = naming_digest.unwrap_or(whole_digest);
+    Ok(Plan { events, digests, naming_digest, whole_digest, candidates: earlier.candidates() })
 }
 
-/// Each copy that `--again` asks for has a numbered session, so that it too can be resumed.
-async fn open(client: &Client, args: &ImportArgs, plan: &Plan) -> anyhow::Result<Writer> {
-    let mut copy = 1;
-    loop {
-        let options = WriterOptions { session: Some(format!("{}-{copy}", plan.session)), chained: true };
-        let writer = client.writer(&args.log, options).await?;
-        if !args.again || writer.stored_events() < plan.events.max(1) {
-            return Ok(writer);
+impl Import<'_> {
+    /// Stores what no earlier import has, and returns how many events that skipped.
+    async fn store_rest(&self) -> anyhow::Result<u64> {
+        let plan = &self.plan;
+        for Candidate { session, shared, .. } in &plan.candidates {
+            if let Some(skipped) = self.store(self.open(session).await?, *shared).await? {
+                return Ok(skipped);
+            }
         }
-        copy += 1;
+        if plan.candidates.iter().all(|candidate| candidate.shared < NAMING_OBJECTS) {
+            let writer = self.open(&session_name(plan.naming_digest, 1)).await?;
+            if let Some(skipped) = self.store(writer, plan.events.min(NAMING_OBJECTS)).await? {
+                return Ok(skipped);
+            }
+        }
+        bail!(
+            "nothing was stored: {:?} begins like a file that has been imported into {:?}, but is shorter or differs \
+             further on; import only its new objects, or store all of it with --again",
+            self.args.file,
+            self.args.log
+        )
     }
-}
 
-/// `bar` counts the events that are known to be stored.
-async fn store(
-    mut batches: Batches<'_, impl Read>,
-    plan: &Plan,
-    mut writer: Writer,
-    bar: &ProgressBar,
-) -> anyhow::Result<()> {
-    const CHANGED: &str = "the file has changed since it was checked; restore it";
-    let mut to_skip = writer.stored_events();
-    let mut in_flight = VecDeque::new();
-    let settle = async |(line, pending): (u64, Pending)| {
-        let appended = pending.await.with_context(|| format!("in the batch that starts on line {line}"))?;
-        bar.inc(appended.head.0 - appended.first.0);
-        anyhow::Ok(())
-    };
-    for digest in &plan.digests {
-        let batch = batches.next().context(CHANGED)?;
-        let mut batch = batch.filter(|_| batches.digest() == *digest).context(CHANGED)?;
-        to_skip -= batch.drain(..to_skip.min(batch.len() as u64) as usize).count() as u64;
-        let Some(&(line, _)) = batch.first() else { continue };
-        let events: Vec<Event> = batch.into_iter().map(|(_, event)| event).collect();
-        in_flight.push_back((line, writer.send(events).await?));
-        if in_flight.len() == BATCHES_IN_FLIGHT {
-            settle(in_flight.pop_front().expect("it is full")).await?;
+    /// Each copy that `--again` asks for has a numbered session, so that it too can be resumed.
+    async fn store_copy(&self) -> anyhow::Result<u64> {
+        let (plan, mut copy) = (&self.plan, 1);
+        loop {
+            let writer = self.open(&session_name(plan.whole_digest, copy)).await?;
+            if writer.stored_events() < plan.events.max(1)
+                && let Some(skipped) = self.store(writer, plan.events).await?
+            {
+                return Ok(skipped);
+            }
+            copy += 1;
         }
     }
-    for sent in in_flight {
-        settle(sent).await?;
+
+    async fn open(&self, session: &str) -> anyhow::Result<Writer> {
+        let options = WriterOptions { session: Some(session.to_owned()), chained: true };
+        self.client.writer(&self.args.log, options).await.context("nothing was stored")
     }
-    Ok(())
+
+    /// Stores the events after those of the writer's session, whose name vouches for the first `shared`, and returns
+    /// how many it skipped. If the file does not start with the session's events, it stores nothing and returns `None`.
+    async fn store(&self, writer: Writer, shared: u64) -> anyhow::Result<Option<u64>> {
+        let (events, skipped) = (self.plan.events, writer.stored_events());
+        if skipped >= events && shared == events {
+            return Ok(Some(events));
+        }
+        if skipped > events {
+            return Ok(None);
+        }
+        let bar = progress::of_events("importing", events).with_position(skipped);
+        bar.reset_eta();
+        let resume = writer.resume().trusting(shared);
+        let is_stored = self.send(writer, resume, &bar).await.with_context(|| {
+            let stored = bar.position();
+            format!(
+                "stopped with at least {stored} of {} stored (the same command resumes)",
+                counted(events, "event")
+            )
+        })?;
+        Ok(is_stored.then_some(skipped))
+    }
+
+    /// The second pass. `bar` counts the events that are known to be stored.
+    async fn send(&self, mut writer: Writer, mut resume: Resume, bar: &ProgressBar) -> anyhow::Result<bool> {
+        const CHANGED: &str = "the file has changed since it was checked; restore it";
+        let mut batches =
+            Batches::new(self.source.reader(&ProgressBar::hidden())?, &self.args.reading, &self.rules);
+        let mut in_flight = VecDeque::new();
+        let settle = async |(line, pending): (u64, Pending)| {
+            let appended =
+                pending.await.with_context(|| format!("in the batch that starts on line {line}"))?;
+            bar.inc(appended.head.0 - appended.first.0);
+            anyhow::Ok(())
+        };
+        for digest in &self.plan.digests {
+            let batch = batches.next().context(CHANGED)?;
+            let batch = batch.filter(|_| batches.digest() == *digest).context(CHANGED)?;
+            let (lines, mut events): (Vec<u64>, Vec<Event>) = batch.into_iter().unzip();
+            if resume.skip(&mut events).is_err() {
+                return Ok(false);
+            }
+            let Some(&line) = lines.get(lines.len() - events.len()) else { continue };
+            in_flight.push_back((line, writer.send(events).await?));
+            if in_flight.len() == BATCHES_IN_FLIGHT {
+                settle(in_flight.pop_front().expect("it is full")).await?;
+            }
+        }
+        for sent in in_flight {
+            settle(sent).await?;
+        }
+        Ok(true)
+    }
 }
 
 fn report(args: &ImportArgs, stored: u64, skipped: u64) -> anyhow::Result<()> {

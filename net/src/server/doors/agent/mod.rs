@@ -71,15 +71,13 @@ async fn begin(
     let mut feed = Feed::new(call, requests, |_, _| {});
     feed.hold(chain);
     let first = told(Told::Initialized(Initialized { session_id, last_seq_no }));
-    let acks = stream::try_unfold(Session { feed, source, acked: last_seq_no }, Session::next_ack);
+    let acks = stream::try_unfold(Session { feed, source }, Session::next_ack);
     Ok(stream::once(future::ok(first)).chain(acks).boxed())
 }
 
 struct Session {
     feed: Feed<agent::Request>,
     source: Arc<Source>,
-    /// Acks are cumulative, so that of a batch of repeats is the highest so far.
-    acked: u64,
 }
 
 impl Session {
@@ -88,8 +86,9 @@ impl Session {
             match self.feed.next().await {
                 Turn::Request(request) => self.take(request).unwrap_or_else(|status| self.feed.fail(status)),
                 Turn::Stored(seq_no) => {
-                    self.acked = self.acked.max(seq_no);
-                    return Ok(Some((told(Told::Ack(Ack { seq_no: self.acked })), self)));
+                    // Acks are cumulative, so a batch of repeats gets the mark, which falls when a new life begins.
+                    let seq_no = self.feed.mark().map_or(seq_no, |mark| mark.number.max(seq_no));
+                    return Ok(Some((told(Told::Ack(Ack { seq_no })), self)));
                 }
                 Turn::Settled => {}
                 Turn::End(end) => return end.map(|()| None),

@@ -24,14 +24,14 @@ pub(super) fn acks(
     stream::try_unfold(replication, Replication::next_ack).boxed()
 }
 
-/// Repeats are normal after a restart. An endless run of them means an edge that has lost its disk.
+/// Repeats are normal after a restart or a lost ack.
 fn report(chain: &Chain, progress: Progress) {
     if let Some(mark) = progress.mark.filter(|_| progress.skipped > 0) {
-        tracing::warn!(
+        tracing::info!(
             topic = ?chain.log(),
             skipped = progress.skipped,
             stored_offset = mark.number,
-            "skipping messages that an edge has sent before; if it was wiped, run `quorlog edge reset`"
+            "skipping messages that an edge has sent before"
         );
     }
 }

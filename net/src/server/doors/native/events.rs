@@ -7,11 +7,12 @@ use quorlog_core::failure::Refusal;
 use quorlog_core::logs::{DEFAULT_LOG, Expect, LogRef};
 use quorlog_core::model::{Position, Query};
 use quorlog_core::read::{Direction, ScanRequest};
-use quorlog_core::sessions::{OpenSession, SessionStep};
+use quorlog_core::sessions::{self, Digest, OpenSession, SessionStep};
+use quorlog_core::tokens::{Need, Right};
 use quorlog_proto::native::events_server::Events;
 use quorlog_proto::native::{
     self, AppendRequest, AppendResponse, OpenSessionRequest, OpenSessionResponse, ReadRequest, ReadResponse,
-    SubscribeRequest, SubscribeResponse,
+    SessionDigest, SubscribeRequest, SubscribeResponse,
 };
 use tonic::{Request, Response, Status, Streaming};
 
@@ -85,13 +86,24 @@ impl Events for Door {
     ) -> Result<Response<OpenSessionResponse>, Status> {
         let (call, request) = self.begin(request);
         let log = log_or_default(request.log, &request.log_id, Expect::OrCreate).map_err(status)?;
-        let command = OpenSession { log, name: request.name };
-        let opened = call.write(command).await.map_err(status)?;
+        let OpenSessionRequest { name, lasting, .. } = request;
+        let need = Need::to(Right::Write, &log.name);
+        let opened = call.write(OpenSession { log, name: name.clone(), lasting }).await.map_err(status)?;
+        let mut digests = vec![opened.digest];
+        if opened.digest.events < opened.events {
+            let view = call.read_for(need).await.map_err(status)?;
+            let older = self.0.blocking(move || sessions::older_digest(&view, opened.log.log, &name));
+            digests.insert(0, older.await.map_err(status)?);
+        }
+        let digests = digests.into_iter().filter(|digest| digest.events > 0);
         Ok(Response::new(OpenSessionResponse {
             log_id: log_id(Some(opened.log)),
             epoch: opened.epoch,
             last_seq_no: opened.last_seq_no,
             events: opened.events,
+            digests: digests
+                .map(|Digest { from, events, sum }| SessionDigest { first: from, events, sum })
+                .collect(),
         }))
     }
 }

@@ -2,7 +2,8 @@
 
 use quorlog_core::failure::Failure;
 use quorlog_core::logs::LogRef;
-use quorlog_core::sessions::{self, DeleteSession, Kind, Session};
+use quorlog_core::sessions::{self, DeleteSession, IMPORT_PREFIX, Kind, Session};
+use quorlog_core::tokens::{Need, Right};
 use quorlog_proto::native::sessions_server::{Sessions, SessionsServer};
 use quorlog_proto::native::{
     DeleteSessionRequest, DeleteSessionResponse, GetSessionRequest, ListSessionsRequest,
@@ -26,11 +27,17 @@ impl Sessions for Door {
         &self,
         request: Request<ListSessionsRequest>,
     ) -> Result<Response<ListSessionsResponse>, Status> {
-        let (call, ListSessionsRequest { log, after, limit }) = self.begin(request);
-        let log = LogRef::existing(log);
-        let (view, most) = (call.read_log(&log).await.map_err(status)?, page_rows(limit));
-        let list = move || sessions::list(&view, &log, &after, most + 1);
-        let found = self.0.blocking(list).await.map_err(status)?;
+        let (call, ListSessionsRequest { log, after, limit, imports }) = self.begin(request);
+        let (log, prefix) = (LogRef::existing(log), if imports { IMPORT_PREFIX } else { "" });
+        let to_write = Need::to(Right::Write, &log.name);
+        let view = match imports && call.check(to_write.clone()).is_ok() {
+            true => call.read_for(to_write).await,
+            false => call.read_log(&log).await,
+        };
+        let (view, most) = (view.map_err(status)?, page_rows(limit));
+        let list = move || sessions::list(&view, &log, prefix.max(after.as_str()), most + 1);
+        let mut found = self.0.blocking(list).await.map_err(status)?;
+        found.retain(|(name, _)| name.starts_with(prefix));
         let more = found.len() > most;
         let sessions = found.into_iter().take(most).map(|(name, session)| describe(name, &session)).collect();
         Ok(Response::new(ListSessionsResponse { sessions, more }))
@@ -82,5 +89,7 @@ pub(super) fn describe(name: String, session: &Session) -> SessionInfo {
         rejected: session.progress.rejected,
         last_used_ms: session.last_used.0,
         expires_ms: session.expires().map(|time| time.0),
+        lasting: session.lasting,
+        restarts: session.progress.restarts,
     }
 }
