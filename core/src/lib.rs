@@ -166,6 +166,10 @@ pub mod timers {
 pub mod tokens {
     pub use quorlog_model::tokens::{Grant, Right, Token};
 
-    pub use crate::machine::dispatch::needs::needs;
-    pub use crate::machine::tokens::{ALL_LOGS, Access, CreateToken, Need, RevokeToken, SecretHash, list};
+    pub use crate::machine::dispatch::needs::{needs, on_behalf};
+    pub use crate::machine::groups::creator::{CreateOwnGroup, consuming};
+    pub use crate::machine::tokens::{
+        ALL_LOGS, Access, ConsumedGroup, CreateToken, Need, RevokeToken, SecretHash, changed, exist, hash_of,
+        list,
+    };
 }

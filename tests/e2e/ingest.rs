@@ -138,7 +138,7 @@ fn a_deleted_session_lets_its_input_be_stored_again() {
 
 const ROOT: &str = "the-root-token-of-this-test";
 
-/// The secret of a new token that may write to the logs whose names start with `prefix`.
+/// The secret of a new token that may write to the log `prefix`, or to those under it if it ends in `/`.
 fn writer_token(cluster: &Cluster, prefix: &str) -> String {
     cluster.run(&["token", "create", prefix, "--write", prefix, "--token", ROOT]).text().trim().to_owned()
 }

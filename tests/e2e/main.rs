@@ -27,6 +27,7 @@ mod schemas;
 mod snapshots;
 mod tags;
 mod timers;
+mod tokens;
 mod upgrade;
 
 use quorlog_net::client::{Event, StoredEvent};

@@ -17,6 +17,7 @@ use crate::machine::groups::commands::{
     CreateGroup, DeleteGroup, EnqueueEvents, EvictMember, JoinGroup, LeaveGroup, ReplayParked, ReportLanes,
     ReportStall, ResetGroup, SettleEvents, UpdateGroup,
 };
+use crate::machine::groups::creator::CreateOwnGroup;
 use crate::machine::ingest::chain::Chain;
 use crate::machine::ingest::{OpenAgent, OpenTopic, StoreRecords};
 use crate::machine::logs::{ArchiveLog, CreateLog, LogInfo};
@@ -88,6 +89,8 @@ layout! {
         13/0 => SetRetention(SetRetention),
         14/0 => CreateToken(CreateToken),
         14/1 => RevokeToken(RevokeToken),
+        #[since(2, "a group that belongs to a token")]
+        14/2 => CreateOwnGroup(CreateOwnGroup),
     }
     struct Guarded {
         #[since(2, else = Guard::default())]

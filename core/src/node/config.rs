@@ -21,7 +21,7 @@ pub struct Config {
     pub limits: Limits,
     /// Its time-outs.
     pub timing: Timing,
-    /// The token that may do anything. With none, the node lets every caller in.
+    /// The token that may do anything. With none, the node lets every caller in until the cluster has a token.
     pub root_token: Option<SecretHash>,
     /// The newest version that it supports. Only a simulation of an older release lowers it.
     pub version: Version,

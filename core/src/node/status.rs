@@ -39,7 +39,8 @@ impl std::fmt::Display for Health {
 }
 
 impl Health {
-    pub(super) fn refusal(&self) -> Refusal {
+    /// What a write is told by a node that cannot take it.
+    pub fn refusal(&self) -> Refusal {
         Reason::Unavailable.refusal(format!("refused, nothing was stored: {}", self.excuse()))
     }
 

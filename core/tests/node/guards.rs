@@ -43,7 +43,7 @@ fn with_one_event() -> Cluster {
 #[test]
 fn a_write_through_a_cut_off_node_is_refused_once_its_token_has_been_revoked() {
     let (mut cluster, secret) = (with_one_event(), SecretHash::of("a secret"));
-    let grants = vec![Grant { right: Right::Write, prefix: LOG.into() }];
+    let grants = vec![Grant::new(Right::Write, LOG)];
     cluster.write(0, CreateToken { name: "t".into(), secret, grants }).unwrap();
     let write =
         |text| Guarded { guard: Guard { token: Some(secret), call: None }, command: append(text).into() };

@@ -17,6 +17,7 @@ mod sessions;
 mod snapshots;
 mod tags;
 mod timers;
+mod tokens;
 mod versions;
 
 use quorlog_core::append::Append;

@@ -1,8 +1,11 @@
 //! Managing access tokens.
 
+use quorlog_model::tokens::EVERY_NAME;
 pub use quorlog_model::tokens::{Grant, Right, Token};
 use quorlog_proto::native::tokens_client::TokensClient;
-use quorlog_proto::native::{CreateTokenRequest, ListTokensRequest, RevokeTokenRequest, TokenInfo};
+use quorlog_proto::native::{
+    CreateTokenRequest, ListTokensRequest, RevokeTokenRequest, TokenGrant, TokenInfo,
+};
 
 use super::{Client, Code, Effect, Error, Timestamp};
 use crate::wire::{grant_from_wire, grant_into_wire};
@@ -14,25 +17,33 @@ pub struct NewToken {
     pub secret: String,
     /// Its name and its grants.
     pub token: Token,
-    /// False if the answering node has no root token, and so lets everyone in.
+    /// False only if the answering node runs release 0.1 with no root token, and so lets everyone in.
     pub enforced: bool,
 }
 
 impl Client {
-    /// Makes a token with a random secret.
+    /// Makes a token with a random secret. From the first one on, every node of the cluster requires a token.
     pub async fn create_token(&self, name: &str, grants: &[Grant]) -> Result<NewToken, Error> {
         let mut random = [0; 24];
         getrandom::fill(&mut random).map_err(|error| {
             Error::refused(Code::Unavailable, format!("the system gives no random numbers: {error}"))
         })?;
         let secret = random.iter().fold("qlt_".to_owned(), |text, byte| format!("{text}{byte:02x}"));
+        let asked = grants;
         let grants = grants.iter().cloned().map(grant_into_wire).collect();
         let request = &CreateTokenRequest { name: name.into(), secret: secret.clone(), grants };
         let created = self.call(Effect::WriteOnce, |attempt| async move {
             TokensClient::new(attempt.channel()).create_token(attempt.request(request.clone())).await
         });
         let created = created.await?;
-        Ok(NewToken { secret, token: token(created.token.unwrap_or_default()), enforced: created.enforced })
+        let token = token(created.token.unwrap_or_default());
+        if token.grants != asked {
+            self.revoke_token(name).await?;
+            let problem = "the node runs release 0.1, whose grants are wider than these, so the token has been revoked \
+                           again; upgrade the cluster first";
+            return Err(Error::refused(Code::FailedPrecondition, problem));
+        }
+        Ok(NewToken { secret, token, enforced: created.enforced })
     }
 
     /// All tokens, in order of name.
@@ -64,6 +75,11 @@ impl Client {
 }
 
 fn token(info: TokenInfo) -> Token {
-    let grants = info.grants.into_iter().filter_map(grant_from_wire).collect();
+    // Release 0.1 does not say how wide a grant is: each is a prefix, with all groups.
+    let widen = |grant: TokenGrant| match grant.exact {
+        Some(_) => grant,
+        None => TokenGrant { exact: Some(false), groups: Some(EVERY_NAME.into()), ..grant },
+    };
+    let grants = info.grants.into_iter().map(widen).filter_map(grant_from_wire).collect();
     Token { name: info.name, grants, created: Timestamp(info.created_ms) }
 }

@@ -214,21 +214,24 @@ impl Wire for StoredSnapshot {
     }
 }
 
-const RIGHTS: [(Right, token_grant::Right); 3] = [
+const RIGHTS: [(Right, token_grant::Right); 4] = [
     (Right::Read, token_grant::Right::Read),
     (Right::Write, token_grant::Right::Write),
     (Right::Admin, token_grant::Right::Admin),
+    (Right::Monitor, token_grant::Right::Monitor),
 ];
 
-pub(crate) fn grant_into_wire(Grant { right, prefix }: Grant) -> TokenGrant {
+pub(crate) fn grant_into_wire(Grant { right, prefix, exact, groups }: Grant) -> TokenGrant {
     let right = RIGHTS.into_iter().find(|(ours, _)| *ours == right).map_or(0, |(_, wire)| wire.into());
-    TokenGrant { right, prefix }
+    TokenGrant { right, prefix, exact: Some(exact), groups }
 }
 
 /// `None` for a right that is unset, or from a later release.
 pub(crate) fn grant_from_wire(grant: TokenGrant) -> Option<Grant> {
     let (right, _) = RIGHTS.into_iter().find(|(_, wire)| *wire == grant.right())?;
-    Some(Grant { right, prefix: grant.prefix })
+    let usual = Grant::new(right, &grant.prefix);
+    let (prefix, exact) = grant.exact.map_or((usual.prefix, usual.exact), |exact| (grant.prefix, exact));
+    Some(Grant { right, prefix, exact, groups: grant.groups.or(usual.groups) })
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ pub struct TokenArgs {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Make a token and print its secret, which cannot be shown again
+    /// Make a token and print its secret, which cannot be shown again. A cluster that has a token requires one
     Create {
         /// A name by which to list and revoke it
         name: String,
@@ -38,25 +38,30 @@ enum Action {
 #[derive(Args)]
 #[group(required = true, multiple = true)]
 struct Grants {
-    /// Allow reading the logs whose names start with this; '' is all logs
-    #[arg(long, value_name = "PREFIX")]
+    /// Allow reading this log. A name that ends in / or * is a prefix, and '' is all logs
+    #[arg(long, value_name = "LOG")]
     read: Vec<String>,
-    /// Allow writing to them
-    #[arg(long, value_name = "PREFIX")]
+    /// Allow reading this log, and consuming in this group of it whoever has created it. Both may be prefixes
+    #[arg(long, num_args = 2, value_names = ["LOG", "GROUP"])]
+    consume: Vec<String>,
+    /// Allow writing to this log, or to those with this prefix
+    #[arg(long, value_name = "LOG")]
     write: Vec<String>,
-    /// Allow anything to them; '' also allows managing the cluster and its tokens
-    #[arg(long, value_name = "PREFIX")]
+    /// Allow anything to this log, or to those with this prefix; '' also allows managing the cluster and its tokens
+    #[arg(long, value_name = "LOG")]
     admin: Vec<String>,
+    /// Allow seeing the cluster's status and /metrics, and no event
+    #[arg(long)]
+    monitor: bool,
 }
 
 impl Grants {
     fn list(&self) -> Vec<Grant> {
-        [(Right::Read, &self.read), (Right::Write, &self.write), (Right::Admin, &self.admin)]
-            .into_iter()
-            .flat_map(|(right, prefixes)| {
-                prefixes.iter().map(move |prefix| Grant { right, prefix: prefix.clone() })
-            })
-            .collect()
+        let plain = [(Right::Read, &self.read), (Right::Write, &self.write), (Right::Admin, &self.admin)];
+        let plain =
+            plain.into_iter().flat_map(|(right, all)| all.iter().map(move |logs| Grant::new(right, logs)));
+        let consume = self.consume.as_chunks().0.iter().map(|[logs, groups]| Grant::consume(logs, groups));
+        plain.chain(consume).chain(self.monitor.then(|| Grant::new(Right::Monitor, ""))).collect()
     }
 }
 
@@ -105,17 +110,22 @@ fn word(right: Right) -> &'static str {
         Right::Read => "read",
         Right::Write => "write",
         Right::Admin => "admin",
+        Right::Monitor => "monitor",
     }
 }
 
+/// The grants in the words of the flags that would make them.
 fn grants(token: &Token) -> String {
-    let words: Vec<_> =
-        token.grants.iter().map(|grant| format!("{} {:?}", word(grant.right), grant.prefix)).collect();
-    words.join(", ")
+    let describe = |grant: &Grant| match (grant.right, &grant.groups) {
+        (Right::Monitor, _) => word(grant.right).to_owned(),
+        (Right::Read, Some(groups)) => format!("consume {:?} {groups:?}", grant.logs()),
+        (right, _) => format!("{} {:?}", word(right), grant.logs()),
+    };
+    token.grants.iter().map(describe).collect::<Vec<_>>().join(", ")
 }
 
 fn to_json(token: &Token) -> Value {
-    let grant = |grant: &Grant| json!({ "right": word(grant.right), "prefix": grant.prefix });
+    let grant = |grant: &Grant| json!({ "right": word(grant.right), "logs": grant.logs(), "prefix": grant.prefix, "groups": grant.groups });
     let grants: Vec<_> = token.grants.iter().map(grant).collect();
     json!({ "name": token.name, "grants": grants, "created_ms": token.created.0 })
 }

@@ -1,8 +1,9 @@
 //! The data directory: a marker that says whose it is, and a folder for each shard.
 //!
 //! ```text
-//! DATA/QUORLOG     "quorlog data directory, format 1", or another [`Holding`]
-//! DATA/shard-0/    the core's files
+//! DATA/QUORLOG          "quorlog data directory, format 1", or another [`Holding`]
+//! DATA/TOKEN-REQUIRED   empty; the node has been started with a root token
+//! DATA/shard-0/         the core's files
 //! ```
 //!
 //! The lock is on the directory itself. So it ends with the process, however that ends, and taking it
@@ -20,6 +21,7 @@ use super::RealDisk;
 
 const MARKER: &str = "QUORLOG";
 const MARKER_DRAFT: &str = "QUORLOG.draft";
+pub(super) const TOKEN_REQUIRED: &str = "TOKEN-REQUIRED";
 /// The format of this layout. Each file of a shard carries its own.
 const FORMAT: u32 = 1;
 pub(super) const SHARD: &str = "shard-0";
@@ -122,6 +124,20 @@ impl DataDirectory {
     /// Durably says what the directory holds.
     pub fn mark(&mut self, holding: Holding) -> anyhow::Result<()> {
         self.write_marker(holding).with_context(|| format!("cannot write to the directory {:?}", self.path))
+    }
+
+    /// Durably notes that the node is served with a root token.
+    pub(super) fn require_token(&self) -> anyhow::Result<()> {
+        let path = self.path.join(TOKEN_REQUIRED);
+        let created =
+            File::create(&path).and_then(|file| file.sync_all()).and_then(|()| self.lock.sync_all());
+        created.with_context(|| format!("cannot write {path:?}"))
+    }
+
+    /// Whether [`DataDirectory::require_token`] has been called, in this run or an earlier one.
+    pub(super) fn requires_token(&self) -> anyhow::Result<bool> {
+        let path = self.path.join(TOKEN_REQUIRED);
+        path.try_exists().with_context(|| format!("cannot look for {path:?}"))
     }
 
     fn locked(path: &Path, try_lock: fn(&File) -> Result<(), TryLockError>) -> anyhow::Result<Self> {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use quorlog_core::Version;
 use quorlog_core::limits::Limits;
 use quorlog_core::node::{Bootstrap, Config, Timing};
+use quorlog_core::tokens::SecretHash;
 use quorlog_net::server::{EnsignRevision, MAX_APPEND_BYTES, Ports, Settings};
 
 use super::logging::LogFormat;
@@ -199,7 +200,7 @@ impl Flags {
     }
 
     /// The configuration of a node that listens on `ports`.
-    pub fn config(&self, ports: &Ports, seed: u64) -> Config {
+    pub fn config(&self, ports: &Ports, seed: u64, root_token: Option<SecretHash>) -> Config {
         let ClusterFlags { peer_advertise, peers, join, election_ms, .. } = &self.cluster;
         let bound = ports.peer.as_ref().map(|port| port.address.as_str());
         let peer_address = peer_advertise.as_deref().or(self.listed_address()).or(bound).unwrap_or_default();
@@ -223,7 +224,7 @@ impl Flags {
                 scrub_pause_ms: self.scrub_pause.as_millis().try_into().unwrap_or(u64::MAX),
                 ..Timing::default()
             },
-            root_token: self.security.root_token,
+            root_token,
             version: Version::NEWEST,
             seed,
         }

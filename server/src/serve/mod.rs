@@ -60,8 +60,9 @@ async fn serve(flags: &Flags) -> anyhow::Result<()> {
     let ports = tls.protect(Ports::bind(&*host, &flags.listen, flags.peer_listen()).await?);
     flags.security.check_exposure(&ports)?;
     let seed = random_seed()?;
-    let config = flags.config(&ports, seed);
-    let disk = Arc::new(DataDirectory::open(&flags.data_dir)?.into_disk()?);
+    let directory = DataDirectory::open(&flags.data_dir)?;
+    let config = flags.config(&ports, seed, flags.security.root_token_in(&directory)?);
+    let disk = Arc::new(directory.into_disk()?);
     #[cfg(feature = "test-faults")]
     let disk = faults::attach(disk, &flags.data_dir).context("cannot set up the test faults")?;
 

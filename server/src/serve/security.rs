@@ -8,6 +8,8 @@ use quorlog_core::tokens::SecretHash;
 use quorlog_net::server::Ports;
 use quorlog_net::server::host::Listener;
 
+use super::directory::{DataDirectory, TOKEN_REQUIRED};
+use super::random_seed;
 use super::tls::Tls;
 use crate::text;
 
@@ -18,7 +20,7 @@ pub(super) struct SecurityFlags {
     /// Require tokens, and let this one do anything. Prefer the variable or the file: others can see a flag
     #[arg(long, value_name = "SECRET", hide_env_values = true)]
     #[arg(value_parser = |secret: &str| SecretHash::of_new(text::token(secret)))]
-    pub root_token: Option<SecretHash>,
+    root_token: Option<SecretHash>,
     /// Serve other machines with no root token, or their nodes with no peer TLS
     #[arg(long)]
     allow_anonymous: bool,
@@ -51,6 +53,23 @@ impl SecurityFlags {
             return Err("--peer-tls-cert, --peer-tls-key and --peer-tls-ca go together".into());
         }
         Ok(())
+    }
+
+    /// The root token of the node in `directory`. One that has had a root token and is now given none gets one that
+    /// nobody knows, so that a lost setting does not open it to everyone.
+    pub fn root_token_in(&self, directory: &DataDirectory) -> anyhow::Result<Option<SecretHash>> {
+        match (self.root_token, directory.requires_token()?) {
+            (Some(_), false) => directory.require_token()?,
+            (None, true) => {
+                tracing::warn!(
+                    "this node has had a root token and is given none, so only the cluster's other tokens work; give \
+                     --root-token, or delete {TOKEN_REQUIRED} in the data directory to do without"
+                );
+                return Ok(Some(SecretHash::of(&format!("{} {}", random_seed()?, random_seed()?))));
+            }
+            _ => {}
+        }
+        Ok(self.root_token)
     }
 
     pub fn tls(&self) -> anyhow::Result<Tls> {

@@ -117,8 +117,7 @@ fn secret(number: usize) -> SecretHash {
 async fn revoke(client: Client, log: &Log, told: &Told) {
     while client.proceed().await {
         let number = told.heads.borrow().len();
-        let (name, grants) =
-            (format!("token {number}"), vec![Grant { right: Right::Write, prefix: String::new() }]);
+        let (name, grants) = (format!("token {number}"), vec![Grant::new(Right::Write, "")]);
         // With no id, a creation whose outcome is unknown could bring the token back. Such a token is the last.
         match client
             .write(client.node(), CreateToken { name: name.clone(), secret: secret(number), grants })

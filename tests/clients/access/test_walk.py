@@ -161,12 +161,19 @@ class Walk(unittest.TestCase):
 
     def test_every_rpc_refuses_a_token_for_another_log(self) -> None:
         wrong = {}
-        for rpc, said in self.walk(self.token_for("other")):
+        for rpc, said in self.walk(self.token_for(LOG[:-1])):
             is_open = among(rpc, PUBLIC + FOR_ANY_TOKEN)
             if (LOG in said or self.topic[0] in said) if is_open else "PERMISSION_DENIED" not in said:
                 wrong[rpc] = said
         self.assertEqual(wrong, {})
         self.assertEqual(self.node.run("read", LOG, "--token", ROOT_TOKEN), "a secret\n")
+
+    def test_a_monitor_gets_the_status_and_nothing_of_a_log(self) -> None:
+        monitor = self.node.run("token", "create", "monitor", "--monitor", "--token", ROOT_TOKEN).strip()
+        let_in = {rpc: said for rpc, said in self.walk(monitor) if "PERMISSION_DENIED" not in said}
+        allowed = (*FOR_ANY_TOKEN, "Ensign/Status", "Cluster/Status")
+        self.assertCountEqual(let_in, [rpc for rpc in self.methods if among(rpc, allowed)])
+        self.assertNotIn(LOG, str(let_in))
 
     def test_a_token_for_the_log_is_refused_only_what_is_about_the_whole_cluster(self) -> None:
         refused = [rpc for rpc, said in self.walk(self.token_for(LOG)) if "PERMISSION_DENIED" in said]

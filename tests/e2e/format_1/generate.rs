@@ -59,6 +59,7 @@ async fn write_the_fixtures() {
     node.flags =
         ["--wal-file-bytes=32KiB", "--wal-retained-bytes=0", "--segment-bytes=2KiB"].map(String::from).into();
     node.flags.push(lasting_sessions());
+    node.root_token = Some(super::ROOT_TOKEN);
     let (mut record, started_ms) = (Record::default(), now_ms());
     node.restart();
     let members = tell(&node, HALVES[0], &mut record).await;

@@ -23,6 +23,8 @@ pub use self::script::Record;
 use crate::quorlog;
 
 pub const HALVES: [&str; 2] = ["checkpointed", "replayed"];
+/// The story makes tokens, and from then on every call needs one.
+const ROOT_TOKEN: &str = "a-root-token-that-only-this-test-uses";
 const MILLENNIUM_MS: i64 = 365_000 * 86_400_000;
 
 fn tests_folder() -> PathBuf {
@@ -60,6 +62,7 @@ pub async fn check_half(node: &Node, half: &str, record: &mut Record) {
 async fn check(mut node: Node) {
     let mut record = Record::load();
     verify(&node.data_dir());
+    node.root_token = Some(ROOT_TOKEN);
     node.restart();
     for half in HALVES {
         check_half(&node, half, &mut record).await;
@@ -67,10 +70,11 @@ async fn check(mut node: Node) {
 
     node.stop().ok();
     verify(&node.data_dir());
-    node.flags = vec!["--root-token=a-root-token-that-only-this-test-uses".into()];
+
     node.restart();
     for half in HALVES {
         record.play("access.txt", &node, half);
+        record.play("prefixes.txt", &node, half);
     }
 }
 

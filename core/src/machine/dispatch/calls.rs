@@ -98,6 +98,7 @@ impl Command {
             Self::AddSnapshot(it) => part(&it.log.name, "snapshot", &it.key),
             Self::DeleteSnapshots(it) => part(&it.log.name, "snapshot", &it.key),
             Self::CreateGroup(it) => group(&it.group),
+            Self::CreateOwnGroup(it) => group(&it.create.group),
             Self::UpdateGroup(it) => group(&it.group),
             Self::ResetGroup(it) => group(&it.group),
             Self::DeleteGroup(it) => group(&it.group),

@@ -17,6 +17,7 @@ use crate::machine::groups::commands::{
     CreateGroup, DeleteGroup, EnqueueEvents, EvictMember, JoinGroup, LeaveGroup, ReplayParked, ReportLanes,
     ReportStall, ResetGroup, SettleEvents, UpdateGroup,
 };
+use crate::machine::groups::creator::CreateOwnGroup;
 use crate::machine::ingest::chain::Chain;
 use crate::machine::ingest::{OpenAgent, OpenTopic, StoreRecords};
 use crate::machine::logs::{ArchiveLog, CreateLog, LogInfo};
@@ -161,6 +162,7 @@ commands! {
     SetRetention -> LogInfo,
     CreateToken -> Token,
     RevokeToken -> (),
+    CreateOwnGroup -> (),
 }
 
 outcomes! {

@@ -1,9 +1,9 @@
 //! The rights that each command needs. The match is exhaustive, so a new command cannot be left open.
 
-use quorlog_model::groups::GroupKey;
 use quorlog_model::tokens::Right::{Admin, Read, Write};
 
 use super::command::Command;
+use crate::failure::Failure;
 use crate::fault::Fault;
 use crate::machine::dedup::{AppendUnique, CreateDedupLog, SetDedupPolicy};
 use crate::machine::edges::{DeleteEdge, RegisterEdge, ResetEdge};
@@ -11,6 +11,8 @@ use crate::machine::groups::commands::{
     CreateGroup, DeleteGroup, EnqueueEvents, EvictMember, JoinGroup, ReplayParked, ReportLanes, ReportStall,
     ResetGroup, SettleEvents, UpdateGroup,
 };
+use crate::machine::groups::creator::{CreateOwnGroup, consuming, reading};
+use crate::machine::groups::group::GroupRef;
 use crate::machine::ingest::{OpenAgent, OpenTopic, StoreRecords};
 use crate::machine::logs::{self, ArchiveLog, CreateLog, Expect};
 use crate::machine::removal::{DestroyLog, TrimLog};
@@ -20,7 +22,7 @@ use crate::machine::sessions::commands::{DeleteSession, OpenSession, RefuseAppen
 use crate::machine::snapshots::{AddSnapshot, DeleteSnapshots};
 use crate::machine::tags::{AddTags, RemoveTags};
 use crate::machine::timers::{CancelTimer, ScheduleTimer};
-use crate::machine::tokens::{ALL_LOGS, Need};
+use crate::machine::tokens::{ALL_LOGS, Access, Need, SecretHash};
 use crate::store::View;
 
 /// All that a caller must have been granted to give `command`. `view` names the logs that it gives by id.
@@ -55,22 +57,20 @@ pub fn needs(command: &Command, view: &View) -> Result<Vec<Need>, Fault> {
         }
         Command::CreateDedupLog(CreateDedupLog { name, .. }) => Need::to(Admin, name),
         Command::CreateGroup(CreateGroup { group, .. })
-            if group.log.expect == Expect::OrCreate && logs::lookup(view, &group.log).is_err() =>
-        {
-            Need::to(Write, &group.log.name)
+        | Command::CreateOwnGroup(CreateOwnGroup { create: CreateGroup { group, .. }, .. }) => {
+            creating(group, view)?
         }
-        // Stock consumers create their group as they connect.
-        Command::CreateGroup(CreateGroup { group, .. }) => Need::to(Read, &group.log.name),
         Command::UpdateGroup(UpdateGroup { group, .. })
         | Command::ResetGroup(ResetGroup { group, .. })
         | Command::DeleteGroup(DeleteGroup { group, .. })
         | Command::EvictMember(EvictMember { group, .. })
         | Command::ReplayParked(ReplayParked { group, .. }) => Need::to(Write, &group.log.name),
-        Command::JoinGroup(JoinGroup { group, .. })
-        | Command::ReportLanes(ReportLanes { group, .. })
+        Command::JoinGroup(JoinGroup { group, .. }) => consuming(group, view)?,
+        // Only a member's cursor gives these. Its token was judged as it joined, and grants never change.
+        Command::ReportLanes(ReportLanes { group, .. })
         | Command::ReportStall(ReportStall { group, .. })
         | Command::EnqueueEvents(EnqueueEvents { group, .. })
-        | Command::SettleEvents(SettleEvents { group, .. }) => consuming(group, view)?,
+        | Command::SettleEvents(SettleEvents { group, .. }) => reading(group, view)?,
         Command::RegisterEdge(RegisterEdge { edge, .. }) => Need::to(Write, format!("/{edge}/")),
         Command::ResetEdge(ResetEdge { edge, .. }) | Command::DeleteEdge(DeleteEdge { edge }) => {
             Need::to(Admin, format!("/{edge}/"))
@@ -87,10 +87,25 @@ pub fn needs(command: &Command, view: &View) -> Result<Vec<Need>, Fault> {
     Ok(vec![need])
 }
 
-/// A log that `view` does not know could be anyone's.
-fn consuming(group: &GroupKey, view: &View) -> Result<Need, Fault> {
-    Ok(Need::to(
-        Read,
-        logs::lookup_id(view, group.log.log)?.map_or_else(|| ALL_LOGS.to_owned(), |log| log.name),
-    ))
+/// `command` as it is proposed for a caller with this `access`, which has shown `secret`.
+///
+/// A group that the caller could not consume in by its grants becomes its own. No token of format 1 lacks such a
+/// grant, so a cluster of that version is never asked to record a creator.
+pub fn on_behalf(command: Command, access: &Access, secret: SecretHash) -> Command {
+    match command {
+        Command::CreateGroup(create) if !access.names_group(&create.group.log.name, &create.group.name) => {
+            CreateOwnGroup { create, creator: secret }.into()
+        }
+        other => other,
+    }
+}
+
+/// Stock consumers create their group as they connect, so reading is enough unless that makes the log too.
+fn creating(group: &GroupRef, view: &View) -> Result<Need, Fault> {
+    let right = match logs::lookup(view, &group.log) {
+        Err(Failure::Fault(fault)) => return Err(fault),
+        Err(_) if group.log.expect == Expect::OrCreate => Write,
+        _ => Read,
+    };
+    Ok(Need::to(right, &group.log.name))
 }

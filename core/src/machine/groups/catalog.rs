@@ -171,6 +171,7 @@ pub(crate) fn delete(apply: &mut Apply, named: &GroupRef) -> Result<(), Failure>
     let group = find(apply, named)?;
     let state = group.rows(apply.view())?.1;
     members::forget_all(apply, group, &state)?;
+    super::creator::forget(apply, group)?;
     match state {
         GroupState::Ordered(roster) => roster.delete(apply, group),
         GroupState::Shared(mut queue) => {

@@ -16,6 +16,7 @@ pub(crate) mod backlog;
 pub(crate) mod carried;
 pub(crate) mod catalog;
 pub(crate) mod commands;
+pub(crate) mod creator;
 pub(crate) mod dealing;
 pub(crate) mod failures;
 pub(crate) mod group;

@@ -25,6 +25,11 @@ impl Local {
         self.0.config()
     }
 
+    /// See [`Handle::is_open`].
+    pub fn is_open(&self) -> bool {
+        self.0.is_open()
+    }
+
     /// See [`Handle::limits`].
     pub fn limits(&self) -> &Limits {
         self.0.limits()

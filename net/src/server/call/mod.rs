@@ -58,6 +58,23 @@ impl Call {
         }
     }
 
+    /// The same call, by a caller that shows something signed in place of a secret.
+    ///
+    /// It counts as the token called `name`, or else as the root token, if `is_signed_with` that token's key.
+    pub fn signed(mut self, name: Option<&str>, is_signed_with: impl Fn(&[u8]) -> bool) -> Self {
+        let hash = match name {
+            Some(name) => self.handle().latest().ok().and_then(|view| tokens::hash_of(&view, name).ok()?),
+            None => self.handle().config().root_token,
+        };
+        self.token = hash.filter(|hash| is_signed_with(&hash.signing_key())).or(self.token);
+        self
+    }
+
+    /// The key that [`Call::signed`] takes as the caller's.
+    pub fn signing_key(&self) -> [u8; 32] {
+        self.token.unwrap_or_else(|| SecretHash::of("")).signing_key()
+    }
+
     /// The server that has taken the call.
     pub fn local(&self) -> &Local {
         &self.local
@@ -69,27 +86,36 @@ impl Call {
 
     /// What the caller may do, by this node's latest view.
     pub fn access(&self) -> Result<Access, Failure> {
+        if self.handle().is_open() {
+            return Ok(Access::Unlimited);
+        }
         Access::of(self.handle().config().root_token, self.token, || self.handle().latest())
     }
 
-    /// Refuses a caller with no valid token. The guard does this for a token in a header.
-    pub async fn authenticate(&self) -> Result<(), Failure> {
-        match self.access() {
+    /// The call that `begin` makes, if its caller has a valid token. The guard does this for a token in a header.
+    pub async fn authenticate(begin: impl Fn() -> Self) -> Result<Self, Failure> {
+        let call = begin();
+        match call.access() {
             // The token may be newer than this node's view.
             Err(failure) if failure.reason() != Some(Reason::TokenMissing) => {
-                self.handle().read(self.deadline()).await?;
-                self.access().map(drop)
+                call.handle().read(call.deadline()).await?;
+                let call = begin();
+                call.access().map(|_| call)
             }
-            checked => checked.map(drop),
+            checked => checked.map(|_| call),
         }
     }
 
-    /// Waits until the caller's token is revoked. `None` for a caller whose access cannot end.
+    /// Waits until the caller's token is revoked, or one is required and it has none. `None` for the root token.
     pub fn revocation(&self) -> Option<BoxFuture<'static, Failure>> {
-        let root = self.handle().config().root_token?;
-        let watcher = self.handle().watch(vec![self.token.filter(|token| *token != root)?.signal()]);
+        if self.token.is_some() && self.token == self.handle().config().root_token {
+            return None;
+        }
         let call = self.clone();
         Some(Box::pin(async move {
+            let first_token = call.handle().config().root_token.is_none().then(tokens::changed);
+            let signals = call.token.map(|token| token.signal()).into_iter().chain(first_token);
+            let watcher = call.handle().watch(signals.collect());
             loop {
                 match call.access() {
                     Ok(_) => watcher.raised().await,
@@ -104,16 +130,18 @@ impl Call {
         Ok(self.access()?.check(&need)?)
     }
 
+    /// Whether the node lets everyone in only for want of knowing better: its cluster may have tokens.
+    fn is_unsure(&self) -> bool {
+        self.handle().is_open() && !self.handle().has_caught_up()
+    }
+
     /// Checks the caller's rights by this node's view, and has them checked again when `command` is applied.
     fn guarded(&self, command: Command) -> Result<Guarded, Failure> {
-        let (access, mut guard) = (self.access()?, Guard::default());
-        if access != Access::Unlimited {
-            tokens::needs(&command, &self.handle().latest()?)?
-                .iter()
-                .try_for_each(|need| access.check(need))?;
-            guard.token = self.token;
-        }
-        Ok(Guarded { guard, command })
+        let access = self.access()?;
+        let (Access::Granted(_), Some(secret)) = (&access, self.token) else { return Ok(command.into()) };
+        tokens::needs(&command, &self.handle().latest()?)?.iter().try_for_each(|need| access.check(need))?;
+        let guard = Guard { token: Some(secret), ..Guard::default() };
+        Ok(Guarded { guard, command: tokens::on_behalf(command, &access, secret) })
     }
 
     /// When a request that is made now gives up.
@@ -127,7 +155,11 @@ impl Call {
 
     /// Makes a change.
     pub async fn write<R: Request>(&self, request: R) -> Result<R::Answer, Failure> {
-        let command = self.guarded(request.into())?;
+        let command = request.into();
+        if self.is_unsure() {
+            self.handle().catch_up(self.deadline()).await?;
+        }
+        let command = self.guarded(command)?;
         let outcome = if command.command.is_management() {
             self.manage(command).await
         } else {
@@ -150,7 +182,7 @@ impl Call {
 
     /// What the node knows of itself and its cluster.
     pub async fn status(&self) -> Result<Status, Failure> {
-        self.check(Need::to(Right::Read, ALL_LOGS))?;
+        self.check(Need::to(Right::Monitor, ALL_LOGS))?;
         Ok(self.handle().status().await?)
     }
 
@@ -176,12 +208,29 @@ impl Call {
         &self,
         request: R,
     ) -> Result<Submitted<R>, BoxFuture<'static, Submitted<R>>> {
-        let command = match self.guarded(request.into()) {
+        self.submit_command(request.into())
+    }
+
+    fn submit_command<R: 'static>(
+        &self,
+        command: Command,
+    ) -> Result<Submitted<R>, BoxFuture<'static, Submitted<R>>> {
+        // A stream's deadline may be days away, and its writes should not wait that long.
+        let deadline = self.default_deadline().min(self.deadline.unwrap_or(Uptime(u64::MAX)));
+        if self.is_unsure() {
+            let call = self.clone();
+            return Err(Box::pin(async move {
+                match call.handle().catch_up(deadline).await.map(|()| call.submit_command(command)) {
+                    Ok(Ok(submitted)) => submitted,
+                    Ok(Err(waiting)) => waiting.await,
+                    Err(failure) => Submitted::failed(failure),
+                }
+            }));
+        }
+        let command = match self.guarded(command) {
             Ok(command) => command,
             Err(failure) => return Ok(Submitted::failed(failure)),
         };
-        // A stream's deadline may be days away, and its writes should not wait that long.
-        let deadline = self.default_deadline().min(self.deadline.unwrap_or(Uptime(u64::MAX)));
         self.handle().try_submit(command, deadline).map(Submitted::new).map_err(|command| {
             // A task of its own, or a stream whose client has stalled would sit on the room it is given.
             let handle = self.handle().clone();
@@ -211,9 +260,9 @@ impl Call {
 
     /// A linearizable view, for a read with this `need`.
     pub async fn read_for(&self, need: Need) -> Result<View, Failure> {
-        self.check(need.clone())?;
+        self.access()?.check(&need)?;
         let view = self.handle().read(self.deadline()).await?;
-        // A node that was cut off has only now heard of any revocation.
+        // The node may have been behind, and have learned of a revocation or of the first token only now.
         self.check(need).map(|()| view)
     }
 

@@ -1,13 +1,16 @@
 //! Turns away callers with no valid token before their request is read, and ends the response of one whose
 //! token is revoked. What a valid token may do is checked by [`Call`].
+//!
+//! It also turns away what is not gRPC. A page from anywhere can make a browser post to a server with no tokens,
+//! but not over HTTP/2 with gRPC's content type.
 
 use std::convert::Infallible;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{self, BoxFuture};
+use futures::{FutureExt, TryFutureExt};
 use hyper::body::Frame;
 use quorlog_core::failure::Failure;
 use tonic::Status;
@@ -21,15 +24,15 @@ use crate::server::call::{Call, Local};
 /// Where a door's clients put their token.
 #[derive(Clone, Copy)]
 pub(super) struct TokenIn {
-    /// Finds it in the headers.
-    pub headers: fn(&MetadataMap) -> Option<String>,
+    /// Makes the call of whoever has sent these headers.
+    pub headers: fn(&Local, &MetadataMap) -> Call,
     /// Methods that the guard lets pass: they are public, or find their token in a message.
     pub except: &'static [&'static str],
 }
 
 /// `authorization: Bearer TOKEN`, on every method.
 pub(super) const BEARER: TokenIn =
-    TokenIn { headers: |headers| bearer(headers).map(str::to_owned), except: &[] };
+    TokenIn { headers: |local, headers| Call::new(local, headers, bearer(headers)), except: &[] };
 
 pub(super) fn bearer(headers: &MetadataMap) -> Option<&str> {
     let (scheme, token) = headers.get("authorization")?.to_str().ok()?.split_once(' ')?;
@@ -72,27 +75,60 @@ where
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        if !is_grpc(&request) {
+            let mut response = http::Response::new(Body::empty());
+            *response.status_mut() = http::StatusCode::UNSUPPORTED_MEDIA_TYPE;
+            return future::ok(response).boxed();
+        }
         let method = request.uri().path().rsplit('/').next().unwrap_or_default();
-        if self.local.config().root_token.is_none() || self.token_in.except.contains(&method) {
+        if self.token_in.except.contains(&method) {
             return self.service.call(request);
         }
         let headers = MetadataMap::from_headers(request.headers().clone());
-        let call = Call::new(&self.local, &headers, (self.token_in.headers)(&headers).as_deref());
-        let (service, status) = (self.service.clone(), self.status);
+        let (begin, status) = (self.token_in.headers, self.status);
+        if self.local.is_open() {
+            let call = begin(&self.local, &headers);
+            return self
+                .service
+                .call(request)
+                .map_ok(move |response| until_revoked(response, &call, status))
+                .boxed();
+        }
+        let (service, local) = (self.service.clone(), self.local.clone());
         Box::pin(async move {
-            if let Err(failure) = call.authenticate().await {
-                return Ok(status(failure).into_http());
+            match Call::authenticate(|| begin(&local, &headers)).await {
+                Ok(call) => Ok(until_revoked(service.oneshot(request).await?, &call, status)),
+                Err(failure) => Ok(status(failure).into_http()),
             }
-            let response = service.oneshot(request).await?;
-            let Some(revocation) = call.revocation() else { return Ok(response) };
-            let revocation = revocation.map(status).boxed();
-            Ok(response.map(|body| Body::new(UntilRevoked(Some((body, revocation))))))
         })
     }
 }
 
+fn is_grpc(request: &http::Request<Body>) -> bool {
+    let content_type = request.headers().get(http::header::CONTENT_TYPE);
+    request.version() == http::Version::HTTP_2
+        && content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
+}
+
+fn until_revoked(
+    response: http::Response<Body>,
+    call: &Call,
+    status: fn(Failure) -> Status,
+) -> http::Response<Body> {
+    let Some(revocation) = call.revocation() else { return response };
+    response.map(|body| Body::new(UntilRevoked { open: Some((body, revocation)), is_new: true, status }))
+}
+
 /// A response that ends with an error when its caller's token is revoked.
-struct UntilRevoked(Option<(Body, BoxFuture<'static, Status>)>);
+///
+/// An answer that is ready at once goes out whole, since its call was allowed. That call may have made the
+/// cluster's first token, or revoked its own.
+struct UntilRevoked {
+    open: Option<(Body, BoxFuture<'static, Failure>)>,
+    /// Whether it has never been polled.
+    is_new: bool,
+    status: fn(Failure) -> Status,
+}
 
 impl hyper::body::Body for UntilRevoked {
     type Data = Bytes;
@@ -102,11 +138,19 @@ impl hyper::body::Body for UntilRevoked {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let Some((body, revocation)) = &mut self.0 else { return Poll::Ready(None) };
-        let Poll::Ready(status) = revocation.poll_unpin(context) else {
-            return Pin::new(body).poll_frame(context);
+        let is_new = std::mem::take(&mut self.is_new);
+        let Some((body, revocation)) = &mut self.open else { return Poll::Ready(None) };
+        let frame = Pin::new(body).poll_frame(context);
+        let may_pass = match &frame {
+            Poll::Ready(Some(Ok(frame))) => is_new || frame.is_trailers(),
+            other => other.is_ready(),
         };
-        self.0 = None;
+        if may_pass {
+            return frame;
+        }
+        let Poll::Ready(failure) = revocation.poll_unpin(context) else { return frame };
+        self.open = None;
+        let status = (self.status)(failure);
         // Without details, a client takes the writes that it has in flight to be in doubt, as they are.
         let status = Status::with_metadata(status.code(), status.message(), status.metadata().clone());
         let mut trailers = http::HeaderMap::new();
@@ -114,6 +158,6 @@ impl hyper::body::Body for UntilRevoked {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.as_ref().is_none_or(|(body, _)| body.is_end_stream())
+        self.open.as_ref().is_none_or(|(body, _)| body.is_end_stream())
     }
 }

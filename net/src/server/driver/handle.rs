@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use quorlog_core::limits::Limits;
 use quorlog_core::model::Uptime;
 use quorlog_core::node::{Changes, Config, Health, Input, Message, Order, Status};
 use quorlog_core::read::View;
-use quorlog_core::{Guarded, Outcome, Signal};
+use quorlog_core::{Guarded, Outcome, Signal, tokens};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
@@ -50,6 +50,10 @@ struct Shared {
     from_peers: Allowance,
     readers: Readers,
     view: Mutex<Option<View>>,
+    /// Whether `view` has tokens. Every call asks, so it is worked out only when that may have changed.
+    has_tokens: AtomicBool,
+    /// Whether `view` has all that was committed before the node started.
+    has_caught_up: AtomicBool,
     watchers: Arc<Watchers>,
     meters: Meters,
     readiness: watch::Sender<Readiness>,
@@ -99,6 +103,8 @@ impl Handle {
             from_peers: Allowance::new(PEER_INBOX_BYTES),
             readers: Readers::new(host.clone()),
             view: Mutex::new(None),
+            has_tokens: AtomicBool::new(false),
+            has_caught_up: AtomicBool::new(false),
             watchers: Arc::default(),
             meters: Meters::default(),
             numbers: AtomicU64::new(0),
@@ -185,6 +191,26 @@ impl Handle {
     /// The newest view on this node, at once. It may be behind other nodes.
     pub fn latest(&self) -> Result<View, Refusal> {
         self.0.view.lock().clone().ok_or_else(|| unavailable(&self.health()))
+    }
+
+    /// Whether the node lets every caller in, as far as it knows: it has no root token, and has seen no other.
+    pub fn is_open(&self) -> bool {
+        self.config().root_token.is_none() && !self.0.has_tokens.load(Ordering::Acquire)
+    }
+
+    /// Whether [`Handle::latest`] has all that was committed before the node started.
+    pub fn has_caught_up(&self) -> bool {
+        self.0.has_caught_up.load(Ordering::Acquire)
+    }
+
+    /// Waits until [`Handle::has_caught_up`], unless the node would refuse a write anyway.
+    pub async fn catch_up(&self, deadline: Uptime) -> Result<(), Failure> {
+        if let health @ (Health::Stopping | Health::DiskFull) = self.health() {
+            return Err(health.refusal().into());
+        }
+        self.read(deadline).await?;
+        self.0.has_caught_up.store(true, Ordering::Release);
+        Ok(())
     }
 
     /// Hears of every change after this call that raises one of `signals`. Look at the latest view next.
@@ -278,12 +304,19 @@ impl Handle {
     }
 
     pub(super) fn publish_view(&self, view: View, changes: &Changes) {
+        let is_as_before = matches!(changes, Changes::Only(signals) if !signals.contains(&tokens::changed()));
+        if !is_as_before {
+            // Rows that cannot be read may be tokens.
+            self.0.has_tokens.store(tokens::exist(&view).unwrap_or(true), Ordering::Release);
+        }
         // The old view may be the last holder of much memory, so it is dropped outside the lock.
         let _old = self.0.view.lock().replace(view);
         self.0.watchers.wake(changes);
     }
 
     pub(super) fn publish_health(&self, health: Health, dismissing: bool) {
+        // A node is ready once it has applied a write of its own.
+        self.0.has_caught_up.fetch_or(health == Health::Ready, Ordering::Release);
         let new = Readiness { dismissing: dismissing || health == Health::Stopping, health };
         self.0.readiness.send_if_modified(|old| {
             if *old == new || old.health == Health::Stopping {

@@ -15,7 +15,7 @@ use quorlog_core::failure::{Failure, Reason, Refusal};
 use quorlog_core::groups::{
     self, Cursor, Feedback, GroupInfo, GroupRef, Joining, Notice, Permits, Resolved, Ticket,
 };
-use quorlog_core::tokens::{Access, Need, Right};
+use quorlog_core::tokens::{self, Access, Need, Right};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Call;
@@ -61,6 +61,16 @@ pub async fn find_or_create(call: &Call, joining: &Joining) -> Result<GroupInfo,
     }
 }
 
+/// Refuses a caller that may not consume in `group`, which it has just looked up.
+pub fn check_may_consume(call: &Call, group: &GroupInfo) -> Result<(), Failure> {
+    let (view, access) = call.latest_filtered()?;
+    if access != Access::Unlimited {
+        let need = tokens::consuming(&group.key, &view)?;
+        access.check(&Need { group: need.group, ..Need::to(Right::Read, &group.log.name) })?;
+    }
+    Ok(())
+}
+
 impl Consumer {
     /// Joins a group that [`find_or_create`] has given, and returns once the membership has committed.
     pub async fn join(
@@ -78,7 +88,7 @@ impl Consumer {
         group: GroupInfo,
         cursor: impl FnOnce(&GroupInfo, Ticket) -> Result<Cursor, Refusal>,
     ) -> Result<Self, Failure> {
-        call.check(Need::to(Right::Read, &group.log.name))?;
+        check_may_consume(call, &group)?;
         call.handle().check_not_dismissing()?;
         let token = if call.access()? == Access::Unlimited { None } else { call.token };
         let cursor = cursor(&group, Ticket(call.handle().fresh_number()))?;

@@ -61,8 +61,8 @@ async fn begin(
         Some(_) => return Err(Status::failed_precondition("a stream's first request must be Initialize")),
         None => return Ok(stream::empty().boxed()),
     };
-    let call = Call::new(&local, &headers, Some(&initialize.shared_secret_key));
-    call.authenticate().await.map_err(status)?;
+    let call = Call::authenticate(|| Call::new(&local, &headers, Some(&initialize.shared_secret_key)));
+    let call = call.await.map_err(status)?;
     let Handshake { open, metadata } = Handshake::read(initialize, local.limits()).map_err(status)?;
     let chain = call.write(open).await.map_err(status)?;
 

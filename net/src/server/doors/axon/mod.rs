@@ -36,7 +36,8 @@ type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 pub(super) fn mount(services: &mut Services) {
-    services.token_in = TokenIn { headers: |headers| token(headers).map(str::to_owned), except: &[] };
+    services.token_in =
+        TokenIn { headers: |local, headers| Call::new(local, headers, token(headers)), except: &[] };
     let door = Door(services.local.clone());
     add_service!(services, PlatformServiceServer::new(door.clone()), error::status);
     add_service!(services, DcbEventStoreServer::new(door.clone()), error::status);

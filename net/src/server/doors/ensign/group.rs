@@ -290,6 +290,7 @@ impl<'a> Asked<'a> {
     async fn prepare(&self, call: &Call, topic: &Wanted) -> Result<GroupInfo, Failure> {
         let joining = self.joining(topic);
         let mut found = groups::find_or_create(call, &joining).await?;
+        groups::check_may_consume(call, &found)?;
         if let Kind::Shared(seen) = &mut found.settings.kind
             && self.timeout_ms.is_some_and(|asked| asked != seen.delivery_timeout_ms)
         {

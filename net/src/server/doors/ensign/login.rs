@@ -12,12 +12,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tonic::metadata::MetadataMap;
 
-use super::jwt::{Login, Pair};
+use super::jwt::{self, Pair};
 use crate::server::call::{Call, Local};
 
 const BODY_BYTES: usize = 16 << 10;
 
-/// The id and the secret together. They go into a header of every call.
+/// The id and the secret together. The id goes into a header of every call.
 const CREDENTIAL_BYTES: usize = 1 << 10;
 
 type Answer = Result<Json<Pair>, (StatusCode, Json<Value>)>;
@@ -44,26 +44,28 @@ async fn authenticate(State(local): State<Local>, body: Bytes) -> Answer {
     let Ok(Credentials { client_id, client_secret }) = serde_json::from_slice(&body) else {
         return refuse(StatusCode::BAD_REQUEST, "the body must be JSON with client_id and client_secret");
     };
-    admit(&local, &Login { client_id, token: client_secret }).await
+    if client_id.len() + client_secret.len() > CREDENTIAL_BYTES {
+        let problem = format!("client_id and client_secret can have {CREDENTIAL_BYTES} bytes together");
+        return refuse(StatusCode::BAD_REQUEST, &problem);
+    }
+    admit(&client_id, || Call::new(&local, &MetadataMap::new(), Some(&client_secret))).await
 }
 
 async fn refresh(State(local): State<Local>, body: Bytes) -> Answer {
     let Ok(Refresh { refresh_token }) = serde_json::from_slice(&body) else {
         return refuse(StatusCode::BAD_REQUEST, "the body must be JSON with refresh_token");
     };
-    match Login::behind(&refresh_token) {
-        Some(login) => admit(&local, &login).await,
+    match jwt::client_id(&refresh_token) {
+        Some(client_id) => {
+            admit(&client_id, || jwt::call(&local, &MetadataMap::new(), Some(&refresh_token))).await
+        }
         None => refuse(StatusCode::UNAUTHORIZED, "this is not a refresh token of quorlog's; log in again"),
     }
 }
 
-async fn admit(local: &Local, login: &Login) -> Answer {
-    if login.client_id.len() + login.token.len() > CREDENTIAL_BYTES {
-        let problem = format!("client_id and client_secret can have {CREDENTIAL_BYTES} bytes together");
-        return refuse(StatusCode::BAD_REQUEST, &problem);
-    }
-    match Call::new(local, &MetadataMap::new(), Some(&login.token)).authenticate().await {
-        Ok(()) => Ok(Json(login.issue(local.host().wall()))),
+async fn admit(client_id: &str, begin: impl Fn() -> Call) -> Answer {
+    match Call::authenticate(begin).await.and_then(|call| jwt::issue(&call, client_id)) {
+        Ok(pair) => Ok(Json(pair)),
         Err(failure) if matches!(failure.reason(), Some(Reason::TokenMissing | Reason::TokenInvalid)) => {
             refuse(StatusCode::UNAUTHORIZED, &failure.to_string())
         }

@@ -46,7 +46,7 @@ pub(super) fn mount(services: &mut Services) {
     let routes = services.routes.axum_router_mut();
     *routes = login::add_routes(std::mem::take(routes), &local);
     let door = Door { revision: services.settings.ensign_revision, started: local.host().uptime(), local };
-    services.token_in = TokenIn { headers: token, except: &["Status"] };
+    services.token_in = TokenIn { headers: caller, except: &["Status"] };
     add_service!(services, EnsignServer::new(door), error::status);
 }
 
@@ -60,12 +60,12 @@ impl Door {
     /// The context of a call, and its message.
     fn begin<T>(&self, request: Request<T>) -> (Call, T) {
         let (headers, _, message) = request.into_parts();
-        (Call::new(&self.local, &headers, token(&headers).as_deref()), message)
+        (caller(&self.local, &headers), message)
     }
 }
 
-fn token(headers: &MetadataMap) -> Option<String> {
-    guard::bearer(headers).map(jwt::token_behind)
+fn caller(local: &Local, headers: &MetadataMap) -> Call {
+    jwt::call(local, headers, guard::bearer(headers))
 }
 
 fn reply<T>(result: Result<T, Failure>) -> Reply<T> {

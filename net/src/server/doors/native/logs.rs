@@ -1,10 +1,10 @@
 //! The `Logs` service. An empty name is refused here: nobody should destroy `default` by leaving one out.
 
 use quorlog_core::logs::{
-    self, ArchiveLog, CreateLog, DestroyLog, Expect, LogInfo, LogRef, Retention, SetRetention, TrimLog,
+    ArchiveLog, CreateLog, DestroyLog, Expect, LogInfo, LogRef, Retention, SetRetention, TrimLog,
 };
 use quorlog_core::model::Position;
-use quorlog_core::tokens::Need;
+
 use quorlog_proto::native::logs_server::Logs;
 use quorlog_proto::native::{
     self, ArchiveLogRequest, CreateLogRequest, DestroyLogRequest, DestroyLogResponse, GetLogRequest,
@@ -40,8 +40,8 @@ impl Logs for Door {
     ) -> Result<Response<ListLogsResponse>, Status> {
         let (call, ListLogsRequest { prefix, after, limit }) = self.begin(request);
         let most = if limit == 0 { PAGE_LOGS } else { PAGE_LOGS.min(limit as usize) };
-        let view = call.read_for(Need::any_on(&prefix)).await.map_err(status)?;
-        let list = move || logs::list(&view, &prefix, &after, most + 1);
+        let (view, access) = call.read_filtered().await.map_err(status)?;
+        let list = move || access.list_logs(&view, &prefix, &after, most + 1);
         let found = self.0.blocking(list).await.map_err(status)?;
         let more = found.len() > most;
         Ok(Response::new(ListLogsResponse {

@@ -13,8 +13,8 @@ use super::Door;
 use super::error::status;
 use crate::server::doors::{Services, add_service};
 
-/// A token can have 128 KiB of prefixes, and a page must fit in a message.
-const PAGE_TOKENS: usize = 25;
+/// A token can have 256 KiB of names, and a page must fit in a message.
+const PAGE_TOKENS: usize = 12;
 
 pub(super) fn mount(services: &mut Services, door: &Door) {
     add_service!(services, TokensServer::new(door.clone()), status);
@@ -30,8 +30,8 @@ impl Tokens for Door {
         let grants = grants.into_iter().map(grant).collect::<Result<_, _>>().map_err(status)?;
         let command = CreateToken { name, secret: SecretHash::of_new(&secret).map_err(status)?, grants };
         let token = call.write(command).await.map_err(status)?;
-        let enforced = self.0.config().root_token.is_some();
-        Ok(Response::new(CreateTokenResponse { token: Some(describe(token)), enforced }))
+
+        Ok(Response::new(CreateTokenResponse { token: Some(describe(token)), enforced: true }))
     }
 
     async fn list_tokens(
@@ -60,7 +60,7 @@ impl Tokens for Door {
 
 fn grant(wire: TokenGrant) -> Result<Grant, Refusal> {
     crate::wire::grant_from_wire(wire)
-        .map_or_else(|| Reason::Invalid.refuse("a grant's right is read, write or admin"), Ok)
+        .map_or_else(|| Reason::Invalid.refuse("a grant's right is read, write, admin or monitor"), Ok)
 }
 
 fn describe(token: Token) -> TokenInfo {

@@ -1,6 +1,7 @@
 //! What people and monitors reach over plain HTTP: `/metrics`, and the console with its JSON.
 
 mod console;
+mod host;
 mod metrics;
 
 use axum::http::{HeaderMap, StatusCode, header};
@@ -19,9 +20,7 @@ pub(super) fn routes(local: &Local) -> axum::Router {
 /// The context of a request whose bearer token is valid.
 async fn begin(local: &Local, headers: HeaderMap) -> Result<Call, Problem> {
     let headers = MetadataMap::from_headers(headers);
-    let call = Call::new(local, &headers, guard::bearer(&headers));
-    call.authenticate().await?;
-    Ok(call)
+    Ok(Call::authenticate(|| Call::new(local, &headers, guard::bearer(&headers))).await?)
 }
 
 /// A failure, as a status code and a line of text.

@@ -64,7 +64,7 @@ async fn answer(
 async fn status(State(local): State<Local>, headers: HeaderMap) -> Answer {
     let call = begin(&local, headers).await?;
     let status = call.status().await?;
-    let view = call.latest_for(Need::to(Right::Read, ALL_LOGS)).ok();
+    let view = call.latest_for(Need::to(Right::Monitor, ALL_LOGS)).ok();
     let members = status.membership.iter().flat_map(|membership| &membership.members).map(|member| {
         let matched = status.matched.iter().find(|(id, _)| *id == member.peer.id);
         let role = if member.role.votes() { "voter" } else { "learner" };
@@ -89,14 +89,13 @@ async fn status(State(local): State<Local>, headers: HeaderMap) -> Answer {
 }
 
 async fn list_logs(State(local): State<Local>, Query(asked): Query<Asked>, headers: HeaderMap) -> Answer {
-    answer(&local, headers, Need::any_on(&asked.prefix), move |view| {
-        let found = logs::list(view, &asked.prefix, &asked.after, PAGE_ROWS)?;
-        let rows = found.iter().map(|log| {
-            json!({ "name": log.name, "tail": log.tail.0, "head": log.head.0, "bytes": log.bytes, "archived": log.archived })
-        });
-        Ok(page(rows.collect(), found.last().map(|log| &log.name)))
-    })
-    .await
+    let (view, access) = begin(&local, headers).await?.read_filtered().await?;
+    let found =
+        local.blocking(move || access.list_logs(&view, &asked.prefix, &asked.after, PAGE_ROWS)).await?;
+    let rows = found.iter().map(|log| {
+        json!({ "name": log.name, "tail": log.tail.0, "head": log.head.0, "bytes": log.bytes, "archived": log.archived })
+    });
+    Ok(Json(page(rows.collect(), found.last().map(|log| &log.name))))
 }
 
 /// Rows in order of name. A full page says where the next one starts.

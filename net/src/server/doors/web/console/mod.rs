@@ -5,16 +5,15 @@
 
 mod api;
 
-use std::net::IpAddr;
-
 use axum::Router;
 use axum::extract::{Request, State};
-use axum::http::uri::Authority;
+
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 
+use super::host;
 use crate::server::call::Local;
 
 const FILES: [(&str, &str, &str); 4] = [
@@ -36,7 +35,7 @@ pub(super) fn routes(local: &Local) -> Router {
 }
 
 async fn screen(State(local): State<Local>, request: Request, next: Next) -> Response {
-    if let Some(objection) = objection(&request, &local.config().client_address) {
+    if let Some(objection) = objection(&request, &local) {
         return (StatusCode::FORBIDDEN, objection).into_response();
     }
     let mut response = next.run(request).await;
@@ -50,25 +49,14 @@ async fn screen(State(local): State<Local>, request: Request, next: Next) -> Res
     response
 }
 
-fn objection(request: &Request, advertised: &str) -> Option<&'static str> {
-    let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
-    let host = request.uri().authority().map(Authority::as_str).or(text(header::HOST)).unwrap_or_default();
-    if !is_ours(host, advertised) {
+fn objection(request: &Request, local: &Local) -> Option<&'static str> {
+    let host = host::of(request.uri(), request.headers());
+    if !host::is_ours(host, &local.config().client_address) {
         return Some(
             "open the console by an IP address, by localhost, or by the host given to --advertise\n",
         );
     }
+    let origin = request.headers().get(header::ORIGIN).map(|value| value.to_str().unwrap_or_default());
     let is_foreign = |origin: &str| origin.split_once("://").is_none_or(|(_, from)| from != host);
-    text(header::ORIGIN).is_some_and(is_foreign).then_some("the console answers only its own pages\n")
-}
-
-/// A stranger can point any name at this server's address, but cannot own an address or `localhost`.
-fn is_ours(host: &str, advertised: &str) -> bool {
-    let name =
-        |text: &str| text.parse::<Authority>().ok().map(|authority| authority.host().to_ascii_lowercase());
-    name(host).is_some_and(|host| {
-        host == "localhost"
-            || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-            || Some(host) == name(advertised)
-    })
+    origin.is_some_and(is_foreign).then_some("the console answers only its own pages\n")
 }
