@@ -101,8 +101,9 @@ pub mod ingest {
 
 /// The catalog of logs, and what they keep.
 pub mod logs {
-    pub use quorlog_model::logs::Retention;
+    pub use quorlog_model::logs::{Retention, TrimmedEvents};
 
+    pub use crate::machine::history::DeclareTrimmed;
     pub use crate::machine::logs::{
         ArchiveLog, CreateLog, DEFAULT_LOG, Expect, LogInfo, LogRef, NAME_BYTES, check_name, list, lookup,
         lookup_id,
@@ -118,7 +119,9 @@ pub mod membership {
 
 /// Views of the state, and scans and subscriptions over them.
 pub mod read {
-    pub use crate::machine::read::{Direction, Scan, ScanRequest, Subscription, position_at};
+    pub use crate::machine::read::{
+        Direction, Scan, ScanRequest, Subscription, position_at, position_at_own_time,
+    };
     pub use crate::machine::state::apply::{events_appended, log_time};
     pub use crate::store::{Budget, Collector, Span, View};
 }
@@ -147,7 +150,9 @@ pub mod sessions {
 pub mod snapshots {
     pub use quorlog_model::snapshots::{Snapshot, StoredSnapshot};
 
-    pub use crate::machine::snapshots::{AddSnapshot, DeleteSnapshots, Listing, keys, latest, scan};
+    pub use crate::machine::snapshots::{
+        AddSnapshot, DeleteSnapshots, Listing, keys, latest, read_from, scan,
+    };
 }
 
 /// The tags of stored events.

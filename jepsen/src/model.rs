@@ -16,16 +16,26 @@ pub struct Model {
     tail: Position,
     archived: bool,
     destroyed: bool,
+    /// Whether trimmed events are forgotten, once that is declared.
+    forgets: Option<bool>,
+    /// Whether it has stored a conditional append. A refused one may have counted as judged too.
+    has_judged: bool,
+    first_release: bool,
 }
 
 /// The events are left out for speed. Equality still compares them.
 impl Hash for Model {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.head(), self.tail, self.archived, self.destroyed).hash(state);
+        (self.head(), self.tail, self.archived, self.destroyed, self.forgets).hash(state);
     }
 }
 
 impl Model {
+    /// Says whether calls may also go by the rules of [`crate::Options::first_release`].
+    pub fn allow_first_release(&mut self, allowed: bool) {
+        self.first_release = allowed;
+    }
+
     /// The next position to be written.
     pub fn head(&self) -> Position {
         self.events.len() as Position
@@ -47,6 +57,7 @@ impl Model {
         {
             return Err(Refusal::Conflict { position: Some(position) });
         }
+        self.has_judged |= condition.is_some();
         let first = self.head();
         Arc::make_mut(&mut self.events).extend(events.iter().cloned().map(Arc::new));
         Ok(first)
@@ -93,8 +104,16 @@ impl Model {
         if below > self.head() {
             return Err(Refusal::OutOfRange { head: Some(self.head()) });
         }
+        if self.has_judged && self.awaits_declaration(below) && !self.first_release {
+            return Err(Refusal::Undeclared);
+        }
         self.tail = self.tail.max(below);
         Ok(self.tail)
+    }
+
+    /// Says whether trimmed events are forgotten.
+    pub fn declare(&mut self, forget: bool) -> Result<(), Refusal> {
+        self.exists().map(|()| self.forgets = Some(forget))
     }
 
     /// Refuses every later append.
@@ -124,8 +143,12 @@ impl Model {
                 .and_then(|condition| self.conflicts(condition).ok())
                 .is_some_and(|mut all| all.any(|at| named.is_none_or(|named| named == at))),
             Refusal::Trimmed { tail: named } => {
-                named.is_none_or(|named| named == tail) && self.keeps(position).is_err()
+                let by_condition = condition.map(|condition| self.reaches(condition.since));
+                let by_position = (condition.is_none() || self.first_release).then(|| self.keeps(position));
+                named.is_none_or(|named| named == tail)
+                    && by_condition.into_iter().chain(by_position).any(|kept| kept.is_err())
             }
+            Refusal::Undeclared => matches!(call, Call::Trim(trim) if self.awaits_declaration(trim.below)),
             Refusal::OutOfRange { head: named } => {
                 let past = match call {
                     Call::Trim(trim) => trim.below > head,
@@ -139,12 +162,29 @@ impl Model {
     }
 
     fn conflicts(&self, condition: &Condition) -> Result<impl Iterator<Item = Position>, Refusal> {
-        self.keeps(condition.since)?;
         let since = condition.since.unwrap_or(0);
+        if since > self.head() && !self.first_release {
+            return Err(Refusal::OutOfRange { head: Some(self.head()) });
+        }
+        if condition.since.is_some() || !self.first_release {
+            self.reaches(condition.since)?;
+        }
         Ok(self
             .kept()
             .filter(move |&(at, event)| at >= since && condition.query.matches(event))
             .map(|(at, _)| at))
+    }
+
+    /// Whether the log has every event that counts for a condition from `since` on.
+    fn reaches(&self, since: Option<Position>) -> Result<(), Refusal> {
+        match since.unwrap_or(0) {
+            0 if self.forgets == Some(true) => Ok(()),
+            since => self.keeps(Some(since)),
+        }
+    }
+
+    fn awaits_declaration(&self, below: Position) -> bool {
+        self.forgets.is_none() && self.tail < below && below <= self.head()
     }
 
     fn kept(&self) -> impl Iterator<Item = (Position, &Event)> {

@@ -29,6 +29,12 @@ pub struct Envelope {
     pub bytes: Vec<u8>,
 }
 
+impl Envelope {
+    /// The name of the envelope that says that an event's timestamp of 0 is the writer's own, and not a
+    /// missing one. A door whose events always have a timestamp adds it.
+    pub const ZERO_TIME: &str = "zero-time";
+}
+
 /// An event as its writer gives it. Every field may be empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Event {
@@ -57,7 +63,13 @@ pub struct Event {
 impl Event {
     /// What a lookup by time goes by: its own timestamp, or its commit time if it was given none.
     pub fn time(&self, committed: Timestamp) -> Timestamp {
-        if self.timestamp == Timestamp::default() { committed } else { self.timestamp }
+        if self.has_timestamp() { self.timestamp } else { committed }
+    }
+
+    /// Whether its writer gave it a timestamp.
+    pub fn has_timestamp(&self) -> bool {
+        self.timestamp != Timestamp::default()
+            || self.envelope.as_ref().is_some_and(|envelope| envelope.door == Envelope::ZERO_TIME)
     }
 
     /// An upper bound on the event's size in storage and in any door's message. Limits count this.

@@ -8,3 +8,15 @@ pub struct Retention {
     /// The oldest events go while the log is larger than this. The newest is never trimmed for size.
     pub max_bytes: Option<u64>,
 }
+
+/// What a log's admin has declared of the events that are trimmed from it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TrimmedEvents {
+    /// As `Count`, but once the log has judged a condition, a trim or a retention policy is refused.
+    #[default]
+    Undeclared,
+    /// They still count, so a condition or a decision that needs them is refused.
+    Count,
+    /// They no longer count: the events kept are the log's whole history.
+    Forget,
+}

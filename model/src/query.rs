@@ -54,6 +54,7 @@ impl Query {
 pub struct Condition {
     /// The events that conflict.
     pub query: Query,
-    /// Inclusive. `None` covers the events retained; a position below the tail cannot be checked.
+    /// Inclusive, and at most the head. `None` and 0 mean the whole history, which a trimmed log has only
+    /// under [`crate::logs::TrimmedEvents::Forget`]. Any other position below the tail is refused.
     pub since: Option<Position>,
 }

@@ -32,7 +32,7 @@ impl Snapshot {
 /// A snapshot with its position.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StoredSnapshot {
-    /// The last position that it covers.
+    /// The position that it was filed under: the last that it covers, or the head at that time.
     pub position: Position,
     /// What was stored.
     pub snapshot: Snapshot,

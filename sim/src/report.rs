@@ -87,7 +87,11 @@ impl Report {
         violations.extend(world.panic.lock().take().map(|message| violation("an assertion", message)));
         // A run that was cut short has no final logs to judge its history by.
         if violations.is_empty() {
-            let options = Options { sessions_expire: world.plan.sessions_expire(), ..Options::default() };
+            let options = Options {
+                sessions_expire: world.plan.sessions_expire(),
+                first_release: world.plan.first_release == quorlog_core::Version::FIRST,
+                ..Options::default()
+            };
             let report = jepsen::check_with(&history, options);
             checked += report.operations();
             violations = report.violations;

@@ -33,9 +33,13 @@ async fn export_then_import_loses_nothing() {
         envelope: Some(Envelope { door: "axon".into(), bytes: bytes.into() }),
     };
     let most_escaped = Event { tags: vec![Tag::new("=", vec![0; 99_900])], ..Event::default() };
-    let events = vec![event(b""), event(b"a=\"b\\"), event(b"\xff\x00"), Event::default(), most_escaped];
+    let mut events = vec![event(b""), event(b"a=\"b\\"), event(b"\xff\x00"), Event::default(), most_escaped];
     let client = cluster.client(0);
     client.append("from", events.clone()).await.unwrap();
+
+    // The two with no timestamp take their commit time along.
+    let committed = client.read_all("from", Read::default()).await.unwrap().events[0].committed;
+    events[3..].iter_mut().for_each(|event| event.timestamp = committed);
 
     let exported = cluster.run(&["export", "from"]).text();
     cluster.pipe(exported, &["import", "to", "-"]).ok();

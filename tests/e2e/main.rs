@@ -15,6 +15,7 @@ mod failover;
 mod flood;
 mod format_1;
 mod groups;
+mod history;
 mod import;
 mod ingest;
 mod jepsen;

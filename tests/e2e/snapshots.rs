@@ -20,6 +20,7 @@ fn snapshots_are_added_listed_shown_and_deleted() {
             cluster.run(&[&["snapshot", "list", "--output", "json", LOG], args].concat()).json_lines();
         listed.iter().map(|each| each["position"].as_u64().unwrap()).collect::<Vec<_>>()
     };
+    cluster.pipe(numbered_lines(0..10), &["append", LOG]).ok();
     for position in ["1", "5", "3"] {
         cluster.run(&["snapshot", "add", LOG, "k", position, position, "--type", "Cart"]).ok();
     }
@@ -65,6 +66,7 @@ async fn stored_snapshots_are_not_kept_in_memory() {
     let count = count("QUORLOG_TEST_STORED", 2500);
     let mut cluster = quorlog().cluster(1, &[]);
     let client = cluster.client(0);
+    cluster.pipe("\n".repeat(count as usize), &["append", LOG]).ok();
     // Half have a key of their own, and half share one.
     let adds = (0..count).map(|number| {
         let key = if number % 2 == 0 { format!("cart-{number}").into() } else { b"shared".into() };

@@ -22,6 +22,8 @@ layout! {
         session_idle_ms: u64,
         tags_per_event: usize,
         event_bytes: usize,
+        #[since(2, else = false)]
+        whole_history: bool,
     }
     struct Peer { id: NodeId, name: String, address: String }
     struct Founding { cluster: ClusterId, voters: Vec<Peer>, version: Version }

@@ -18,6 +18,7 @@ use crate::machine::groups::commands::{
     ReportStall, ResetGroup, SettleEvents, UpdateGroup,
 };
 use crate::machine::groups::creator::CreateOwnGroup;
+use crate::machine::history::DeclareTrimmed;
 use crate::machine::ingest::chain::Chain;
 use crate::machine::ingest::{OpenAgent, OpenTopic, StoreRecords};
 use crate::machine::logs::{ArchiveLog, CreateLog, LogInfo};
@@ -46,6 +47,8 @@ layout! {
         1/1 => ArchiveLog(ArchiveLog),
         1/2 => DestroyLog(DestroyLog),
         1/3 => TrimLog(TrimLog),
+        #[since(2, "declaring what trimmed events mean")]
+        1/4 => DeclareTrimmed(DeclareTrimmed),
         2/0 => OpenSession(OpenSession),
         2/1 => DeleteSession(DeleteSession),
         2/2 => RefuseAppend(RefuseAppend),

@@ -1,11 +1,12 @@
 //! Logs, appends, retention and tags.
 
 use quorlog_model::groups::Ack;
-use quorlog_model::logs::Retention;
+use quorlog_model::logs::{Retention, TrimmedEvents};
 
 use crate::codec::layout;
 use crate::machine::append::Append;
 use crate::machine::events::Appended;
+use crate::machine::history::{DeclareTrimmed, Restored};
 use crate::machine::logs::{ArchiveLog, CreateLog, Expect, Log, LogCount, LogInfo, LogRef, Name};
 use crate::machine::removal::{DestroyLog, TrimLog};
 use crate::machine::retention::{NextReview, SetRetention};
@@ -18,7 +19,16 @@ layout! {
     struct Appended { log: LogUid, first: Position, head: Position, committed: Timestamp }
     struct LogRef { name: String, expect: Expect }
     enum Expect { 0 => Existing, 1 => OrCreate, 2 => Exactly(LogUid) }
-    struct Log { id: LogId, archived: bool, created: Timestamp, retention: Retention }
+    struct Log {
+        id: LogId,
+        archived: bool,
+        created: Timestamp,
+        retention: Retention,
+        #[since(2, else = TrimmedEvents::Undeclared)]
+        trimmed: TrimmedEvents,
+        #[since(2, else = false)]
+        has_judged: bool,
+    }
     struct Name(String)
     struct LogCount(u64)
     struct LogInfo {
@@ -30,7 +40,12 @@ layout! {
         archived: bool,
         created: Timestamp,
         retention: Retention,
+        #[since(2, else = TrimmedEvents::Undeclared)]
+        trimmed: TrimmedEvents,
     }
+    enum TrimmedEvents { 0 => Undeclared, 1 => Count, 2 => Forget }
+    struct DeclareTrimmed { log: LogRef, trimmed: TrimmedEvents }
+    struct Restored(LogId)
     struct Retention { max_age_ms: Option<u64>, max_bytes: Option<u64> }
     struct NextReview { due: Option<Timestamp>, above_bytes: Option<u64>, unreclaimed_bytes: u64 }
     struct Append {

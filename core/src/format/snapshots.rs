@@ -7,7 +7,7 @@ use quorlog_model::snapshots::Snapshot;
 use crate::codec::layout;
 use crate::machine::logs::LogRef;
 use crate::machine::snapshots::sweep::Sweep;
-use crate::machine::snapshots::{AddSnapshot, DeleteSnapshots, Marker, Series};
+use crate::machine::snapshots::{AddSnapshot, DeleteSnapshots, HeadAtUpgrade, Marker, Series};
 use crate::model::{Position, Timestamp};
 
 layout! {
@@ -19,7 +19,11 @@ layout! {
         payload: Vec<u8>,
     }
     struct Series { id: u64, lowest: Position, highest: Position }
-    struct Marker {}
+    struct Marker {
+        #[since(2, else = None)]
+        head: Option<Position>,
+    }
+    struct HeadAtUpgrade(Position)
     struct Sweep { next: Position, end: Position, spared: BTreeSet<Position> }
     struct AddSnapshot { log: LogRef, key: Vec<u8>, position: Position, snapshot: Snapshot, prune: bool }
     struct DeleteSnapshots { log: LogRef, key: Vec<u8>, below: Position }

@@ -2,7 +2,7 @@
 
 use std::ops::Bound;
 
-use quorlog_model::logs::Retention;
+use quorlog_model::logs::{Retention, TrimmedEvents};
 
 use super::state::apply::{Apply, Change};
 use super::state::membership;
@@ -84,6 +84,9 @@ pub(crate) struct Log {
     pub archived: bool,
     pub created: Timestamp,
     pub retention: Retention,
+    pub trimmed: TrimmedEvents,
+    /// Whether it has judged a condition.
+    pub has_judged: bool,
 }
 
 impl Row for Log {
@@ -126,6 +129,8 @@ pub struct LogInfo {
     pub created: Timestamp,
     /// Which events it keeps.
     pub retention: Retention,
+    /// Whether the events below the tail count for decisions.
+    pub trimmed: TrimmedEvents,
 }
 
 /// The log that `log` means, or `None` if the name is free and no particular log was expected.
@@ -144,7 +149,7 @@ fn find(view: &View, cluster: ClusterId, log: &LogRef) -> Result<Option<Log>, Fa
 
 fn describe(view: &View, cluster: ClusterId, name: String, log: Log) -> Result<LogInfo, Fault> {
     let span = view.span(log.id).expect("a log in the catalog is in the store");
-    let (uid, Log { archived, created, retention, .. }) = (LogUid { cluster, log: log.id }, log);
+    let (uid, Log { archived, created, retention, trimmed, .. }) = (LogUid { cluster, log: log.id }, log);
     Ok(LogInfo {
         name,
         uid,
@@ -154,6 +159,7 @@ fn describe(view: &View, cluster: ClusterId, name: String, log: Log) -> Result<L
         archived,
         created,
         retention,
+        trimmed,
     })
 }
 
@@ -221,6 +227,8 @@ impl Apply<'_> {
             archived: false,
             created: self.now(),
             retention: Retention::default(),
+            trimmed: TrimmedEvents::Undeclared,
+            has_judged: false,
         };
         self.store().create_log(log.id);
         self.store().put(LogId::CLUSTER, name, &log);

@@ -29,6 +29,7 @@ pub(crate) mod dispatch;
 pub(crate) mod edges;
 pub(crate) mod events;
 pub(crate) mod groups;
+pub(crate) mod history;
 pub(crate) mod ingest;
 pub(crate) mod logs;
 pub(crate) mod read;

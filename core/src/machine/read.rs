@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use super::events::check_query;
+use super::history;
 use super::logs::{self, Expect, LogInfo, LogRef};
 use super::state::signal::Signal;
 use crate::failure::{Failure, Reason};
@@ -13,7 +14,7 @@ use crate::fault::Fault;
 use crate::limits::Limits;
 use crate::model::{LogUid, Position, Query, StoredEvent, Timestamp};
 use crate::planted::{self, Bug};
-use crate::store::{Budget, Collector, Page, View};
+use crate::store::{Budget, Clock, Collector, Page, View};
 
 pub use crate::store::Direction;
 
@@ -58,15 +59,37 @@ pub(super) fn check_kept(log: &LogInfo, from: Position) -> Result<(), Failure> {
 /// Writers choose timestamps, so later events may have earlier ones. An event with none goes by its commit time.
 pub fn position_at(view: &View, log: &LogRef, time: Timestamp) -> Result<Position, Failure> {
     let Some(log) = logs::lookup(view, log)? else { return Ok(Position(0)) };
-    Ok(view.position_at(log.uid.log, time)?)
+    Ok(view.position_at(log.uid.log, time, Clock::OwnOrCommit)?)
+}
+
+/// As [`position_at`], for readers to whom every event has a timestamp: one with none has the timestamp 0.
+pub fn position_at_own_time(view: &View, log: &LogRef, time: Timestamp) -> Result<Position, Failure> {
+    let Some(log) = logs::lookup(view, log)? else { return Ok(Position(0)) };
+    Ok(view.position_at(log.uid.log, time, Clock::Own)?)
+}
+
+/// A position that comes with the log's id is from this history. Any other may be from before a restore.
+fn check_start(
+    view: &View,
+    named: &LogRef,
+    log: Option<&LogInfo>,
+    from: Option<Position>,
+) -> Result<(), Failure> {
+    match (from, named.expect) {
+        (None, _) | (_, Expect::Exactly(_)) => Ok(()),
+        (Some(from), _) => history::check_start(view, &named.name, log.map(|log| log.uid.log), from),
+    }
 }
 
 impl Scan {
     /// Starts a scan of `view`. It is linearizable if the view came from a read request.
     pub fn new(view: View, request: ScanRequest, limits: &Limits) -> Result<Self, Failure> {
-        let ScanRequest { log, query, from, limit, direction } = request;
+        let ScanRequest { log: named, query, from, limit, direction } = request;
         check_query(&query, limits)?;
-        let log = logs::lookup(&view, &log)?;
+        let log = logs::lookup(&view, &named)?;
+        if direction == Direction::Forwards {
+            check_start(&view, &named, log.as_ref(), from)?;
+        }
         let mut unread = Range::default();
         if let Some(log) = &log {
             from.map_or(Ok(()), |from| check_kept(log, from))?;
@@ -76,6 +99,20 @@ impl Scan {
             };
         }
         Ok(Self { view, log, query, direction, unread, wanted: limit.unwrap_or(u64::MAX) })
+    }
+
+    /// As [`Scan::new`], for a read that a decision will rest on. If it reaches back to the start of the log,
+    /// it is refused where a condition over the whole history would be, and otherwise goes as far as the tail.
+    pub fn for_decision(view: View, mut request: ScanRequest, limits: &Limits) -> Result<Self, Failure> {
+        if request.direction == Direction::Forwards {
+            request.from = request.from.filter(|from| *from > Position(0));
+        }
+        if (request.from.is_none() || request.direction == Direction::Backwards)
+            && let Some(log) = logs::lookup(&view, &request.log)?
+        {
+            history::check_whole(&log.name, log.tail, log.trimmed)?;
+        }
+        Self::new(view, request, limits)
     }
 
     /// The log's id; `None` for the default log before its first write.
@@ -142,6 +179,7 @@ impl Subscription {
         limits: &Limits,
     ) -> Result<Self, Failure> {
         check_query(&query, limits)?;
+        check_start(view, &log, logs::lookup(view, &log)?.as_ref(), from)?;
         let mut subscription = Self { log, query, next: from.unwrap_or_default(), caught_up: false };
         if let Some(log) = subscription.find_log(view)? {
             subscription.next = from.unwrap_or(log.tail);

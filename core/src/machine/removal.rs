@@ -3,7 +3,7 @@
 use super::logs::{self, Log, LogCount, LogInfo, LogRef};
 use super::state::apply::{Apply, Change};
 use super::state::signal::Signal;
-use super::{edges, retention};
+use super::{edges, history, retention};
 use crate::failure::{Failure, Reason, Refusal};
 use crate::limits::Limits;
 use crate::model::{LogId, Position};
@@ -61,6 +61,7 @@ impl Change for TrimLog {
                 .refuse(format!("cannot trim to {tail}: the log's head is {head}"));
         }
         if tail > span.tail {
+            history::check_may_trim(apply, &self.log.name, log)?;
             apply.store().trim(log.id, tail)?;
             apply.reclaim_space_soon()?;
         }

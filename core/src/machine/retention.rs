@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 
 use quorlog_model::logs::Retention;
 
+use super::history;
 use super::logs::{self, Log, LogInfo, LogRef};
 use super::state::agenda::{Alarm, Owner};
 use super::state::apply::{Apply, Change};
@@ -73,6 +74,10 @@ impl Change for SetRetention {
     fn apply(self, apply: &mut Apply) -> Result<LogInfo, Failure> {
         let Self { log: named, retention } = self;
         let log = Log { retention, ..apply.log_or_create(&named)? };
+        if retention != Retention::default() {
+            // A log that has just been created has judged nothing, so this leaves no trace.
+            history::check_may_trim(apply, &named.name, log)?;
+        }
         apply.store().put(LogId::CLUSTER, &named.name, &log);
         if retention == Retention::default() {
             forget(apply, log.id)?;

@@ -10,6 +10,7 @@ use super::records::Records;
 use super::run::{Access, Tree};
 use super::segment::{self, Segment};
 use super::tables::{self, CurrentTags};
+use super::times::{BlockTimes, Clock, Times};
 use crate::codec;
 use crate::fault::Fault;
 use crate::model::{LogId, Position, StoredEvent, Timestamp};
@@ -31,16 +32,16 @@ impl View {
         Ok(self.logs[&log].head_offset - offset)
     }
 
-    /// The lowest position kept whose [`crate::model::Event::time`] is at least `time`, or else the head.
-    pub fn position_at(&self, log: LogId, time: Timestamp) -> Result<Position, Fault> {
+    /// The lowest position kept whose time by `clock` is at least `time`, or else the head.
+    pub(crate) fn position_at(&self, log: LogId, time: Timestamp, clock: Clock) -> Result<Position, Fault> {
         let kept = self.kept(log, Position(0)..Position(u64::MAX));
-        let stored = self.context.noted(self.stored_position_at(log, time, kept.start))?;
+        let stored = self.context.noted(self.stored_position_at(log, time, clock, kept.start))?;
         let in_memory = || {
             self.recent().rev().find_map(|recent| {
                 let logs = recent.logs.read();
                 let recent = logs.get(&log)?;
                 overlap(recent.records.positions(), &kept)
-                    .find(|&position| recent.timestamp(position) >= time)
+                    .find(|&position| recent.times(position).by(clock) >= time)
             })
         };
         Ok(Position(stored.or_else(in_memory).unwrap_or(kept.end)))
@@ -48,18 +49,31 @@ impl View {
 
     /// Segments and blocks each know their own greatest timestamp. A running maximum would be quicker to
     /// search, but one wild timestamp would spoil it for ever, even once trimmed.
-    fn stored_position_at(&self, log: LogId, time: Timestamp, tail: u64) -> Result<Option<u64>, Fault> {
+    fn stored_position_at(
+        &self,
+        log: LogId,
+        time: Timestamp,
+        clock: Clock,
+        tail: u64,
+    ) -> Result<Option<u64>, Fault> {
         let mut reader = EventReader::new(self, log);
         for segment in self.stored.segments(log).filter(|segment| segment.record.latest >= time) {
             let kept = segment.record.first.max(tail)..segment.record.end;
             for row in self.scan::<Extent>(log, Position(kept.start)..Position(kept.end)) {
-                let (_, extent) = row?;
+                let (last, mut extent) = row?;
+                if let Some(BlockTimes(times)) = self.get(log, &last)? {
+                    extent
+                        .blocks
+                        .iter_mut()
+                        .zip(times)
+                        .for_each(|(block, times)| block.latest = times.by(clock));
+                }
                 let places = Places::of(&extent);
                 let blocks = places.from(extent.first).zip(&extent.blocks);
                 for (place, _) in blocks.filter(|(_, block)| block.latest >= time) {
                     for position in overlap(place.positions, &kept) {
                         let stored = reader.event(position, 0)?;
-                        if stored.event.time(stored.committed) >= time {
+                        if Times::of(&stored.event, stored.committed).by(clock) >= time {
                             return Ok(Some(position));
                         }
                     }

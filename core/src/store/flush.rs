@@ -16,6 +16,7 @@ use super::recent::{Overlay, Recent};
 use super::run::{Run, RunWriter, Tree};
 use super::segment::{self, Segment};
 use super::tables::{self, Catalog};
+use super::times::BlockTimes;
 use crate::codec::{self, Version};
 use crate::fault::Fault;
 use crate::model::EntryId;
@@ -109,7 +110,10 @@ impl Frozen {
                 next = segment.record.end;
                 segments.insert((log, segment.record.first), segment);
             }
-            for (last, extent) in extents {
+            for (last, extent, times) in extents {
+                if !self.version.is_first() && times.is_needed() {
+                    rows.insert_mut(tables::key::<BlockTimes>(log, &last), Some(codec::encode(&times)));
+                }
                 rows.insert_mut(tables::key::<Extent>(log, &last), Some(codec::encode(&extent)));
             }
         }

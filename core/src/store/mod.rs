@@ -39,6 +39,7 @@ mod search;
 mod segment;
 mod staging;
 mod tables;
+mod times;
 mod varint;
 mod view;
 
@@ -67,6 +68,7 @@ pub use postings::{kind_term, tag_term};
 pub use row::{Key, Row, Table};
 pub use search::{Budget, Collector, Direction, Page};
 pub use staging::{Accepted, Need, Staging};
+pub use times::Clock;
 pub use view::{Span, View};
 
 /// Roughly the memory that a row, an event and a posting take beyond their own bytes.

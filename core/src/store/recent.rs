@@ -11,6 +11,7 @@ use rpds::RedBlackTreeMapSync;
 
 use super::postings::{self, Chunk};
 use super::records::Records;
+use super::times::Times;
 use crate::model::{Event, LogId, Timestamp};
 
 /// Rows by key. No value is a tombstone.
@@ -24,8 +25,7 @@ pub(super) struct Recent {
 
 pub(super) struct RecentLog {
     pub records: Records,
-    /// Each event's [`Event::time`].
-    timestamps: Vec<Timestamp>,
+    times: Vec<Times>,
     postings: Mutex<Postings>,
 }
 
@@ -53,17 +53,13 @@ impl Postings {
 
 impl RecentLog {
     pub fn new(first: u64, first_offset: u64) -> Self {
-        Self {
-            records: Records::new(first, first_offset),
-            timestamps: Vec::new(),
-            postings: Mutex::default(),
-        }
+        Self { records: Records::new(first, first_offset), times: Vec::new(), postings: Mutex::default() }
     }
 
     pub fn push(&mut self, event: &Event, committed: Timestamp, counter: u64) {
         let (position, postings) = (self.records.positions().end, self.postings.get_mut());
         self.records.push(event, committed, counter);
-        self.timestamps.push(event.time(committed));
+        self.times.push(Times::of(event, committed));
         let terms = event.tags.iter().map(postings::tag_term).chain([postings::kind_term(&event.kind)]);
         postings.unfiled.extend(terms.map(|term| (term, position)));
         if postings.unfiled.len() >= Postings::MOST_UNFILED {
@@ -71,8 +67,8 @@ impl RecentLog {
         }
     }
 
-    pub fn timestamp(&self, position: u64) -> Timestamp {
-        self.timestamps[(position - self.records.positions().start) as usize]
+    pub fn times(&self, position: u64) -> Times {
+        self.times[(position - self.records.positions().start) as usize]
     }
 
     /// The next few positions with `term`, starting at `from`.

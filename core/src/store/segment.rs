@@ -18,6 +18,7 @@ use super::extents::{BlockRecord, EXTENT_BLOCKS, Extent};
 use super::file::{Appender, Contents, FileId, Pin};
 use super::recent::RecentLog;
 use super::records::Records;
+use super::times::{BlockTimes, Times};
 use super::varint;
 use crate::codec::{self, layout};
 use crate::fault::Fault;
@@ -107,7 +108,7 @@ pub(super) fn fill(
     open: Option<&Segment>,
     recent: &RecentLog,
     from: u64,
-    extents: &mut Vec<(Position, Extent)>,
+    extents: &mut Vec<(Position, Extent, BlockTimes)>,
 ) -> Result<Segment, Fault> {
     let (mut record, mut file) = match open {
         Some(open) => {
@@ -123,13 +124,16 @@ pub(super) fn fill(
     let mut full = false;
     while record.end < head && !full {
         let mut extent = Extent { first: record.end, file_offset: file.length(), blocks: Vec::new() };
+        let mut times = Vec::new();
         while record.end < head && !full && extent.blocks.len() < EXTENT_BLOCKS {
             let first = record.end;
             let room = records.offset(first) + context.limits.segment_block_bytes as u64;
             record.end = (first + 1..head).find(|&next| records.offset(next + 1) > room).unwrap_or(head);
             let block = encode_block(log, records, first..record.end);
-            let latest =
-                (first..record.end).map(|at| recent.timestamp(at)).fold(Timestamp(i64::MIN), Ord::max);
+            let greatest =
+                (first..record.end).map(|at| recent.times(at)).fold(recent.times(first), Times::latest);
+            let latest = greatest.bound();
+            times.push(greatest);
             file.append(&block)?;
             extent.blocks.push(BlockRecord {
                 events: (record.end - first) as u32,
@@ -139,7 +143,7 @@ pub(super) fn fill(
             record.latest = record.latest.max(latest);
             full = file.length() >= context.limits.segment_bytes as u64;
         }
-        extents.push((Position(record.end - 1), extent));
+        extents.push((Position(record.end - 1), extent, BlockTimes(times)));
     }
     if full {
         tracing::debug!(rare = "segment_roll");

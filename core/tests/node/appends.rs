@@ -4,7 +4,7 @@ use quorlog_core::tags::AddTags;
 
 use super::*;
 
-fn unless_stored(text: &str, since: Option<u64>) -> Append {
+pub fn unless_stored(text: &str, since: Option<u64>) -> Append {
     let condition = Condition { query: Query::tagged(Tag::new("text", text)), since: since.map(Position) };
     Append { condition: Some(condition), ..append(text) }
 }
@@ -38,7 +38,7 @@ fn a_condition_below_the_tail_cannot_be_checked() {
         store(&mut cluster, 0, unless_stored("a", Some(0))),
         Err(Reason::Trimmed { tail: Position(1) })
     );
-    assert_eq!(store(&mut cluster, 0, unless_stored("a", None)), Ok(1));
+    assert_eq!(store(&mut cluster, 0, unless_stored("a", Some(1))), Ok(1));
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod edges;
 mod format_1;
 mod groups;
 mod guards;
+mod history;
 mod ingest;
 mod lives;
 mod members;

@@ -8,7 +8,7 @@ use quorlog_core::snapshots::{self, AddSnapshot, DeleteSnapshots, Listing, Snaps
 
 use super::*;
 
-fn add(key: &[u8], position: u64, payload: &[u8], prune: bool) -> Command {
+pub fn add(key: &[u8], position: u64, payload: &[u8], prune: bool) -> Command {
     let snapshot = Snapshot { payload: payload.into(), ..Snapshot::default() };
     let (log, key, position) = (LogRef::or_create(LOG), key.into(), Position(position));
     AddSnapshot { log, key, position, snapshot, prune }.into()
@@ -16,6 +16,13 @@ fn add(key: &[u8], position: u64, payload: &[u8], prune: bool) -> Command {
 
 fn delete(key: &[u8], below: u64) -> Command {
     DeleteSnapshots { log: LogRef::or_create(LOG), key: key.into(), below: Position(below) }.into()
+}
+
+/// A cluster whose log has `head` events.
+fn filled(nodes: usize, limits: Limits, head: usize) -> Cluster {
+    let mut cluster = Cluster::found(nodes, limits);
+    store(&mut cluster, 0, Append::new(LogRef::or_create(LOG), vec![Event::default(); head])).unwrap();
+    cluster
 }
 
 /// Writes the commands in one go, so that no alarm rings between them.
@@ -39,7 +46,7 @@ fn list(view: &View, key: &[u8], range: Range<u64>) -> Vec<(u64, Vec<u8>)> {
 #[test]
 fn random_changes_match_a_map_while_sweeps_come_and_go() {
     let keys: [&[u8]; 3] = [b"", b"\0", b"\0\xff"];
-    let mut cluster = Cluster::found(1, Limits { batch_bytes: 1 << 20, ..Limits::tiny() });
+    let mut cluster = filled(1, Limits { batch_bytes: 1 << 20, ..Limits::tiny() }, 200);
     let (mut rng, mut model) = (fastrand::Rng::with_seed(4), BTreeMap::new());
     for _ in 0..40 {
         let commands: Vec<_> = (0..rng.usize(1..400))
@@ -76,7 +83,7 @@ fn random_changes_match_a_map_while_sweeps_come_and_go() {
 #[test]
 fn a_large_removal_is_seen_at_once_and_erased_over_many_entries() {
     const COUNT: u64 = 30_000;
-    let mut cluster = Cluster::found(3, Limits::default());
+    let mut cluster = filled(3, Limits::default(), COUNT as usize);
     write_all(&mut cluster, (0..COUNT).map(|position| add(b"k", position, b"old", false)));
     let before = cluster.status(0).applied.0;
     let late = (0..300).map(|position| add(b"k", position, b"new", false));
@@ -93,7 +100,7 @@ fn a_large_removal_is_seen_at_once_and_erased_over_many_entries() {
 
 #[test]
 fn an_emptied_key_is_gone_and_starts_afresh() {
-    let mut cluster = Cluster::found(1, Limits::default());
+    let mut cluster = filled(1, Limits::default(), 100);
     let old = (0..100).map(|position| add(b"a", position, b"old", false));
     let rest =
         [add(b"b", 1, b"", false), delete(b"a", u64::MAX), delete(b"b", 2), add(b"a", 50, b"new", false)];
@@ -146,7 +153,8 @@ fn a_snapshot_past_a_limit_or_in_an_archived_log_is_refused() {
         (add(b"long", 0, b"", false), Some(Reason::LimitExceeded)),
         (add(b"k", 0, &[0; 200], false), Some(Reason::LimitExceeded)),
         (add(b"k", 1 << 63, b"", false), Some(Reason::Invalid)),
-        (add(b"k", (1 << 63) - 1, b"", true), None),
+        (add(b"k", (1 << 63) - 1, b"", true), Some(Reason::OutOfRange { head: Position(0) })),
+        (add(b"k", 0, b"", true), None),
         (archive.into(), None),
         (add(b"k", 0, b"", false), Some(Reason::ReadOnly)),
         (delete(b"k", u64::MAX), None),

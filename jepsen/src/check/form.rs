@@ -1,9 +1,9 @@
-//! What each operation must satisfy alone, before it is compared with any other.
+//! What operations must satisfy whatever the log holds.
 
 use std::collections::HashSet;
 
 use super::{Promise, Verdict, Violation};
-use crate::history::{Call, Operation, Outcome, Refusal, Reply};
+use crate::history::{Call, Declare, Operation, Outcome, Refusal, Reply};
 
 const HONEST_ERRORS: Promise = Promise("honest errors");
 
@@ -37,7 +37,24 @@ pub(super) fn check(operations: &[&Operation]) -> Result<(), Violation> {
                 .broken([operation], format!("{} has no events, yet succeeded", operation.id));
         }
     }
-    Ok(())
+    check_declarations(operations)
+}
+
+fn check_declarations(operations: &[&Operation]) -> Result<(), Violation> {
+    let declaring =
+        |forget| operations.iter().copied().find(|operation| operation.call == Declare { forget }.into());
+    if let (Some(one), Some(other)) = (declaring(true), declaring(false)) {
+        return malformed([one, other], format!("{} and {} declare different things", one.id, other.id));
+    }
+    let has_condition = |call: &Call| matches!(call, Call::Append(append) if append.condition.is_some());
+    let conditions = operations.iter().filter(|operation| has_condition(&operation.call));
+    let judged = conditions.map(|operation| operation.start()).min().unwrap_or(u64::MAX);
+    let is_early = |operation: &&Operation| {
+        operation.refusal() == Some(&Refusal::Undeclared) && operation.end() < judged
+    };
+    operations.iter().copied().find(is_early).map_or(Ok(()), |trim| {
+        HONEST_ERRORS.broken([trim], format!("{} was asked for a declaration before any condition", trim.id))
+    })
 }
 
 fn flaw(operation: &Operation) -> Option<&'static str> {

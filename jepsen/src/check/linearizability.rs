@@ -1,6 +1,6 @@
 //! Linearizability in near-linear time.
 //!
-//! Positions already order the writes, and the tail and the two flags only ever rise. So the changes of
+//! Positions already order the writes, and the tail and the three flags only ever rise. So the changes of
 //! state form chains, and an answer's [`Needs`] put it after one link of each chain and before another.
 //! With real time added, the history is linearizable if that [`Precedence`] has no cycle.
 //!
@@ -28,6 +28,7 @@ enum Fact<'h> {
     Write(Position),
     Tail(Position, &'h Operation),
     Archiving(&'h Operation),
+    Declaration(&'h Operation),
     Destruction(&'h Operation),
     Drain,
 }
@@ -41,6 +42,7 @@ struct Order<'l, 'h> {
     /// Each value that the tail can have taken, and the node at which it gets there.
     tails: BTreeMap<Position, Node>,
     archiving: Option<Node>,
+    declaration: Option<Node>,
     destruction: Option<(Node, &'h Operation)>,
     /// When an append first came back, after which the log surely existed.
     created: u64,
@@ -75,9 +77,12 @@ impl<'l, 'h> Order<'l, 'h> {
             writes: Vec::new(),
             tails: BTreeMap::new(),
             archiving: None,
+            declaration: None,
             destruction: None,
             created: acks.map(Operation::end).min().unwrap_or(NEVER),
         };
+        order.declaration =
+            log.declaration.map(|cause| order.add(Fact::Declaration(cause), cause.start(), NEVER));
         let mut trims = BTreeMap::new();
         for &operation in log.operations.iter().filter(|operation| operation.refusal().is_none()) {
             let start = operation.start();
@@ -158,9 +163,12 @@ impl<'l, 'h> Order<'l, 'h> {
             Call::Read(read) => read.from,
             Call::Subscribe(subscribe) => subscribe.from.or(Some(0)),
             Call::Retag(retag) => Some(retag.position),
-            Call::Ingest(_) | Call::OpenSession(_) | Call::Trim(_) | Call::Archive(_) | Call::Destroy(_) => {
-                None
-            }
+            Call::Ingest(_)
+            | Call::OpenSession(_)
+            | Call::Trim(_)
+            | Call::Declare(_)
+            | Call::Archive(_)
+            | Call::Destroy(_) => None,
             _ => return Ok(false),
         };
         if let Some((refusal, began)) = self.log.telling_refusal(operation) {
@@ -183,6 +191,7 @@ impl<'l, 'h> Order<'l, 'h> {
                 needs.tail.at_least(trim.below);
                 needs.tail.exactly(Some(trimmed.tail));
             }
+            (Call::Declare(_), Some(_)) => needs.declared = Some(true),
             (Call::Archive(_), Some(_)) => needs.archived = true,
             (Call::Destroy(_), Some(_)) => needs.destroyed = true,
             (Call::OpenSession(_), Some(_)) => {}
@@ -246,7 +255,7 @@ impl<'l, 'h> Order<'l, 'h> {
     }
 
     fn require(&mut self, node: Node, needs: Needs) -> Result<(), Violation> {
-        let Needs { head, tail, archived, destroyed } = needs;
+        let Needs { head, tail, archived, declared, destroyed } = needs;
         let write = |position| usize::try_from(position).ok().and_then(|at| self.writes.get(at)).copied();
         let tail_from = |least| self.tails.range(least..).next().map(|(_, &node)| node);
         let destruction = self.destruction.map(|(node, _)| node);
@@ -257,12 +266,14 @@ impl<'l, 'h> Order<'l, 'h> {
             (tail.least > 0)
                 .then(|| tail_from(tail.least).ok_or_else(|| format!("a tail of {}", tail.least))),
             archived.then(|| self.archiving.ok_or_else(|| "an archived log".to_owned())),
+            (declared == Some(true)).then(|| self.declaration.ok_or_else(|| "a declaration".to_owned())),
             destroyed.then(|| destruction.ok_or_else(|| "a destroyed log".to_owned())),
         ];
         let before = [
             write(head.most),
             tail.most.checked_add(1).and_then(tail_from),
             destruction.filter(|_| !destroyed),
+            self.declaration.filter(|_| declared == Some(false)),
         ];
         for earlier in after.into_iter().flatten() {
             match earlier {
@@ -301,6 +312,7 @@ impl<'l, 'h> Order<'l, 'h> {
             },
             Fact::Tail(tail, cause) => format!("the trim to {tail} ({})", cause.id),
             Fact::Archiving(cause) => format!("the archiving ({})", cause.id),
+            Fact::Declaration(cause) => format!("the declaration ({})", cause.id),
             Fact::Destruction(cause) => format!("the destruction ({})", cause.id),
             Fact::Drain => "the final drain".to_owned(),
         }
@@ -312,7 +324,10 @@ impl<'l, 'h> Order<'l, 'h> {
             Fact::Write(first) => {
                 self.log.write_at(first).into_iter().flat_map(|write| write.witnesses()).collect()
             }
-            Fact::Tail(_, cause) | Fact::Archiving(cause) | Fact::Destruction(cause) => vec![cause],
+            Fact::Tail(_, cause)
+            | Fact::Archiving(cause)
+            | Fact::Declaration(cause)
+            | Fact::Destruction(cause) => vec![cause],
             Fact::Drain => Vec::new(),
         }
     }

@@ -10,7 +10,7 @@ use super::Options;
 use super::matches::{Index, Matches};
 use super::steps::{self, Steps};
 use super::writes::{Write, Writes};
-use crate::history::{Call, Drained, Event, Operation, Position, Query, Refusal, same_tags};
+use crate::history::{Call, Declare, Drained, Event, Operation, Position, Query, Refusal, same_tags};
 
 pub(super) struct Log<'h> {
     pub options: Options,
@@ -24,6 +24,8 @@ pub(super) struct Log<'h> {
     pub holes: Vec<Position>,
     /// The first operation that may have set a retention policy.
     pub retention: Option<&'h Operation>,
+    /// The first operation that may have declared what trimmed events mean.
+    pub declaration: Option<&'h Operation>,
     /// The tail never rose above this.
     pub highest_tail: Position,
     /// Each position's event as it was sent.
@@ -62,6 +64,10 @@ impl<'h> Log<'h> {
                 _ => {}
             }
         }
+        let declares = |operation: &&Operation| {
+            matches!(operation.call, Call::Declare(_)) && operation.refusal().is_none()
+        };
+        let declaration = operations.iter().copied().find(declares);
         let (mut index, mut holes) = (Index::default(), Vec::new());
         for (position, event) in (0..).zip(&events) {
             let removed = retags.get(&position).map(|changes| &changes.removed);
@@ -79,6 +85,7 @@ impl<'h> Log<'h> {
             writes,
             holes,
             retention,
+            declaration,
             highest_tail,
             events,
             retags,
@@ -102,6 +109,13 @@ impl<'h> Log<'h> {
     /// `operation`, and those that stored the event at `position`.
     pub fn with_writer(&self, operation: &'h Operation, position: Position) -> Vec<&'h Operation> {
         self.write_at(position).into_iter().flat_map(Write::witnesses).chain([operation]).collect()
+    }
+
+    /// Whether trimmed events may have been forgotten by the place `order` of the history.
+    pub fn may_forget(&self, order: u64) -> bool {
+        self.declaration.is_some_and(|declaration| {
+            declaration.call == Declare { forget: true }.into() && declaration.start() <= order
+        })
     }
 
     pub fn is_retagged(&self) -> bool {

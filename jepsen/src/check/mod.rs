@@ -45,6 +45,9 @@ const CHECKERS: &[(&str, Checker)] = &[
 pub struct Options {
     /// Whether sessions could idle long enough to expire. If not, one that does was lost.
     pub sessions_expire: bool,
+    /// Whether some calls may have had the rules of release 0.1: a condition with no position covers the events
+    /// kept, one past the head passes, and no trim needs a declaration.
+    pub first_release: bool,
     /// Porcupine also checks a log with at most this many operations, if few of them overlap.
     pub short_operations: usize,
     /// How many model steps porcupine may take on a log. A count, so that a verdict never depends on a clock.
@@ -53,7 +56,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { sessions_expire: false, short_operations: 200, search_steps: 5_000_000 }
+        Self { sessions_expire: false, first_release: false, short_operations: 200, search_steps: 5_000_000 }
     }
 }
 

@@ -1,6 +1,6 @@
 //! What an answer says about the log at the moment that it was true.
 //!
-//! Given the event at each position, a log's state is only its head, its tail and two flags. So an answer
+//! Given the event at each position, a log's state is only its head, its tail and three flags. So an answer
 //! is either wrong in every state, which is reported here, or right within bounds on those.
 
 use super::Violation;
@@ -20,6 +20,8 @@ pub(super) struct Needs {
     pub head: Bounds,
     pub tail: Bounds,
     pub archived: bool,
+    /// Whether a declaration has been made, if the answer depends on it.
+    pub declared: Option<bool>,
     /// Otherwise the log must not be destroyed yet.
     pub destroyed: bool,
 }
@@ -50,6 +52,15 @@ impl Bounds {
     }
 }
 
+/// The highest tail at which `operation` can have judged a condition from `since` on. `None` is any.
+fn tail_for_condition(log: &Log, operation: &Operation, since: Option<Position>) -> Option<Position> {
+    match since {
+        None if log.options.first_release => None,
+        None | Some(0) if log.may_forget(operation.end()) => None,
+        _ => since.or(Some(0)),
+    }
+}
+
 /// An append with `condition` was stored at `first`.
 pub(super) fn condition_held<'h>(
     log: &Log<'h>,
@@ -58,9 +69,23 @@ pub(super) fn condition_held<'h>(
     first: Position,
 ) -> Result<Needs, Violation> {
     let mut needs = Needs::default();
-    needs.tail.at_most(condition.since);
+    let (highest_tail, has_new_rules) =
+        (tail_for_condition(log, append, condition.since), !log.options.first_release);
+    needs.tail.at_most(highest_tail);
+    if has_new_rules && let Some(since) = condition.since.filter(|since| *since > first) {
+        let message =
+            format!("{} was stored at {first}, though its condition starts past that, at {since}", append.id);
+        return PROMISE.broken([append], message);
+    }
+    // With no declaration, only retention can move the tail once a condition has been judged.
+    if has_new_rules
+        && log.declaration.or(log.retention).is_none()
+        && let Some(copy) = log.drained.first()
+    {
+        needs.tail.at_least(copy.tail);
+    }
     if let Some(conflict) = log.matches(&condition.query).last(condition.since.unwrap_or(0)..first) {
-        if condition.since.is_some() || conflict >= log.highest_tail {
+        if highest_tail.is_some() || conflict >= log.highest_tail {
             let message = format!(
                 "{} was stored at {first}, though position {conflict} meets its condition",
                 append.id
@@ -68,6 +93,7 @@ pub(super) fn condition_held<'h>(
             return PROMISE.broken(log.with_writer(append, conflict), message);
         }
         needs.tail.above(conflict);
+        needs.declared = has_new_rules.then_some(true);
     }
     Ok(needs)
 }
@@ -159,7 +185,18 @@ pub(super) fn refusal<'h>(
                     .broken(involved, format!("{} was refused, but {fact} its condition", operation.id));
             };
             needs.head.above(lowest);
-            needs.tail.at_most(since.or(Some(highest)));
+            needs.tail.at_most(tail_for_condition(log, operation, *since).or(Some(highest)));
+        }
+        (&Refusal::Trimmed { tail }, Some(_), None | Some(0)) => {
+            needs.tail.above(0);
+            needs.tail.exactly(tail);
+            let is_old_rule = log.options.first_release && position.is_some();
+            needs.declared = (log.may_forget(u64::MAX) && !is_old_rule).then_some(false);
+        }
+        (Refusal::Undeclared, ..) if matches!(operation.call, Call::Trim(_)) && past_head.is_some() => {
+            needs.tail.at_most(past_head);
+            past_head.into_iter().for_each(|last| needs.head.above(last));
+            needs.declared = Some(false);
         }
         (&Refusal::Trimmed { tail }, _, Some(position)) => {
             needs.tail.above(position);

@@ -37,6 +37,7 @@ struct Attempt<'a> {
     entry: &'a Entry<'a, 'a>,
     steps: &'a AtomicU64,
     budget: u64,
+    first_release: bool,
 }
 
 #[derive(Clone)]
@@ -73,8 +74,10 @@ fn entries<'l, 'h>(log: &'l Log<'h>) -> Vec<Entry<'l, 'h>> {
         }
     }
     for &operation in &log.operations {
-        let changes =
-            matches!(operation.call, Call::Retag(_) | Call::Trim(_) | Call::Archive(_) | Call::Destroy(_));
+        let changes = matches!(
+            operation.call,
+            Call::Retag(_) | Call::Trim(_) | Call::Declare(_) | Call::Archive(_) | Call::Destroy(_)
+        );
         let reads = matches!(operation.call, Call::Read(_) | Call::OpenSession(_));
         let modelled = changes || reads || matches!(operation.call, Call::Append(_));
         match (&operation.outcome, log.telling_refusal(operation)) {
@@ -115,7 +118,7 @@ fn search(log: &Log, entries: &[Entry]) -> Result<usize, Violation> {
             client_id: None,
             call_time: entry.start as i64,
             return_time: entry.end as i64,
-            op: Attempt { entry, steps: &steps, budget },
+            op: Attempt { entry, steps: &steps, budget, first_release: log.options.first_release },
             metadata: None,
         })
         .collect();
@@ -154,6 +157,7 @@ impl<'a> porcupine_rs::Model for Search<'a> {
     /// Once the budget is spent nothing fits, so the search backs out at once.
     fn step(model: &Model, attempt: &Attempt<'a>) -> (bool, Model) {
         let mut model = model.clone();
+        model.allow_first_release(attempt.first_release);
         let fits =
             attempt.steps.fetch_add(1, Relaxed) < attempt.budget && attempt.entry.action.apply(&mut model);
         attempt.entry.fitted.fetch_or(fits, Relaxed);
@@ -196,6 +200,7 @@ fn call(model: &mut Model, operation: &Operation) -> bool {
         (Call::Trim(trim), _) => model.trim(trim.below).is_ok(),
         (Call::Retag(retag), _) => model.retag(retag).is_ok(),
         (Call::OpenSession(_), _) => model.exists().is_ok(),
+        (Call::Declare(declare), _) => model.declare(declare.forget).is_ok(),
         (Call::Archive(_), _) => model.archive().is_ok(),
         (Call::Destroy(_), _) => model.destroy().is_ok(),
         _ => false,

@@ -24,7 +24,7 @@ pub struct Append {
 pub struct Condition {
     /// What conflicts.
     pub query: Query,
-    /// Inclusive. `None` covers the events retained.
+    /// Inclusive, and at most the head. `None` and 0 need the whole history, unless trimmed events are forgotten.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub since: Option<Position>,
 }

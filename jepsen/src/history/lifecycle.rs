@@ -20,6 +20,18 @@ pub struct Trimmed {
     pub tail: Position,
 }
 
+/// Declares whether trimmed events count for conditions. All declarations on one log must say the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Declare {
+    /// Whether the events kept are the whole history from now on.
+    pub forget: bool,
+}
+
+/// The answer to [`Declare`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Declared {}
+
 /// Sets a retention policy: from now on the store may raise the tail whenever it likes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Retain {}

@@ -77,6 +77,7 @@ families! {
     Subscribe => Received,
     Retag => Retagged,
     Trim => Trimmed,
+    Declare => Declared,
     Retain => Retained,
     Archive => Archived,
     Destroy => Destroyed,

@@ -78,6 +78,8 @@ pub enum Refusal {
         /// The head, if the store names it.
         head: Option<Position>,
     },
+    /// The trim needs a [`super::Declare`] first, as the log has judged conditions.
+    Undeclared,
     /// A later holder has taken over.
     Fenced,
     /// An earlier seq_no of the session has not arrived.

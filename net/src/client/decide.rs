@@ -13,6 +13,7 @@ impl Client {
     /// has arrived in between. Then it starts over, until the time-out passes and the conflict is returned.
     ///
     /// A log that does not exist reads as empty. If `decide` gives no events, the result is `None`.
+    /// On a trimmed log it fails as [`Client::read_for_decision`] does.
     pub async fn decide<E: From<Error>>(
         &self,
         log: &str,
@@ -22,7 +23,8 @@ impl Client {
         let deadline = Instant::now() + self.nodes.config.timeout;
         let mut conflicts = 0;
         loop {
-            let seen = match self.read_all(log, query.clone()).await {
+            let history = async { self.read_for_decision(log, query.clone()).await?.all().await };
+            let seen = match history.await {
                 Err(error) if error.code() == Code::NotFound => Selection::default(),
                 read => read?,
             };
@@ -45,5 +47,8 @@ impl Client {
 
 /// Whether the append was refused only because the read is out of date.
 fn is_stale(error: &Error) -> bool {
-    matches!(error.code(), Code::ConditionNotMet | Code::Trimmed | Code::LogReplaced | Code::NotFound)
+    matches!(
+        error.code(),
+        Code::ConditionNotMet | Code::Trimmed | Code::OutOfRange | Code::LogReplaced | Code::NotFound
+    )
 }

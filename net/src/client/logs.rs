@@ -1,15 +1,16 @@
 //! Managing logs.
 
-pub use quorlog_model::logs::Retention;
+pub use quorlog_model::logs::{Retention, TrimmedEvents};
 use quorlog_proto::native::logs_client::LogsClient;
 use quorlog_proto::native::{
-    self, ArchiveLogRequest, CreateLogRequest, DestroyLogRequest, GetLogRequest, ListLogsRequest,
-    RetainLogRequest, TrimLogRequest,
+    self, ArchiveLogRequest, CreateLogRequest, DeclareTrimmedRequest, DestroyLogRequest, GetLogRequest,
+    ListLogsRequest, RetainLogRequest, TrimLogRequest,
 };
 use tonic::Response;
 
 use super::error::Failure;
 use super::{Client, Code, Effect, Error, LogUid, Position, Timestamp, id_bytes};
+use crate::wire::Wire;
 
 /// A log's entry in the catalog.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,12 +32,15 @@ pub struct LogInfo {
     pub created: Timestamp,
     /// Which events it keeps.
     pub retention: Retention,
+    /// Whether the events below the tail count for conditions and decisions.
+    pub trimmed: TrimmedEvents,
 }
 
 impl From<native::LogInfo> for LogInfo {
     fn from(info: native::LogInfo) -> Self {
         let native::Retention { max_age_ms, max_bytes } = info.retention.unwrap_or_default();
         Self {
+            trimmed: Wire::from_wire(info.trimmed()),
             name: info.name,
             log_id: LogUid::from_bytes(&info.log_id),
             tail: Position(info.tail),
@@ -95,6 +99,21 @@ impl Client {
             LogsClient::new(attempt.channel()).archive_log(request).await
         });
         Ok(archived.await?.into())
+    }
+
+    /// Says whether a log's trimmed events still count. Until then, a log that has judged a condition refuses
+    /// [`Client::trim_log`] and [`Client::retain_log`] with `FailedPrecondition`.
+    pub async fn declare_trimmed(&self, log: &str, trimmed: TrimmedEvents) -> Result<LogInfo, Error> {
+        let log_id = self.log(log).await?.log_id;
+        let declared = self.call(Effect::WriteOnce, |attempt| async move {
+            let request = DeclareTrimmedRequest {
+                log: log.into(),
+                log_id: id_bytes(log_id),
+                trimmed: trimmed.into_wire().into(),
+            };
+            LogsClient::new(attempt.channel()).declare_trimmed(attempt.request(request)).await
+        });
+        Ok(declared.await?.into())
     }
 
     /// Replaces a log's retention, and trims to it at once.

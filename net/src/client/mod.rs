@@ -51,7 +51,7 @@ pub use self::backup::{BackupInfo, BackupSource};
 pub use self::cluster::{ClusterStatus, Member, Role};
 pub use self::config::Config;
 pub use self::error::{Code, Error, Refusal};
-pub use self::logs::{LogInfo, Retention};
+pub use self::logs::{LogInfo, Retention, TrimmedEvents};
 use self::nodes::Nodes;
 use self::pipeline::Pipeline;
 pub use self::read::{Read, Reader, Selection};

@@ -65,6 +65,7 @@ pub struct Reader {
     log: String,
     /// What is still to be fetched.
     rest: Read,
+    for_decision: bool,
     head: Position,
     /// Fetched and not yet handed over.
     batch: Vec<StoredEvent>,
@@ -75,10 +76,21 @@ pub struct Reader {
 impl Client {
     /// Starts a read. The time-out applies to each batch.
     pub async fn read(&self, log: &str, read: impl Into<Read>) -> Result<Reader, Error> {
+        self.start_read(log, read.into(), false).await
+    }
+
+    /// As [`Client::read`], for a read that a condition will rest on. If it reaches back to the start of a
+    /// trimmed log, it fails with `Trimmed`, unless the log's admin has declared that trimmed events no longer count.
+    pub async fn read_for_decision(&self, log: &str, read: impl Into<Read>) -> Result<Reader, Error> {
+        self.start_read(log, read.into(), true).await
+    }
+
+    async fn start_read(&self, log: &str, rest: Read, for_decision: bool) -> Result<Reader, Error> {
         let mut reader = Reader {
             nodes: self.nodes.clone(),
             log: log.to_owned(),
-            rest: read.into(),
+            rest,
+            for_decision,
             head: Position(0),
             batch: Vec::new(),
             stream: None,
@@ -97,16 +109,20 @@ impl Client {
 
     /// Reads all matching events into memory.
     pub async fn read_all(&self, log: &str, read: impl Into<Read>) -> Result<Selection, Error> {
-        let mut reader = self.read(log, read).await?;
-        let mut events = reader.next().await?.unwrap_or_default();
-        while let Some(batch) = reader.next().await? {
-            events.extend(batch);
-        }
-        Ok(Selection { events, head: reader.head(), log_id: reader.log_id() })
+        self.read(log, read).await?.all().await
     }
 }
 
 impl Reader {
+    /// Reads all that is left into memory.
+    pub async fn all(mut self) -> Result<Selection, Error> {
+        let mut events = self.next().await?.unwrap_or_default();
+        while let Some(batch) = self.next().await? {
+            events.extend(batch);
+        }
+        Ok(Selection { events, head: self.head(), log_id: self.log_id() })
+    }
+
     /// The log's head at the moment of the read: the `since` for a condition.
     pub fn head(&self) -> Position {
         self.head
@@ -153,14 +169,17 @@ impl Reader {
     }
 
     async fn reopen(&mut self, tries: &mut Tries<'_>) -> Result<(ReadResponse, Vec<StoredEvent>), Error> {
-        let (log, rest) = (&self.log, &self.rest);
+        let (log, rest, for_decision) = (&self.log, &self.rest, self.for_decision);
+        // A node of release 0.1 knows nothing of decisions, but it too refuses position 0 once that is trimmed.
+        let from = rest.from.or((for_decision && !rest.backwards).then_some(Position(0)));
         let request = || ReadRequest {
             log: log.clone(),
             log_id: id_bytes(rest.log_id),
             query: Some(rest.query.clone().into_wire()),
-            from: rest.from.map(|from| from.0),
+            from: from.map(|from| from.0),
             limit: rest.limit,
             backwards: rest.backwards,
+            for_decision,
         };
         let opening = tries.run(|attempt| async move {
             if rest.may_be_small()

@@ -23,7 +23,8 @@ pub const ALL: Range<Position> = Position(0)..Position(u64::MAX);
 pub struct AddSnapshot {
     /// Any bytes.
     pub key: Vec<u8>,
-    /// The last position that it covers: one less than the head of the read that it rests on.
+    /// The last position that it covers: one less than the head of the read that it rests on. It never
+    /// covers an event that is stored later, and a position past the head is refused.
     pub position: Position,
     /// What to store.
     pub snapshot: Snapshot,
@@ -97,7 +98,8 @@ impl Client {
         Ok(page.await?.keys.into_iter().map(|each| (each.key.to_vec(), Position(each.position))).collect())
     }
 
-    /// The key's latest snapshot, and a read of the matches above it; with no snapshot, of all matches.
+    /// The key's latest snapshot, and a read of the matches that it does not cover; with no snapshot, of all
+    /// matches. On a trimmed log it fails as [`Client::read_for_decision`] does.
     pub async fn read_from_snapshot(
         &self,
         log: &str,
@@ -107,9 +109,10 @@ impl Client {
         // Two calls, because a read can go on at another node. The log's id ties them together.
         let mut page = self.snapshot_page(log, key, ALL, 1).await?;
         let snapshot: Option<StoredSnapshot> = Wire::from_wire(page.snapshots.pop());
-        let from = snapshot.as_ref().map(|snapshot| snapshot.position.next());
+        let from =
+            snapshot.as_ref().map(|snapshot| page.read_from.map_or(snapshot.position.next(), Position));
         let read = Read { from, log_id: LogUid::from_bytes(&page.log_id), ..Read::from(query) };
-        Ok((snapshot, self.read(log, read).await?))
+        Ok((snapshot, self.read_for_decision(log, read).await?))
     }
 
     async fn snapshot_page(

@@ -24,7 +24,7 @@ use crate::wire::packed::unpack;
 pub struct Subscribe {
     /// The events wanted.
     pub query: Query,
-    /// Inclusive. `None` means the tail; a position past the head waits.
+    /// Inclusive. `None` means the tail; a position past the head waits, unless the log has been restored.
     pub from: Option<Position>,
     /// Fails the subscription unless the name still means this log. Give it with a saved position.
     pub log_id: Option<LogUid>,

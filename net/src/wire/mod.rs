@@ -8,6 +8,7 @@ pub mod packed;
 mod status;
 
 use bytes::Bytes;
+use quorlog_model::logs::TrimmedEvents;
 use quorlog_model::snapshots::{Snapshot, StoredSnapshot};
 use quorlog_model::tokens::{Grant, Right};
 use quorlog_model::{Condition, Criterion, Envelope, Event, Position, Query, StoredEvent, Tag, Timestamp};
@@ -177,6 +178,26 @@ impl Wire for Condition {
         Self {
             query: Query::from_wire(condition.query.unwrap_or_default()),
             since: condition.since.map(Position),
+        }
+    }
+}
+
+impl Wire for TrimmedEvents {
+    type Message = native::TrimmedEvents;
+
+    fn into_wire(self) -> native::TrimmedEvents {
+        match self {
+            Self::Undeclared => native::TrimmedEvents::Undeclared,
+            Self::Count => native::TrimmedEvents::Count,
+            Self::Forget => native::TrimmedEvents::Forget,
+        }
+    }
+
+    fn from_wire(trimmed: native::TrimmedEvents) -> Self {
+        match trimmed {
+            native::TrimmedEvents::Undeclared => Self::Undeclared,
+            native::TrimmedEvents::Count => Self::Count,
+            native::TrimmedEvents::Forget => Self::Forget,
         }
     }
 }

@@ -11,7 +11,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use quorlog_core::Command;
 use quorlog_core::limits::Limits;
-use quorlog_core::logs::{CreateLog, DEFAULT_LOG, DestroyLog, LogRef, TrimLog};
+use quorlog_core::logs::{
+    CreateLog, DEFAULT_LOG, DeclareTrimmed, DestroyLog, LogRef, TrimLog, TrimmedEvents,
+};
 use quorlog_core::model::Position;
 use quorlog_proto::axon::dcb::dcb_event_store_client::DcbEventStoreClient;
 use quorlog_proto::axon::dcb::source_events_response::Result as Sourced;
@@ -125,14 +127,21 @@ async fn a_transaction_of_many_messages_is_stored_at_half_close() {
 }
 
 #[tokio::test]
-async fn a_condition_fails_with_the_exact_text_unless_its_marker_is_past_the_match() {
+async fn a_condition_fails_with_the_exact_text_unless_its_marker_is_between_the_match_and_the_head() {
     let server = TestServer::start().await;
     let store = &mut Store::new(server.channel());
     append(store, vec![events(&["a", "b"])]).await.unwrap();
     let unrestricted = vec![Criterion { tags_and_names: Some(TagsAndNamesCriterion::default()) }];
-    for (criteria, marker) in
-        [(about("a"), i64::MIN), (about("a"), 0), (about("b"), 1), (vec![], 1), (unrestricted, 1)]
-    {
+    for (criteria, marker) in [
+        (about("a"), i64::MIN),
+        (about("a"), 0),
+        (about("b"), 1),
+        (vec![], 1),
+        (unrestricted, 1),
+        (about("z"), 3),
+        (about("a"), 5),
+        (vec![], i64::MAX - 1),
+    ] {
         let status = append(store, vec![unless(criteria, marker), events(&["x"])]).await.unwrap_err();
         assert_eq!(codes(&status), (Code::Cancelled, Some("AXONIQ-0001")));
         assert_eq!(
@@ -141,7 +150,7 @@ async fn a_condition_fails_with_the_exact_text_unless_its_marker_is_past_the_mat
         );
     }
     assert_eq!(head(store).await, 2);
-    for (criteria, marker) in [(about("a"), 1), (vec![], 3), (vec![], 99), (vec![], i64::MAX)] {
+    for (criteria, marker) in [(about("a"), 1), (vec![], 3), (vec![], i64::MAX)] {
         append(store, vec![unless(criteria, marker), events(&["x"])]).await.unwrap();
     }
 }
@@ -151,7 +160,7 @@ async fn no_events_or_a_second_condition_is_invalid() {
     let server = TestServer::start().await;
     let store = &mut Store::new(server.channel());
     for messages in
-        [vec![], vec![unless(vec![], 0)], vec![unless(vec![], 0), events(&["a"]), unless(vec![], 0)]]
+        [vec![], vec![unless(vec![], 0)], vec![unless(vec![], i64::MAX), events(&["a"]), unless(vec![], 0)]]
     {
         assert_eq!(append(store, messages).await.unwrap_err().code(), Code::InvalidArgument);
     }
@@ -250,17 +259,28 @@ async fn a_stream_whose_log_is_destroyed_ends_as_unavailable_and_is_then_not_fou
 }
 
 #[tokio::test]
-async fn a_negative_sequence_is_the_tail_of_a_trimmed_log() {
+async fn a_trimmed_log_is_streamed_from_its_tail_but_sourced_only_once_its_admin_forgets_the_rest() {
     let server = TestServer::start().await;
     let store = &mut Store::new(server.channel());
     append(store, vec![events(&["a", "b", "c"])]).await.unwrap();
     trim(&server, 2).await;
     assert_eq!(store.get_tail(GetTailRequest {}).await.unwrap().into_inner().sequence, 2);
-    assert_eq!(outline(&source(store, i64::MIN, vec![]).await.unwrap()), (vec![2], 3));
-    assert_eq!(source(store, 0, vec![]).await.unwrap_err().code(), Code::OutOfRange);
+    for start in [i64::MIN, -1, 0, 1] {
+        assert_eq!(source(store, start, about("a")).await.unwrap_err().code(), Code::OutOfRange);
+        let refused = append(store, vec![unless(about("a"), start), events(&["a"])]).await.unwrap_err();
+        assert!(refused.code() == Code::OutOfRange && refused.message().contains("trimmed"), "{refused}");
+    }
+    append(store, vec![unless(about("a"), i64::MAX), events(&["d"])]).await.unwrap();
     let request = StreamEventsRequest { from_sequence: -1, criterion: vec![] };
     let mut stream = store.stream(request).await.unwrap().into_inner();
     assert_eq!(soon(stream.message()).await.unwrap().unwrap().event.unwrap().sequence, 2);
+
+    command(&server, DeclareTrimmed { log: LogRef::existing(DEFAULT_LOG), trimmed: TrimmedEvents::Forget })
+        .await;
+    for start in [i64::MIN, 0] {
+        assert_eq!(outline(&source(store, start, vec![]).await.unwrap()), (vec![2, 3], 4));
+    }
+    append(store, vec![unless(about("a"), -1), events(&["a"])]).await.unwrap();
 }
 
 #[tokio::test]
@@ -271,7 +291,7 @@ async fn the_sequence_at_a_time_is_the_lowest_at_or_after_it_or_else_the_head() 
         store.clone().get_sequence_at(GetSequenceAtRequest { timestamp }).await.unwrap().into_inner().sequence
     };
     assert_eq!(at(5).await, 0);
-    store_events(&mut store.clone(), [10, 30, 20, 40, 5].map(stamped)).await;
+    store_events(&mut store.clone(), [10, 30, 0, 40, 5].map(stamped)).await;
     for (timestamp, sequence) in [(i64::MIN, 0), (10, 0), (11, 1), (20, 1), (31, 3), (40, 3), (41, 5)] {
         assert_eq!(at(timestamp).await, sequence, "at {timestamp}");
     }

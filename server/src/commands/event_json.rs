@@ -86,7 +86,8 @@ impl From<Event> for EventJson {
     }
 }
 
-/// `position` and `committed_ms` are the log's to give, and are left behind.
+/// `position` and `committed_ms` are the log's to give. But a lookup by time goes by the commit time of an
+/// event with no timestamp, so that becomes its timestamp.
 impl TryFrom<EventJson> for Event {
     type Error = anyhow::Error;
 
@@ -100,7 +101,7 @@ impl TryFrom<EventJson> for Event {
         let envelope = json.envelope.map(|EnvelopeJson { door, bytes_base64 }| {
             decode("envelope.bytes", &bytes_base64).map(|bytes| Envelope { door, bytes })
         });
-        Ok(Self {
+        let event = Self {
             id: json.id,
             kind: json.kind,
             version: json.version.unwrap_or_default(),
@@ -111,7 +112,8 @@ impl TryFrom<EventJson> for Event {
             tags: tags?,
             payload: either("payload", json.payload, json.payload_base64)?,
             envelope: envelope.transpose()?,
-        })
+        };
+        Ok(Self { timestamp: event.time(Timestamp(json.committed_ms.unwrap_or_default())), ..event })
     }
 }
 

@@ -4,8 +4,8 @@ use std::io;
 use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
-use clap::{ArgGroup, Args, Subcommand};
-use quorlog_net::client::{LogInfo, Position, Retention};
+use clap::{ArgGroup, Args, Subcommand, ValueEnum};
+use quorlog_net::client::{LogInfo, Position, Retention, TrimmedEvents};
 use serde_json::{Value, json};
 
 use super::flags::{ClientArgs, Format};
@@ -60,6 +60,9 @@ enum Action {
         /// Keep everything, as a new log does
         #[arg(long, group = "policy", conflicts_with_all = ["max_age", "max_bytes"])]
         forever: bool,
+        /// First declare what trimmed events mean, as a log that has judged conditions needs
+        #[arg(long, value_enum, value_name = "MEANING")]
+        trimmed: Option<Meaning>,
     },
     /// Delete a log's oldest events
     Trim {
@@ -69,6 +72,18 @@ enum Action {
         /// The oldest position to keep
         #[arg(long, value_name = "POSITION")]
         below: u64,
+        /// First declare what trimmed events mean, as a log that has judged conditions needs
+        #[arg(long, value_enum, value_name = "MEANING")]
+        trimmed: Option<Meaning>,
+    },
+    /// Say whether a log's trimmed events still count for conditions and decisions
+    Declare {
+        /// The log
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        log: String,
+        /// What they mean, whether they are trimmed already or later
+        #[arg(long, value_enum, value_name = "MEANING")]
+        trimmed: Meaning,
     },
     /// Delete a log with all its events, and free its name
     #[command(visible_alias = "delete")]
@@ -79,10 +94,33 @@ enum Action {
     },
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Meaning {
+    /// They still count, so a condition or a decision that needs them is refused
+    Count,
+    /// They no longer count, so what they guarded can be stored again
+    Forget,
+}
+
+impl From<Meaning> for TrimmedEvents {
+    fn from(meaning: Meaning) -> Self {
+        match meaning {
+            Meaning::Count => Self::Count,
+            Meaning::Forget => Self::Forget,
+        }
+    }
+}
+
 /// Carries out the action.
 pub fn run(args: LogArgs) -> anyhow::Result<()> {
     args.client.run(async |client| {
         let (mut output, format) = (Output::new(), args.client.output);
+        if let Action::Retain { log, trimmed: Some(meaning), .. }
+        | Action::Trim { log, trimmed: Some(meaning), .. } = &args.action
+        {
+            let log = client.declare_trimmed(log, (*meaning).into()).await?;
+            note(format_args!("{} log {:?}", declared(&log), log.name));
+        }
         match &args.action {
             Action::List { prefix } => {
                 let logs = client.logs(prefix.as_deref().unwrap_or_default()).await?;
@@ -95,14 +133,18 @@ pub fn run(args: LogArgs) -> anyhow::Result<()> {
             Action::Archive { log } => {
                 confirm(&mut output, format, "archived", &client.archive_log(log).await?)?
             }
-            Action::Retain { log, max_age, max_bytes, forever: _ } => {
+            Action::Retain { log, max_age, max_bytes, .. } => {
                 let max_age_ms = max_age.map(|age| age.as_millis().try_into().unwrap_or(u64::MAX));
                 let retention = Retention { max_age_ms, max_bytes: max_bytes.map(|size| size.0 as u64) };
                 let log = client.retain_log(log, retention).await?;
                 let done = format!("set retention to {}; the tail is {} in", policy(&log), log.tail);
                 confirm(&mut output, format, &done, &log)?
             }
-            Action::Trim { log, below } => {
+            Action::Declare { log, trimmed } => {
+                let log = client.declare_trimmed(log, (*trimmed).into()).await?;
+                confirm(&mut output, format, declared(&log), &log)?
+            }
+            Action::Trim { log, below, .. } => {
                 let log = client.trim_log(log, Position(*below)).await?;
                 confirm(&mut output, format, &format!("the tail is now {} in", log.tail), &log)?
             }
@@ -140,6 +182,7 @@ fn show(output: &mut Output, format: Format, log: &LogInfo) -> io::Result<()> {
         ("bytes", log.bytes.to_string()),
         ("state", state(log)),
         ("retention", policy(log)),
+        ("trimmed", trimmed(log).into()),
         ("created", calendar(log.created)),
     ])
 }
@@ -163,6 +206,7 @@ fn to_json(log: &LogInfo) -> Value {
         "created_ms": log.created.0,
         "max_age_ms": log.retention.max_age_ms,
         "max_bytes": log.retention.max_bytes,
+        "trimmed": trimmed(log),
     })
 }
 
@@ -172,6 +216,22 @@ fn id(log: &LogInfo) -> Option<String> {
 
 fn state(log: &LogInfo) -> String {
     if log.archived { "archived" } else { "active" }.into()
+}
+
+fn trimmed(log: &LogInfo) -> &'static str {
+    match log.trimmed {
+        TrimmedEvents::Undeclared => "undeclared",
+        TrimmedEvents::Count => "count",
+        TrimmedEvents::Forget => "forget",
+    }
+}
+
+fn declared(log: &LogInfo) -> &'static str {
+    if log.trimmed == TrimmedEvents::Forget {
+        "trimmed events no longer count in"
+    } else {
+        "trimmed events still count in"
+    }
 }
 
 fn policy(log: &LogInfo) -> String {

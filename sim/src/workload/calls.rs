@@ -5,14 +5,14 @@ use std::rc::Rc;
 
 use jepsen::Recorder;
 use jepsen::history::{self, Call, Drained, Found, OpId, Outcome as Ending, Refusal, Reply, Seen};
-use quorlog_core::Outcome;
 use quorlog_core::append::Append;
 use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::limits::Limits;
-use quorlog_core::logs::{self, CreateLog, LogInfo, LogRef, TrimLog};
+use quorlog_core::logs::{self, CreateLog, DeclareTrimmed, LogInfo, LogRef, TrimLog, TrimmedEvents};
 use quorlog_core::model::{LogUid, Position, StoredEvent};
 use quorlog_core::read::{Budget, Direction, Scan, ScanRequest, View};
 use quorlog_core::sessions::SessionStep;
+use quorlog_core::{Outcome, Version};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Client, Context, NodeIndex, events};
@@ -184,16 +184,43 @@ impl Client {
         self.record(log, read.clone(), attempt).await
     }
 
-    /// One try of a trim.
+    /// One try of a trim. If the log asks for a declaration, it tries to make one, for the next trim.
     pub async fn trim(&self, node: NodeIndex, log: &Log, below: u64) -> Result<history::Trimmed, Failure> {
+        let id = self.invoke(log, history::Trim { below });
+        let result =
+            self.write(node, TrimLog { log: log.target(), below: Position(below) }).await.map(|outcome| {
+                let Outcome::Log(info) = outcome else { unreachable!("a trim's outcome") };
+                history::Trimmed { tail: info.tail.0 }
+            });
+        match &result {
+            Ok(trimmed) => self.complete(id, Ending::Ok((*trimmed).into())),
+            Err(failure) if failure.reason() == Some(Reason::FailedPrecondition) => {
+                self.complete(id, Ending::Refused(Refusal::Undeclared));
+                self.context.passed("trim_undeclared");
+                self.declare(node, log).await;
+            }
+            Err(failure) => self.complete(id, events::outcome(failure)),
+        }
+        result
+    }
+
+    /// One try of a declaration. The seed and the log decide what it says, so all tries say the same.
+    pub async fn declare(&self, node: NodeIndex, log: &Log) {
+        let plan = &self.context.world.plan;
+        let forget = crate::Dice::new(plan.seed, &log.key).chance(60);
+        let trimmed = if forget { TrimmedEvents::Forget } else { TrimmedEvents::Count };
         let attempt = async {
-            let command = TrimLog { log: log.target(), below: Position(below) };
-            let Outcome::Log(info) = self.write(node, command).await? else {
-                unreachable!("a trim's outcome")
-            };
-            Ok(history::Trimmed { tail: info.tail.0 })
+            match self.write(node, DeclareTrimmed { log: log.target(), trimmed }).await {
+                Err(failure)
+                    if failure.reason() == Some(Reason::FailedPrecondition)
+                        && plan.first_release == Version::FIRST =>
+                {
+                    Reason::Unavailable.refuse("the cluster has not been upgraded yet")
+                }
+                result => result.map(|_| history::Declared {}),
+            }
         };
-        self.record(log, history::Trim { below }, attempt).await
+        drop(self.record(log, history::Declare { forget }, attempt).await);
     }
 
     /// The size of a page.

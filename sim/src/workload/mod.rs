@@ -21,6 +21,7 @@ mod calls;
 mod client;
 mod contents;
 mod context;
+mod decisions;
 pub mod events;
 mod groups;
 mod guards;
@@ -50,6 +51,7 @@ use crate::Tier;
 const WORKLOADS: &[&Workload] = &[
     &appends::WORKLOAD,
     &contents::WORKLOAD,
+    &decisions::WORKLOAD,
     &groups::ORDERED,
     &groups::SHARED,
     &groups::TRANSFORM,

@@ -82,6 +82,9 @@ async fn run(context: Context) -> Checked {
 
 async fn write(client: Client, log: &Log) {
     while client.proceed().await {
+        if client.dice.chance(2) {
+            client.declare(client.node(), log).await;
+        }
         client.append_or_read(log).await;
     }
 }

@@ -6,8 +6,9 @@ use std::ops::Range;
 use futures::future::{join, join_all};
 use jepsen::snapshots::{self as checker, Call, Operation};
 use quorlog_core::Command;
+use quorlog_core::append::Append;
 use quorlog_core::failure::{Failure, Reason};
-use quorlog_core::model::Position;
+use quorlog_core::model::{Event, Position};
 use quorlog_core::read::{Budget, View};
 use quorlog_core::snapshots::{self, AddSnapshot, DeleteSnapshots, Listing, Snapshot, StoredSnapshot};
 
@@ -49,6 +50,12 @@ fn seen(found: StoredSnapshot) -> (u64, u64) {
 
 async fn run(context: Context) -> Checked {
     let log = context.client().create_log("snapshots").await;
+    // No snapshot can be filed past the head.
+    let (client, fill) =
+        (context.client(), Append::new(log.target(), vec![Event::default(); POSITIONS as usize]));
+    while client.write(client.node(), fill.clone()).await.is_err() {
+        client.back_off().await;
+    }
     let run = Run { log, keys: vec![Vec::new()].into(), clock: Cell::new(0) };
     join_all([true, false].map(|piles| work(context.client(), &run, piles))).await;
     context.settled().await;

@@ -62,7 +62,9 @@ final class EventStoreChecks {
         ByteString key = ByteString.copyFromUtf8("maths");
         GetLastSnapshotRequest last = GetLastSnapshotRequest.newBuilder().setKey(key).build();
         Expect.refused(snapshots.getLastSnapshot(last), "No snapshot found");
+        DcbEventChannel store = suite.connect().dcbEventChannel();
         for (long sequence = 1; sequence <= 4; sequence++) {
+            Expect.done(store.append(Events.event("Covered", "snapshots")));
             Expect.done(snapshots.addSnapshot(AddSnapshotRequest.newBuilder()
                     .setKey(key)
                     .setSequence(sequence)

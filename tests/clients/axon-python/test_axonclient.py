@@ -99,6 +99,8 @@ class AxonClientTest(unittest.TestCase):
 
     def test_snapshots_outlive_a_restart_of_every_node(self) -> None:
         key = uuid4().bytes
+        covered = [event("Covered", fresh_tag()) for _ in range(4)]
+        self.connect(self.cluster.follower()).dcb_append(covered, UNCONDITIONAL)
         snapshots = stubs.DcbSnapshotStoreStub(self.connect(self.cluster.follower()).channel)
         for sequence in (1, 2, 3):
             snapshot = dcb.Snapshot(payload=bytes([sequence]))

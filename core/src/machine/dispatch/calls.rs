@@ -87,6 +87,7 @@ impl Command {
             Self::ArchiveLog(it) => named("log", &it.log.name),
             Self::DestroyLog(it) => named("log", &it.log.name),
             Self::TrimLog(it) => named("log", &it.log.name),
+            Self::DeclareTrimmed(it) => named("log", &it.log.name),
             Self::SetRetention(it) => named("log", &it.log.name),
             Self::SetDedupPolicy(it) => named("log", &it.log.name),
             Self::EnforceSubject(it) => named("log", &it.log.name),

@@ -18,6 +18,7 @@ use crate::machine::groups::commands::{
     ReportStall, ResetGroup, SettleEvents, UpdateGroup,
 };
 use crate::machine::groups::creator::CreateOwnGroup;
+use crate::machine::history::DeclareTrimmed;
 use crate::machine::ingest::chain::Chain;
 use crate::machine::ingest::{OpenAgent, OpenTopic, StoreRecords};
 use crate::machine::logs::{ArchiveLog, CreateLog, LogInfo};
@@ -121,6 +122,7 @@ commands! {
     ArchiveLog -> LogInfo,
     DestroyLog -> (),
     TrimLog -> LogInfo,
+    DeclareTrimmed -> LogInfo,
     OpenSession -> Opened,
     DeleteSession -> (),
     RefuseAppend -> Appended,

@@ -4,12 +4,12 @@ use super::command::Outcome;
 use super::proposal::{BatchHeader, Proposal};
 use super::{alarms, batch, members, origin};
 use crate::fault::Fault;
-use crate::machine::retention;
 use crate::machine::state::agenda::Agenda;
 use crate::machine::state::answer::Answer;
 use crate::machine::state::apply::{Apply, State};
 use crate::machine::state::membership::{self, Founding, MemberChange, Membership};
 use crate::machine::state::signal::Signal;
+use crate::machine::{history, retention};
 use crate::model::{EntryId, LogId, Timestamp};
 use crate::store::Store;
 use crate::wal::Entry;
@@ -97,6 +97,7 @@ impl Machine {
         membership::install(&mut self.state.store, &self.state.membership);
         let mut apply = Apply::new(&mut self.state);
         old.members.iter().try_for_each(|member| origin::forget(&mut apply, member.peer.id))?;
+        history::note_restored(&mut apply);
         self.state.store.put(LogId::CLUSTER, &(), &self.state.counters);
         self.state.store.set_applied(entry);
         Ok(())

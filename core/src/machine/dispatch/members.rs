@@ -4,6 +4,7 @@ use super::origin;
 use crate::codec::Version;
 use crate::failure::Failure;
 use crate::fault::Fault;
+use crate::machine::snapshots;
 use crate::machine::state::apply::{Apply, Change, State};
 use crate::machine::state::membership::{Member, MemberChange, Role};
 use crate::model::{LogId, RaftIndex};
@@ -27,7 +28,7 @@ impl Change for Announce {
             member.peer.address = self.peer_address;
             member.client_address = self.client_address;
             member.supported_version = self.supported_version;
-            save(apply);
+            save(apply)?;
         }
         Ok(())
     }
@@ -56,14 +57,15 @@ pub(super) fn apply_change(apply: &mut Apply, index: RaftIndex, change: &MemberC
     membership.members.retain(|member| !gone.contains(&member.peer.id));
     membership.removed.extend(&gone);
     membership.changed_at = index;
-    save(apply);
+    save(apply)?;
     // A removed node is told so only by a member that cannot forget the change.
     apply.state.checkpoint_wanted = true;
     gone.into_iter().try_for_each(|id| origin::forget(apply, id))
 }
 
 /// Writes the members, and raises the cluster version to the newest that all of them support.
-fn save(apply: &mut Apply) {
+fn save(apply: &mut Apply) -> Result<(), Fault> {
+    let before = apply.state.membership.version;
     let State { store, membership, checkpoint_wanted, .. } = &mut *apply.state;
     let supported_by_all = membership.members.iter().map(|member| member.supported_version).min();
     if let Some(version) = supported_by_all.filter(|version| *version > membership.version) {
@@ -74,4 +76,8 @@ fn save(apply: &mut Apply) {
         *checkpoint_wanted = true;
     }
     store.put(LogId::CLUSTER, &(), membership);
+    if before.is_first() && !membership.version.is_first() {
+        snapshots::leave_format_1(apply)?;
+    }
+    Ok(())
 }

@@ -13,6 +13,7 @@ use crate::machine::groups::commands::{
 };
 use crate::machine::groups::creator::{CreateOwnGroup, consuming, reading};
 use crate::machine::groups::group::GroupRef;
+use crate::machine::history::DeclareTrimmed;
 use crate::machine::ingest::{OpenAgent, OpenTopic, StoreRecords};
 use crate::machine::logs::{self, ArchiveLog, CreateLog, Expect};
 use crate::machine::removal::{DestroyLog, TrimLog};
@@ -47,6 +48,7 @@ pub fn needs(command: &Command, view: &View) -> Result<Vec<Need>, Fault> {
         Command::ArchiveLog(ArchiveLog { log, .. })
         | Command::DestroyLog(DestroyLog { log, .. })
         | Command::TrimLog(TrimLog { log, .. })
+        | Command::DeclareTrimmed(DeclareTrimmed { log, .. })
         | Command::SetRetention(SetRetention { log, .. })
         | Command::DeleteSession(DeleteSession { log, .. })
         | Command::SetDedupPolicy(SetDedupPolicy { log, .. })

@@ -87,9 +87,9 @@ pub(crate) fn create(
             return Reason::AlreadyExists
                 .refuse(format!("the log {:?} already has a group named {:?}", named.log.name, named.name));
         }
-        Some(log) => (log.id, start_position(start, apply.view(), log.id)?),
+        Some(log) => (log.id, start_position(start, apply, &named.log.name, Some(log.id))?),
         None => {
-            let start = if let Start::At(position) = start { position } else { Position::default() };
+            let start = start_position(start, apply, &named.log.name, None)?;
             (apply.create_log(&named.log.name)?.id, start)
         }
     };
@@ -158,7 +158,7 @@ pub(crate) fn adopt_default_guarantee(apply: &mut Apply, group: Group) -> Result
 
 pub(crate) fn reset(apply: &mut Apply, named: &GroupRef, start: Start) -> Result<(), Failure> {
     let group = find(apply, named)?;
-    let start = start_position(start, apply.view(), group.log)?;
+    let start = start_position(start, apply, &named.log.name, Some(group.log))?;
     match group.rows(apply.view())?.1 {
         GroupState::Ordered(roster) => roster.reset(apply, group, start)?,
         GroupState::Shared(queue) => queue.reset(apply, group, start)?,

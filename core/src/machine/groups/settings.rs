@@ -5,9 +5,11 @@ use quorlog_model::groups::{Kind, Ordered, Settings, Shared, SharedChange, Start
 use crate::failure::{Failure, Reason, Refusal};
 use crate::filter::{Filter, LaneKey};
 use crate::limits::Limits;
+use crate::machine::history;
 use crate::machine::logs::check_name;
+use crate::machine::state::apply::Apply;
 use crate::model::{Envelope, LogId, Position};
-use crate::store::View;
+use crate::store::Clock;
 
 /// The most that a door may keep with a group.
 const DOOR_BYTES: usize = 32 << 10;
@@ -88,8 +90,15 @@ impl Update {
     }
 }
 
-pub(crate) fn start_position(start: Start, view: &View, log: LogId) -> Result<Position, Failure> {
-    let span = view.span(log).unwrap_or_default();
+/// Where `start` is in the log `name`. `log` is `None` if that has yet to be created.
+pub(crate) fn start_position(
+    start: Start,
+    apply: &Apply,
+    name: &str,
+    log: Option<LogId>,
+) -> Result<Position, Failure> {
+    let (view, whole_history) = (apply.view(), apply.rules.whole_history);
+    let span = log.and_then(|log| view.span(log)).unwrap_or_default();
     match start {
         Start::Tail => Ok(span.tail),
         Start::Head => Ok(span.head),
@@ -97,8 +106,14 @@ pub(crate) fn start_position(start: Start, view: &View, log: LogId) -> Result<Po
             "a group cannot start at {position}, which has been trimmed; the oldest kept is {}",
             span.tail
         )),
+        Start::At(position) if whole_history => {
+            history::check_start(view, name, log, position).map(|()| position)
+        }
         Start::At(position) => Ok(position),
-        Start::Time(time) => Ok(view.position_at(log, time)?),
+        Start::Time(time) => {
+            let clock = if whole_history { Clock::OwnOrCommit } else { Clock::Format1 };
+            log.map_or(Ok(span.head), |log| Ok(view.position_at(log, time, clock)?))
+        }
     }
 }
 

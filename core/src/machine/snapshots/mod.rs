@@ -12,7 +12,7 @@ use std::cmp::Reverse;
 
 use quorlog_model::snapshots::Snapshot;
 
-use super::logs::LogRef;
+use super::logs::{Log, LogRef};
 use super::state::apply::{Apply, Change};
 use crate::failure::{Failure, Reason, Refusal};
 use crate::fault::Fault;
@@ -21,7 +21,7 @@ use crate::model::{LogId, Position};
 use crate::store::{Row, Table};
 use sweep::Sweep;
 
-pub use read::{Listing, keys, latest, scan};
+pub use read::{Listing, keys, latest, read_from, scan};
 pub(super) use sweep::ring;
 
 /// The highest position of a snapshot. Some doors have signed positions.
@@ -34,7 +34,7 @@ pub struct AddSnapshot {
     pub log: LogRef,
     /// Any bytes.
     pub key: Vec<u8>,
-    /// The last position that it covers. It is not checked against the head.
+    /// The last position that it covers, or else the head. It never covers an event that is stored later.
     pub position: Position,
     /// What to store.
     pub snapshot: Snapshot,
@@ -71,10 +71,16 @@ impl Change for AddSnapshot {
 
     fn apply(self, apply: &mut Apply) -> Result<(), Failure> {
         let Self { log: named, key, position, snapshot, prune } = self;
-        apply.log_for_write(&named)?.map_or(Ok(()), |log| log.check_writable(&named.name))?;
+        let found = apply.log_for_write(&named)?;
+        found.map_or(Ok(()), |log| log.check_writable(&named.name))?;
+        let head = found.and_then(|log| apply.view().span(log.id)).unwrap_or_default().head;
+        if position > head && apply.rules.whole_history {
+            return Reason::OutOfRange { head }.refuse(format!("a snapshot at position {position} would cover events that the log {:?} does not have: its head is {head}", named.name));
+        }
         // A new log has no sweep, so nothing is refused once one has been created.
         let log = apply.log_or_create(&named)?.id;
         let series = add(apply, log, &key, position, &snapshot)?;
+        apply.store().put(log, &(series.id, position), &Marker { head: Some(head) });
         if prune {
             remove_below(apply, log, &key, series, position)?;
         }
@@ -132,11 +138,34 @@ impl Row for Snapshot {
 }
 
 /// Marks a snapshot's row, so that a sweep finds it from the bottom and without reading it.
-pub(crate) struct Marker;
+pub(crate) struct Marker {
+    /// The log's head when the snapshot was filed. Format 1 did not keep it: see [`HeadAtUpgrade`].
+    pub head: Option<Position>,
+}
 
 impl Row for Marker {
     const TABLE: Table = Table::snapshots(2);
     type Key = (u64, Position);
+}
+
+/// A log's head when its cluster left format 1. The snapshots of that format were filed no later.
+pub(crate) struct HeadAtUpgrade(pub Position);
+
+impl Row for HeadAtUpgrade {
+    const TABLE: Table = Table::snapshots(4);
+    type Key = ();
+}
+
+/// Keeps the snapshots of format 1 from hiding any event that is stored from now on.
+pub(super) fn leave_format_1(apply: &mut Apply) -> Result<(), Fault> {
+    let view = apply.view().clone();
+    for row in view.scan::<Log>(LogId::CLUSTER, ..) {
+        let log = row?.1.id;
+        if view.scan::<Series>(log, ..).next().transpose()?.is_some() {
+            apply.store().put(log, &(), &HeadAtUpgrade(view.span(log).unwrap_or_default().head));
+        }
+    }
+    Ok(())
 }
 
 fn slot(series: u64, position: Position) -> (u64, Reverse<i64>) {
@@ -159,7 +188,7 @@ fn add(
     };
     apply.store().put(log, key, &series);
     apply.store().put(log, &slot(series.id, position), snapshot);
-    apply.store().put(log, &(series.id, position), &Marker);
+
     Ok(series)
 }
 

@@ -6,7 +6,7 @@ use std::ops::{Bound, Range};
 use quorlog_model::snapshots::{Snapshot, StoredSnapshot};
 
 use super::sweep::Sweep;
-use super::{Series, slot};
+use super::{HeadAtUpgrade, Marker, Series, slot};
 use crate::failure::Failure;
 use crate::fault::Fault;
 use crate::limits::Limits;
@@ -30,9 +30,36 @@ pub fn latest(view: &View, log: &LogRef, key: &[u8]) -> Result<Option<StoredSnap
     Ok(find(view, log, key)?.map(|(log, series)| fetch(view, log, series.id, series.highest)).transpose()?)
 }
 
-/// The key's latest snapshot, and a scan of the matches above it, both from `view`.
+/// Axon Framework files a snapshot under the first position that it does not cover, and says so with this.
+const FILED_UNDER_NEXT: (&str, &str) = ("__AxonFramework__:Position-Type", "GIP");
+
+/// The first position that `stored` does not cover. It is one of the key's snapshots in `view`.
+pub fn read_from(
+    view: &View,
+    log: &LogRef,
+    key: &[u8],
+    stored: &StoredSnapshot,
+) -> Result<Position, Failure> {
+    let StoredSnapshot { position, snapshot } = stored;
+    let (name, value) = FILED_UNDER_NEXT;
+    let next = if snapshot.metadata.get(name).is_some_and(|found| found == value) {
+        *position
+    } else {
+        position.next()
+    };
+    let Some((log, series)) = find(view, log, key)? else { return Ok(next) };
+    let head = match view.get::<Marker>(log, &(series.id, *position))?.and_then(|marker| marker.head) {
+        Some(head) => head,
+        None => {
+            view.get(log, &())?.map_or(view.span(log).unwrap_or_default().head, |HeadAtUpgrade(head)| head)
+        }
+    };
+    Ok(next.min(head))
+}
+
+/// The key's latest snapshot, and a scan of the matches that it does not cover, both from `view`.
 ///
-/// With no snapshot the scan starts at the tail. If events above the snapshot have been trimmed it is refused.
+/// The two are a whole history, so the scan is refused as [`Scan::for_decision`] is.
 pub fn scan(
     view: View,
     log: LogRef,
@@ -41,9 +68,9 @@ pub fn scan(
     limits: &Limits,
 ) -> Result<(Option<StoredSnapshot>, Scan), Failure> {
     let snapshot = latest(&view, &log, key)?;
-    let from = snapshot.as_ref().map(|snapshot| snapshot.position.next());
+    let from = snapshot.as_ref().map(|snapshot| read_from(&view, &log, key, snapshot)).transpose()?;
     let request = ScanRequest { log, query, from, limit: None, direction: Direction::Forwards };
-    Ok((snapshot, Scan::new(view, request, limits)?))
+    Ok((snapshot, Scan::for_decision(view, request, limits)?))
 }
 
 /// Up to `most` keys that have snapshots and sort after `after`, in order, each with its highest position.

@@ -41,12 +41,14 @@ pub struct Rules {
     pub tags_per_event: usize,
     /// See [`Limits::event_bytes`].
     pub event_bytes: usize,
+    /// Whether the rules of [`crate::machine::history`] hold, which they do in every batch after format 1.
+    pub whole_history: bool,
 }
 
 impl From<&Limits> for Rules {
     fn from(limits: &Limits) -> Self {
         let Limits { logs, session_results, session_idle_ms, tags_per_event, event_bytes, .. } = *limits;
-        Self { logs, session_results, session_idle_ms, tags_per_event, event_bytes }
+        Self { logs, session_results, session_idle_ms, tags_per_event, event_bytes, whole_history: true }
     }
 }
 

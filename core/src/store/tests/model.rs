@@ -8,7 +8,7 @@ use fastrand::Rng;
 use crate::codec::{self, layout};
 use crate::fault::Fault;
 use crate::model::{Criterion, EntryId, LogId, Position, Query, StoredEvent, Tag, Timestamp};
-use crate::store::{Budget, Page, Row, Span, Table, View};
+use crate::store::{Budget, Clock, Page, Row, Span, Table, View};
 
 pub const KEYS: u32 = 24;
 pub const EVERYTHING: Range<Position> = Position(0)..Position(u64::MAX);
@@ -139,7 +139,13 @@ impl ModelLog {
                 Timestamp(0) => stored.committed >= time,
                 given => given >= time,
             });
-            assert_eq!(view.position_at(log, time)?, first.map_or(Position(head), |stored| stored.position));
+            let own = kept().find(|stored| stored.event.timestamp >= time);
+            for (clock, first) in [(Clock::OwnOrCommit, first), (Clock::Format1, first), (Clock::Own, own)] {
+                assert_eq!(
+                    view.position_at(log, time, clock)?,
+                    first.map_or(Position(head), |stored| stored.position)
+                );
+            }
         }
         Ok(())
     }

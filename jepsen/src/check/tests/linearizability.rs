@@ -131,7 +131,11 @@ fn a_conflict_shows_its_event_to_later_reads() {
 fn conditions_and_reads_respect_the_tail() {
     let trimmed = Refusal::Trimmed { tail: Some(1) };
     let mut script = Script::with(2);
-    script.trim(1).refused(unless("odd", Some(0), 9), trimmed.clone()).ok(unless("odd", None, 3), at(2));
+    script
+        .trim(1)
+        .refused(unless("odd", Some(0), 9), trimmed.clone())
+        .refused(unless("odd", None, 8), trimmed.clone());
+    script.ok(Declare { forget: true }, Declared {}).ok(unless("odd", None, 3), at(2));
     script.ok(odd(), found(&[(2, 3)], 3)).node("n1", 1, &[2, 3]).passes();
 
     rejected(
@@ -140,9 +144,13 @@ fn conditions_and_reads_respect_the_tail() {
         &[1, 2],
     );
     rejected(
-        Script::with(1).ok(unless("odd", None, 2), at(1)).trim(1).node("n1", 1, &[2]),
+        Script::with(1)
+            .ok(Declare { forget: true }, Declared {})
+            .ok(unless("odd", None, 2), at(1))
+            .trim(1)
+            .node("n1", 1, &[2]),
         "no order",
-        &[1, 2],
+        &[2, 3],
     );
     rejected(Script::with(1).trim(1).ok(odd(), found(&[(0, 1)], 1)).node("n1", 1, &[]), "no order", &[1, 2]);
     rejected(Script::with(1).trim(1).holds(&[1]), "the final drain", &[1]);
@@ -201,4 +209,65 @@ fn a_search_that_runs_out_of_steps_has_not_passed() {
     let report = check_with(history, Options { search_steps: 2, ..Options::default() });
     assert!(!report.passed());
     assert_eq!(report.violations[0].verdict, Verdict::Unfinished);
+}
+
+/// Both checkers reject the history, unless the rules of the first release are allowed.
+#[track_caller]
+fn only_in_the_first_release(script: &Script) {
+    let report = check(script.0.history());
+    assert_eq!(
+        report.violations.iter().filter(|violation| violation.promise.0 == "linearizability").count(),
+        2,
+        "{report}"
+    );
+    let report = check_with(script.0.history(), Options { first_release: true, ..Options::default() });
+    assert!(report.passed(), "{report}");
+}
+
+#[test]
+fn a_condition_rests_on_the_whole_history_or_on_a_declaration() {
+    let (forget, count) = (Declare { forget: true }, Declare { forget: false });
+    for tag in ["odd", "even"] {
+        let book = || unless(tag, None, 2);
+        only_in_the_first_release(Script::with(1).trim(1).ok(book(), at(1)).node("n1", 1, &[2]));
+        only_in_the_first_release(Script::with(1).ok(count, Declared {}).trim(1).ok(book(), at(1)).node(
+            "n1",
+            1,
+            &[2],
+        ));
+        only_in_the_first_release(Script::with(1).trim(1).ok(book(), at(1)).ok(forget, Declared {}).node(
+            "n1",
+            1,
+            &[2],
+        ));
+    }
+    only_in_the_first_release(Script::with(1).ok(unless("odd", Some(9), 2), at(1)).holds(&[1, 2]));
+    let mut script = Script::with(1);
+    script
+        .ok(forget, Declared {})
+        .trim(1)
+        .refused(unless("odd", None, 2), Refusal::Trimmed { tail: Some(1) });
+    rejected(script.node("n1", 1, &[]), "no order", &[1, 3]);
+}
+
+#[test]
+fn a_trim_needs_a_declaration_exactly_once_a_condition_has_been_judged() {
+    let judged = || {
+        let mut script = Script::default();
+        script.ok(unless("odd", None, 1), at(0));
+        script
+    };
+    let (trim, count) = (Trim { below: 1 }, Declare { forget: false });
+    judged().refused(trim, Refusal::Undeclared).ok(count, Declared {}).trim(1).node("n1", 1, &[]).passes();
+    only_in_the_first_release(judged().trim(1).node("n1", 1, &[]));
+    rejected(
+        judged().ok(count, Declared {}).refused(trim, Refusal::Undeclared).holds(&[1]),
+        "no order",
+        &[1, 2],
+    );
+    Script::with(1).refused(trim, Refusal::Undeclared).holds(&[1]).breaks(
+        "honest errors",
+        "before any condition",
+        &[1],
+    );
 }

@@ -43,6 +43,7 @@ struct Clients {
     rng: Rng,
     features: Features,
     ids: u64,
+    forget: bool,
     head: Position,
     /// The epoch and the last seq_no sent in it.
     session: Option<(u64, u64)>,
@@ -51,8 +52,15 @@ struct Clients {
 
 pub fn generate(seed: u64, operations: usize, features: Features) -> History {
     let mut rng = Rng::with_seed(seed);
-    let mut clients =
-        Clients { rng: rng.fork(), features, ids: 0, head: 0, session: None, sent: BTreeMap::new() };
+    let mut clients = Clients {
+        rng: rng.fork(),
+        features,
+        forget: !seed.is_multiple_of(3),
+        ids: 0,
+        head: 0,
+        session: None,
+        sent: BTreeMap::new(),
+    };
     let (mut recorder, mut store, mut flights) =
         (Recorder::default(), Store::default(), Vec::<Flight>::new());
     let mut now = Duration::ZERO;
@@ -127,6 +135,7 @@ impl Store {
             Call::Read(read) => model.read(read).map(Reply::from),
             Call::Trim(trim) => model.trim(trim.below).map(|tail| Trimmed { tail }.into()),
             Call::Retag(retag) => model.retag(retag).map(|()| Retagged {}.into()),
+            Call::Declare(declare) => model.declare(declare.forget).map(|()| Declared {}.into()),
             Call::Archive(_) => model.archive().map(|()| Archived {}.into()),
             Call::Destroy(_) => model.destroy().map(|()| Destroyed {}.into()),
             Call::OpenSession(_) => {
@@ -146,6 +155,7 @@ impl Clients {
             0 if closing => Archive {}.into(),
             1 if closing => Destroy {}.into(),
             2..10 if trims => Trim { below: self.position() }.into(),
+            64..70 if trims => Declare { forget: self.forget }.into(),
             10..18 if retags => {
                 Retag { position: self.position(), add: self.tags(), remove: self.tags() }.into()
             }

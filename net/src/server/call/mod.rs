@@ -286,6 +286,11 @@ impl Call {
         Scan::new(self.read_log(&request.log).await?, request, self.handle().limits())
     }
 
+    /// As [`Call::scan`], for a read that a decision will rest on.
+    pub async fn scan_for_decision(&self, request: ScanRequest) -> Result<Scan, Failure> {
+        Scan::for_decision(self.read_log(&request.log).await?, request, self.handle().limits())
+    }
+
     /// The matches of `query` from `from`, or from the tail, without end.
     pub async fn subscribe(
         &self,

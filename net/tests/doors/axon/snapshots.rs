@@ -23,6 +23,12 @@ fn adding(sequence: i64, name: &str) -> AddSnapshotRequest {
 
 async fn with_snapshots(server: &TestServer, sequences: impl IntoIterator<Item = i64>) -> Snapshots {
     let mut snapshots = Snapshots::new(server.channel());
+    let sequences = Vec::from_iter(sequences);
+    if let Some(&highest) = sequences.iter().max() {
+        append(&mut Store::new(server.channel()), vec![events(&vec!["z"; highest as usize + 1])])
+            .await
+            .unwrap();
+    }
     for sequence in sequences {
         snapshots.add(adding(sequence, "")).await.unwrap();
     }
@@ -121,4 +127,11 @@ async fn a_snapshotted_source_is_the_snapshot_the_matches_above_it_and_the_marke
     assert_eq!(source().await, "early 3 marker=4");
     snapshots.add(adding(4, "at-head")).await.unwrap();
     assert_eq!(source().await, "at-head marker=4");
+    append(&mut Store::new(server.channel()), vec![events(&["a"])]).await.unwrap();
+    assert_eq!(source().await, "at-head 4 marker=5");
+    assert_eq!(
+        snapshots.get_last(GetLastSnapshotRequest { key: KEY }).await.unwrap().into_inner().sequence,
+        4
+    );
+    assert_eq!(snapshots.add(adding(6, "past")).await.unwrap_err().code(), Code::OutOfRange);
 }

@@ -72,11 +72,13 @@ fn exported(object: &Object) -> anyhow::Result<EventJson> {
 /// Undoes what tools for tables do to an export: they write null for what is missing, and 1.0 for 1.
 fn tidied(mut members: Map<String, Value>) -> Map<String, Value> {
     const EXACT_BELOW: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
-    members.retain(|name, value| !value.is_null() && !["position", "committed_ms"].contains(&name.as_str()));
-    if let Some(value) = members.get_mut("timestamp_ms")
-        && let Some(ms) = value.as_f64().filter(|ms| ms.fract() == 0.0 && ms.abs() < EXACT_BELOW)
-    {
-        *value = (ms as i64).into();
+    members.retain(|name, value| !value.is_null() && name != "position");
+    for name in ["timestamp_ms", "committed_ms"] {
+        if let Some(value) = members.get_mut(name)
+            && let Some(ms) = value.as_f64().filter(|ms| ms.fract() == 0.0 && ms.abs() < EXACT_BELOW)
+        {
+            *value = (ms as i64).into();
+        }
     }
     members
 }
@@ -155,6 +157,10 @@ mod tests {
         let text = r#"{"position": 3.0, "id": null, "tags": null, "timestamp_ms": 1.5e3, "payload": "x"}"#;
         let event = read(&Reading::default(), text).unwrap();
         assert_eq!((event.timestamp.0, &*event.payload), (1500, &b"x"[..]));
+        assert_eq!(
+            read(&Reading::default(), r#"{"timestamp_ms": null, "committed_ms": 7.0}"#).unwrap().timestamp.0,
+            7
+        );
         for lossy in [r#"{"timestamp_ms": 1.5}"#, r#"{"id": null, "other": 1}"#, r#"{"id": "a", "id": "b"}"#]
         {
             assert!(read(&Reading::default(), lossy).is_err(), "{lossy}");

@@ -27,6 +27,17 @@ pub(super) fn status(failure: impl Into<Failure>) -> Status {
     status
 }
 
+/// The failure of an append. A marker past the head is from a history that the log does not have, and a
+/// conflict is what makes a client read again.
+pub(super) fn append_status(failure: Failure) -> Status {
+    match failure.reason() {
+        Some(Reason::OutOfRange { head }) => {
+            status(Reason::ConditionNotMet { position: head }.refusal(CONDITION_NOT_MET))
+        }
+        _ => status(failure),
+    }
+}
+
 /// The end of a stream that has no end of its own. Clients open it again, and a cause that lasts is then
 /// refused by its own code.
 pub(super) fn ending(failure: impl Into<Failure>) -> Status {

@@ -3,7 +3,7 @@
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use quorlog_core::failure::Reason;
 use quorlog_core::model::{Position, StoredEvent, Timestamp};
-use quorlog_core::read::{Direction, Scan, ScanRequest, position_at};
+use quorlog_core::read::{Direction, Scan, ScanRequest, position_at_own_time};
 use quorlog_core::tags::{self, AddTags, RemoveTags};
 use quorlog_proto::axon::dcb::dcb_event_store_server::DcbEventStore;
 use quorlog_proto::axon::dcb::source_events_response::Result as Sourced;
@@ -15,7 +15,7 @@ use quorlog_proto::axon::dcb::{
 };
 use tonic::{Request, Response, Status, Streaming};
 
-use super::error::{ending, status};
+use super::error::{append_status, ending, status};
 use super::transaction::Transaction;
 use super::{Door, Replies, Reply, model};
 use crate::server::call::{Local, pages};
@@ -25,7 +25,7 @@ impl DcbEventStore for Door {
     async fn append(&self, request: Request<Streaming<AppendEventsRequest>>) -> Reply<AppendEventsResponse> {
         let (call, log, requests) = self.begin(request)?;
         let Transaction { append, room: _room, .. } = Transaction::receive(&self.0, log, requests).await?;
-        let appended = call.write(append).await.map_err(status)?;
+        let appended = call.write(append).await.map_err(append_status)?;
         Ok(Response::new(AppendEventsResponse {
             sequence_of_the_first_event: model::sequence(appended.first),
             transaction_size: (appended.head.0 - appended.first.0).try_into().unwrap_or(i32::MAX),
@@ -39,11 +39,13 @@ impl DcbEventStore for Door {
         let (call, log, request) = self.begin(request)?;
         let (query, from) = (model::query(request.criterion), model::position(request.from_sequence));
         let request = ScanRequest { log, query, from, limit: None, direction: Direction::Forwards };
-        let scan = call.scan(request).await.map_err(status)?;
-        let head = scan.head();
-        if from.is_some_and(|from| from > head) {
-            let past_head = "Start sequence cannot be larger than end sequence";
-            return Err(status(Reason::OutOfRange { head }.refusal(past_head)));
+        let past_head = || Status::out_of_range("Start sequence cannot be larger than end sequence");
+        let scan = call.scan_for_decision(request).await.map_err(|failure| match failure.reason() {
+            Some(Reason::OutOfRange { .. }) => past_head(),
+            _ => status(failure),
+        })?;
+        if from.is_some_and(|from| from > scan.head()) {
+            return Err(past_head());
         }
         let results = sourced(&self.0, scan, Sourced::Event, Sourced::ConsistencyMarker);
         Ok(Response::new(results.map_ok(|result| SourceEventsResponse { result: Some(result) }).boxed()))
@@ -74,7 +76,7 @@ impl DcbEventStore for Door {
     async fn get_sequence_at(&self, request: Request<GetSequenceAtRequest>) -> Reply<GetSequenceAtResponse> {
         let (call, log, GetSequenceAtRequest { timestamp }) = self.begin(request)?;
         let view = call.read_log(&log).await.map_err(status)?;
-        let position = self.0.blocking(move || position_at(&view, &log, Timestamp(timestamp))).await;
+        let position = self.0.blocking(move || position_at_own_time(&view, &log, Timestamp(timestamp))).await;
         Ok(Response::new(GetSequenceAtResponse { sequence: model::sequence(position.map_err(status)?) }))
     }
 

@@ -1,6 +1,8 @@
 //! Axon's events, criteria and sequences, to and from the core's.
 
-use quorlog_core::model::{Condition, Criterion, Event, Position, Query, StoredEvent, Tag, Timestamp};
+use quorlog_core::model::{
+    Condition, Criterion, Envelope, Event, Position, Query, StoredEvent, Tag, Timestamp,
+};
 use quorlog_proto::axon::dcb;
 
 /// A negative sequence is no position. As the start of a read it means the tail.
@@ -18,7 +20,10 @@ pub(super) fn tags(tags: &[dcb::Tag]) -> Vec<Tag> {
 }
 
 pub(super) fn event(tagged: dcb::TaggedEvent) -> Event {
-    Event { tags: tags(&tagged.tag), ..untagged_event(tagged.event.unwrap_or_default()) }
+    let event = untagged_event(tagged.event.unwrap_or_default());
+    // An Axon server assigns no timestamps, so 0 is a time like any other.
+    let zero_time = || Envelope { door: Envelope::ZERO_TIME.into(), bytes: Vec::new() };
+    Event { tags: tags(&tagged.tag), envelope: (!event.has_timestamp()).then(zero_time), ..event }
 }
 
 pub(super) fn untagged_event(event: dcb::Event) -> Event {
@@ -45,8 +50,8 @@ pub(super) fn query(criteria: Vec<dcb::Criterion>) -> Query {
     Query { criteria: criteria.map(|each| Criterion { tags: tags(&each.tag), kinds: each.name }).collect() }
 }
 
-/// Clients send a marker of 0 or less to mean the whole log, so that covers the events retained.
-pub(super) fn condition(condition: dcb::ConsistencyCondition) -> Condition {
+/// Clients send a marker of 0 or less to mean the whole log, and the greatest to mean no condition.
+pub(super) fn condition(condition: dcb::ConsistencyCondition) -> Option<Condition> {
     let since = position(condition.consistency_marker).filter(|since| since.0 > 0);
-    Condition { query: query(condition.criterion), since }
+    (condition.consistency_marker != i64::MAX).then(|| Condition { query: query(condition.criterion), since })
 }

@@ -21,6 +21,7 @@ pub(super) struct Transaction {
     /// Held until the node has the append.
     pub room: Vec<Room>,
     event_bytes: usize,
+    has_condition: bool,
 }
 
 impl Transaction {
@@ -29,7 +30,12 @@ impl Transaction {
         log: LogRef,
         mut requests: Streaming<AppendEventsRequest>,
     ) -> Result<Self, Status> {
-        let mut transaction = Self { append: Append::new(log, Vec::new()), room: Vec::new(), event_bytes: 0 };
+        let mut transaction = Self {
+            append: Append::new(log, Vec::new()),
+            room: Vec::new(),
+            event_bytes: 0,
+            has_condition: false,
+        };
         let mut covered_bytes = None;
         loop {
             let request = tokio::select! {
@@ -51,10 +57,11 @@ impl Transaction {
     }
 
     fn add(&mut self, request: AppendEventsRequest, local: &Local) -> Result<(), Refusal> {
-        if let Some(condition) = request.condition
-            && self.append.condition.replace(model::condition(condition)).is_some()
-        {
-            return Reason::Invalid.refuse("an append takes one condition, and this has a second");
+        if let Some(condition) = request.condition {
+            if std::mem::replace(&mut self.has_condition, true) {
+                return Reason::Invalid.refuse("an append takes one condition, and this has a second");
+            }
+            self.append.condition = model::condition(condition);
         }
         let before = self.append.events.len();
         self.append.events.extend(request.event.into_iter().map(model::event));

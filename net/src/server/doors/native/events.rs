@@ -3,10 +3,10 @@
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use quorlog_core::append::{Append, Appended};
-use quorlog_core::failure::Refusal;
+use quorlog_core::failure::{Failure, Refusal};
 use quorlog_core::logs::{DEFAULT_LOG, Expect, LogRef};
 use quorlog_core::model::{Position, Query};
-use quorlog_core::read::{Direction, ScanRequest};
+use quorlog_core::read::{Direction, Scan, ScanRequest};
 use quorlog_core::sessions::{self, Digest, OpenSession, SessionStep};
 use quorlog_core::tokens::{Need, Right};
 use quorlog_proto::native::events_server::Events;
@@ -19,6 +19,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::append_stream::AppendStream;
 use super::error::status;
 use super::{Door, log_id, log_ref, read_many};
+use crate::server::call::Call;
 use crate::server::call::pages::{self, Followed};
 use crate::wire::packed::{self, Packed};
 use crate::wire::{Wire, groups as wire};
@@ -45,7 +46,7 @@ impl Events for Door {
 
     async fn read(&self, request: Request<ReadRequest>) -> Result<Response<Self::ReadStream>, Status> {
         let (call, request) = self.begin(request);
-        let scan = call.scan(scan_request(request).map_err(status)?).await.map_err(status)?;
+        let scan = scan(&call, request).await.map_err(status)?;
         let (head, log_id) = (scan.head().0, log_id(scan.log()));
         let responses = pages::scan_into::<Packed>(self.0.clone(), scan).map(move |events| {
             Ok(ReadResponse { events: events.map_err(status)?.into_messages(), head, log_id: log_id.clone() })
@@ -112,14 +113,15 @@ pub(super) fn log_or_default(name: String, id: &[u8], unset: Expect) -> Result<L
     log_ref(if name.is_empty() { DEFAULT_LOG.to_owned() } else { name }, id, unset)
 }
 
-pub(super) fn scan_request(request: ReadRequest) -> Result<ScanRequest, Refusal> {
-    Ok(ScanRequest {
+pub(super) async fn scan(call: &Call, request: ReadRequest) -> Result<Scan, Failure> {
+    let scan = ScanRequest {
         log: log_or_default(request.log, &request.log_id, Expect::Existing)?,
         query: Query::from_wire(request.query.unwrap_or_default()),
         from: request.from.map(Position),
         limit: request.limit,
         direction: if request.backwards { Direction::Backwards } else { Direction::Forwards },
-    })
+    };
+    if request.for_decision { call.scan_for_decision(scan).await } else { call.scan(scan).await }
 }
 
 pub(super) fn append_command(request: AppendRequest) -> Result<Append, Refusal> {

@@ -1,20 +1,22 @@
 //! The `Logs` service. An empty name is refused here: nobody should destroy `default` by leaving one out.
 
 use quorlog_core::logs::{
-    ArchiveLog, CreateLog, DestroyLog, Expect, LogInfo, LogRef, Retention, SetRetention, TrimLog,
+    ArchiveLog, CreateLog, DeclareTrimmed, DestroyLog, Expect, LogInfo, LogRef, Retention, SetRetention,
+    TrimLog,
 };
 use quorlog_core::model::Position;
 
 use quorlog_proto::native::logs_server::Logs;
 use quorlog_proto::native::{
-    self, ArchiveLogRequest, CreateLogRequest, DestroyLogRequest, DestroyLogResponse, GetLogRequest,
-    ListLogsRequest, ListLogsResponse, RetainLogRequest, TrimLogRequest,
+    self, ArchiveLogRequest, CreateLogRequest, DeclareTrimmedRequest, DestroyLogRequest, DestroyLogResponse,
+    GetLogRequest, ListLogsRequest, ListLogsResponse, RetainLogRequest, TrimLogRequest,
 };
 use tonic::{Request, Response, Status};
 
 use super::error::status;
 use super::{Door, log_id, log_ref};
 use crate::server::call::Call;
+use crate::wire::Wire;
 
 const PAGE_LOGS: usize = 1000;
 
@@ -66,6 +68,13 @@ impl Logs for Door {
         Ok(Response::new(DestroyLogResponse {}))
     }
 
+    async fn declare_trimmed(&self, request: Request<DeclareTrimmedRequest>) -> Described {
+        let (call, request) = self.begin(request);
+        let trimmed = Wire::from_wire(request.trimmed());
+        let log = log_ref(request.log, &request.log_id, Expect::Existing).map_err(status)?;
+        change(&call, DeclareTrimmed { log, trimmed }).await
+    }
+
     async fn retain_log(&self, request: Request<RetainLogRequest>) -> Described {
         let (call, request) = self.begin(request);
         let log = log_ref(request.log, &request.log_id, Expect::Existing).map_err(status)?;
@@ -97,5 +106,6 @@ fn describe(log: LogInfo) -> native::LogInfo {
         archived: log.archived,
         created_ms: log.created.0,
         retention: Some(native::Retention { max_age_ms, max_bytes }),
+        trimmed: log.trimmed.into_wire().into(),
     }
 }

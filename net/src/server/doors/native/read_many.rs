@@ -11,7 +11,7 @@ use quorlog_proto::native::{ReadAnswer, ReadRequest, ReadResponse, read_answer};
 use tonic::{Status, Streaming};
 
 use super::error::{error, status};
-use super::events::scan_request;
+use super::events::scan;
 use super::log_id;
 use crate::server::call::Call;
 use crate::server::call::pages::SMALL;
@@ -41,7 +41,7 @@ pub(super) fn answers(call: Call, requests: Streaming<ReadRequest>) -> Answers {
 
 async fn answer(call: Call, bunch: Vec<ReadRequest>) -> Vec<ReadAnswer> {
     let call = &call;
-    let scans = bunch.into_iter().map(|request| async move { call.scan(scan_request(request)?).await });
+    let scans = bunch.into_iter().map(|request| scan(call, request));
     let scans = join_all(scans).await;
     let answer = |scan: Result<Scan, Failure>| match scan.and_then(read) {
         Ok(response) => read_answer::Answer::Response(response),

@@ -70,9 +70,16 @@ impl Snapshots for Door {
         let budget = Budget { events: page_size(request.limit, PAGE.events), ..PAGE };
         let page = call.inspect(log, move |view, log| {
             let log_id = log_id(logs::lookup(&view, &log)?.map(|log| log.uid));
-            let mut listing = Listing::new(view, &log, &request.key, range)?;
-            let snapshots = listing.next_page(budget)?.into_wire();
-            Ok(ListSnapshotsResponse { snapshots, more: !listing.is_done(), log_id })
+            let mut listing = Listing::new(view.clone(), &log, &request.key, range)?;
+            let page = listing.next_page(budget)?;
+            let read_from = page.first().map(|first| snapshots::read_from(&view, &log, &request.key, first));
+            let read_from = read_from.transpose()?.map(|from| from.0);
+            Ok(ListSnapshotsResponse {
+                snapshots: page.into_wire(),
+                more: !listing.is_done(),
+                log_id,
+                read_from,
+            })
         });
         page.await.map(Response::new).map_err(status)
     }

@@ -97,12 +97,13 @@ async fn an_update_leaves_what_it_omits() {
 #[tokio::test]
 async fn a_reset_goes_to_the_head_the_tail_a_time_or_a_position() {
     let streams = Streams::start().await;
-    streams.append([10, 30, 20, 40].map(stamped)).await;
+    streams.append([10, 30, 0, 40].map(stamped)).await;
     streams.create(segments(1)).await.unwrap();
     for (to, first) in [
         (Reset::Head(()), 4),
         (Reset::Tail(()), 0),
         (Reset::Datetime(20), 1),
+        (Reset::Datetime(31), 3),
         (Reset::Datetime(41), 4),
         (Reset::Position(2), 2),
     ] {

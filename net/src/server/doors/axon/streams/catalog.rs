@@ -5,7 +5,9 @@ use quorlog_core::filters::FilterSource;
 use quorlog_core::groups::{
     CreateGroup, GroupInfo, GroupRef, Joining, Kind, LaneInfo, Ordered, Settings, Start, Terms,
 };
+use quorlog_core::logs::LogRef;
 use quorlog_core::model::Timestamp;
+use quorlog_core::read::position_at_own_time;
 use quorlog_proto::axon::streams::reset_stream_configuration::Type as Reset;
 use quorlog_proto::axon::streams::{CreateResult, InitializationProperties, SegmentPosition, StreamStatus};
 
@@ -80,11 +82,14 @@ fn start_at(sequence: i64) -> Start {
     model::position(sequence).filter(|position| position.0 > 0).map_or(Start::Tail, Start::At)
 }
 
-pub(super) fn reset_to(reset: Option<Reset>) -> Result<Start, Refusal> {
+pub(super) async fn reset_to(call: &Call, log: &LogRef, reset: Option<Reset>) -> Result<Start, Failure> {
     Ok(match reset {
         Some(Reset::Head(()) | Reset::Position(HEAD)) => Start::Head,
         Some(Reset::Tail(())) => Start::Tail,
-        Some(Reset::Datetime(time)) => Start::Time(Timestamp(time)),
+        Some(Reset::Datetime(time)) => {
+            let find = move |view, log| position_at_own_time(&view, &log, Timestamp(time));
+            Start::At(call.inspect(log.clone(), find).await?)
+        }
         Some(Reset::Position(sequence)) => start_at(sequence),
         None => return Reason::Invalid.refuse("a reset needs one of head, tail, datetime and position"),
     })

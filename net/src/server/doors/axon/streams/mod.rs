@@ -77,7 +77,9 @@ impl PersistentStreamService for Door {
 
     async fn reset_stream(&self, request: Request<ResetStreamRequest>) -> Reply<Replies<()>> {
         let (call, log, ResetStreamRequest { stream_id, options }) = self.begin(request)?;
-        let start = catalog::reset_to(options.and_then(|options| options.r#type)).map_err(status)?;
+        let start = catalog::reset_to(&call, &log, options.and_then(|options| options.r#type))
+            .await
+            .map_err(status)?;
         change(&call, GroupRef { log, name: stream_id }, |group| ResetGroup { group, start }).await
     }
 }
