@@ -10,8 +10,14 @@ use crate::disk::{Files, MemoryDisk};
 use crate::failure::Reason;
 use crate::limits::Limits;
 use crate::machine::dispatch::command::Outcome;
+use crate::machine::dispatch::machine::Machine;
+use crate::machine::dispatch::origin::Answers;
 use crate::machine::dispatch::proposal::Proposal;
+use crate::machine::sessions::session::AnswerBlock;
 use crate::machine::state::answer::Answer;
+use crate::model::{LogId, RaftIndex};
+use crate::node::identity::{Affiliation, Identity};
+use crate::store::{Row, Store};
 use crate::wal::Wal;
 
 fn golden_text(version: Version) -> String {
@@ -62,15 +68,49 @@ fn format_2_has_the_bytes_of_its_golden_file() {
     );
 }
 
-#[test]
-#[expect(clippy::disallowed_methods, reason = "it reads the committed fixture")]
-fn the_entries_that_format_1_wrote_are_written_again_byte_for_byte() {
+#[expect(clippy::disallowed_methods, reason = "it reads a committed fixture")]
+fn fixture(folder: &str) -> Files {
     let files = Files::new(Arc::new(MemoryDisk::default()));
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/format-1/data/shard-0");
-    for file in fs::read_dir(fixture).unwrap().map(Result::unwrap) {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/format-1").join(folder);
+    for file in fs::read_dir(folder).unwrap().map(Result::unwrap) {
         files.replace(file.file_name().to_str().unwrap(), &fs::read(file.path()).unwrap()).unwrap();
     }
-    let wal = Wal::open(files, &Limits::default()).unwrap();
+    files
+}
+
+/// Writes the rows of one table again, which gives every error in them this release's words.
+fn reword<T: Row>(store: &mut Store, scope: LogId) {
+    let rows: Vec<_> = store.view().scan::<T>(scope, ..).map(Result::unwrap).collect();
+    rows.iter().for_each(|(key, row)| store.put(scope, key, row));
+}
+
+#[test]
+fn the_entries_of_format_1_give_the_state_that_they_gave_in_their_release() {
+    let (limits, later) = (Limits::default(), fixture("replayed"));
+    let Affiliation::Member(founding) = Identity::read(&later).unwrap().affiliation else {
+        panic!("no cluster")
+    };
+    let mut machine =
+        Machine::open(Store::open(fixture("data/shard-0"), &limits).unwrap(), &founding).unwrap();
+    let (mut expected, wal) =
+        (Store::open(later.clone(), &limits).unwrap(), Wal::open(later, &limits).unwrap());
+    let (start, end) = (machine.state.store.view().applied().index, expected.view().applied().index);
+    assert!(end.0 - start.0 > 100, "only the entries from {start} to {end} are replayed");
+    for index in (start.0 + 1..=end.0).map(RaftIndex) {
+        machine.apply(&wal.entries(index..index.next(), usize::MAX).unwrap()[0]).unwrap();
+    }
+    for store in [&mut expected, &mut machine.state.store] {
+        reword::<Answers>(store, LogId::CLUSTER);
+        for log in crate::machine::logs::list(store.view(), "", "", usize::MAX).unwrap() {
+            reword::<AnswerBlock>(store, log.uid.log);
+        }
+    }
+    assert_eq!(machine.state.store.view().digest(), expected.view().digest());
+}
+
+#[test]
+fn the_entries_that_format_1_wrote_are_written_again_byte_for_byte() {
+    let wal = Wal::open(fixture("data/shard-0"), &Limits::default()).unwrap();
     let (mut next, mut kinds) = (wal.base().index.next(), Vec::new());
     while next <= wal.last().index {
         for entry in wal.entries(next..wal.last().index.next(), usize::MAX).unwrap() {

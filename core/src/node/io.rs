@@ -17,6 +17,7 @@ use crate::store::View;
 pub struct RequestId(pub u64);
 
 /// Something that happened. Each request gets exactly one answer, by its deadline plus a tick.
+#[expect(clippy::large_enum_variant, reason = "inputs are not queued, and a box would cost every write")]
 pub enum Input {
     /// A change. Writes that succeed take effect in the order given. Answered by [`Output::Written`].
     Write {

@@ -2,6 +2,7 @@
 
 use quorlog_core::logs::{CreateLog, DestroyLog};
 use quorlog_core::model::Position;
+use quorlog_core::snapshots::{AddSnapshot, DeleteSnapshots};
 use quorlog_core::tags::{self, AddTags, RemoveTags};
 use quorlog_core::tokens::{CreateToken, Grant, RevokeToken, Right, SecretHash};
 use quorlog_core::{CallId, Guard, Guarded};
@@ -111,4 +112,34 @@ fn another_try_gets_the_first_answer_while_that_is_kept_and_is_then_unknown_rath
         cluster.write(0, next).unwrap();
     }
     assert!(matches!(cluster.write(0, create), Err(Failure::Unknown(_))));
+}
+
+#[test]
+fn a_late_call_to_snapshots_yields_only_to_one_that_it_would_undo() {
+    let (log, key) = (|| LogRef::existing(LOG), || b"k".to_vec());
+    let add = |at, prune| {
+        Command::from(AddSnapshot {
+            log: log(),
+            key: key(),
+            position: Position(at),
+            snapshot: Default::default(),
+            prune,
+        })
+    };
+    let delete = || Command::from(DeleteSnapshots { log: log(), key: key(), below: Position(9) });
+    for (first, second, yields) in [
+        (add(0, false), add(1, false), false),
+        (add(1, false), add(1, false), true),
+        (add(1, true), add(0, false), true),
+        (add(0, false), delete(), true),
+        (delete(), add(0, false), true),
+    ] {
+        let mut cluster = with_one_event();
+        let late = call(&mut cluster, 1, first.clone());
+        let refusal = land_late(&mut cluster, late, |cluster, leader| {
+            let second = call(cluster, 2, second);
+            cluster.write(leader, second).unwrap();
+        });
+        assert_eq!(refusal, yields.then_some(Reason::Superseded), "{first:?}");
+    }
 }

@@ -46,7 +46,7 @@ impl Client {
 
     /// Forgets which offsets a stopped edge has sent, in one topic or in all, and says how many had any.
     pub async fn reset_edge(&self, edge: &str, topic: Option<&str>) -> Result<u64, Error> {
-        let reset = self.call(Effect::WriteOnce, |attempt| async move {
+        let reset = self.call(Effect::Manage, |attempt| async move {
             let request =
                 attempt.request(ResetEdgeRequest { edge: edge.into(), topic: topic.map(Into::into) });
             EdgesClient::new(attempt.channel()).reset_edge(request).await
@@ -56,7 +56,7 @@ impl Client {
 
     /// Resets an edge and forgets its registration. Its logs stay.
     pub async fn delete_edge(&self, edge: &str) -> Result<(), Error> {
-        let deleted = self.call(Effect::WriteOnce, |attempt| async move {
+        let deleted = self.call(Effect::Manage, |attempt| async move {
             let request = attempt.request(DeleteEdgeRequest { edge: edge.into() });
             EdgesClient::new(attempt.channel()).delete_edge(request).await
         });

@@ -56,7 +56,7 @@ impl From<native::LogInfo> for LogInfo {
 impl Client {
     /// Creates an empty log, or fails with `AlreadyExists`.
     pub async fn create_log(&self, log: &str) -> Result<LogInfo, Error> {
-        let created = self.call(Effect::WriteOnce, |attempt| async move {
+        let created = self.call(Effect::Manage, |attempt| async move {
             let request = attempt.request(CreateLogRequest { log: log.into() });
             LogsClient::new(attempt.channel()).create_log(request).await
         });
@@ -94,7 +94,7 @@ impl Client {
     /// Makes a log read-only, for good.
     pub async fn archive_log(&self, log: &str) -> Result<LogInfo, Error> {
         let log_id = self.log(log).await?.log_id;
-        let archived = self.call(Effect::WriteOnce, |attempt| async move {
+        let archived = self.call(Effect::Manage, |attempt| async move {
             let request = attempt.request(ArchiveLogRequest { log: log.into(), log_id: id_bytes(log_id) });
             LogsClient::new(attempt.channel()).archive_log(request).await
         });
@@ -105,7 +105,7 @@ impl Client {
     /// [`Client::trim_log`] and [`Client::retain_log`] with `FailedPrecondition`.
     pub async fn declare_trimmed(&self, log: &str, trimmed: TrimmedEvents) -> Result<LogInfo, Error> {
         let log_id = self.log(log).await?.log_id;
-        let declared = self.call(Effect::WriteOnce, |attempt| async move {
+        let declared = self.call(Effect::Manage, |attempt| async move {
             let request = DeclareTrimmedRequest {
                 log: log.into(),
                 log_id: id_bytes(log_id),
@@ -119,7 +119,7 @@ impl Client {
     /// Replaces a log's retention, and trims to it at once.
     pub async fn retain_log(&self, log: &str, retention: Retention) -> Result<LogInfo, Error> {
         let (log_id, Retention { max_age_ms, max_bytes }) = (self.log(log).await?.log_id, retention);
-        let retained = self.call(Effect::WriteOnce, |attempt| async move {
+        let retained = self.call(Effect::Manage, |attempt| async move {
             let retention = Some(native::Retention { max_age_ms, max_bytes });
             let request = RetainLogRequest { log: log.into(), log_id: id_bytes(log_id), retention };
             LogsClient::new(attempt.channel()).retain_log(attempt.request(request)).await
@@ -130,7 +130,7 @@ impl Client {
     /// Drops the events below `below`, or fails with `OutOfRange` if that is past the head.
     pub async fn trim_log(&self, log: &str, below: Position) -> Result<LogInfo, Error> {
         let log_id = self.log(log).await?.log_id;
-        let trimmed = self.call(Effect::WriteOnce, |attempt| async move {
+        let trimmed = self.call(Effect::Manage, |attempt| async move {
             let request = TrimLogRequest { log: log.into(), log_id: id_bytes(log_id), below: below.0 };
             LogsClient::new(attempt.channel()).trim_log(attempt.request(request)).await
         });
@@ -141,7 +141,7 @@ impl Client {
     pub async fn destroy_log(&self, log: &str) -> Result<(), Error> {
         // The id keeps a retry from destroying a new log of the same name.
         let Some(log_id) = self.log(log).await?.log_id else { return Ok(()) };
-        let destroyed = self.call(Effect::WriteOnce, |attempt| async move {
+        let destroyed = self.call(Effect::Manage, |attempt| async move {
             let request =
                 attempt.request(DestroyLogRequest { log: log.into(), log_id: id_bytes(Some(log_id)) });
             match LogsClient::new(attempt.channel()).destroy_log(request).await {

@@ -85,7 +85,7 @@ impl Client {
     {
         let mut tries = Tries::new(&self.nodes, effect);
         let (response, _) = match effect {
-            Effect::WriteOnce => tries.run_in_turn(attempt).await?,
+            Effect::Manage => tries.run_in_turn(attempt).await?,
             Effect::Read | Effect::Write => tries.run(attempt).await?,
         };
         Ok(response.into_inner())

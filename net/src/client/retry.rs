@@ -31,7 +31,7 @@ pub(crate) enum Effect {
     Write,
     /// It is a management call, and would undo a later one if it landed after it. So it is tried again only
     /// where the cluster keeps such calls in order: see [`Tries::run_in_turn`].
-    WriteOnce,
+    Manage,
 }
 
 /// One try on one node.
@@ -131,7 +131,7 @@ impl<'a> Tries<'a> {
         for round in 0.. {
             (self.effect, self.in_doubt) = (Effect::Read, false);
             let (Some(seen), _) = self.run(begin_call).await? else { break };
-            self.effect = if effect == Effect::WriteOnce { Effect::Write } else { effect };
+            self.effect = if effect == Effect::Manage { Effect::Write } else { effect };
             let (number, mut tries) = (self.nodes.call_number(), 0);
             let with_id = |plain| {
                 tries += 1;
@@ -180,7 +180,7 @@ impl<'a> Tries<'a> {
         self.nodes.abandon(link);
         self.failures += 1;
         let round = self.failures / self.nodes.count();
-        if hopeless && round > 0 || self.in_doubt && self.effect == Effect::WriteOnce {
+        if hopeless && round > 0 || self.in_doubt && self.effect == Effect::Manage {
             return Err(self.exhausted());
         }
         if round > 0 {

@@ -55,7 +55,7 @@ impl Client {
         message: &str,
         mode: Option<Mode>,
     ) -> Result<Added, Error> {
-        let added = self.call(Effect::WriteOnce, |attempt| async move {
+        let added = self.call(Effect::Manage, |attempt| async move {
             let request = attempt.request(AddSchemaRequest {
                 subject: subject.into(),
                 r#type: kind.to_string(),
@@ -100,7 +100,7 @@ impl Client {
     pub async fn delete_subject(&self, subject: &str) -> Result<(), Error> {
         // The id keeps a retry from deleting a new subject of the same name.
         let id = Some(self.schema(subject, None).await?.schema.id);
-        let deleted = self.call(Effect::WriteOnce, |attempt| async move {
+        let deleted = self.call(Effect::Manage, |attempt| async move {
             let request = attempt.request(DeleteSubjectRequest { subject: subject.into(), id });
             SchemasClient::new(attempt.channel()).delete_subject(request).await
         });
@@ -109,7 +109,7 @@ impl Client {
 
     /// Makes `log` take only payloads that fit the latest version of `subject`. Creates the log if need be.
     pub async fn enforce(&self, log: &str, subject: &str) -> Result<(), Error> {
-        let enforced = self.call(Effect::WriteOnce, |attempt| async move {
+        let enforced = self.call(Effect::Manage, |attempt| async move {
             let request =
                 EnforceSubjectRequest { log: log.into(), subject: subject.into(), ..Default::default() };
             SchemasClient::new(attempt.channel()).enforce_subject(attempt.request(request)).await
@@ -119,7 +119,7 @@ impl Client {
 
     /// Lets `log` take any payload again.
     pub async fn unenforce(&self, log: &str) -> Result<(), Error> {
-        let lifted = self.call(Effect::WriteOnce, |attempt| async move {
+        let lifted = self.call(Effect::Manage, |attempt| async move {
             let request = UnenforceSubjectRequest { log: log.into(), ..Default::default() };
             SchemasClient::new(attempt.channel()).unenforce_subject(attempt.request(request)).await
         });

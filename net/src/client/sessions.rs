@@ -46,7 +46,7 @@ impl Client {
 
     /// Forgets a session and stops its holder. Whatever is then sent again under its name is stored again.
     pub async fn delete_session(&self, log: &str, name: &str) -> Result<(), Error> {
-        let deleted = self.call(Effect::WriteOnce, |attempt| async move {
+        let deleted = self.call(Effect::Manage, |attempt| async move {
             let request = attempt.request(DeleteSessionRequest { log: log.into(), name: name.into() });
             SessionsClient::new(attempt.channel()).delete_session(request).await
         });

@@ -45,7 +45,7 @@ impl Client {
             snapshot: Some(add.snapshot.into_wire()),
             prune: add.prune,
         };
-        let added = self.call(Effect::WriteOnce, |attempt| async move {
+        let added = self.call(Effect::Manage, |attempt| async move {
             service(&attempt).add_snapshot(attempt.request(request.clone())).await
         });
         added.await.map(drop)
@@ -53,7 +53,7 @@ impl Client {
 
     /// Deletes the key's snapshots below a position, if there are any.
     pub async fn delete_snapshots(&self, log: &str, key: &[u8], below: Position) -> Result<(), Error> {
-        let deleted = self.call(Effect::WriteOnce, |attempt| async move {
+        let deleted = self.call(Effect::Manage, |attempt| async move {
             let key = Bytes::copy_from_slice(key);
             let request =
                 DeleteSnapshotsRequest { log: log.into(), key, below: below.0, ..Default::default() };

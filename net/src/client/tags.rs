@@ -12,7 +12,7 @@ impl Client {
     /// Adds those of `tags` that the event lacks. Later reads and conditions see the change.
     pub async fn add_tags(&self, log: &str, position: Position, tags: Vec<Tag>) -> Result<(), Error> {
         let request = &change(log, position, tags);
-        let added = self.call(Effect::WriteOnce, |attempt| async move {
+        let added = self.call(Effect::Manage, |attempt| async move {
             TagsClient::new(attempt.channel()).add_tags(attempt.request(request.clone())).await
         });
         added.await.map(drop)
@@ -21,7 +21,7 @@ impl Client {
     /// Removes those of `tags` that the event has.
     pub async fn remove_tags(&self, log: &str, position: Position, tags: Vec<Tag>) -> Result<(), Error> {
         let request = &change(log, position, tags);
-        let removed = self.call(Effect::WriteOnce, |attempt| async move {
+        let removed = self.call(Effect::Manage, |attempt| async move {
             TagsClient::new(attempt.channel()).remove_tags(attempt.request(request.clone())).await
         });
         removed.await.map(drop)

@@ -32,7 +32,7 @@ impl Client {
         let asked = grants;
         let grants = grants.iter().cloned().map(grant_into_wire).collect();
         let request = &CreateTokenRequest { name: name.into(), secret: secret.clone(), grants };
-        let created = self.call(Effect::WriteOnce, |attempt| async move {
+        let created = self.call(Effect::Manage, |attempt| async move {
             TokensClient::new(attempt.channel()).create_token(attempt.request(request.clone())).await
         });
         let created = created.await?;
@@ -66,7 +66,7 @@ impl Client {
 
     /// Ends a token, and the streams that it has open.
     pub async fn revoke_token(&self, name: &str) -> Result<(), Error> {
-        let revoked = self.call(Effect::WriteOnce, |attempt| async move {
+        let revoked = self.call(Effect::Manage, |attempt| async move {
             let request = attempt.request(RevokeTokenRequest { name: name.into() });
             TokensClient::new(attempt.channel()).revoke_token(request).await
         });

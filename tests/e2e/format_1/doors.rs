@@ -197,8 +197,7 @@ async fn send_records(node: &Node, half: &str) -> u64 {
     let meta = [("log", format!("{half}_agent")), ("host", "h1".into())];
     let meta = meta.map(|(name, value)| SessionMetaItem { name: name.into(), value }).into();
     let shared_secret_key = node.root_token.unwrap_or_default().into();
-    let initialize =
-        Initialize { session_id: "agent-1".into(), meta, shared_secret_key, ..Default::default() };
+    let initialize = Initialize { session_id: "agent-1".into(), meta, shared_secret_key };
     let level = MessageMetaItem {
         key: "level".into(),
         value: vec!["info".into(), "warn".into()],

@@ -11,7 +11,7 @@
 //! ```
 //!
 //! The refusal also meets calls that merely overlap. It is final for every try of that call, so a caller that
-//! is still waiting begins a new one. Targets share a fixed number of rows, which bounds the state: two that
+//! is still waiting begins a new one. The targets of one kind share a fixed number of rows, which bounds the state: two that
 //! collide cost each other a retry at most.
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -21,7 +21,7 @@ use crate::failure::{Failure, Reason};
 use crate::machine::groups::group::GroupRef;
 use crate::machine::state::answer::describe;
 use crate::machine::state::apply::Apply;
-use crate::model::{LogId, RaftIndex};
+use crate::model::{LogId, Position, RaftIndex};
 use crate::store::{Row, Table};
 
 const SLOTS: u64 = 4096;
@@ -53,17 +53,40 @@ pub(crate) struct Slot {
 
 impl Row for Slot {
     const TABLE: Table = Table::cluster(7);
-    type Key = u64;
+    type Key = SlotKey;
 }
 
-/// The slot of what a command changes, and that of the log which it is part of.
+/// The kind of a target, and a hash of its name.
+pub(crate) type SlotKey = (String, u64);
+
+/// What a command has to do with other calls.
 struct Target {
-    own: u64,
-    log: Option<u64>,
+    /// What it changes. Its answer is kept there.
+    own: SlotKey,
+    /// What else a later call may have changed that it would undo, such as the log that it is part of.
+    yields_to: Vec<SlotKey>,
+    /// What else it changes.
+    marks: Vec<SlotKey>,
 }
 
-fn slot_of(parts: &[&[u8]]) -> u64 {
-    parts.iter().fold(0, |seed, part| xxh3_64_with_seed(part, seed)) % SLOTS
+fn slot_of(kind: &str, name: &[&[u8]]) -> SlotKey {
+    (kind.to_owned(), name.iter().fold(0, |seed, part| xxh3_64_with_seed(part, seed)) % SLOTS)
+}
+
+/// Additions to one key at different positions cannot undo each other. An addition and a deletion can.
+fn snapshots(log: &str, key: &[u8], adds: Option<Position>, deletes: bool) -> Option<Target> {
+    let (log, mut yields_to, mut marks) = (log.as_bytes(), Vec::new(), Vec::new());
+    let (added, deleted) =
+        (slot_of("snapshots added", &[log, key]), slot_of("snapshots deleted", &[log, key]));
+    for (does, mark, opposite) in [(adds.is_some(), &added, &deleted), (deletes, &deleted, &added)] {
+        if does {
+            marks.push(mark.clone());
+            yields_to.push(opposite.clone());
+        }
+    }
+    yields_to.push(slot_of("log", &[log]));
+    let own = slot_of("snapshot", &[log, key, &adds.map_or(u64::MAX, |position| position.0).to_be_bytes()]);
+    Some(Target { own, yields_to, marks })
 }
 
 impl Command {
@@ -74,11 +97,11 @@ impl Command {
 
     fn target(&self) -> Option<Target> {
         let named = |kind: &str, name: &str| {
-            Some(Target { own: slot_of(&[kind.as_bytes(), name.as_bytes()]), log: None })
+            Some(Target { own: slot_of(kind, &[name.as_bytes()]), yields_to: Vec::new(), marks: Vec::new() })
         };
         let part = |log: &str, kind: &str, name: &[u8]| {
-            let own = slot_of(&[log.as_bytes(), kind.as_bytes(), name]);
-            Some(Target { own, log: named("log", log).map(|log| log.own) })
+            let own = slot_of(kind, &[log.as_bytes(), name]);
+            Some(Target { own, yields_to: vec![slot_of("log", &[log.as_bytes()])], marks: Vec::new() })
         };
         let group = |group: &GroupRef| part(&group.log.name, "group", group.name.as_bytes());
         match self {
@@ -96,8 +119,8 @@ impl Command {
             Self::DeleteSession(it) => part(&it.log.name, "session", it.name.as_bytes()),
             Self::AddTags(it) => part(&it.log.name, "tags", &it.position.0.to_be_bytes()),
             Self::RemoveTags(it) => part(&it.log.name, "tags", &it.position.0.to_be_bytes()),
-            Self::AddSnapshot(it) => part(&it.log.name, "snapshot", &it.key),
-            Self::DeleteSnapshots(it) => part(&it.log.name, "snapshot", &it.key),
+            Self::AddSnapshot(it) => snapshots(&it.log.name, &it.key, Some(it.position), it.prune),
+            Self::DeleteSnapshots(it) => snapshots(&it.log.name, &it.key, None, true),
             Self::CreateGroup(it) => group(&it.group),
             Self::CreateOwnGroup(it) => group(&it.create.group),
             Self::UpdateGroup(it) => group(&it.group),
@@ -136,9 +159,11 @@ impl Command {
 }
 
 pub(super) fn apply_in_turn(apply: &mut Apply, call: CallId, command: Command) -> Result<Outcome, Failure> {
-    let Some(Target { own, log }) = command.target() else { return command.apply(apply) };
-    let read = |slot| apply.view().get::<Slot>(LogId::CLUSTER, &slot).map(Option::unwrap_or_default);
-    let (mut slot, of_log) = (read(own)?, log.map(read).transpose()?.unwrap_or_default());
+    let Some(Target { own, yields_to, marks }) = command.target() else { return command.apply(apply) };
+    let read = |apply: &Apply, key: &SlotKey| {
+        apply.view().get::<Slot>(LogId::CLUSTER, key).map(Option::unwrap_or_default)
+    };
+    let mut slot = read(apply, &own)?;
     if let Some((.., outcome)) = slot.answers.iter().find(|(_, number, _)| Some(*number) == call.number) {
         tracing::debug!(rare = "call_repeated");
         return Ok(outcome.clone());
@@ -146,7 +171,11 @@ pub(super) fn apply_in_turn(apply: &mut Apply, call: CallId, command: Command) -
     if call.again && slot.forgotten > call.seen {
         return Err(Failure::Unknown("later calls have displaced any record of an earlier try".into()));
     }
-    if slot.changed.max(of_log.changed) > call.seen {
+    let mut changed = slot.changed;
+    for key in &yields_to {
+        changed = changed.max(read(apply, key)?.changed);
+    }
+    if changed > call.seen {
         tracing::debug!(rare = "call_superseded");
         return Reason::Superseded.refuse(describe(Reason::Superseded));
     }
@@ -157,5 +186,8 @@ pub(super) fn apply_in_turn(apply: &mut Apply, call: CallId, command: Command) -
         slot.forgotten = slot.answers.remove(0).0;
     }
     apply.store().put(LogId::CLUSTER, &own, &slot);
+    for key in &marks {
+        apply.store().put(LogId::CLUSTER, key, &Slot { changed: slot.changed, ..Slot::default() });
+    }
     Ok(outcome)
 }

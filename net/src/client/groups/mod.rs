@@ -141,7 +141,7 @@ impl Client {
     ) -> Result<GroupInfo, Error> {
         let (settings, start) = (Some(wire::settings_message(settings)), Some(start.into_wire()));
         let request = &CreateGroupRequest { name: Some(name(log, group)), settings, start };
-        let created = self.call(Effect::WriteOnce, |attempt| async move {
+        let created = self.call(Effect::Manage, |attempt| async move {
             GroupsClient::new(attempt.channel()).create_group(attempt.request(request.clone())).await
         });
         GroupInfo::read(created.await?)
@@ -192,7 +192,7 @@ impl Client {
             backoff_ms: update.backoff_ms,
             display_name: update.display_name,
         };
-        let updated = self.call(Effect::WriteOnce, |attempt| async move {
+        let updated = self.call(Effect::Manage, |attempt| async move {
             GroupsClient::new(attempt.channel()).update_group(attempt.request(request.clone())).await
         });
         GroupInfo::read(updated.await?)
@@ -200,7 +200,7 @@ impl Client {
 
     /// Moves a group's progress, forwards or back. Acks of earlier deliveries no longer count.
     pub async fn reset_group(&self, log: &str, group: &str, start: Start) -> Result<GroupInfo, Error> {
-        let reset = self.call(Effect::WriteOnce, |attempt| async move {
+        let reset = self.call(Effect::Manage, |attempt| async move {
             let request = ResetGroupRequest { name: Some(name(log, group)), start: Some(start.into_wire()) };
             GroupsClient::new(attempt.channel()).reset_group(attempt.request(request)).await
         });
@@ -209,7 +209,7 @@ impl Client {
 
     /// Takes a member's lanes or events from it at once, and ends its call.
     pub async fn evict_member(&self, log: &str, group: &str, member: MemberId) -> Result<GroupInfo, Error> {
-        let evicted = self.call(Effect::WriteOnce, |attempt| async move {
+        let evicted = self.call(Effect::Manage, |attempt| async move {
             let request = EvictMemberRequest { name: Some(name(log, group)), member: member.0 };
             GroupsClient::new(attempt.channel()).evict_member(attempt.request(request)).await
         });
@@ -218,7 +218,7 @@ impl Client {
 
     /// Deletes a group, and ends its consumers.
     pub async fn delete_group(&self, log: &str, group: &str) -> Result<(), Error> {
-        let deleted = self.call(Effect::WriteOnce, |attempt| async move {
+        let deleted = self.call(Effect::Manage, |attempt| async move {
             GroupsClient::new(attempt.channel()).delete_group(attempt.request(name(log, group))).await
         });
         deleted.await.map(drop)
@@ -248,7 +248,7 @@ impl Client {
         limit: u32,
     ) -> Result<Replayed, Error> {
         let (from, below) = (range.start.0, Some(range.end.0));
-        let replayed = self.call(Effect::WriteOnce, |attempt| async move {
+        let replayed = self.call(Effect::Manage, |attempt| async move {
             let request = ReplayParkedRequest { name: Some(name(log, group)), from, below, limit };
             GroupsClient::new(attempt.channel()).replay_parked(attempt.request(request)).await
         });
