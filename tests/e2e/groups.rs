@@ -213,6 +213,7 @@ fn the_group_verb_manages_groups_and_says_what_is_wrong() {
     group(&["resize", "l", "g", "--lanes", "5000"]).fails(1, &["max-lanes"]);
     group(&["reset", "l", "g", "--to", "soon"]).fails(2, &["tail, head"]);
     group(&["reset", "l", "g", "--to", "1893456000"]).fails(2, &["ambiguous"]);
+    group(&["reset", "l", "g", "--to", "2030"]).fails(2, &["past the head"]);
     group(&["create", "l", "h", "--from", "20300131"]).fails(2, &["ambiguous"]);
     cluster.run(&["consume", "l", "--group", "h", "--from", "20300131"]).fails(2, &["ambiguous"]);
     group(&["reset", "l", "g", "--to", "2020-01-31t09:00:00z"]).ok();

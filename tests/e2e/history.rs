@@ -21,6 +21,9 @@ fn a_seat_is_booked_again_only_once_an_admin_has_forgotten_its_booking() {
     }
     cluster.run(&BOOK).fails(3, &["position 0"]);
     cluster.run(&["log", "trim", "s", "--below=1", "--trimmed", "count"]).ok();
+    cluster
+        .run(&["log", "trim", "s", "--below=999", "--trimmed", "forget"])
+        .fails(1, &["cannot trim to 999"]);
     cluster.run(&BOOK).fails(1, &["below 1 have been trimmed", "log declare"]);
     cluster.run(&["log", "declare", "s", "--trimmed", "forget"]).ok();
     assert_eq!(cluster.run(&["log", "show", "s", "--output", "json"]).json()["trimmed"], "forget");

@@ -104,6 +104,7 @@ impl Client {
     /// Says whether a log's trimmed events still count. Until then, a log that has judged a condition refuses
     /// [`Client::trim_log`] and [`Client::retain_log`] with `FailedPrecondition`.
     pub async fn declare_trimmed(&self, log: &str, trimmed: TrimmedEvents) -> Result<LogInfo, Error> {
+        self.require_version_2("declaring what trimmed events mean").await?;
         let log_id = self.log(log).await?.log_id;
         let declared = self.call(Effect::Manage, |attempt| async move {
             let request = DeclareTrimmedRequest {

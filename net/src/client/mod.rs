@@ -74,6 +74,17 @@ impl Client {
         Ok(Self { nodes: Arc::new(Nodes::new(config)?), pipelines: Arc::default() })
     }
 
+    /// Refuses a `feature` that a node of release 0.1 would drop in silence, or take for a wrong port.
+    async fn require_version_2(&self, feature: &str) -> Result<(), Error> {
+        let (seen, _) = Tries::new(&self.nodes, Effect::Read).run(retry::begin_call).await?;
+        let problem = || {
+            format!(
+                "{feature} needs cluster version 2, and the cluster is at version 1; upgrade every member"
+            )
+        };
+        seen.map(drop).ok_or_else(|| Error::refused(Code::FailedPrecondition, problem()))
+    }
+
     /// Runs `attempt` on a live node, and again on others, until it is answered or the time-out passes.
     pub(crate) async fn call<T, Answer>(
         &self,

@@ -115,6 +115,11 @@ impl From<Meaning> for TrimmedEvents {
 pub fn run(args: LogArgs) -> anyhow::Result<()> {
     args.client.run(async |client| {
         let (mut output, format) = (Output::new(), args.client.output);
+        // A trim that will be refused must not leave its declaration behind. The head only rises.
+        if let Action::Trim { log, below, trimmed: Some(_) } = &args.action {
+            let head = client.log(log).await?.head;
+            anyhow::ensure!(*below <= head.0, "cannot trim to {below}: the log's head is {head}");
+        }
         if let Action::Retain { log, trimmed: Some(meaning), .. }
         | Action::Trim { log, trimmed: Some(meaning), .. } = &args.action
         {

@@ -264,3 +264,23 @@ fn an_old_node_is_told_that_it_cannot_join_a_cluster_of_version_2() {
         assert_eq!(status["version"], 2);
     }
 }
+
+#[test]
+#[ignore = "it builds release 0.1 from git history"]
+fn what_an_old_node_would_drop_or_not_serve_is_refused_by_name() {
+    let mut node = node(&old(), "n1");
+    node.restart();
+    node.run(&["append", "l", "x"]).ok();
+    node.run(&["group", "create", "l", "g"]).ok();
+    // The server runs on, and only the command line is new.
+    node.quorlog = new();
+    for args in [
+        "group update l g --stall-timeout=5m",
+        "group create l h --stall-timeout=5m",
+        "consume l --group=h --stall-timeout=5m --idle=1s",
+        "log trim l --below=1 --trimmed=count",
+    ] {
+        node.run(&Vec::from_iter(args.split(' '))).fails(1, &["needs cluster version 2"]);
+    }
+    assert_eq!(node.run(&["read", "l"]).text(), "x\n");
+}

@@ -96,6 +96,9 @@ impl Client {
     pub async fn consume(&self, log: &str, group: &str, consume: Consume) -> Result<Consumer, Error> {
         let Consume { client, create, terms, prefetch, limit } = consume;
         let (settings, start) = create.unzip();
+        if let Some(settings) = &settings {
+            self.check_supported(settings).await?;
+        }
         let (create, start) = (settings.map(wire::settings_message), start.into_wire());
         let terms = terms.map(wire::terms_message);
         let join = Join { name: Some(name(log, group)), client, create, start, group_id: None, terms };

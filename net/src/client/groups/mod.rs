@@ -139,12 +139,22 @@ impl Client {
         settings: Settings,
         start: Start,
     ) -> Result<GroupInfo, Error> {
+        self.check_supported(&settings).await?;
         let (settings, start) = (Some(wire::settings_message(settings)), Some(start.into_wire()));
         let request = &CreateGroupRequest { name: Some(name(log, group)), settings, start };
         let created = self.call(Effect::Manage, |attempt| async move {
             GroupsClient::new(attempt.channel()).create_group(attempt.request(request.clone())).await
         });
         GroupInfo::read(created.await?)
+    }
+
+    async fn check_supported(&self, settings: &Settings) -> Result<(), Error> {
+        match &settings.kind {
+            Kind::Ordered(ordered) if ordered.stall_timeout_ms != Ordered::STALL_TIMEOUT_MS => {
+                self.require_version_2("setting a group's stall time-out").await
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Describes a group.
@@ -181,6 +191,15 @@ impl Client {
         group: &str,
         update: GroupUpdate,
     ) -> Result<GroupInfo, Error> {
+        let GroupUpdate {
+            stall_timeout_ms, guarantee, delivery_timeout_ms, max_deliveries, backoff_ms, ..
+        } = update;
+        if stall_timeout_ms.or(delivery_timeout_ms).or(backoff_ms).is_some()
+            || guarantee.is_some()
+            || max_deliveries.is_some()
+        {
+            self.require_version_2("changing one of a group's settings alone").await?;
+        }
         let request = &UpdateGroupRequest {
             name: Some(name(log, group)),
             lanes: update.lanes,
@@ -209,6 +228,7 @@ impl Client {
 
     /// Takes a member's lanes or events from it at once, and ends its call.
     pub async fn evict_member(&self, log: &str, group: &str, member: MemberId) -> Result<GroupInfo, Error> {
+        self.require_version_2("evicting a member").await?;
         let evicted = self.call(Effect::Manage, |attempt| async move {
             let request = EvictMemberRequest { name: Some(name(log, group)), member: member.0 };
             GroupsClient::new(attempt.channel()).evict_member(attempt.request(request)).await

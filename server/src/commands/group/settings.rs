@@ -157,10 +157,10 @@ pub fn start(text: &str) -> Result<Start, &'static str> {
     }
 }
 
-/// Refuses a number that is long enough to be a date or a count of seconds, unless the log has reached it.
-/// As a position, it would make the group skip every event until then.
+/// Refuses a number that the log has not reached, which is more likely a time or a slip than a position. It
+/// would make the group skip every event until then.
 pub async fn unambiguous(client: &Client, log: &str, start: Start) -> anyhow::Result<Start> {
-    let Start::At(Position(number @ 10_000_000..)) = start else { return Ok(start) };
+    let Start::At(Position(number @ 1..)) = start else { return Ok(start) };
     let head = match client.log(log).await {
         Ok(log) => log.head.0,
         Err(error) if error.code() == Code::NotFound => 0,

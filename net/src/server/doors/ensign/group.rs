@@ -54,8 +54,9 @@ struct Topic {
 
 impl Topic {
     fn new(wanted: &Wanted, consumer: &Consumer) -> Self {
-        let Kind::Shared(shared) = consumer.group().settings.kind else {
-            unreachable!("its terms say shared")
+        let shared = match consumer.group().settings.kind {
+            Kind::Shared(shared) => shared,
+            Kind::Ordered(_) => Default::default(),
         };
         Self {
             selection: wanted.selection(),
