@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use quorlog_net::client::{Client, Code, Config, Event, Position, Tag, Timestamp};
+use quorlog_net::client::{Client, Config, Event, Position, Tag, Timestamp};
 use quorlog_tests::PATIENCE;
 
 use crate::{numbered_lines, quorlog};
@@ -46,14 +46,18 @@ async fn a_time_finds_the_first_event_at_or_after_it() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_unanswered_change_is_not_sent_to_another_node() {
+async fn a_change_moves_on_from_a_silent_node_and_is_not_undone_when_that_returns() {
     let mut cluster = quorlog().cluster(3, &[]);
     cluster.run(&["append", LOG, "x"]).ok();
     let follower = (cluster.leader() + 1) % 3;
     let config = Config::new(cluster.addresses_from(follower)).timeout(PATIENCE);
     let client = Client::new(config.patience(Duration::from_secs(1))).unwrap();
     cluster.nodes[follower].pause();
-    let added = client.add_tags(LOG, Position(0), vec![Tag::new("k", "v")]).await;
-    assert_eq!(added.unwrap_err().code(), Code::OutcomeUnknown);
+    let tags = vec![Tag::new("k", "v")];
+    client.add_tags(LOG, Position(0), tags.clone()).await.unwrap();
+    assert_eq!(client.tags(LOG, Position(0)).await, Ok(tags.clone()));
+    client.remove_tags(LOG, Position(0), tags).await.unwrap();
+    cluster.nodes[follower].resume();
+    cluster.nodes[follower].run(&["append", LOG, "y"]).ok();
     assert_eq!(client.tags(LOG, Position(0)).await, Ok(Vec::new()));
 }

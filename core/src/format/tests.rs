@@ -94,9 +94,11 @@ fn the_entries_of_format_1_give_the_state_that_they_gave_in_their_release() {
         Machine::open(Store::open(fixture("data/shard-0"), &limits).unwrap(), &founding).unwrap();
     let (mut expected, wal) =
         (Store::open(later.clone(), &limits).unwrap(), Wal::open(later, &limits).unwrap());
+    let first_wal = Wal::open(fixture("data/shard-0"), &limits).unwrap();
     let (start, end) = (machine.state.store.view().applied().index, expected.view().applied().index);
     assert!(end.0 - start.0 > 100, "only the entries from {start} to {end} are replayed");
     for index in (start.0 + 1..=end.0).map(RaftIndex) {
+        let wal = if index <= wal.base().index { &first_wal } else { &wal };
         machine.apply(&wal.entries(index..index.next(), usize::MAX).unwrap()[0]).unwrap();
     }
     for store in [&mut expected, &mut machine.state.store] {

@@ -1,11 +1,11 @@
 //! Writes that must not land late: an operator's, after its next call, and a token's, after its revocation.
 //!
 //! Both are made through nodes that faults cut off, and are repeated long afterwards. A cluster at version 1
-//! promises neither, so each part waits for version 2.
+//! promises neither, so each workload waits for version 2.
 
 use std::cell::{Cell, RefCell};
 
-use futures::future::join3;
+use futures::future::join;
 use quorlog_core::append::Append;
 use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::model::{Event, Position, Tag};
@@ -16,11 +16,22 @@ use quorlog_core::{CallId, Command, Guard, Guarded, Version, membership};
 
 use super::{Checked, Client, Context, Log, Workload, broken};
 
-pub(super) const WORKLOAD: Workload = Workload {
-    name: "guards",
-    rare_paths: &["call_repeated", "call_superseded", "revoked_in_flight"],
+pub(super) const CALLS: Workload = Workload {
+    name: "calls",
+    rare_paths: &["call_repeated", "call_superseded"],
     bugs: &[],
-    run: |context| Box::pin(run(context)),
+    run: |context| Box::pin(run(context, "calls", async |client, log, told| retag(client, log, told).await)),
+};
+
+pub(super) const REVOCATIONS: Workload = Workload {
+    name: "revocations",
+    rare_paths: &["revoked_in_flight"],
+    bugs: &[],
+    run: |context| {
+        Box::pin(run(context, "revocations", async |client, log, told| {
+            join(write(client.context.client(), log, told), revoke(client, log, told)).await;
+        }))
+    },
 };
 
 const FIRST: Position = Position(0);
@@ -36,21 +47,16 @@ struct Told {
     heads: RefCell<Vec<Position>>,
 }
 
-async fn run(context: Context) -> Checked {
+async fn run(context: Context, name: &str, work: impl AsyncFn(Client, &Log, &Told)) -> Checked {
     let (client, told) = (context.client(), Told::default());
-    let log = client.create_log("guards").await;
+    let log = client.create_log(name).await;
     while client.write(client.node(), Append::new(log.target(), vec![Event::default()])).await.is_err() {
         client.back_off().await;
     }
     while context.has_faults() && !client.read(client.node()).await.is_ok_and(|view| has_guards(&view)) {
         client.back_off().await;
     }
-    join3(
-        retag(client, &log, &told),
-        revoke(context.client(), &log, &told),
-        write(context.client(), &log, &told),
-    )
-    .await;
+    work(client, &log, &told).await;
     context.settled().await;
     context
         .inspect(context.members()[0], |view| check(&view, &log, &told))

@@ -55,7 +55,7 @@ const WORKLOADS: &[&Workload] = &[
     &groups::ORDERED,
     &groups::SHARED,
     &groups::TRANSFORM,
-    &guards::WORKLOAD,
+    &guards::CALLS,
     &ingest::WORKLOAD,
     &lifecycle::WORKLOAD,
     &repeats::RESUMES,
@@ -68,6 +68,9 @@ const WORKLOADS: &[&Workload] = &[
     &tags::WORKLOAD,
     &timers::WORKLOAD,
 ];
+
+/// The workloads that make tokens. The first token would close the doors to the stack tier's clients.
+const CORE_WORKLOADS: &[&Workload] = &[&guards::REVOCATIONS];
 
 /// How many operations a workload's own checker has passed, or the promise that it found broken.
 pub type Checked = Result<usize, Violation>;
@@ -90,13 +93,13 @@ pub fn all(tier: Tier) -> Vec<&'static Workload> {
     match tier {
         #[cfg(not(madsim))]
         Tier::Stack => [WORKLOADS, stack::WORKLOADS].concat(),
-        _ => WORKLOADS.to_vec(),
+        _ => [WORKLOADS, CORE_WORKLOADS].concat(),
     }
 }
 
 /// Whether `workload` goes through a door.
 pub(crate) fn needs_stack(workload: &Workload) -> bool {
-    WORKLOADS.iter().all(|shared| shared.name != workload.name)
+    WORKLOADS.iter().chain(CORE_WORKLOADS).all(|other| other.name != workload.name)
 }
 
 /// The verdict that `promise` is broken.

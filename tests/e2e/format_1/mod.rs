@@ -89,6 +89,7 @@ async fn the_committed_data_directory_opens_with_all_its_contents() {
 fn the_committed_sessions_refuse_other_input() {
     let mut node = Node::new(&quorlog(), "n1");
     copy(&fixture("data"), &node.data_dir());
+    node.root_token = Some(ROOT_TOKEN);
     node.restart();
     for half in HALVES {
         let mut append = node.command(&["append", &format!("{half}_resumed"), "--session", "input"]);
