@@ -183,7 +183,12 @@ pub fn terms(join: &native::consume_request::Join) -> Result<Terms, Refusal> {
             Some(group_terms::Kind::Shared(asked)) => shared(asked.guarantee),
         },
         (None, None) => Ok(Terms::Any),
-        (None, Some(group_settings::Kind::Ordered(settings))) => ordered(&settings.policy),
+        (None, Some(group_settings::Kind::Ordered(settings))) => {
+            // One lane by routing key is what a client sends that has chosen nothing.
+            let is_default = settings.lanes <= 1
+                && policy(settings.policy.clone().unwrap_or_default())? == LanePolicy::ByRoutingKey;
+            if is_default { Ok(Terms::Any) } else { ordered(&settings.policy) }
+        }
         (None, Some(group_settings::Kind::Shared(settings))) => shared(Some(settings.guarantee)),
     }
 }

@@ -34,7 +34,7 @@ pub struct Consume {
     /// refuses a filter other than its own.
     pub create: Option<(Settings, Start)>,
     /// The kind of group that this consumer relies on; any other refuses it. `None` means the kind, the lane
-    /// policy and the guarantee in `create`.
+    /// policy and the guarantee in `create`, unless those are the default: one lane, by routing key.
     pub terms: Option<Terms>,
     /// How many events may be on their way before they are asked for.
     pub prefetch: u32,
