@@ -22,12 +22,13 @@ const RETRIES_UNTIL_STALE: u64 = 4;
 pub(super) struct Search {
     /// The nodes that have said that they are blank, by name.
     blank: BTreeMap<String, BlankNode>,
-    last_hello: Uptime,
+
     next_hello: Uptime,
 }
 
 struct BlankNode {
     id: NodeId,
+    first_heard: Uptime,
     heard: Uptime,
     /// The newest format in which it has answered.
     version: Version,
@@ -46,14 +47,11 @@ pub(super) fn answer(identity: &Identity, config: &Config, sender: &Sender, outb
 
 impl Search {
     pub fn note_blank(&mut self, name: String, sender: &Sender, now: Now) {
-        // A node may restart with an older release, so only the answers to one round of probes add up.
-        let same_round = |known: &&BlankNode| known.id == sender.id && known.heard >= self.last_hello;
-        let version = self
-            .blank
-            .get(&name)
-            .filter(same_round)
-            .map_or(sender.version, |known| known.version.max(sender.version));
-        self.blank.insert(name, BlankNode { id: sender.id, heard: now.uptime, version });
+        let known = self.blank.get(&name).filter(|known| known.id == sender.id);
+        let (first_heard, version) = known.map_or((now.uptime, sender.version), |known| {
+            (known.first_heard, known.version.max(sender.version))
+        });
+        self.blank.insert(name, BlankNode { id: sender.id, first_heard, heard: now.uptime, version });
     }
 
     /// Says hello now and then, and returns a founding record when it is this node's turn to make one.
@@ -66,7 +64,6 @@ impl Search {
     ) -> Option<Founding> {
         let now = outbox.now.uptime;
         if now >= self.next_hello {
-            self.last_hello = now;
             self.next_hello = now.after_ms(config.timing.retry_ms() / HELLOS_PER_RETRY);
             for address in outbox.contacts() {
                 outbox.probe(&address, &Body::Hello);
@@ -74,8 +71,10 @@ impl Search {
         }
         self.blank
             .retain(|_, node| now.ms_since(node.heard) < RETRIES_UNTIL_STALE * config.timing.retry_ms());
-        self.blank
-            .insert(config.name.clone(), BlankNode { id: identity.id, heard: now, version: config.version });
+        self.blank.insert(
+            config.name.clone(),
+            BlankNode { id: identity.id, first_heard: now, heard: now, version: config.version },
+        );
 
         let alone = [(config.name.clone(), config.peer_address.clone())];
         let listed = match &config.bootstrap {
@@ -90,6 +89,14 @@ impl Search {
                 Some(Peer { id: self.blank.get(name)?.id, name: name.clone(), address: address.clone() })
             })
             .collect::<Option<_>>()?;
+        // Answers in the newest format may be lost or overtaken, so a node counts as older only after many probes.
+        let patience_ms = RETRIES_UNTIL_STALE * config.timing.retry_ms();
+        let is_unsure = |node: &BlankNode| {
+            node.version < config.version && node.heard.ms_since(node.first_heard) < patience_ms
+        };
+        if listed.iter().any(|(name, _)| is_unsure(&self.blank[name])) {
+            return None;
+        }
         let version = listed.iter().map(|(name, _)| self.blank[name].version).min()?;
         Some(Founding { cluster: ClusterId(rng.u64(1..)), voters, version })
     }
