@@ -1,4 +1,4 @@
-//! The server processes. Each node keeps its name and its ports, whatever happens to its disk.
+//! The server processes. Each node keeps its name and its client port, whatever happens to its disk.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::join_all;
 use quorlog_net::client::{Client, ClusterStatus, Config, Role};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::TempDir;
 use tokio::time::sleep;
 
@@ -131,9 +131,40 @@ impl Cluster {
         Ok(&mut process.with_context(|| format!("{} is not running", name(node)))?.0)
     }
 
-    /// Ends a node as `kill -9` does.
-    pub fn kill(&mut self, node: usize) {
+    /// Ends a node as `kill -9` does, without hiding that one has ended by itself.
+    pub fn stop(&mut self, node: usize) -> Result<()> {
+        self.check_running()?;
+        self.kill(node);
+        Ok(())
+    }
+
+    fn kill(&mut self, node: usize) {
         self.nodes[node].process = None;
+    }
+
+    /// Pauses a node, and waits until none of its threads can change a file.
+    pub fn freeze(&mut self, node: usize) -> Result<()> {
+        self.signal(node, Signal::STOP)?;
+        let ends = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(Pid::from_child(self.child(node)?)), ends)?;
+        Ok(())
+    }
+
+    /// Kills `nodes`. Their next start is at new peer addresses, with `--peers` to match.
+    pub async fn move_away(&mut self, nodes: &[usize]) -> Result<()> {
+        for &node in nodes {
+            self.stop(node)?;
+            self.nodes[node].joins = false;
+            self.network.move_away(node).await?;
+        }
+        Ok(())
+    }
+
+    /// Asks for `node` to lead. The cluster may be in no state to agree, which is no failure.
+    pub async fn suggest_leader(&self, node: usize) {
+        if let Some(client) = self.client(node) {
+            drop(client.transfer_leadership(&name(node)).await);
+        }
     }
 
     pub fn signal(&mut self, node: usize, signal: Signal) -> Result<()> {
@@ -187,9 +218,12 @@ impl Cluster {
         self.wipe(node)
     }
 
-    async fn status(&self, node: usize) -> Option<ClusterStatus> {
-        let config = Config::new([self.network.addresses(node).client]).timeout(Duration::from_secs(1));
-        Client::new(config).ok()?.cluster_status().await.ok()
+    fn client(&self, node: usize) -> Option<Client> {
+        Client::new(Config::new([self.network.addresses(node).client]).timeout(Duration::from_secs(1))).ok()
+    }
+
+    pub async fn status(&self, node: usize) -> Option<ClusterStatus> {
+        self.client(node)?.cluster_status().await.ok()
     }
 
     /// Fails if a node has ended that nobody stopped.

@@ -8,6 +8,7 @@
 //! ends when its future is dropped, which is also how a signal stops it.
 
 mod cluster;
+mod directory;
 mod findings;
 mod invariants;
 mod journal;

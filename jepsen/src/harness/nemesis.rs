@@ -6,19 +6,23 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rustix::process::Signal;
 use tokio::time::sleep;
 
 use super::cluster::{Cluster, name};
+use super::directory::{self, StoredFile};
 use super::network::Link;
 use super::workload::Stage;
 use crate::history::{NoteId, NoteKind};
 
 /// About how long it takes to deal every fault once.
-const FIRST_DECK: Duration = Duration::from_secs(60);
+const FIRST_DECK: Duration = Duration::from_secs(90);
+
+/// How long a node whose syncs hang may go on saying that it is ready.
+const HANG_NOTICE_LIMIT: Duration = Duration::from_secs(15);
 
 /// A kind of fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -47,13 +51,21 @@ pub enum Nemesis {
     Wipe,
     /// A minority or all lose power, and with it every unsynced write
     Power,
+    /// One node starts on an earlier copy of its directory, and often the leader changes
+    OldCopy,
+    /// A minority's syncs hang for seconds
+    HungSync,
+    /// One block of one file gives EIO on every read
+    ReadError,
+    /// One node or all return at new peer addresses
+    NewAddress,
     /// No fault
     None,
 }
 
 impl Nemesis {
     pub(super) fn needs_test_faults(self) -> bool {
-        matches!(self, Self::Skew | Self::Power)
+        matches!(self, Self::Skew | Self::Power | Self::HungSync | Self::ReadError)
     }
 
     fn is_mild(self) -> bool {
@@ -109,6 +121,7 @@ struct Round<'a> {
 enum Undo {
     Resume(usize),
     SetClock(usize),
+    Release(usize),
 }
 
 impl Round<'_> {
@@ -137,8 +150,7 @@ impl Round<'_> {
             Nemesis::Kill => {
                 let victims = if self.random.u8(..4) == 0 { &all } else { few };
                 self.note(victims, "kill");
-                self.cluster.check_running()?;
-                victims.iter().for_each(|&node| self.cluster.kill(node));
+                victims.iter().try_for_each(|&node| self.cluster.stop(node))?;
             }
             Nemesis::Pause => {
                 self.note(few, "pause");
@@ -175,13 +187,15 @@ impl Round<'_> {
                 self.undos.extend(few.iter().copied().map(Undo::SetClock));
             }
             Nemesis::Membership => {
-                self.note(&all[..1], "remove and add");
-                self.cluster.remove(all[0]).await?;
+                let node = self.disk_to_lose(all[0])?;
+                self.note(&[node], "remove and add");
+                self.cluster.remove(node).await?;
             }
             Nemesis::BitFlip | Nemesis::Truncate => self.damage(nemesis)?,
             Nemesis::Wipe => {
-                self.note(&all[..1], "wipe");
-                self.cluster.wipe(all[0])?;
+                let node = self.disk_to_lose(all[0])?;
+                self.note(&[node], "wipe");
+                self.cluster.wipe(node)?;
             }
             Nemesis::Power => {
                 // Only a cut of all can show an early ack, and a short run may have just one.
@@ -193,30 +207,104 @@ impl Round<'_> {
                 sleep(Duration::from_millis(self.random.u64(300..700))).await;
                 self.cluster.cut_power(victims).await?;
             }
+            Nemesis::OldCopy => self.roll_back(self.disk_to_lose(all[0])?).await?,
+            Nemesis::HungSync => self.hang_syncs(few).await?,
+            Nemesis::ReadError => self.spoil_block().await?,
+            Nemesis::NewAddress => {
+                let movers = if self.random.bool() { &all } else { &all[..1] };
+                self.note(movers, "new address");
+                self.cluster.move_away(movers).await?;
+            }
             Nemesis::None => {}
         }
         Ok(())
     }
 
-    /// Kills the node with the failing disk, and harms one of its files. Each kind of file is as likely.
-    fn damage(&mut self, how: Nemesis) -> Result<()> {
-        self.cluster.kill(self.failing_disk);
-        let mut files = Vec::new();
-        for entry in fs::read_dir(self.cluster.data_dir(self.failing_disk).join("shard-0"))? {
-            let entry = entry?;
-            files.push((
-                entry.file_name().to_string_lossy().into_owned(),
-                entry.path(),
-                entry.metadata()?.len(),
-            ));
+    /// `wanted`, unless the failing disk may cost its node its id at any moment, which would make two losses.
+    fn disk_to_lose(&self, wanted: usize) -> Result<usize> {
+        let is_as_good_as_lost =
+            directory::has_unreadable_promises(&self.cluster.data_dir(self.failing_disk))?;
+        Ok(if is_as_good_as_lost { self.failing_disk } else { wanted })
+    }
+
+    /// Copies the directory of `node`, lets the node work on, and then starts it on the copy.
+    async fn roll_back(&mut self, node: usize) -> Result<()> {
+        let (data_dir, is_live) = (self.cluster.data_dir(node), self.random.bool());
+        let copy = data_dir.with_extension("copy");
+        self.note(&[node], if is_live { "copy while paused" } else { "copy while stopped" });
+        if is_live {
+            self.cluster.freeze(node)?;
+            directory::copy(&data_dir, &copy)?;
+            self.cluster.signal(node, Signal::CONT)?;
+        } else {
+            // Its next start and the one on the copy then begin from the same state.
+            self.cluster.stop(node)?;
+            directory::copy(&data_dir, &copy)?;
+            self.cluster.revive()?;
         }
-        files.sort();
-        self.random.shuffle(&mut files);
-        let mut kinds = ["wal-", "segment-", "run-", "manifest", "identity"];
-        self.random.shuffle(&mut kinds);
-        let of_kind = |kind: &&str| files.iter().find(|(name, _, size)| name.starts_with(*kind) && *size > 0);
-        let Some((name, path, size)) = kinds.iter().find_map(of_kind) else { return Ok(()) };
-        let (file, offset) = (File::options().read(true).write(true).open(path)?, self.random.u64(..*size));
+        self.cluster.wait_until_whole().await?;
+        sleep(Duration::from_millis(self.random.u64(1000..3000))).await;
+
+        let leader = self.cluster.wait_until_whole().await?;
+        self.note(&[node], "start on the old copy");
+        self.cluster.wipe(node)?;
+        fs::rename(copy, data_dir)?;
+        self.cluster.revive()?;
+        // Killing the leader instead could leave a write with no running node that holds it.
+        let heirs =
+            Vec::from_iter((0..self.cluster.size()).filter(|&other| other != node && other != leader));
+        if let Some(heir) = self.random.choice(heirs).filter(|_| self.random.u8(..4) > 0) {
+            sleep(Duration::from_millis(self.random.u64(..1000))).await;
+            self.note(&[heir], "transfer leadership");
+            self.cluster.suggest_leader(heir).await;
+        }
+        Ok(())
+    }
+
+    /// Half of the hangs are too short to be noticed. The others last until each node says that it is not ready.
+    async fn hang_syncs(&mut self, nodes: &[usize]) -> Result<()> {
+        self.note(nodes, "hung sync");
+        nodes.iter().try_for_each(|&node| self.cluster.order(node, "hang"))?;
+        self.undos.extend(nodes.iter().copied().map(Undo::Release));
+        if self.random.bool() {
+            return Ok(());
+        }
+        let deadline = Instant::now() + HANG_NOTICE_LIMIT;
+        for &node in nodes {
+            // Once the clients have stopped, there may be nothing to sync.
+            while !self.stage.is_over() && self.cluster.status(node).await.is_none_or(|status| status.ready) {
+                self.cluster.check_running()?;
+                ensure!(
+                    Instant::now() < deadline,
+                    "the syncs of {} have hung for {HANG_NOTICE_LIMIT:?}, and it has not said that it is not ready",
+                    name(node)
+                );
+                sleep(Duration::from_millis(200)).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes a block of the failing disk unreadable while its node runs, and often restarts the node.
+    async fn spoil_block(&mut self) -> Result<()> {
+        let (node, data_dir) = (self.failing_disk, self.cluster.data_dir(self.failing_disk));
+        let Some(file) = directory::pick_file(&data_dir, &mut self.random)? else { return Ok(()) };
+        let Some(block) = directory::spoil_block(&data_dir, &file, &mut self.random)? else { return Ok(()) };
+        self.note(&[node], &format!("EIO in block {block} of {}", file.name));
+        self.cluster.order(node, "bad-blocks")?;
+        if file.holds_promises() || self.random.bool() {
+            sleep(Duration::from_millis(self.random.u64(..1000))).await;
+            self.cluster.stop(node)?;
+        }
+        Ok(())
+    }
+
+    /// Kills the node with the failing disk, and harms one of its files.
+    fn damage(&mut self, how: Nemesis) -> Result<()> {
+        self.cluster.stop(self.failing_disk)?;
+        let picked = directory::pick_file(&self.cluster.data_dir(self.failing_disk), &mut self.random)?;
+        let Some(StoredFile { name, path, size, .. }) = picked else { return Ok(()) };
+        let (file, offset) = (File::options().read(true).write(true).open(path)?, self.random.u64(..size));
         if how == Nemesis::Truncate {
             self.note(&[self.failing_disk], &format!("truncate {name} from {size} to {offset}"));
             return Ok(file.set_len(offset)?);
@@ -230,6 +318,7 @@ impl Round<'_> {
     fn undo(&mut self) -> Result<()> {
         std::mem::take(&mut self.undos).into_iter().try_for_each(|undo| match undo {
             Undo::Resume(node) => self.cluster.signal(node, Signal::CONT),
+            Undo::Release(node) => self.cluster.order(node, "release"),
             Undo::SetClock(node) => self.cluster.order(node, "skew 0"),
         })
     }

@@ -74,12 +74,15 @@ impl Settings {
         const LACK: &str = "a server built with `--features test-faults`";
         let is_possible = |nemesis: &Nemesis| has_test_faults || !nemesis.needs_test_faults();
         ensure!(has_test_faults || self.planted_bug.is_none(), "--planted-bug needs {LACK}");
-        ensure!(self.nemeses.iter().all(is_possible), "the nemeses power and skew need {LACK}");
+        ensure!(
+            self.nemeses.iter().all(is_possible),
+            "the nemeses power, skew, hung-sync and read-error need {LACK}"
+        );
         if !self.nemeses.is_empty() {
             return Ok(self.nemeses.clone());
         }
         if !has_test_faults {
-            eprintln!("leaving out the nemeses power and skew, which need {LACK}");
+            eprintln!("leaving out the nemeses power, skew, hung-sync and read-error, which need {LACK}");
         }
         let all = Nemesis::value_variants().iter().copied();
         Ok(all.filter(|nemesis| is_possible(nemesis) && *nemesis != Nemesis::None).collect())

@@ -72,7 +72,18 @@ impl Network {
                 peer: peer_ports[node].address(),
                 advertised: proxies.address(node),
             },
-            Links::Namespaces(_) => namespaces::addresses(node),
+            Links::Namespaces(namespaces) => namespaces.addresses(node),
+        }
+    }
+
+    /// Gives `node` a peer address that no node has had. Its old one leads nowhere from now on.
+    pub async fn move_away(&mut self, node: usize) -> Result<()> {
+        match &mut self.0 {
+            Links::Proxies { proxies, peer_ports, .. } => {
+                peer_ports[node] = Port::reserve();
+                Ok(proxies.open(node, peer_ports[node].address()).await?)
+            }
+            Links::Namespaces(namespaces) => namespaces.move_away(node),
         }
     }
 

@@ -47,14 +47,10 @@ fn host(node: usize) -> String {
     format!("{SUBNET}.{}", node + 1)
 }
 
-pub(super) fn addresses(node: usize) -> Addresses {
-    let [client, peer] = [CLIENT_PORT, PEER_PORT].map(|port| format!("{}:{port}", host(node)));
-    Addresses { client, advertised: peer.clone(), peer }
-}
-
 pub(super) struct Namespaces {
     /// Each keeps a node's namespace while its server is down.
     nodes: Vec<File>,
+    peer_ports: Vec<u16>,
     conditions: Conditions,
 }
 
@@ -76,7 +72,7 @@ impl Namespaces {
              add chain {TABLE} links {{ type filter hook forward priority 0; }}"
         ))?;
         let nodes = (0..size).map(|_| new_namespace()).collect::<Result<_>>()?;
-        let namespaces = Self { nodes, conditions: Conditions::default() };
+        let namespaces = Self { nodes, peer_ports: vec![PEER_PORT; size], conditions: Conditions::default() };
         for node in 0..size {
             let path = namespaces.path(node);
             ip(&format!(
@@ -88,6 +84,17 @@ impl Namespaces {
             run(namespaces.command(node, Path::new("ip")).args(["-batch", "-"]), &inside)?;
         }
         Ok(namespaces)
+    }
+
+    pub fn addresses(&self, node: usize) -> Addresses {
+        let [client, peer] =
+            [CLIENT_PORT, self.peer_ports[node]].map(|port| format!("{}:{port}", host(node)));
+        Addresses { client, advertised: peer.clone(), peer }
+    }
+
+    pub fn move_away(&mut self, node: usize) -> Result<()> {
+        self.peer_ports[node] += 1;
+        self.change(|_| {})
     }
 
     fn path(&self, node: usize) -> PathBuf {
@@ -113,8 +120,8 @@ impl Namespaces {
         change(&mut self.conditions);
         // By port, as the acknowledgements of the opposite link must pass for a cut to be one-way.
         let rule = |(from, to): Link, action: &str| {
-            let (from, to) = (host(from), host(to));
-            format!("add rule {TABLE} links ip saddr {from} ip daddr {to} tcp dport {PEER_PORT} {action}\n")
+            let (from, to, port) = (host(from), host(to), self.peer_ports[to]);
+            format!("add rule {TABLE} links ip saddr {from} ip daddr {to} tcp dport {port} {action}\n")
         };
         let Conditions { cut, slow } = &self.conditions;
         let cuts = cut.iter().map(|&link| rule(link, "counter name cut drop"));

@@ -4,8 +4,8 @@
 //! the first such address in a connection tells whose it is, before one whole message has passed. A cut
 //! link holds its bytes, as a network that drops packets does, and what survives arrives late.
 
+use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use quorlog_tests::Port;
@@ -22,8 +22,12 @@ const CHUNKS_IN_FLIGHT: usize = 256;
 
 pub(super) struct Proxies {
     conditions: watch::Sender<Conditions>,
+    /// Every address that a node has had, with the node, oldest first.
+    advertised: watch::Sender<Vec<(String, usize)>>,
+    /// Old ones are kept too, so that nothing else answers there.
     ports: Vec<Port>,
-    _proxies: JoinSet<()>,
+    /// By node. Dropping one ends the proxy and its connections.
+    proxies: BTreeMap<usize, JoinSet<()>>,
 }
 
 /// The way to one node.
@@ -31,28 +35,41 @@ pub(super) struct Proxies {
 struct Proxy {
     node: usize,
     target: String,
-    advertised: Arc<[String]>,
+    advertised: watch::Receiver<Vec<(String, usize)>>,
     conditions: watch::Receiver<Conditions>,
 }
 
 impl Proxies {
     /// Starts a proxy for each of the addresses at which nodes listen for peers.
     pub async fn start(targets: Vec<String>) -> io::Result<Self> {
-        let ports = Vec::from_iter(targets.iter().map(|_| Port::reserve()));
-        let advertised: Arc<[String]> = ports.iter().map(Port::address).collect();
-        let (conditions, mut proxies) = (watch::Sender::new(Conditions::default()), JoinSet::new());
+        let (conditions, advertised, ports, proxies) = Default::default();
+        let mut all = Self { conditions, advertised, ports, proxies };
         for (node, target) in targets.into_iter().enumerate() {
-            let listener = TcpListener::bind(&advertised[node]).await?;
-            let proxy =
-                Proxy { node, target, advertised: advertised.clone(), conditions: conditions.subscribe() };
-            proxies.spawn(proxy.serve(listener));
+            all.open(node, target).await?;
         }
-        Ok(Self { conditions, ports, _proxies: proxies })
+        Ok(all)
+    }
+
+    /// Starts a proxy for `node` at a new address, in place of any that it had.
+    pub async fn open(&mut self, node: usize, target: String) -> io::Result<()> {
+        let port = Port::reserve();
+        let listener = TcpListener::bind(port.address()).await?;
+        self.advertised.send_modify(|advertised| advertised.push((port.address(), node)));
+        self.ports.push(port);
+        let proxy = Proxy {
+            node,
+            target,
+            advertised: self.advertised.subscribe(),
+            conditions: self.conditions.subscribe(),
+        };
+        self.proxies.insert(node, JoinSet::from_iter([proxy.serve(listener)]));
+        Ok(())
     }
 
     /// Where the others reach `node`.
     pub fn address(&self, node: usize) -> String {
-        self.ports[node].address()
+        let advertised = self.advertised.borrow();
+        advertised.iter().rfind(|(_, owner)| *owner == node).expect("each node has a proxy").0.clone()
     }
 
     pub fn change(&self, change: impl FnOnce(&mut Conditions)) {
@@ -83,7 +100,7 @@ impl Proxy {
             while let Ok(length @ 1..) = from_sender.read(&mut buffer).await {
                 if sender.is_none() && opening.len() < CHUNK_BYTES {
                     opening.extend(&buffer[..length]);
-                    sender = first_named(&opening, &self.advertised);
+                    sender = first_named(&opening, &self.advertised.borrow());
                 }
                 let link = sender.map(|sender| (sender, self.node));
                 drop(queue.send((link, Instant::now(), buffer[..length].to_vec())).await);
@@ -113,10 +130,11 @@ impl Proxy {
     }
 }
 
-/// Which of `addresses` comes first in `bytes`.
-fn first_named(bytes: &[u8], addresses: &[String]) -> Option<usize> {
-    (0..bytes.len())
-        .find_map(|at| addresses.iter().position(|address| bytes[at..].starts_with(address.as_bytes())))
+/// The node whose address comes first in `bytes`.
+fn first_named(bytes: &[u8], addresses: &[(String, usize)]) -> Option<usize> {
+    let named_at =
+        |at: usize| addresses.iter().find(|(address, _)| bytes[at..].starts_with(address.as_bytes()));
+    (0..bytes.len()).find_map(named_at).map(|(_, node)| *node)
 }
 
 #[cfg(test)]

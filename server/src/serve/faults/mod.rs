@@ -1,11 +1,14 @@
-//! A disk that can lose power and a clock that can be wrong. Only the `test-faults` feature builds this.
+//! A disk that can fail and a clock that can be wrong. Only the `test-faults` feature builds this.
 //!
 //! With `QUORLOG_TEST_FAULTS` set, the server obeys lines on its standard input, and ends when that closes:
-//! `skew MS` moves its calendar clock, `slow MS` lengthens each sync, and `cut` is a power cut.
+//! `skew MS` moves its calendar clock, `slow MS` lengthens each sync, `hang` holds every sync until `release`,
+//! `bad-blocks` looks for new [`bad_blocks`], and `cut` is a power cut.
 //!
 //! Files are written for real, so `kill -9` loses nothing. But the disk remembers how to undo each write
 //! until a sync covers it, and keeps the names as of the last directory sync as hard links in a second
 //! folder. A cut undoes the writes, puts those names back, and ends the process.
+
+mod bad_blocks;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -18,9 +21,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::time::{Duration, SystemTime};
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use quorlog_core::disk::Disk;
 
+use self::bad_blocks::BadBlocks;
 use super::directory::SHARD;
 
 static SKEW_MS: AtomicI64 = AtomicI64::new(0);
@@ -42,6 +46,9 @@ pub(super) fn attach(disk: Arc<dyn Disk>, data_dir: &Path) -> io::Result<Arc<dyn
         folder: data_dir.join(SHARD),
         synced_names: data_dir.join("synced-names"),
         sync_delay_ms: AtomicU64::new(0),
+        is_hung: Mutex::new(false),
+        released: Condvar::new(),
+        bad_blocks: BadBlocks::open(data_dir.join("bad-blocks"))?,
         unsynced: Mutex::default(),
     });
     fs::create_dir_all(&disk.synced_names)?;
@@ -62,6 +69,9 @@ fn obey(disk: &FragileDisk) -> anyhow::Result<()> {
         match line?.split(' ').collect::<Vec<_>>()[..] {
             ["skew", ms] => SKEW_MS.store(ms.parse::<i32>()?.into(), Relaxed),
             ["slow", ms] => disk.sync_delay_ms.store(ms.parse()?, Relaxed),
+            ["hang"] => disk.set_hung(true),
+            ["release"] => disk.set_hung(false),
+            ["bad-blocks"] => disk.bad_blocks.scan()?,
             ["cut"] => disk.cut()?,
             ref other => anyhow::bail!("{other:?} is not an order"),
         }
@@ -74,6 +84,9 @@ struct FragileDisk {
     folder: PathBuf,
     synced_names: PathBuf,
     sync_delay_ms: AtomicU64,
+    is_hung: Mutex<bool>,
+    released: Condvar,
+    bad_blocks: BadBlocks,
     /// Every change holds this lock, so none gets in during a cut.
     unsynced: Mutex<Unsynced>,
 }
@@ -110,7 +123,17 @@ impl FragileDisk {
         unsynced.changes += 1;
         let undo = Undo { change: unsynced.changes, size, offset, bytes };
         unsynced.files.entry(file.metadata()?.ino()).or_insert((file, Vec::new())).1.push(undo);
+        self.bad_blocks.rewrite(&self.folder.join(name), offset..offset.saturating_add(length))?;
         change()
+    }
+
+    fn set_hung(&self, is_hung: bool) {
+        *self.is_hung.lock() = is_hung;
+        self.released.notify_all();
+    }
+
+    fn wait_while_hung(&self) {
+        self.released.wait_while(&mut self.is_hung.lock(), |is_hung| *is_hung);
     }
 
     fn rename_with(&self, change: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
@@ -148,6 +171,7 @@ impl Disk for FragileDisk {
     }
 
     fn read(&self, file: &str, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.bad_blocks.check(&self.folder.join(file), offset..offset + buffer.len() as u64)?;
         self.inner.read(file, offset, buffer)
     }
 
@@ -162,6 +186,7 @@ impl Disk for FragileDisk {
     fn sync(&self, file: &str) -> io::Result<()> {
         let covered = self.unsynced.lock().changes;
         let inode = fs::metadata(self.folder.join(file))?.ino();
+        self.wait_while_hung();
         self.inner.sync(file)?;
         std::thread::sleep(Duration::from_millis(self.sync_delay_ms.load(Relaxed)));
         let mut unsynced = self.unsynced.lock();
@@ -187,6 +212,7 @@ impl Disk for FragileDisk {
     }
 
     fn sync_dir(&self) -> io::Result<()> {
+        self.wait_while_hung();
         self.inner.sync_dir()?;
         self.rename_with(|| mirror(&self.folder, &self.synced_names))
     }
