@@ -2,5 +2,6 @@
 
 pub mod bench;
 pub mod commands;
+mod path;
 pub mod serve;
 mod text;

@@ -139,7 +139,7 @@ fn no_directory_is_taken_for_what_it_is_not() {
     other.run(&["backup", text(&backup)]).fails(1, &["holds a backup of cluster"]);
     quorlog()
         .run(&["serve", "--listen", "127.0.0.1:0", "--data-dir", text(&backup)])
-        .fails(1, &["is a backup"]);
+        .fails(2, &["is a backup"]);
     quorlog().run(&["recover", "--yes", "--data-dir", text(&backup)]).fails(1, &["is a backup"]);
     restore(&backup, &backup.join("inside")).fails(1, &["inside the backup"]);
     assert!(contents(&backup) == untouched);

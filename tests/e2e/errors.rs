@@ -53,7 +53,7 @@ fn a_foreign_data_directory_is_refused_and_left_alone() {
     let node = Node::new(&quorlog(), "n1");
     fs::create_dir(node.data_dir()).unwrap();
     fs::write(node.data_dir().join("thesis.txt"), "mine").unwrap();
-    refused_start(&node).fails(1, &["not a quorlog data directory", "thesis.txt"]);
+    refused_start(&node).fails(2, &["not a quorlog data directory", "thesis.txt"]);
     assert_eq!(fs::read_dir(node.data_dir()).unwrap().count(), 1);
 }
 

@@ -2,12 +2,14 @@
 //!
 //! Run them with `cargo test --test e2e`. Set `QUORLOG_TEST_BINARY` to an absolute path to test another build.
 
+mod audit;
 mod axon;
 mod backup;
 mod bench;
 mod catch_up;
 mod client;
 mod command_line;
+mod consent;
 mod damage;
 mod ensign;
 mod errors;
@@ -25,10 +27,13 @@ mod quorum;
 mod racing;
 mod retention;
 mod schemas;
+mod settings;
 mod snapshots;
 mod tags;
 mod timers;
+mod tls;
 mod tokens;
+mod two_clusters;
 mod upgrade;
 
 use quorlog_net::client::{Event, StoredEvent};

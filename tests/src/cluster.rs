@@ -118,6 +118,11 @@ impl Node {
         self.running().signal(Signal::CONT);
     }
 
+    /// Sends it SIGHUP.
+    pub fn hang_up(&mut self) {
+        self.running().signal(Signal::HUP);
+    }
+
     /// The status code and the body of an HTTP request, or `None` if there is no answer.
     pub fn get(&self, path: &str) -> Option<(u16, String)> {
         let address = self.address();

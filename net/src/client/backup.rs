@@ -109,10 +109,11 @@ impl BackupSource {
         };
         Err(match failure {
             Failure::Refused(refusal) => self.fail(refusal.code, &refusal.message),
-            Failure::Silent => self.fail(Code::Unavailable, "no answer in time"),
-            Failure::Unavailable(cause) | Failure::Lost(cause) | Failure::Rejected(cause) => {
-                self.fail(Code::Unavailable, &cause)
-            }
+            Failure::Silent | Failure::Unreached => self.fail(Code::Unavailable, "no answer in time"),
+            Failure::Unavailable(cause)
+            | Failure::Lost(cause)
+            | Failure::Rejected(cause)
+            | Failure::Misdirected(_, cause) => self.fail(Code::Unavailable, &cause),
         })
     }
 

@@ -10,7 +10,7 @@ use super::{Client, Code, Effect, Error};
 impl Client {
     /// What one node knows of the cluster. It needs no quorum, so it may be behind.
     pub async fn cluster_status(&self) -> Result<ClusterStatus, Error> {
-        self.call(Effect::Read, |attempt| async move {
+        self.call(Effect::Status, |attempt| async move {
             ClusterClient::new(attempt.channel()).status(attempt.request(StatusRequest {})).await
         })
         .await

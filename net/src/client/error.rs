@@ -69,12 +69,25 @@ pub(super) enum Failure {
     Unavailable(String),
     /// The node said nothing in time.
     Silent,
+    /// The node did not take up the connection in time, so nothing was sent to it.
+    Unreached,
+    /// Nothing was sent, as the client was not meant for this node.
+    Misdirected(Mismatch, String),
     /// The connection broke, or the node does not know the outcome.
     Lost(String),
     /// The transport turned the call down with no verdict, and would do so again.
     Rejected(String),
     /// The node's verdict.
     Refused(Refusal),
+}
+
+/// What keeps a client from ever using a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Mismatch {
+    /// Only one of the two speaks TLS.
+    Tls,
+    /// The node belongs to another cluster than the client began with.
+    Cluster,
 }
 
 impl Failure {

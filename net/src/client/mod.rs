@@ -3,13 +3,15 @@
 //! A [`Client`] talks to one node at a time and moves to the next when that one dies, hangs or has no
 //! quorum (`nodes`, `retry`). Appends run under a session, so that a retry stores nothing twice: each log
 //! has one task that sends them down one stream (`pipeline`) and accounts for every answer (`window`).
-//! Reads and subscriptions remember their place and go on from it on the next node.
+//! Reads and subscriptions remember their place and go on from it on the next node. Only nodes of the cluster
+//! that it began with get its calls (`affiliation`).
 //!
 //! An [`Error`] is either a refusal, after which nothing was or will be stored, or an unknown outcome.
 //!
 //! With a seed and a connector ([`Config`]) the client uses no clock but tokio's and no other randomness,
 //! so a simulation of it repeats exactly.
 
+mod affiliation;
 mod append;
 mod backup;
 mod cluster;
@@ -17,6 +19,7 @@ mod config;
 mod decide;
 pub mod edges;
 mod error;
+mod greeting;
 pub mod groups;
 mod logs;
 mod nodes;
@@ -58,7 +61,7 @@ pub use self::read::{Read, Reader, Selection};
 use self::retry::Tries;
 pub(crate) use self::retry::{Attempt, Effect};
 pub use self::subscribe::{Subscribe, Subscription};
-pub use self::tls::{cryptography, load_certificates, secure, trusting};
+pub use self::tls::{cryptography, load_certificates, secure};
 pub use self::writer::{Writer, WriterOptions};
 
 /// A handle to a cluster. Clones share one connection, and one session for each log.
@@ -97,7 +100,7 @@ impl Client {
         let mut tries = Tries::new(&self.nodes, effect);
         let (response, _) = match effect {
             Effect::Manage => tries.run_in_turn(attempt).await?,
-            Effect::Read | Effect::Write => tries.run(attempt).await?,
+            Effect::Status | Effect::Read | Effect::Write => tries.run(attempt).await?,
         };
         Ok(response.into_inner())
     }

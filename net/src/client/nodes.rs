@@ -3,25 +3,34 @@
 //! All calls share one [`Link`]. The first call to give up on it replaces it with a link to the next
 //! address; later ones find that done, so many failures of one node move the client only one step.
 
+use std::future::ready;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
+use tokio::time::timeout;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::{Channel, Endpoint};
 
+use super::affiliation::{self, Affiliation};
 use super::config::Config;
-use super::error::{Code, Error, Failure, root_cause};
+use super::error::{Code, Error, Failure, Mismatch, Refusal, root_cause};
+use super::greeting::Greeting;
+use super::retry::Effect;
 use super::shortcut::Shortcut;
+use super::tls::NotTls;
 
 /// What one stream may have unread.
 const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 /// Far larger, so that streams nobody reads do not stop the others.
 const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
 const FRAME_BYTES: u32 = 1 << 20;
+/// The longest that a client's first call waits for the other nodes to name their cluster.
+const SURVEY_WAIT: Duration = Duration::from_millis(500);
 
 pub(super) struct Nodes {
     pub(super) config: Config,
@@ -29,6 +38,8 @@ pub(super) struct Nodes {
     endpoints: Vec<Endpoint>,
     link: Mutex<Arc<Link>>,
     random: Mutex<fastrand::Rng>,
+    /// The id of the cluster that the client began with.
+    cluster: OnceCell<String>,
 }
 
 /// One connection to one node, made by the first call that needs it.
@@ -36,12 +47,16 @@ pub(super) struct Link {
     /// An index into the addresses.
     pub(super) node: usize,
     channel: OnceCell<Result<Channel, Failure>>,
+    greeting: Greeting,
+    /// Set once the node is known to belong to the client's cluster.
+    admitted: OnceCell<()>,
     pub(super) shortcut: Arc<Shortcut>,
 }
 
 impl Link {
     fn to(node: usize) -> Arc<Self> {
-        Arc::new(Self { node, channel: OnceCell::new(), shortcut: Arc::default() })
+        let (channel, greeting, admitted, shortcut) = Default::default();
+        Arc::new(Self { node, channel, greeting, admitted, shortcut })
     }
 }
 
@@ -60,7 +75,14 @@ impl Nodes {
             Error::refused(Code::Unavailable, format!("the system gives no random numbers: {error}"))
         })?;
         let random = Mutex::new(fastrand::Rng::with_seed(seed));
-        Ok(Self { config, authorization, endpoints, link: Mutex::new(Link::to(0)), random })
+        Ok(Self {
+            config,
+            authorization,
+            endpoints,
+            link: Mutex::new(Link::to(0)),
+            random,
+            cluster: OnceCell::new(),
+        })
     }
 
     pub(super) fn count(&self) -> usize {
@@ -79,19 +101,77 @@ impl Nodes {
         }
     }
 
-    pub(super) async fn channel(&self, link: &Link) -> Result<Channel, Failure> {
-        link.channel.get_or_init(|| Box::pin(self.connect(link.node))).await.clone()
+    /// The connection of `link`, for a call with this `effect`.
+    pub(super) async fn channel(&self, link: &Link, effect: Effect) -> Result<Channel, Failure> {
+        let connected = link.channel.get_or_init(|| Box::pin(self.connect(link.node, &link.greeting)));
+        let channel = connected.await.clone()?;
+        match link.admitted.get_or_try_init(|| Box::pin(self.admit(link.node, channel.clone()))).await {
+            Ok(()) => Ok(channel),
+            Err(NotAdmitted::Pending(_)) if effect == Effect::Status => Ok(channel),
+            Err(NotAdmitted::Pending(cause)) => Err(Failure::Unavailable(cause)),
+            Err(NotAdmitted::Failed(_)) if link.greeting.is_tls() => Err(Failure::Misdirected(
+                Mismatch::Tls,
+                "it speaks TLS, and this client does not; give --tls-ca the authority of its certificate"
+                    .into(),
+            )),
+            Err(NotAdmitted::Failed(failure)) => Err(failure),
+        }
     }
 
-    async fn connect(&self, node: usize) -> Result<Channel, Failure> {
-        let Config { connector, patience, .. } = self.config.clone();
-        let address = self.config.addresses[node].clone();
-        let dial = tower::service_fn(move |_| {
-            let connecting = tokio::time::timeout(patience, connector(address.clone()));
-            async move { io::Result::Ok(TokioIo::new(connecting.await??)) }
-        });
-        let connected = self.endpoints[node].connect_with_connector(dial).await;
-        connected.map_err(|error| Failure::Unavailable(format!("cannot connect: {}", root_cause(&error))))
+    /// A channel that never connects again by itself, since another cluster's node may have the address by then.
+    async fn connect(&self, node: usize, greeting: &Greeting) -> Result<Channel, Failure> {
+        let Config { connector, patience, addresses, .. } = &self.config;
+        let connection = timeout(*patience, connector(addresses[node].clone())).await;
+        let connection =
+            connection.map_err(|_| Failure::Unreached)?.map_err(|error| cannot_connect(&error))?;
+        let mut connection = Some(TokioIo::new(greeting.listen_to(connection)));
+        let dial = tower::service_fn(move |_| ready(connection.take().ok_or("the connection has closed")));
+        self.endpoints[node].connect_with_connector(dial).await.map_err(|error| cannot_connect(&error))
+    }
+
+    async fn admit(&self, node: usize, channel: Channel) -> Result<(), NotAdmitted> {
+        let id = match affiliation::ask(channel, self.authorization.clone()).await? {
+            Affiliation::Member(id) => id,
+            Affiliation::Pending(cause) => return Err(NotAdmitted::Pending(cause)),
+            Affiliation::Untold => return Ok(()),
+        };
+        let own = self.cluster.get_or_try_init(|| self.survey(node, &id)).await?;
+        if *own != id {
+            let cause = format!("it belongs to cluster {id}, and this client began with cluster {own}");
+            return Err(Failure::Misdirected(Mismatch::Cluster, cause).into());
+        }
+        Ok(())
+    }
+
+    /// Gives `id`, which is that of node `first`, unless another node soon names another cluster. One that
+    /// answers too late for this is still asked before it gets a call.
+    async fn survey(&self, first: usize, id: &str) -> Result<String, Failure> {
+        let Config { addresses, patience, .. } = &self.config;
+        // It must fit well within one try.
+        let wait = SURVEY_WAIT.min(*patience / 2).min(self.config.timeout / 6);
+        let ask = async |node| {
+            affiliation::ask(self.connect(node, &Greeting::default()).await?, self.authorization.clone())
+                .await
+        };
+        let others = (0..self.count()).filter(|&node| node != first);
+        let answers = join_all(others.clone().map(|node| timeout(wait, ask(node)))).await;
+        for (node, answer) in others.zip(answers) {
+            if let Ok(Ok(Affiliation::Member(other))) = answer
+                && other != id
+            {
+                let message = format!(
+                    "the server list spans two clusters: {} belongs to cluster {id}, and {} to cluster {other}; \
+                     list the nodes of only one",
+                    addresses[first], addresses[node]
+                );
+                return Err(Failure::Refused(Refusal {
+                    code: Code::FailedPrecondition,
+                    message,
+                    position: None,
+                }));
+            }
+        }
+        Ok(id.into())
     }
 
     /// A name that no other session has.
@@ -113,6 +193,27 @@ impl Nodes {
     pub(super) fn backoff(&self, first: Duration, round: u32) -> Duration {
         let longest = first * (1 << round.min(5));
         longest.mul_f64(0.5 + self.random.lock().f64() / 2.0)
+    }
+}
+
+enum NotAdmitted {
+    /// The node does not know its cluster yet, for this reason.
+    Pending(String),
+    Failed(Failure),
+}
+
+impl From<Failure> for NotAdmitted {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+fn cannot_connect(error: &(dyn std::error::Error + 'static)) -> Failure {
+    match error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
+        Some(cause) if cause.is::<NotTls>() => {
+            Failure::Misdirected(Mismatch::Tls, format!("{cause}; leave out --tls-ca"))
+        }
+        _ => Failure::Unavailable(format!("cannot connect: {}", root_cause(error))),
     }
 }
 

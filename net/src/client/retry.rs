@@ -14,7 +14,7 @@ use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::Channel;
 use tonic::{Request, Status};
 
-use super::error::{Code, Error, Failure};
+use super::error::{Code, Error, Failure, Mismatch};
 use super::nodes::{Link, Nodes};
 use super::shortcut::Shortcut;
 use crate::wire::CALL_HEADER;
@@ -25,6 +25,8 @@ const CONTENTION_PAUSE: Duration = Duration::from_millis(2);
 /// Whether an unanswered try matters to the caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Effect {
+    /// It does not, and the call is about the node itself, so even one with no cluster yet may answer.
+    Status,
     /// It does not: failure is always a refusal.
     Read,
     /// It may have changed something. The call must be safe to repeat.
@@ -79,12 +81,15 @@ pub(super) struct Tries<'a> {
     in_doubt: bool,
     /// The last word from each node.
     causes: BTreeMap<usize, String>,
+    /// The nodes that this client was not meant for.
+    mismatches: BTreeMap<usize, Mismatch>,
 }
 
 impl<'a> Tries<'a> {
     pub(super) fn new(nodes: &'a Nodes, effect: Effect) -> Self {
         let deadline = Instant::now() + nodes.config.timeout;
-        Self { nodes, effect, deadline, failures: 0, silences: 0, in_doubt: false, causes: BTreeMap::new() }
+        let (causes, mismatches) = Default::default();
+        Self { nodes, effect, deadline, failures: 0, silences: 0, in_doubt: false, causes, mismatches }
     }
 
     /// How long to wait for one node. It grows, so that a cluster that is merely slow gets to answer.
@@ -111,7 +116,7 @@ impl<'a> Tries<'a> {
     {
         loop {
             let link = self.nodes.link();
-            match once(self.nodes, &link, self.wait_until(), &mut attempt).await {
+            match once(self.nodes, &link, self.effect, self.wait_until(), &mut attempt).await {
                 Ok(answer) => return Ok((answer, link)),
                 Err(failure) => self.recover(&link, failure).await?,
             }
@@ -157,7 +162,7 @@ impl<'a> Tries<'a> {
 
     /// Takes note of a failure. It returns when the next try is due, or with the call's error.
     pub(super) async fn recover(&mut self, link: &Arc<Link>, failure: Failure) -> Result<(), Error> {
-        self.in_doubt |= self.effect != Effect::Read && failure.leaves_doubt();
+        self.in_doubt |= matches!(self.effect, Effect::Write | Effect::Manage) && failure.leaves_doubt();
         let hopeless = matches!(failure, Failure::Rejected(_));
         let cause = match failure {
             Failure::Refused(refusal) => {
@@ -169,7 +174,11 @@ impl<'a> Tries<'a> {
                 }
                 refusal.message
             }
-            Failure::Silent => {
+            Failure::Misdirected(mismatch, cause) => {
+                self.mismatches.insert(link.node, mismatch);
+                cause
+            }
+            Failure::Silent | Failure::Unreached => {
                 self.silences += 1;
                 let earlier = self.causes.remove(&link.node);
                 earlier.unwrap_or_else(|| "no answer in time; it may be stopped or have no quorum".into())
@@ -180,7 +189,8 @@ impl<'a> Tries<'a> {
         self.nodes.abandon(link);
         self.failures += 1;
         let round = self.failures / self.nodes.count();
-        if hopeless && round > 0 || self.in_doubt && self.effect == Effect::Manage {
+        let fits_none = self.mismatches.len() == self.nodes.count();
+        if fits_none || hopeless && round > 0 || self.in_doubt && self.effect == Effect::Manage {
             return Err(self.exhausted());
         }
         if round > 0 {
@@ -195,8 +205,15 @@ impl<'a> Tries<'a> {
         let causes: Vec<_> =
             self.causes.iter().map(|(&node, cause)| format!("{}: {cause}", addresses[node])).collect();
         let message = format!("no node could serve the call ({})", causes.join("; "));
+        let count = |wanted| self.mismatches.values().filter(|&&mismatch| mismatch == wanted).count();
         if self.in_doubt {
             Error::OutcomeUnknown(message)
+        } else if count(Mismatch::Cluster) == addresses.len() {
+            let advice = "if the cluster has been restored or recovered, start the client again";
+            Error::refused(Code::LogReplaced, format!("{message}; {advice}"))
+        } else if count(Mismatch::Cluster) > 0 || self.mismatches.len() == addresses.len() {
+            // Not `Unavailable`, on which subscribers and consumers wait for ever.
+            Error::refused(Code::FailedPrecondition, message)
         } else {
             Error::refused(Code::Unavailable, message)
         }
@@ -215,15 +232,14 @@ pub(super) async fn begin_call(attempt: Attempt) -> Result<Option<u64>, Status> 
 pub(super) async fn once<T, Answer>(
     nodes: &Nodes,
     link: &Link,
+    effect: Effect,
     until: Instant,
     attempt: impl FnOnce(Attempt) -> Answer,
 ) -> Result<T, Failure>
 where
     Answer: Future<Output = Result<T, Status>>,
 {
-    let channel = timeout_at(until, nodes.channel(link))
-        .await
-        .map_err(|_| Failure::Unavailable("cannot connect in time".into()))??;
+    let channel = timeout_at(until, nodes.channel(link, effect)).await.map_err(|_| Failure::Unreached)??;
     let timeout = until.saturating_duration_since(Instant::now());
     let (authorization, shortcut) = (nodes.authorization.clone(), link.shortcut.clone());
     let answer = attempt(Attempt { channel, authorization, timeout, call_header: None, shortcut });

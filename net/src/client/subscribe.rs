@@ -138,9 +138,10 @@ impl Subscription {
 pub(super) async fn until_unready(nodes: &Nodes, link: &Link) -> Failure {
     loop {
         sleep(nodes.config.patience).await;
-        let status = once(nodes, link, Instant::now() + nodes.config.patience, |attempt| async move {
-            ClusterClient::new(attempt.channel()).status(attempt.request(StatusRequest {})).await
-        });
+        let status =
+            once(nodes, link, Effect::Status, Instant::now() + nodes.config.patience, |attempt| async move {
+                ClusterClient::new(attempt.channel()).status(attempt.request(StatusRequest {})).await
+            });
         if let Ok(status) = status.await.map(tonic::Response::into_inner)
             && !status.ready
         {

@@ -7,11 +7,10 @@ use std::sync::Arc;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
-use tokio_rustls::rustls::client::WantsClientCert;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
-use tokio_rustls::rustls::{ClientConfig, ConfigBuilder, RootCertStore};
+use tokio_rustls::rustls::{self, ClientConfig, InvalidMessage, RootCertStore};
 
 use super::Config;
 use super::config::connect_tcp;
@@ -21,7 +20,12 @@ impl Config {
     pub fn tls(self, authorities: &Path) -> io::Result<Self> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(load_certificates(authorities)?);
-        let mut config = trusting(roots.into()).with_no_client_auth();
+        if roots.is_empty() {
+            return Err(io::Error::other(format!("{authorities:?} holds no usable TLS certificate")));
+        }
+        let builder = ClientConfig::builder_with_provider(cryptography());
+        let builder = builder.with_safe_default_protocol_versions().expect("ring has them");
+        let mut config = builder.with_root_certificates(roots).with_no_client_auth();
         config.alpn_protocols = vec![b"h2".to_vec()];
         let connector = TlsConnector::from(Arc::new(config));
         Ok(self.connector(move |address| {
@@ -37,12 +41,6 @@ pub fn cryptography() -> Arc<CryptoProvider> {
     ring::default_provider().into()
 }
 
-/// The start of a client's settings.
-pub fn trusting(roots: Arc<RootCertStore>) -> ConfigBuilder<ClientConfig, WantsClientCert> {
-    let builder = ClientConfig::builder_with_provider(cryptography());
-    builder.with_safe_default_protocol_versions().expect("ring has them").with_root_certificates(roots)
-}
-
 /// The certificates in a PEM file, of which there must be at least one.
 pub fn load_certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
     let problem = match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
@@ -50,7 +48,7 @@ pub fn load_certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>
         Ok(_) => "it has none in PEM form".to_owned(),
         Err(error) => error.to_string(),
     };
-    Err(io::Error::other(format!("cannot read certificates from {path:?}: {problem}")))
+    Err(io::Error::other(format!("cannot read TLS certificates from {path:?}: {problem}")))
 }
 
 /// Starts TLS on a connection to `address`, whose host the server's certificate must name.
@@ -59,5 +57,18 @@ where
     S: AsyncRead + AsyncWrite + Unpin,
 {
     let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
-    connector.connect(ServerName::try_from(host.to_owned()).map_err(io::Error::other)?, socket).await
+    let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+    connector.connect(name, socket).await.map_err(|error| {
+        match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+            Some(rustls::Error::InvalidMessage(InvalidMessage::InvalidContentType)) => {
+                io::Error::other(NotTls)
+            }
+            _ => io::Error::new(error.kind(), format!("the TLS handshake failed: {error}")),
+        }
+    })
 }
+
+/// The answer to a handshake was in another protocol.
+#[derive(Debug, thiserror::Error)]
+#[error("it does not speak TLS")]
+pub(super) struct NotTls;

@@ -62,7 +62,8 @@ pub struct Ports {
 pub struct BindError {
     callers: &'static str,
     address: String,
-    cause: io::Error,
+    /// What the system said.
+    pub cause: io::Error,
 }
 
 impl Ports {

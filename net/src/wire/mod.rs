@@ -19,6 +19,10 @@ pub use status::{error_in, status_of};
 /// The header of a management call. `calls.proto` describes it.
 pub(crate) const CALL_HEADER: &str = "quorlog-call";
 
+/// The answer to a GET of this path has the id of the node's cluster in [`CLUSTER_HEADER`], or nothing there yet.
+pub(crate) const CLUSTER_PATH: &str = "/cluster";
+pub(crate) const CLUSTER_HEADER: &str = "quorlog-cluster";
+
 /// The most events in the first response to a read.
 pub(crate) const FIRST_PAGE_EVENTS: usize = 128;
 

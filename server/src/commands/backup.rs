@@ -21,7 +21,7 @@ const TRIES: u32 = 3;
 #[derive(clap::Args)]
 pub struct BackupArgs {
     /// A new or empty directory, or an earlier backup of this cluster, which is brought up to date
-    #[arg(value_name = "DIR")]
+    #[arg(value_name = "DIR", value_parser = crate::path::local())]
     directory: PathBuf,
     #[command(flatten)]
     client: ClientArgs,

@@ -6,7 +6,9 @@ use clap::{Args, Subcommand};
 use quorlog_net::client::{ClusterStatus, Member, Role};
 use serde_json::{Value, json};
 
+use super::consent::Consent;
 use super::flags::{ClientArgs, Format};
+use super::losses;
 use super::output::{Output, note};
 
 /// The arguments of `quorlog cluster`.
@@ -26,6 +28,8 @@ enum Action {
     Remove {
         /// The member
         name: String,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Make a voter the leader
     Transfer {
@@ -46,7 +50,10 @@ pub fn run(args: ClusterArgs) -> anyhow::Result<()> {
                     Format::Text => print(&mut output, &status)?,
                 }
             }
-            Action::Remove { name } => {
+            Action::Remove { name, consent } => {
+                if !consent.given(args.client.output, losses::remove_member(&client, name)).await? {
+                    return Ok(());
+                }
                 client.remove_member(name).await?;
                 match args.client.output {
                     Format::Json => output.json(&json!({ "name": name, "removed": true }))?,

@@ -7,7 +7,9 @@ use quorlog_net::client::Timestamp;
 use quorlog_net::client::edges::{EdgeInfo, EdgeTopic};
 use serde_json::{Value, json};
 
+use super::consent::Consent;
 use super::flags::{ClientArgs, Format};
+use super::losses;
 use super::output::{Output, calendar, counted, note};
 use super::session::counts;
 
@@ -36,11 +38,15 @@ enum Action {
         /// Only this topic, as /EDGE/NAME
         #[arg(long)]
         topic: Option<String>,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Reset an edge and forget its registration; its logs stay
     Delete {
         /// The edge
         edge: String,
+        #[command(flatten)]
+        consent: Consent,
     },
 }
 
@@ -54,7 +60,10 @@ pub fn run(args: EdgeArgs) -> anyhow::Result<()> {
                 let (edge, topics) = client.edge(edge).await?;
                 show(&mut output, format, &edge, &topics)?;
             }
-            Action::Reset { edge, topic } => {
+            Action::Reset { edge, topic, consent } => {
+                if !consent.given(format, losses::reset_edge(&client, edge, topic.as_deref())).await? {
+                    return Ok(());
+                }
                 let cleared = client.reset_edge(edge, topic.as_deref()).await?;
                 match format {
                     Format::Json => output.json(&json!({ "name": edge, "cleared": cleared }))?,
@@ -63,7 +72,10 @@ pub fn run(args: EdgeArgs) -> anyhow::Result<()> {
                     }
                 }
             }
-            Action::Delete { edge } => {
+            Action::Delete { edge, consent } => {
+                if !consent.given(format, losses::delete_edge(&client, edge)).await? {
+                    return Ok(());
+                }
                 client.delete_edge(edge).await?;
                 match format {
                     Format::Json => output.json(&json!({ "name": edge, "deleted": true }))?,

@@ -22,7 +22,7 @@ pub(crate) struct ClientArgs {
     #[arg(long, global = true, env = "QUORLOG_TOKEN", hide_env_values = true)]
     token: Option<String>,
     /// Use TLS, and trust the certificates in this PEM file
-    #[arg(long, global = true, env = "QUORLOG_TLS_CA", value_name = "FILE")]
+    #[arg(long, global = true, env = "QUORLOG_TLS_CA", value_name = "FILE", value_parser = crate::path::local())]
     tls_ca: Option<PathBuf>,
     /// Form of the output
     #[arg(long, global = true, value_enum, default_value_t = Format::Text)]
@@ -42,12 +42,17 @@ pub(crate) enum Format {
 
 impl ClientArgs {
     pub(crate) fn client(&self) -> anyhow::Result<Client> {
+        self.client_with(self.token.as_deref())
+    }
+
+    /// A client that shows this token, in place of the one that was given.
+    pub(crate) fn client_with(&self, token: Option<&str>) -> anyhow::Result<Client> {
         let mut config = Config::new(self.server.iter().map(|address| address.trim())).timeout(self.timeout);
-        if let Some(token) = self.token.as_deref().map(text::token).filter(|token| !token.is_empty()) {
+        if let Some(token) = token.map(text::token).filter(|token| !token.is_empty()) {
             config = config.token(token);
         }
         if let Some(path) = &self.tls_ca {
-            config = config.tls(path)?;
+            config = config.tls(path).map_err(|error| Usage(error.to_string()))?;
         }
         Ok(Client::new(config).map_err(|error| Usage(error.to_string()))?)
     }

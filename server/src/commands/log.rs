@@ -8,7 +8,9 @@ use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 use quorlog_net::client::{LogInfo, Position, Retention, TrimmedEvents};
 use serde_json::{Value, json};
 
+use super::consent::Consent;
 use super::flags::{ClientArgs, Format};
+use super::losses;
 use super::output::{Output, calendar, note};
 use crate::serve::values::{Size, duration, size};
 
@@ -44,6 +46,8 @@ enum Action {
         /// The log
         #[arg(value_parser = NonEmptyStringValueParser::new())]
         log: String,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Say which events a log keeps, in place of its earlier policy. Others are deleted at once
     #[command(group = ArgGroup::new("policy").required(true).multiple(true))]
@@ -63,6 +67,8 @@ enum Action {
         /// First declare what trimmed events mean, as a log that has judged conditions needs
         #[arg(long, value_enum, value_name = "MEANING")]
         trimmed: Option<Meaning>,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Delete a log's oldest events
     Trim {
@@ -75,6 +81,8 @@ enum Action {
         /// First declare what trimmed events mean, as a log that has judged conditions needs
         #[arg(long, value_enum, value_name = "MEANING")]
         trimmed: Option<Meaning>,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Say whether a log's trimmed events still count for conditions and decisions
     Declare {
@@ -91,6 +99,8 @@ enum Action {
         /// The log
         #[arg(value_parser = NonEmptyStringValueParser::new())]
         log: String,
+        #[command(flatten)]
+        consent: Consent,
     },
 }
 
@@ -115,8 +125,28 @@ impl From<Meaning> for TrimmedEvents {
 pub fn run(args: LogArgs) -> anyhow::Result<()> {
     args.client.run(async |client| {
         let (mut output, format) = (Output::new(), args.client.output);
+        let goes_on = match &args.action {
+            Action::Archive { log, consent } => {
+                consent.given(format, losses::archive_log(&client, log)).await?
+            }
+            Action::Destroy { log, consent } => {
+                consent.given(format, losses::destroy_log(&client, log)).await?
+            }
+            Action::Trim { log, below, consent, .. } => {
+                consent.given(format, losses::trim_log(&client, log, Position(*below))).await?
+            }
+            Action::Retain { log, max_age, max_bytes, consent, .. } => {
+                consent
+                    .given(format, losses::retain_log(&client, log, retention(*max_age, *max_bytes)))
+                    .await?
+            }
+            _ => true,
+        };
+        if !goes_on {
+            return Ok(());
+        }
         // A trim that will be refused must not leave its declaration behind. The head only rises.
-        if let Action::Trim { log, below, trimmed: Some(_) } = &args.action {
+        if let Action::Trim { log, below, trimmed: Some(_), .. } = &args.action {
             let head = client.log(log).await?.head;
             anyhow::ensure!(*below <= head.0, "cannot trim to {below}: the log's head is {head}");
         }
@@ -135,13 +165,11 @@ pub fn run(args: LogArgs) -> anyhow::Result<()> {
             Action::Create { log } => {
                 confirm(&mut output, format, "created", &client.create_log(log).await?)?
             }
-            Action::Archive { log } => {
+            Action::Archive { log, .. } => {
                 confirm(&mut output, format, "archived", &client.archive_log(log).await?)?
             }
             Action::Retain { log, max_age, max_bytes, .. } => {
-                let max_age_ms = max_age.map(|age| age.as_millis().try_into().unwrap_or(u64::MAX));
-                let retention = Retention { max_age_ms, max_bytes: max_bytes.map(|size| size.0 as u64) };
-                let log = client.retain_log(log, retention).await?;
+                let log = client.retain_log(log, retention(*max_age, *max_bytes)).await?;
                 let done = format!("set retention to {}; the tail is {} in", policy(&log), log.tail);
                 confirm(&mut output, format, &done, &log)?
             }
@@ -153,7 +181,7 @@ pub fn run(args: LogArgs) -> anyhow::Result<()> {
                 let log = client.trim_log(log, Position(*below)).await?;
                 confirm(&mut output, format, &format!("the tail is now {} in", log.tail), &log)?
             }
-            Action::Destroy { log } => {
+            Action::Destroy { log, .. } => {
                 client.destroy_log(log).await?;
                 match format {
                     Format::Json => output.json(&json!({ "name": log, "destroyed": true }))?,
@@ -163,6 +191,11 @@ pub fn run(args: LogArgs) -> anyhow::Result<()> {
         }
         Ok(output.flush()?)
     })
+}
+
+fn retention(max_age: Option<humantime::Duration>, max_bytes: Option<Size>) -> Retention {
+    let max_age_ms = max_age.map(|age| age.as_millis().try_into().unwrap_or(u64::MAX));
+    Retention { max_age_ms, max_bytes: max_bytes.map(|size| size.0 as u64) }
 }
 
 fn list(output: &mut Output, format: Format, logs: &[LogInfo]) -> io::Result<()> {

@@ -17,7 +17,7 @@ use crate::serve::{DataDirectory, Holding, random_seed};
 #[derive(clap::Args)]
 pub struct RecoverArgs {
     /// The data directory of the stopped node that has the most
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = crate::path::local())]
     data_dir: PathBuf,
     /// Do it. Without this, it only says what the node has and what may be lost
     #[arg(long)]

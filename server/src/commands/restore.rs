@@ -15,10 +15,10 @@ use crate::serve::{DataDirectory, Holding, random_seed};
 #[derive(clap::Args)]
 pub struct RestoreArgs {
     /// The backup, which is only read
-    #[arg(value_name = "DIR")]
+    #[arg(value_name = "DIR", value_parser = crate::path::local())]
     backup: PathBuf,
     /// The new node's data directory, which must be empty or missing
-    #[arg(long, value_name = "NEW")]
+    #[arg(long, value_name = "NEW", value_parser = crate::path::local())]
     data_dir: PathBuf,
 }
 

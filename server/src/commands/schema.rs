@@ -12,8 +12,10 @@ use quorlog_net::client::Timestamp;
 use quorlog_net::client::schemas::{Mode, SchemaInfo, SchemaType, SubjectInfo};
 use serde_json::{Value, json};
 
+use super::consent::Consent;
 use super::exit::Usage;
 use super::flags::{ClientArgs, Format};
+use super::losses;
 use super::output::{Output, calendar, note};
 use crate::text;
 
@@ -33,6 +35,7 @@ enum Action {
         /// 1 to 512 bytes, with no control characters
         subject: String,
         /// The schema's text, or - for standard input; string, number and bytes need none
+        #[arg(value_parser = crate::path::local())]
         file: Option<PathBuf>,
         /// The schema's language
         #[arg(long = "type", value_name = "TYPE")]
@@ -62,6 +65,8 @@ enum Action {
     Delete {
         /// The subject
         subject: String,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Make a log take only payloads that fit a subject's latest version
     Enforce {
@@ -115,7 +120,10 @@ pub fn run(args: SchemaArgs) -> anyhow::Result<()> {
             Action::Show { subject, version, .. } => {
                 show(&mut output, format, client.schema(subject, *version).await?)?;
             }
-            Action::Delete { subject } => {
+            Action::Delete { subject, consent } => {
+                if !consent.given(format, losses::delete_subject(&client, subject)).await? {
+                    return Ok(());
+                }
                 client.delete_subject(subject).await?;
                 confirm(
                     json!({ "subject": subject, "deleted": true }),

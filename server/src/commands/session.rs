@@ -7,7 +7,9 @@ use quorlog_net::client::Timestamp;
 use quorlog_net::client::sessions::{SessionInfo, SessionKind};
 use serde_json::{Value, json};
 
+use super::consent::Consent;
 use super::flags::{ClientArgs, Format};
+use super::losses;
 use super::output::{Output, calendar, note};
 
 /// The arguments of `quorlog session`.
@@ -39,6 +41,8 @@ enum Action {
         log: String,
         /// The session
         session: String,
+        #[command(flatten)]
+        consent: Consent,
     },
 }
 
@@ -49,7 +53,10 @@ pub fn run(args: SessionArgs) -> anyhow::Result<()> {
         match &args.action {
             Action::List { log } => list(&mut output, format, &client.sessions(log).await?)?,
             Action::Show { log, session } => show(&mut output, format, &client.session(log, session).await?)?,
-            Action::Delete { log, session } => {
+            Action::Delete { log, session, consent } => {
+                if !consent.given(format, losses::delete_session(&client, log, session)).await? {
+                    return Ok(());
+                }
                 client.delete_session(log, session).await?;
                 match format {
                     Format::Json => output.json(&json!({ "name": session, "deleted": true }))?,

@@ -12,10 +12,11 @@ use quorlog_net::client::snapshots::{ALL, AddSnapshot, Snapshot, StoredSnapshot}
 use quorlog_net::client::{Client, Position};
 use serde_json::{Value, json};
 
+use super::consent::Consent;
 use super::exit::Usage;
 use super::flags::{self, ClientArgs, Format};
 use super::output::{Output, calendar, note};
-use super::when;
+use super::{losses, when};
 
 /// The arguments of `quorlog snapshot`.
 #[derive(Args)]
@@ -59,6 +60,8 @@ enum Action {
         /// Only those below this position
         #[arg(long, value_name = "POSITION")]
         below: Option<u64>,
+        #[command(flatten)]
+        consent: Consent,
     },
 }
 
@@ -119,8 +122,12 @@ pub fn run(args: SnapshotArgs) -> anyhow::Result<()> {
                     Format::Text => note(format_args!("stored the snapshot {key:?} at position {position}")),
                 }
             }
-            Action::Delete { log, key, below } => {
-                client.delete_snapshots(log, &bytes(key)?, below.map_or(ALL.end, Position)).await?;
+            Action::Delete { log, key, below, consent } => {
+                let end = below.map_or(ALL.end, Position);
+                if !consent.given(format, losses::delete_snapshots(&client, log, &bytes(key)?, end)).await? {
+                    return Ok(());
+                }
+                client.delete_snapshots(log, &bytes(key)?, end).await?;
                 let place = below.map(|below| format!(" below position {below}")).unwrap_or_default();
                 match format {
                     Format::Json => {

@@ -10,12 +10,13 @@ use quorlog_net::client::timers::{Schedule, Timer, TimerState};
 use quorlog_net::client::{Client, Event, Tag, Timestamp};
 use serde_json::{Value, json};
 
+use super::consent::Consent;
 use super::event_json::{EventJson, shown_tag};
 use super::exit::Usage;
 use super::flags::{self, ClientArgs, Format};
 use super::output::{Output, calendar, note};
 use super::snapshot::payload_or_input;
-use super::when;
+use super::{losses, when};
 
 /// The arguments of `quorlog timer`.
 #[derive(Args)]
@@ -58,7 +59,12 @@ enum Action {
     },
     /// Stop a timer; fails if it is too late
     #[command(visible_alias = "delete")]
-    Cancel(Target),
+    Cancel {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        consent: Consent,
+    },
 }
 
 #[derive(Args)]
@@ -149,7 +155,11 @@ pub fn run(args: TimerArgs) -> anyhow::Result<()> {
                 let done = client.reschedule(&target.log, &target.timer, schedule.clone(), event).await?;
                 announce(&mut output, format, &done.token, schedule.due, Some(done.replaced))?;
             }
-            Action::Cancel(target) => cancel(&client, target, &mut output, format).await?,
+            Action::Cancel { target, consent } => {
+                if consent.given(format, losses::cancel_timer(&client, &target.log, &target.timer)).await? {
+                    cancel(&client, target, &mut output, format).await?;
+                }
+            }
         }
         Ok(output.flush()?)
     })

@@ -4,7 +4,9 @@ use clap::{Args, Subcommand};
 use quorlog_net::client::tokens::{Grant, Right, Token};
 use serde_json::{Value, json};
 
+use super::consent::Consent;
 use super::flags::{ClientArgs, Format};
+use super::losses;
 use super::output::{Output, calendar, note};
 
 /// The arguments of `quorlog token`.
@@ -24,6 +26,8 @@ enum Action {
         name: String,
         #[command(flatten)]
         grants: Grants,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// List tokens in order of name
     List,
@@ -32,6 +36,8 @@ enum Action {
     Revoke {
         /// The token's name
         name: String,
+        #[command(flatten)]
+        consent: Consent,
     },
 }
 
@@ -70,7 +76,11 @@ pub fn run(args: TokenArgs) -> anyhow::Result<()> {
     args.client.run(async |client| {
         let (mut output, format) = (Output::new(), args.client.output);
         match (&args.action, format) {
-            (Action::Create { name, grants }, _) => {
+            (Action::Create { name, grants, consent }, _) => {
+                let anonymous = args.client.client_with(None)?;
+                if !consent.given(format, losses::create_token(&anonymous, &grants.list())).await? {
+                    return Ok(());
+                }
                 let new = client.create_token(name, &grants.list()).await?;
                 let mut described = to_json(&new.token);
                 described["secret"] = new.secret.as_str().into();
@@ -93,7 +103,10 @@ pub fn run(args: TokenArgs) -> anyhow::Result<()> {
                     tokens.iter().map(|token| [token.name.clone(), calendar(token.created), grants(token)]);
                 output.table([["NAME", "CREATED", "GRANTS"].map(String::from)].into_iter().chain(rows))?;
             }
-            (Action::Revoke { name }, _) => {
+            (Action::Revoke { name, consent }, _) => {
+                if !consent.given(format, losses::revoke_token(&client, name)).await? {
+                    return Ok(());
+                }
                 client.revoke_token(name).await?;
                 match format {
                     Format::Json => output.json(&json!({ "name": name, "revoked": true }))?,

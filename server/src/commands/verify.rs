@@ -15,7 +15,7 @@ use crate::serve::{DataDirectory, Holding};
 #[derive(clap::Args)]
 pub struct VerifyArgs {
     /// A stopped node's data directory, or a backup. It is only read
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = crate::path::local())]
     data_dir: PathBuf,
 }
 

@@ -55,6 +55,18 @@ impl fmt::Display for Holding {
     }
 }
 
+/// A directory that holds something else than was asked for.
+#[derive(Debug)]
+pub(super) struct WrongDirectory(String);
+
+impl fmt::Display for WrongDirectory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for WrongDirectory {}
+
 /// A data directory that no other process can change while this lives.
 pub struct DataDirectory {
     path: PathBuf,
@@ -77,17 +89,19 @@ impl DataDirectory {
             }
             (Some(found), _) if found == holding => {}
             (Some(Holding::Backup), _) => {
-                bail!("{path:?} is a backup; `quorlog restore` makes a node from it")
+                bail!(WrongDirectory(format!("{path:?} is a backup; `quorlog restore` makes a node from it")))
             }
-            (Some(found), _) => bail!("{path:?} is a {found}, not a {holding}; choose another directory"),
+            (Some(found), _) => bail!(WrongDirectory(format!(
+                "{path:?} is a {found}, not a {holding}; choose another directory"
+            ))),
             (None, _) => {
                 if let Some(name) =
                     directory.foreign_entry().with_context(|| format!("cannot list {path:?}"))?
                 {
-                    bail!(
+                    bail!(WrongDirectory(format!(
                         "{path:?} is not a quorlog data directory or backup: it holds foreign files, such as {name:?}, \
                          and no {MARKER} file; give an empty or a new directory"
-                    );
+                    )));
                 }
                 directory.mark(holding)?;
             }

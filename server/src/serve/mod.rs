@@ -7,6 +7,7 @@ mod faults;
 mod flags;
 mod host;
 mod logging;
+mod mistakes;
 mod security;
 mod settings;
 mod tls;
@@ -15,9 +16,9 @@ pub(crate) mod values;
 use std::sync::Arc;
 
 use anyhow::Context;
-use quorlog_net::server::{Ports, Server};
+use quorlog_net::server::{Handle, Ports, Server};
 use tokio::runtime::{Builder, Runtime};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub use directory::{DataDirectory, Holding};
 pub use disk::RealDisk;
@@ -25,6 +26,9 @@ pub use settings::ServeArgs;
 
 use flags::Flags;
 use host::RealHost;
+use tls::Tls;
+
+use crate::path;
 
 /// Serves until a signal asks it to stop, or the node cannot go on.
 pub fn run(args: ServeArgs) -> anyhow::Result<()> {
@@ -37,7 +41,7 @@ pub fn run(args: ServeArgs) -> anyhow::Result<()> {
     let result = runtime.block_on(serve(&flags));
     // A merge may take minutes, and the files are safe wherever it is cut off.
     runtime.shutdown_background();
-    result
+    result.map_err(mistakes::judged)
 }
 
 /// One core is left to the WAL, checkpoints and long reads. Threads that outnumber the free cores only pass
@@ -53,12 +57,15 @@ fn runtime(threads: Option<u16>) -> std::io::Result<Runtime> {
 
 async fn serve(flags: &Flags) -> anyhow::Result<()> {
     let shutdown = stop_signal().context("cannot listen for signals")?;
-    let tls = flags.security.tls()?;
-    let host = RealHost::new(tls.to_peers.clone(), flags.data_dir.clone())
+    // From here on a SIGHUP no longer ends the process. One that comes during the start is acted on after it.
+    let hangups = signal(SignalKind::hangup()).context("cannot listen for signals")?;
+    check_places(flags).map_err(mistakes::certain)?;
+    let tls = flags.security.tls().map_err(mistakes::certain)?;
+    let host = RealHost::new(tls.to_peers(), flags.data_dir.clone())
         .context("cannot start the thread that writes the WAL")?;
     let host = Arc::new(host);
     let ports = tls.protect(Ports::bind(&*host, &flags.listen, flags.peer_listen()).await?);
-    flags.security.check_exposure(&ports)?;
+    flags.security.check_exposure(&ports).map_err(mistakes::certain)?;
     let seed = random_seed()?;
     let directory = DataDirectory::open(&flags.data_dir)?;
     let config = flags.config(&ports, seed, flags.security.root_token_in(&directory)?);
@@ -71,11 +78,38 @@ async fn serve(flags: &Flags) -> anyhow::Result<()> {
     let in_directory = || format!("the node in {:?}", flags.data_dir);
     let server = Server::start_with(config, flags.doors(), disk, host, ports).await;
     let server = server.with_context(|| format!("{} cannot start", in_directory()))?;
+    *server.handle().meters().certificates.lock() = tls.expiries();
+    tokio::spawn(reload_on(hangups, tls, server.handle().clone()));
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(name, address, peer_address, data_dir = ?flags.data_dir, version, "listening");
     server.run(shutdown).await.with_context(|| format!("{} has stopped", in_directory()))?;
     tracing::info!("stopped");
     Ok(())
+}
+
+fn check_places(flags: &Flags) -> anyhow::Result<()> {
+    for (flag, given) in [("--data-dir", Some(&flags.data_dir)), ("--config", flags.config.as_ref())] {
+        let Some(given) = given else { continue };
+        path::check(given).map_err(|problem| anyhow::anyhow!("{flag} is {given:?}: {problem}"))?;
+    }
+    let is_shared = flags.peer_listen() == Some(&flags.listen) && !flags.listen.ends_with(":0");
+    anyhow::ensure!(
+        !is_shared,
+        "clients and peers cannot share {}; give --listen another port",
+        flags.listen
+    );
+    Ok(())
+}
+
+async fn reload_on(mut hangups: Signal, tls: Tls, node: Handle) {
+    while hangups.recv().await.is_some() {
+        let (tls, node) = (tls.clone(), node.clone());
+        let reload = move || {
+            tls.reload();
+            *node.meters().certificates.lock() = tls.expiries();
+        };
+        drop(tokio::task::spawn_blocking(reload).await);
+    }
 }
 
 /// The source of a node's ids.

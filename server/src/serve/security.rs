@@ -10,8 +10,8 @@ use quorlog_net::server::host::Listener;
 
 use super::directory::{DataDirectory, TOKEN_REQUIRED};
 use super::random_seed;
-use super::tls::Tls;
-use crate::text;
+use super::tls::{Files, Tls};
+use crate::{path, text};
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(skip)]
@@ -25,19 +25,19 @@ pub(super) struct SecurityFlags {
     #[arg(long)]
     allow_anonymous: bool,
     /// Serve clients with TLS, under the certificate chain in this PEM file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = path::local())]
     pub tls_cert: Option<PathBuf>,
     /// The private key of --tls-cert
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = path::local())]
     tls_key: Option<PathBuf>,
     /// Use mutual TLS between nodes, under the certificate chain in this PEM file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = path::local())]
     peer_tls_cert: Option<PathBuf>,
     /// The private key of --peer-tls-cert
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = path::local())]
     peer_tls_key: Option<PathBuf>,
     /// The authority of the nodes' certificates. Whoever holds one that it signed can join the cluster
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = path::local())]
     peer_tls_ca: Option<PathBuf>,
 }
 
@@ -73,16 +73,13 @@ impl SecurityFlags {
     }
 
     pub fn tls(&self) -> anyhow::Result<Tls> {
-        let mut tls = Tls::default();
-        if let (Some(certificate), Some(key)) = (&self.tls_cert, &self.tls_key) {
-            tls.for_clients(certificate, key)?;
-        }
-        if let (Some(certificate), Some(key), Some(authority)) =
-            (&self.peer_tls_cert, &self.peer_tls_key, &self.peer_tls_ca)
-        {
-            tls.for_peers(certificate, key, authority)?;
-        }
-        Ok(tls)
+        let files = |certificate: &Option<PathBuf>, key: &Option<PathBuf>, authority| {
+            Some(Files { certificate: certificate.clone()?, key: key.clone()?, authority })
+        };
+        Tls::load(
+            files(&self.tls_cert, &self.tls_key, None),
+            files(&self.peer_tls_cert, &self.peer_tls_key, self.peer_tls_ca.clone()),
+        )
     }
 
     /// Judges the addresses as bound, so that a host name is judged by what it resolves to.

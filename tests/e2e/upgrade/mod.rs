@@ -284,3 +284,19 @@ fn what_an_old_node_would_drop_or_not_serve_is_refused_by_name() {
     }
     assert_eq!(node.run(&["read", "l"]).text(), "x\n");
 }
+
+#[test]
+#[ignore = "it builds release 0.1 from git history"]
+fn todays_client_tells_old_clusters_apart_and_serves_a_token_that_may_not_ask() {
+    let [first, second] = ["n1", "n2"].map(|name| {
+        let mut node = node(&old(), name);
+        node.restart();
+        node.quorlog = new();
+        node
+    });
+    let both = format!("{},{}", first.address(), second.address());
+    first.run(&["append", "l", "x", "--server", &both]).fails(1, &["spans two clusters"]);
+    let narrow = first.run(&["token", "create", "writer", "--write=l*"]).text();
+    first.run(&["append", "l", "narrow", "--token", &narrow]).ok();
+    assert_eq!(first.run(&["read", "l"]).text(), "narrow\n");
+}

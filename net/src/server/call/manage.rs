@@ -2,7 +2,8 @@
 
 use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::model::RaftIndex;
-use quorlog_core::{CallId, Guarded, Outcome, Version, membership};
+use quorlog_core::node::Order;
+use quorlog_core::{CallId, Command, Guarded, Outcome, Version, membership};
 
 use super::Call;
 use crate::wire::CALL_HEADER;
@@ -14,7 +15,31 @@ impl Call {
         Ok((membership::current(&view)?.version > Version::FIRST).then(|| view.applied().index))
     }
 
-    pub(super) async fn manage(&self, mut command: Guarded) -> Result<Outcome, Failure> {
+    /// Checks the caller's rights, makes the change, and logs it if it is one to log.
+    pub(super) async fn carry_out(&self, command: Command) -> Result<Outcome, Failure> {
+        let audit = self.audit(&command);
+        let result = match self.guarded(command) {
+            Ok(command) if command.command.is_management() => self.manage(command).await,
+            Ok(command) => self.handle().write(command, self.deadline()).await,
+            Err(failure) => Err(failure),
+        };
+        if let Some(audit) = audit {
+            audit.conclude(result.as_ref());
+        }
+        result
+    }
+
+    /// As [`Call::carry_out`], for an order whose caller's rights have been checked.
+    pub(super) async fn carry_out_order(&self, order: Order) -> Result<(), Failure> {
+        let audit = self.audit_order(&order);
+        let result = self.handle().order(order, self.deadline()).await;
+        if let Some(audit) = audit {
+            audit.conclude(result.as_ref().map(|()| &Outcome::Done));
+        }
+        result
+    }
+
+    async fn manage(&self, mut command: Guarded) -> Result<Outcome, Failure> {
         let (handle, deadline) = (self.handle(), self.deadline());
         if let Some(header) = &self.call_header {
             let Some(call) = header.to_str().ok().and_then(parse) else {

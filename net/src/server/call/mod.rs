@@ -4,6 +4,8 @@
 //! [`Call`] or not at all, and this is the one place that checks a caller's rights.
 //! They are looked up for each request of a stream, so a revoked token stops working at once.
 
+mod affiliation;
+mod audit;
 pub mod groups;
 mod local;
 mod manage;
@@ -159,13 +161,7 @@ impl Call {
         if self.is_unsure() {
             self.handle().catch_up(self.deadline()).await?;
         }
-        let command = self.guarded(command)?;
-        let outcome = if command.command.is_management() {
-            self.manage(command).await
-        } else {
-            self.handle().write(command, self.deadline()).await
-        };
-        outcome.map(R::answer)
+        self.carry_out(command).await.map(R::answer)
     }
 
     /// The newest view on this node, at once, and what the caller may see of it. It may be behind other nodes.
@@ -200,7 +196,7 @@ impl Call {
     /// Carries out an operator's order. The read comes first, so that this node knows every member's name.
     pub async fn order(&self, order: Order) -> Result<(), Failure> {
         self.read_for(Need::to(Right::Admin, ALL_LOGS)).await?;
-        self.handle().order(order, self.deadline()).await
+        self.carry_out_order(order).await
     }
 
     /// Submits one of a stream's writes. If it has to wait for room, await that before submitting the next.

@@ -1,8 +1,10 @@
 //! What the driver counts and times. Every request passes through it, whichever door it came by.
 
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use quorlog_core::failure::Failure;
+use quorlog_core::model::Timestamp;
 use tokio::time::Instant;
 
 /// Totals since the process started.
@@ -13,6 +15,8 @@ pub struct Meters {
     pub reads: Requests,
     /// One write of the WAL with its fsync, in seconds.
     pub fsync: Histogram,
+    /// When each TLS file in use expires, by the name of its setting. The binary sets it.
+    pub certificates: Mutex<Vec<(&'static str, Timestamp)>>,
 }
 
 /// One kind of request.
@@ -40,7 +44,7 @@ impl Default for Meters {
             unknown: Counter::default(),
             latency: seconds(),
         };
-        Self { writes: requests(), reads: requests(), fsync: seconds() }
+        Self { writes: requests(), reads: requests(), fsync: seconds(), certificates: Mutex::default() }
     }
 }
 

@@ -49,15 +49,13 @@ pub struct ConsumeArgs {
 
 /// Prints the group's events or runs a command for each, and acks those that are done.
 pub fn run(args: ConsumeArgs) -> anyhow::Result<()> {
+    let settings = args.new.settings(args.exec.is_some())?;
     args.client.run(async |client| {
         // A misspelt name should not make a log, and then wait on it for ever.
         client.log(&args.log).await?;
         let consume = Consume {
             client: args.name.clone().unwrap_or_else(|| format!("quorlog consume {}", std::process::id())),
-            create: Some((
-                args.new.settings(args.exec.is_some()),
-                unambiguous(&client, &args.log, args.new.from).await?,
-            )),
+            create: Some((settings, unambiguous(&client, &args.log, args.new.from).await?)),
             terms: Some(args.new.terms()),
             limit: args.limit,
             // An event that waits for a busy command could be with another worker.

@@ -11,7 +11,9 @@ use quorlog_net::client::{Client, Code, Position};
 use serde_json::json;
 
 pub(super) use self::settings::{NewGroup, unambiguous};
+use super::consent::Consent;
 use super::flags::{ClientArgs, Format};
+use super::losses;
 use super::output::{Output, counted, note};
 
 /// The arguments of `quorlog group`.
@@ -49,7 +51,12 @@ enum Action {
         new: NewGroup,
     },
     /// Delete a group with its progress, and end its consumers
-    Delete(Named),
+    Delete {
+        #[command(flatten)]
+        named: Named,
+        #[command(flatten)]
+        consent: Consent,
+    },
     /// Move a group's progress, while it runs
     Reset {
         #[command(flatten)]
@@ -57,6 +64,8 @@ enum Action {
         /// The first event to deliver: tail, head, a position, or a time in RFC 3339
         #[arg(long, value_name = "START", value_parser = settings::start)]
         to: Start,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Change the number of lanes of an ordered group, while it runs
     Resize {
@@ -109,10 +118,13 @@ pub fn run(args: GroupArgs) -> anyhow::Result<()> {
         match &args.action {
             Action::Create { named: Named { log, group }, new } => {
                 let from = unambiguous(&client, log, new.from).await?;
-                confirm("created", client.create_group(log, group, new.settings(false), from).await?)?;
+                confirm("created", client.create_group(log, group, new.settings(false)?, from).await?)?;
             }
-            Action::Reset { named: Named { log, group }, to } => {
+            Action::Reset { named: Named { log, group }, to, consent } => {
                 let to = unambiguous(&client, log, *to).await?;
+                if !consent.given(format, losses::reset_group(&client, log, group, to)).await? {
+                    return Ok(());
+                }
                 confirm("reset", client.reset_group(log, group, to).await?)?;
             }
             Action::Resize { named: Named { log, group }, lanes } => {
@@ -133,7 +145,10 @@ pub fn run(args: GroupArgs) -> anyhow::Result<()> {
             Action::Show(Named { log, group }) => {
                 show::group(&mut output, format, &client.group(log, group).await?)?;
             }
-            Action::Delete(Named { log, group }) => {
+            Action::Delete { named: Named { log, group }, consent } => {
+                if !consent.given(format, losses::delete_group(&client, log, group)).await? {
+                    return Ok(());
+                }
                 client.delete_group(log, group).await?;
                 match format {
                     Format::Json => output.json(&json!({ "log": log, "name": group, "deleted": true }))?,

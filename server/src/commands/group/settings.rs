@@ -12,6 +12,8 @@ use quorlog_net::client::{Client, Code, Position};
 use crate::commands::exit::Usage;
 use crate::commands::{flags, when};
 
+const ORDERED_FLAGS: [&str; 3] = ["lanes", "lane_by", "stall_timeout"];
+
 #[derive(Args)]
 pub struct NewGroup {
     /// The first event to deliver: tail, head, a position, or a time in RFC 3339
@@ -33,16 +35,16 @@ pub struct NewGroup {
     #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
     stall_timeout: Option<Duration>,
     /// Make it a work queue, with an ack for each event, in place of lanes
-    #[arg(long, conflicts_with_all = ["lanes", "lane_by", "stall_timeout"])]
+    #[arg(long, conflicts_with_all = ORDERED_FLAGS)]
     shared: bool,
     /// How often a shared group delivers an event [default: at-least-once]
-    #[arg(long, value_enum, requires = "shared")]
+    #[arg(long, value_enum, conflicts_with_all = ORDERED_FLAGS)]
     guarantee: Option<GuaranteeFlag>,
     /// How long a member of a shared group has to ack an event [default: 20s]
-    #[arg(long, value_name = "DURATION", value_parser = flags::duration, requires = "shared")]
+    #[arg(long, value_name = "DURATION", value_parser = flags::duration, conflicts_with_all = ORDERED_FLAGS)]
     delivery_timeout: Option<Duration>,
     /// Park an event once this many deliveries have failed [default: 10]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), requires = "shared")]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), conflicts_with_all = ORDERED_FLAGS)]
     max_deliveries: Option<u32>,
 }
 
@@ -84,9 +86,13 @@ impl From<GuaranteeFlag> for Guarantee {
 }
 
 impl NewGroup {
+    fn has_shared_flags(&self) -> bool {
+        self.guarantee.is_some() || self.delivery_timeout.is_some() || self.max_deliveries.is_some()
+    }
+
     /// What the flags ask of a group that exists.
     pub fn terms(&self) -> Terms {
-        if self.shared {
+        if self.shared || self.has_shared_flags() {
             Terms::Shared(self.guarantee.map(Guarantee::from))
         } else if self.lanes.is_some() || self.lane_by.is_some() || self.stall_timeout.is_some() {
             Terms::Ordered(self.lane_by.clone())
@@ -96,9 +102,12 @@ impl NewGroup {
     }
 
     /// The settings of a new group. If the flags name no kind, `prefers_shared` decides.
-    pub fn settings(&self, prefers_shared: bool) -> Settings {
-        let is_shared = self.shared || prefers_shared && self.terms() == Terms::Any;
-        Settings {
+    pub fn settings(&self, prefers_shared: bool) -> Result<Settings, Usage> {
+        let is_shared = self.shared || prefers_shared && !matches!(self.terms(), Terms::Ordered(_));
+        if self.has_shared_flags() && !is_shared {
+            return Err(Usage("--guarantee, --delivery-timeout and --max-deliveries need --shared".into()));
+        }
+        Ok(Settings {
             filter: FilterSource { text: self.filter.clone().unwrap_or_default(), ..FilterSource::default() },
             display_name: self.display_name.clone().unwrap_or_default(),
             ..Settings::new(if is_shared {
@@ -106,7 +115,7 @@ impl NewGroup {
             } else {
                 Kind::Ordered(self.ordered_settings())
             })
-        }
+        })
     }
 
     fn ordered_settings(&self) -> Ordered {

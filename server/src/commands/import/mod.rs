@@ -37,6 +37,7 @@ pub struct ImportArgs {
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     log: String,
     /// JSON Lines in the form that export prints, or - for standard input
+    #[arg(value_parser = crate::path::local())]
     file: PathBuf,
     #[command(flatten)]
     reading: Reading,

@@ -101,6 +101,13 @@ impl Exposition {
             );
         }
         self.0.register("fsync_seconds", "One write of the WAL with its fsync", meters.fsync.clone());
+        let expiry = self.family(
+            "tls_expiry_timestamp_seconds",
+            "When the first certificate of a TLS file in use expires",
+        );
+        for (setting, expires) in meters.certificates.lock().iter() {
+            expiry(&labels([("setting", setting)]), expires.0 as f64 / 1000.0);
+        }
     }
 
     fn add_status(&mut self, status: &Status) {

@@ -1,5 +1,6 @@
 //! What people and monitors reach over plain HTTP: `/metrics`, and the console with its JSON.
 
+mod affiliation;
 mod console;
 mod host;
 mod metrics;
@@ -12,9 +13,12 @@ use tonic::metadata::MetadataMap;
 
 use super::{Call, guard};
 use crate::server::call::Local;
+use crate::wire::CLUSTER_PATH;
 
 pub(super) fn routes(local: &Local) -> axum::Router {
-    console::routes(local).route("/metrics", get(metrics::scrape).with_state(local.clone()))
+    console::routes(local)
+        .route(CLUSTER_PATH, get(affiliation::tell).with_state(local.clone()))
+        .route("/metrics", get(metrics::scrape).with_state(local.clone()))
 }
 
 /// The context of a request whose bearer token is valid.
