@@ -19,7 +19,7 @@ impl AddVersion {
     /// Settles its reading and adds its review, by what `view` holds. `format` is the cluster's.
     pub(in crate::machine) fn review(
         &mut self,
-        validators: &mut Validators,
+        validators: &Validators,
         view: &View,
         format: Version,
     ) -> Result<(), Failure> {
@@ -30,6 +30,7 @@ impl AddVersion {
             Err(Failure::Refused(_)) if mode == Mode::None => None,
             latest => latest?,
         };
+        let latest = latest.as_deref();
 
         // Format 1 cannot store a reading. And to start checking a format would break with the latest version.
         if format.is_first() || mode != Mode::None && latest.is_some_and(Schema::has_unchecked_format) {

@@ -104,8 +104,7 @@ pub struct SchemaVersion {
 /// Makes a schema the latest version of a subject, which is created if need be.
 #[derive(Clone, Debug, PartialEq)]
 pub struct AddVersion {
-    /// The subject's name.
-    pub subject: String,
+    pub(crate) subject: String,
     pub(crate) kind: SchemaType,
     pub(crate) text: String,
     pub(crate) mode: Option<Mode>,

@@ -1,6 +1,9 @@
 //! How a node validates events before it proposes them, and the compiled schemas that it keeps for that.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::enforcement::{self, Validated, Verdict};
 use super::subjects::{self, Subject};
@@ -14,25 +17,62 @@ use crate::store::View;
 const CACHE_BYTES: usize = 8 << 20;
 const ENTRY_BYTES: usize = 1 << 10;
 
-/// Compiled schemas, kept by a node.
+/// Compiled schemas, kept by a node. Clones share them, and no lock is held while one is compiled or used.
+#[derive(Clone, Default)]
+pub(crate) struct Validators(Arc<Mutex<Cache>>);
+
+/// The schema that has been unused for longest goes first.
 #[derive(Default)]
-pub(crate) struct Validators {
-    /// By the subject's revision, so that an entry is never out of date, and the oldest goes first.
-    compiled: BTreeMap<u64, (Schema, usize)>,
+struct Cache {
+    /// By the subject's revision, so that an entry is never out of date. Each has the number of its last use, and its size.
+    compiled: BTreeMap<u64, (Arc<Schema>, u64, usize)>,
+    /// The revision of each of those uses.
+    uses: BTreeMap<u64, u64>,
     bytes: usize,
 }
 
-/// What a log demands of its events.
-pub(crate) struct Demand<'a> {
+impl Cache {
+    fn note_use(&mut self, revision: u64) -> u64 {
+        let number = self.uses.last_key_value().map_or(0, |(last, _)| last + 1);
+        self.uses.insert(number, revision);
+        number
+    }
+
+    fn get(&mut self, revision: u64) -> Option<Arc<Schema>> {
+        let (schema, last_use, bytes) = self.compiled.get(&revision)?.clone();
+        self.uses.remove(&last_use);
+        let number = self.note_use(revision);
+        self.compiled.insert(revision, (schema.clone(), number, bytes));
+        Some(schema)
+    }
+
+    /// Another thread may have compiled the same schema meanwhile.
+    fn insert(&mut self, revision: u64, schema: &Arc<Schema>, bytes: usize) {
+        if self.compiled.contains_key(&revision) {
+            return;
+        }
+        self.bytes += bytes;
+        while self.bytes > CACHE_BYTES
+            && let Some((_, oldest)) = self.uses.pop_first()
+        {
+            self.bytes -= self.compiled.remove(&oldest).map_or(0, |(_, _, bytes)| bytes);
+        }
+        let number = self.note_use(revision);
+        self.compiled.insert(revision, (schema.clone(), number, bytes));
+    }
+}
+
+/// What a log demands of the events of one request.
+pub(crate) struct Demand {
     /// The stamp for events that have been put to [`Demand::judge`].
     pub validated: Validated,
     subject: String,
     version: u32,
-    schema: &'a Schema,
+    schema: Arc<Schema>,
 }
 
-impl Demand<'_> {
-    /// Says, in one short line that starts with a verb, why `event` does not fit.
+impl Demand {
+    /// Says, in one short line that starts with a verb, why `event` cannot be stored.
     pub fn judge(&self, event: &Event) -> Result<(), String> {
         self.schema.validate(&event.payload).map_err(|flaw| {
             format!("does not fit version {} of the subject {:?}: {flaw}", self.version, self.subject)
@@ -42,7 +82,7 @@ impl Demand<'_> {
 
 impl Validators {
     /// What the log named `log` demands in `view`, if anything.
-    pub fn demand(&mut self, view: &View, log: &String) -> Result<Option<Demand<'_>>, Failure> {
+    pub fn demand(&self, view: &View, log: &String) -> Result<Option<Demand>, Failure> {
         let Some(log) = view.get::<Log>(LogId::CLUSTER, log)? else { return Ok(None) };
         let Some((name, subject)) = enforcement::enforced_by(view, log.id)? else { return Ok(None) };
         let schema = self.latest(view, &name, subject)?;
@@ -55,31 +95,26 @@ impl Validators {
     }
 
     /// Judges events that are stored together. The first that does not fit refuses them all.
-    pub fn verdict(&mut self, view: &View, log: &LogRef, events: &[Event]) -> Result<Verdict, Failure> {
+    pub fn verdict(&self, view: &View, log: &LogRef, events: &[Event]) -> Result<Verdict, Failure> {
         let Some(demand) = self.demand(view, &log.name)? else { return Ok(Verdict::default()) };
         let misfit = (1..).zip(events).find_map(|(number, event)| Some((number, demand.judge(event).err()?)));
         let refusal = misfit.map(|(number, why)| Reason::Invalid.refusal(format!("event {number} {why}")));
         Ok(Verdict { validated: demand.validated, refusal })
     }
 
-    pub(super) fn latest(&mut self, view: &View, name: &str, subject: Subject) -> Result<&Schema, Failure> {
-        if !self.compiled.contains_key(&subject.revision) {
-            let stored = subjects::lookup(view, name, None)?;
-            let schema = Schema::parse(stored.kind, &stored.text, &stored.reading).map_err(|flaw| {
-                Reason::FailedPrecondition.refusal(format!(
-                    "this release cannot use version {} of the subject {name:?} ({flaw}); add another with mode none",
-                    stored.version
-                ))
-            })?;
-            let bytes = stored.text.len() + ENTRY_BYTES;
-            while self.bytes + bytes > CACHE_BYTES
-                && let Some((_, (_, freed))) = self.compiled.pop_first()
-            {
-                self.bytes -= freed;
-            }
-            self.bytes += bytes;
-            self.compiled.insert(subject.revision, (schema, bytes));
+    pub(super) fn latest(&self, view: &View, name: &str, subject: Subject) -> Result<Arc<Schema>, Failure> {
+        if let Some(schema) = self.0.lock().get(subject.revision) {
+            return Ok(schema);
         }
-        Ok(&self.compiled[&subject.revision].0)
+        let stored = subjects::lookup(view, name, None)?;
+        let schema = Schema::parse(stored.kind, &stored.text, &stored.reading).map_err(|flaw| {
+            Reason::FailedPrecondition.refusal(format!(
+                "this release cannot use version {} of the subject {name:?} ({flaw}); add another with mode none",
+                stored.version
+            ))
+        })?;
+        let schema = Arc::new(schema);
+        self.0.lock().insert(subject.revision, &schema, stored.text.len() + ENTRY_BYTES);
+        Ok(schema)
     }
 }
