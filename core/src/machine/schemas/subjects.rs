@@ -104,7 +104,8 @@ pub struct SchemaVersion {
 /// Makes a schema the latest version of a subject, which is created if need be.
 #[derive(Clone, Debug, PartialEq)]
 pub struct AddVersion {
-    pub(crate) subject: String,
+    /// The subject's name.
+    pub subject: String,
     pub(crate) kind: SchemaType,
     pub(crate) text: String,
     pub(crate) mode: Option<Mode>,
