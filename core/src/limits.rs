@@ -22,6 +22,10 @@ pub struct Limits {
     pub lanes_per_group: u32,
     /// Requests that a node holds before it slows its clients.
     pub in_flight_bytes: usize,
+    /// Events that have been read ahead, and responses that wait for their clients.
+    pub response_bytes: usize,
+    /// Clients' connections, their open calls, and the bytes in their buffers.
+    pub connection_bytes: usize,
     /// Answers that a session keeps for retries.
     pub session_results: u32,
     /// How long an unused session lives.
@@ -61,7 +65,9 @@ impl Default for Limits {
             snapshot_key_bytes: 4 * KIB,
             logs: 100_000,
             lanes_per_group: 1024,
-            in_flight_bytes: 256 * MIB,
+            in_flight_bytes: 128 * MIB,
+            response_bytes: 32 * MIB,
+            connection_bytes: 48 * MIB,
             session_results: 4096,
             session_idle_ms: 7 * 24 * 60 * 60 * 1000,
             batch_bytes: MIB,
@@ -80,6 +86,12 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// The memory that one append or incoming batch may take once it is decoded. The most events that an append can
+    /// have fit in it, if they have no tags and no metadata.
+    pub fn decoded_bytes(&self) -> usize {
+        5 * self.append_bytes.max(4 * MIB)
+    }
+
     /// Sizes at which a few dozen events roll every file, merge runs and force transfers.
     pub fn tiny() -> Self {
         Self {

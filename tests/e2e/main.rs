@@ -23,6 +23,7 @@ mod ingest;
 mod jepsen;
 mod load;
 mod membership;
+mod memory;
 mod quorum;
 mod racing;
 mod retention;

@@ -16,22 +16,32 @@ use crate::wait_for;
 #[derive(Clone)]
 pub struct Quorlog {
     path: PathBuf,
+    ulimit: Option<&'static str>,
 }
 
 impl Quorlog {
     /// The binary at `QUORLOG_TEST_BINARY`, or else the one at `built`.
     pub fn new(built: &str) -> Self {
-        Self { path: std::env::var_os("QUORLOG_TEST_BINARY").map_or_else(|| built.into(), PathBuf::from) }
+        Self::at(std::env::var_os("QUORLOG_TEST_BINARY").map_or_else(|| built.into(), PathBuf::from))
     }
 
     /// The binary at `path`, whatever the environment says.
     pub fn at(path: PathBuf) -> Self {
-        Self { path }
+        Self { path, ulimit: None }
+    }
+
+    /// The same binary, run under the limit that these arguments of `ulimit` set.
+    pub fn under_ulimit(self, arguments: &'static str) -> Self {
+        Self { ulimit: Some(arguments), ..self }
     }
 
     /// A command with no input, and none of the `QUORLOG_*` settings of whoever runs the tests.
     pub fn command(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
         let mut command = Command::new(&self.path);
+        if let Some(ulimit) = self.ulimit {
+            command = Command::new("sh");
+            command.arg("-c").arg(format!(r#"ulimit {ulimit} && exec "$0" "$@""#)).arg(&self.path);
+        }
         for (name, _) in
             std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"QUORLOG_"))
         {

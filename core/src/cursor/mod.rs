@@ -79,7 +79,7 @@ pub enum Feedback {
 ///
 /// At the end it calls [`Cursor::close`], and goes on with step 3 until the cursor [`Cursor::has_left`]. The
 /// cursor joins by itself, and joins again if the cluster has ended its member.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Cursor {
     subject: Subject,
     ticket: Ticket,
@@ -93,7 +93,7 @@ pub struct Cursor {
 }
 
 /// The group that a cursor reads.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Subject {
     key: GroupKey,
     log_name: String,
@@ -108,7 +108,7 @@ enum JoinState {
     Left,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Work {
     Ordered(OrderedWork),
     Shared(SharedWork),

@@ -21,7 +21,7 @@ use crate::store::Budget;
 /// However few the permits, a read is worth this many events.
 const LEAST_READ: u64 = 64;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct OrderedWork {
     key: LaneKey,
     history: History,
@@ -41,7 +41,7 @@ pub(super) struct OrderedWork {
     pub has_more: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Lane {
     lease_id: LeaseId,
     phase: Phase,

@@ -37,7 +37,7 @@ struct LeasedEvent {
 }
 
 /// All that lasts only as long as one member, between two resets.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct MemberState {
     member: Option<MemberId>,
     resets: u64,
@@ -62,7 +62,7 @@ struct MemberState {
     allowed: Option<u64>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct SharedWork {
     permits: u64,
     state: MemberState,

@@ -35,7 +35,7 @@ struct Clock {
     idle_ms: u64,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Stalls {
     clocks: BTreeMap<LeaseId, Clock>,
     /// How long the client has neither acked nor taken a notice. It may hold lanes that it has not been told of.

@@ -34,7 +34,7 @@ pub struct ScanRequest {
 }
 
 /// The matches of a query in one view.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Scan {
     view: View,
     log: Option<LogInfo>,

@@ -37,6 +37,16 @@ pub trait Host: Send + Sync + 'static {
     /// Runs work that may wait for the disk.
     fn run_blocking(&self, work: Box<dyn FnOnce() + Send>);
 
+    /// Runs work that only computes, on large messages. Few threads should do that, and always the same ones.
+    fn run_heavy(&self, work: Box<dyn FnOnce() + Send>) {
+        self.run_blocking(work);
+    }
+
+    /// How many files and sockets the process may have open.
+    fn descriptors(&self) -> usize {
+        usize::MAX
+    }
+
     /// The room on the node's disk, if that can be known. It may block.
     fn disk_space(&self) -> Option<DiskSpace> {
         None

@@ -14,8 +14,11 @@
 //! | `call` | Checks a caller's rights. It is the doors' only way to the node. |
 //! | `driver` | Owns the node, and runs it as one task |
 //! | `peer` | Carries messages between nodes |
-//! | `port`, [`host`] | Serve HTTP, and stand for the machine |
+//! | `port` | Serves HTTP |
+//! | `account` | Lends memory and descriptors |
+//! | [`host`] | Stands for the machine |
 
+mod account;
 mod call;
 mod doors;
 mod driver;
@@ -116,12 +119,8 @@ impl Server {
         driver.spawn(node.run());
         client_port.spawn(doors::serve(ports.client, Local::new(handle.clone()), settings, closing.clone()));
         if let Some(listener) = ports.peer {
-            peer_port.spawn(port::serve(
-                listener,
-                peer::http(),
-                peer::routes(handle.clone()),
-                closing.clone(),
-            ));
+            let port = peer::port(handle.clone(), handle.host().clone(), handle.account().clone());
+            peer_port.spawn(port.serve(listener, closing.clone()));
         }
         Ok(Self { handle, driver, client_port, closing, _peer_port: peer_port })
     }

@@ -128,6 +128,14 @@ struct LimitFlags {
     #[arg(long, value_name = "SIZE", value_parser = size(KIB..=64 * GIB))]
     #[arg(default_value_t = Size(Limits::default().in_flight_bytes))]
     max_in_flight_bytes: Size,
+    /// The memory for events that are read ahead, and for responses that wait for their clients
+    #[arg(long, value_name = "SIZE", value_parser = size(MIB..=64 * GIB))]
+    #[arg(default_value_t = Size(Limits::default().response_bytes))]
+    max_response_bytes: Size,
+    /// The memory for clients' connections and their calls. Each 32KiB of it allows one connection
+    #[arg(long, value_name = "SIZE", value_parser = size(4 * MIB..=64 * GIB))]
+    #[arg(default_value_t = Size(Limits::default().connection_bytes))]
+    max_connection_bytes: Size,
     /// The answers that a new session keeps for retries
     #[arg(long, value_name = "N", value_parser = count(1..=1 << 20))]
     #[arg(default_value_t = Limits::default().session_results)]
@@ -245,6 +253,8 @@ impl Flags {
             logs: flags.max_logs.into(),
             lanes_per_group: flags.max_lanes,
             in_flight_bytes: flags.max_in_flight_bytes.0,
+            response_bytes: flags.max_response_bytes.0,
+            connection_bytes: flags.max_connection_bytes.0,
             session_results: flags.session_results,
             session_idle_ms: flags.session_idle.as_millis().try_into().unwrap_or(u64::MAX),
             checkpoint_bytes: flags.checkpoint_bytes.0,

@@ -4,27 +4,43 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
+use parking_lot::Mutex;
 use quorlog_core::model::{Timestamp, Uptime};
 use quorlog_core::node::{Done, Job};
 use quorlog_net::client::secure;
 use quorlog_net::server::host::{DiskSpace, Host, Listener, Socket};
-use tokio::net::{TcpListener, TcpStream};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio_rustls::TlsConnector;
+
+use super::allocator::{reclaim, reclaiming};
 
 /// Linux gives such a thread about a tenth of a core that another wants too.
 const LOW_PRIORITY_NICENESS: i32 = 10;
 
+/// The allocator keeps freed memory for the thread that took it, so work on large messages stays on a few threads.
+const HEAVY_THREADS: usize = 2;
+/// How often an idle one of them takes back what has been freed.
+const RECLAIM_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Connections that wait to be accepted. A caller past these is made to try again a second later.
+const BACKLOG: u32 = 4096;
+
+type Work = Box<dyn FnOnce() + Send>;
 type Finish = Box<dyn FnOnce(Done) + Send>;
 
 pub(super) struct RealHost {
     started: Instant,
     /// WAL writes have a thread of their own, so that they wait for nothing else.
     urgent: mpsc::Sender<(Job, Finish)>,
+    heavy: mpsc::Sender<Work>,
+    descriptors: usize,
     pace: Arc<Pace>,
     to_peers: Option<TlsConnector>,
     data_dir: PathBuf,
@@ -55,9 +71,22 @@ impl RealHost {
         let (urgent, jobs) = mpsc::channel::<(Job, Finish)>();
         let pace = Arc::<Pace>::default();
         let timer = pace.clone();
-        let work = move || jobs.into_iter().for_each(|(job, done)| done(timer.time(job)));
+        let work = move || {
+            jobs.into_iter().for_each(|(job, done)| {
+                done(timer.time(job));
+                reclaim();
+            })
+        };
         std::thread::Builder::new().name("wal".into()).spawn(work)?;
-        Ok(Self { started: Instant::now(), urgent, pace, to_peers, data_dir })
+        Ok(Self {
+            started: Instant::now(),
+            urgent,
+            heavy: heavy_threads()?,
+            descriptors: most_descriptors(),
+            pace,
+            to_peers,
+            data_dir,
+        })
     }
 }
 
@@ -78,7 +107,7 @@ impl Host for RealHost {
 
     fn listen<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Listener>> {
         Box::pin(async move {
-            let listener = TcpListener::bind(address).await?;
+            let listener = bind(address).await?;
             let address = listener.local_addr()?.to_string();
             let accepted = stream::poll_fn(move |context| listener.poll_accept(context).map(Some));
             Ok(Listener { address, sockets: accepted.map(|accepted| undelayed(accepted?.0)).boxed() })
@@ -99,7 +128,7 @@ impl Host for RealHost {
         } else if job.can_give_way() {
             tokio::task::spawn_blocking(move || done(run_at_low_priority(job)));
         } else {
-            tokio::task::spawn_blocking(move || done(job.run()));
+            tokio::task::spawn_blocking(move || done(reclaiming(|| job.run())));
         }
     }
 
@@ -108,7 +137,15 @@ impl Host for RealHost {
     }
 
     fn run_blocking(&self, work: Box<dyn FnOnce() + Send>) {
-        tokio::task::spawn_blocking(work);
+        tokio::task::spawn_blocking(|| reclaiming(work));
+    }
+
+    fn run_heavy(&self, work: Work) {
+        self.heavy.send(work).expect("its threads live as long as the host");
+    }
+
+    fn descriptors(&self) -> usize {
+        self.descriptors
     }
 
     fn disk_space(&self) -> Option<DiskSpace> {
@@ -118,6 +155,50 @@ impl Host for RealHost {
             size_bytes: disk.f_blocks * disk.f_frsize,
         })
     }
+}
+
+fn heavy_threads() -> io::Result<mpsc::Sender<Work>> {
+    let (heavy, queue) = mpsc::channel::<Work>();
+    let queue = Arc::new(Mutex::new(queue));
+    for _ in 0..HEAVY_THREADS {
+        let (queue, runtime) = (queue.clone(), tokio::runtime::Handle::current());
+        std::thread::Builder::new().name("heavy".into()).spawn(move || {
+            // The work is a part of a call, which may set timers and start tasks.
+            let _runtime = runtime.enter();
+            loop {
+                let next = queue.lock().recv_timeout(RECLAIM_INTERVAL);
+                match next {
+                    Ok(work) => reclaiming(work),
+                    Err(RecvTimeoutError::Timeout) => reclaim(),
+                    Err(RecvTimeoutError::Disconnected) => return,
+                }
+            }
+        })?;
+    }
+    Ok(heavy)
+}
+
+/// Raises the limit on descriptors as far as is allowed.
+fn most_descriptors() -> usize {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::debug!(%error, "cannot raise the limit on open files");
+    }
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |most| most as usize)
+}
+
+/// Listens on the first of the name's addresses that can be had.
+async fn bind(address: &str) -> io::Result<TcpListener> {
+    let mut listener = Err(io::Error::new(io::ErrorKind::InvalidInput, "the name has no address"));
+    for address in lookup_host(address).await? {
+        listener = listener.or_else(|_| {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            socket.listen(BACKLOG)
+        });
+    }
+    listener
 }
 
 /// A thread cannot take its priority back, so the job gets a new one.

@@ -1,10 +1,12 @@
 //! `quorlog serve`: a server on the real disk, clocks and network.
 
+mod allocator;
 mod directory;
 mod disk;
 #[cfg(feature = "test-faults")]
 mod faults;
 mod flags;
+
 mod host;
 mod logging;
 mod mistakes;

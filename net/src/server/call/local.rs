@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use quorlog_core::Signal;
-use quorlog_core::failure::Refusal;
+use quorlog_core::failure::{Failure, Refusal};
 use quorlog_core::limits::Limits;
 use quorlog_core::node::{Config, Health};
 
-use crate::server::driver::{Handle, Meters, Room, Watcher};
+use super::reading::{Lent, Reader};
+use crate::server::account::{Account, Borrower, Owner, Room, Share, offloaded};
+use crate::server::driver::{Handle, Meters, Watcher};
 use crate::server::host::Host;
 
 /// This server, as a door sees it: its settings, health, clocks and threads. It can neither read nor change
@@ -69,8 +73,42 @@ impl Local {
     }
 
     /// See [`Handle::reserve`].
-    pub async fn reserve(&self, bytes: usize) -> Result<Room, Refusal> {
-        self.0.reserve(bytes).await
+    pub async fn reserve(&self, share: &Arc<Share>, owner: &Owner, bytes: usize) -> Result<Room, Refusal> {
+        self.0.reserve(share, owner, bytes).await
+    }
+
+    /// See [`Handle::account`].
+    pub fn account(&self) -> &Arc<Account> {
+        self.0.account()
+    }
+
+    /// A reader for the current call.
+    pub fn reader(&self) -> Reader {
+        Reader::new(self.0.clone())
+    }
+
+    /// As [`Local::blocking`], for a result that may be large. Its room is held until the response has sent it.
+    pub async fn fetch<T: Send + 'static>(
+        &self,
+        read: impl FnOnce() -> Result<T, Failure> + Clone + Send + 'static,
+        size: fn(&T) -> usize,
+    ) -> Result<T, Failure> {
+        let Lent(value, room) = self.reader().fetch(read, size).await?;
+        if let Some(borrower) = Borrower::current() {
+            borrower.keep(room);
+        }
+        Ok(value)
+    }
+
+    /// `task` as a part of the current call, for a door to spawn. It leaves the runtime's threads when the call does.
+    pub fn part_of_call<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> BoxFuture<'static, T> {
+        match Borrower::current() {
+            Some(borrower) => offloaded(self.host().clone(), borrower, task).boxed(),
+            None => task.boxed(),
+        }
     }
 
     /// See [`Handle::health`].

@@ -10,6 +10,7 @@ pub mod groups;
 mod local;
 mod manage;
 pub mod pages;
+pub mod reading;
 mod submitted;
 
 use futures::FutureExt;
@@ -231,7 +232,8 @@ impl Call {
             // A task of its own, or a stream whose client has stalled would sit on the room it is given.
             let handle = self.handle().clone();
             #[expect(clippy::async_yields_async, reason = "the answer is awaited later, in its turn")]
-            let task = tokio::spawn(async move { handle.submit(*command, deadline).await });
+            let task =
+                tokio::spawn(self.local.part_of_call(async move { handle.submit(*command, deadline).await }));
             let lost = |_| Submitted::failed(Failure::Unknown("the node is stopping".into()));
             task.then(move |answer| future::ready(answer.map_or_else(lost, Submitted::new))).boxed()
         })
@@ -277,6 +279,17 @@ impl Call {
         self.handle().blocking(move || read(view, log)).await
     }
 
+    /// As [`Call::inspect`], for a result that may be large. See [`Local::fetch`].
+    pub async fn fetch<T: Send + 'static>(
+        &self,
+        log: LogRef,
+        read: impl FnOnce(View, LogRef) -> Result<T, Failure> + Clone + Send + 'static,
+        size: fn(&T) -> usize,
+    ) -> Result<T, Failure> {
+        let view = self.read_log(&log).await?;
+        self.local.fetch(move || read(view, log), size).await
+    }
+
     /// Starts a linearizable scan, for [`pages::scan`].
     pub async fn scan(&self, request: ScanRequest) -> Result<Scan, Failure> {
         Scan::new(self.read_log(&request.log).await?, request, self.handle().limits())
@@ -297,7 +310,7 @@ impl Call {
         self.handle().check_not_dismissing()?;
         let subscription =
             Subscription::new(&self.read_log(&log).await?, log, query, from, self.handle().limits())?;
-        Ok(pages::follow(self.handle().clone(), subscription))
+        Ok(pages::follow(self.local.reader(), subscription))
     }
 }
 

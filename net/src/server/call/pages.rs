@@ -1,12 +1,14 @@
 //! Scans and subscriptions as streams of pages, for every door.
 //!
-//! Reading runs at most two pages ahead, so a stalled reader holds no backlog. The first
+//! Reading runs at most two pages ahead, and each page has room from the account (`reading`). The first
 //! page of a read, and each page of a subscription that has caught up, is small and is read in place:
 //! most reads end there, and a hand-off to another thread would cost more than they do. A reader with
 //! more to come moves to large pages, off the runtime's threads.
 
+use std::pin::pin;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::future::ready;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
@@ -14,10 +16,12 @@ use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::model::{LogUid, Position, StoredEvent};
 use quorlog_core::read::{Budget, Collector, Scan, Subscription};
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::Local;
+use super::reading::{Effort, Lent, Reader, sending};
+use crate::server::account::{HEAVY_BYTES, detached, event_bytes};
 use crate::server::driver::{Handle, Watcher};
 use crate::wire::FIRST_PAGE_EVENTS;
 use crate::wire::packed::Packed;
@@ -60,78 +64,171 @@ impl Collector for Packed {
     }
 }
 
+/// A page whose memory can be told.
+pub trait Page: Collector + Send + 'static {
+    fn memory_bytes(&self) -> usize;
+}
+
+impl Page for Packed {
+    fn memory_bytes(&self) -> usize {
+        self.size_bytes() + self.count() * size_of::<Bytes>()
+    }
+}
+
+impl Page for Vec<StoredEvent> {
+    fn memory_bytes(&self) -> usize {
+        self.iter().map(|stored| event_bytes(&stored.event)).sum()
+    }
+}
+
 /// All that `scan` finds. There is at least one page, and only the first can be empty.
 pub fn scan(local: Local, scan: Scan) -> Pages<Vec<StoredEvent>> {
     scan_into(local, scan)
 }
 
 /// As [`scan`], into any collector.
-pub fn scan_into<T: Collector + Send + 'static>(Local(handle): Local, scan: Scan) -> Pages<T> {
+pub fn scan_into<T: Page>(local: Local, scan: Scan) -> Pages<T> {
+    let reader = local.reader();
     let pages = async move {
-        let (first, scan) = handle.briefly(move || read_page(scan, SMALL)).await;
-        if first.is_err() || scan.is_done() {
-            return stream::iter([first]).left_stream();
+        let first =
+            async move { (reader.attempt(scan, None, Effort::Short, read_page(SMALL)).await, reader) };
+        let ((scan, first), reader) = detached(first).await;
+        let (first, wanted_bytes) = match first {
+            Ok(Lent(Err(failure), _)) => return stream::iter(Some(Err(failure))).left_stream(),
+            Ok(Lent(Ok(page), room)) => (Some(Ok(Lent(page, room))), None),
+            Err(bytes) => (None, Some(bytes)),
+        };
+        if scan.is_done() && first.is_some() {
+            return stream::iter(first).left_stream();
         }
         let (pages, rest) = mpsc::channel(PAGES_AHEAD);
-        tokio::spawn(read_on(handle, scan, pages));
+        let mut ahead = ReadAhead { reader, scan, pages, is_first: first.is_none() };
+        let is_heavy = first
+            .as_ref()
+            .is_some_and(|first| matches!(first, Ok(Lent(_, room)) if room.bytes() > HEAVY_BYTES));
+        tokio::spawn(async move {
+            if !is_heavy || ahead.wait_until_sent().await.is_some() {
+                ahead.run(wanted_bytes).await;
+            }
+        });
         // The task says when it is done, so that a runtime that stops cannot pass for the end of the scan.
         let stopped = Err(Reason::Unavailable.refusal("this node is stopping; read from another").into());
-        let rest = ReceiverStream::new(rest).chain(stream::iter([Some(stopped)]));
-        stream::iter([first]).chain(rest.scan((), |(), page| ready(page))).right_stream()
+        let rest = ReceiverStream::new(rest).chain(stream::iter([Ahead::Page(stopped)]));
+        let rest = rest.take_while(|next| ready(!matches!(next, Ahead::End))).filter_map(|next| {
+            ready(match next {
+                Ahead::Page(page) => Some(page),
+                Ahead::Gap | Ahead::End => None,
+            })
+        });
+        stream::iter(first).chain(rest).right_stream()
     };
-    pages.flatten_stream().boxed()
+    sending(pages.flatten_stream())
 }
 
-fn read_page<T: Collector>(mut scan: Scan, budget: Budget) -> (Result<T, Failure>, Scan) {
-    (scan.collect_page(budget).map_err(Failure::from), scan)
+fn read_page<T: Page>(budget: Budget) -> impl FnOnce(&mut Scan) -> (Result<T, Failure>, usize) {
+    move |scan| measured(scan.collect_page(budget).map_err(Failure::from))
 }
 
-/// Keeps ahead of the reader, and then sends `None`.
-async fn read_on<T: Collector + Send + 'static>(
-    handle: Handle,
-    mut scan: Scan,
-    pages: mpsc::Sender<Option<Result<T, Failure>>>,
-) {
-    let mut failed = false;
-    loop {
-        if let Ok(view) = handle.latest() {
-            // If it cannot move, the view that it has is as good as before.
-            scan.refresh(view);
+fn measured<T: Page>(page: Result<T, Failure>) -> (Result<T, Failure>, usize) {
+    let bytes = page.as_ref().map_or(0, T::memory_bytes);
+    (page, bytes)
+}
+
+enum Ahead<T> {
+    Page(Result<Lent<T>, Failure>),
+    /// The door takes this only once it has sent the pages before it.
+    Gap,
+    End,
+}
+
+/// Keeps ahead of a scan's door. Its methods give `None` once the door has gone.
+struct ReadAhead<T> {
+    reader: Reader,
+    scan: Scan,
+    pages: mpsc::Sender<Ahead<T>>,
+    is_first: bool,
+}
+
+impl<T: Page> ReadAhead<T> {
+    /// `wanted_bytes` is the size of the first page, if there was no room for it.
+    async fn run(mut self, mut wanted_bytes: Option<usize>) -> Option<()> {
+        let mut budget = SMALL;
+        while self.is_first || !self.scan.is_done() {
+            let slot = self.wait(self.pages.clone().reserve_owned()).await?.ok()?;
+            let mut room = None;
+            match wanted_bytes.take() {
+                Some(bytes) => room = Some(self.wait(self.reader.room(bytes)).await?),
+                None => budget = self.reader.budget(SMALL, LARGE),
+            }
+            let page;
+            (self.scan, page) =
+                self.reader.attempt(self.scan, room, Effort::Long, read_page::<T>(budget)).await;
+            match page {
+                Err(bytes) => wanted_bytes = Some(bytes),
+                Ok(Lent(Err(failure), _)) => {
+                    slot.send(Ahead::Page(Err(failure)));
+                    break;
+                }
+                Ok(Lent(Ok(page), room)) => {
+                    let is_heavy = room.bytes() > HEAVY_BYTES;
+                    if std::mem::take(&mut self.is_first) || page.count() > 0 {
+                        slot.send(Ahead::Page(Ok(Lent(page, room))));
+                    }
+                    if is_heavy && !self.scan.is_done() {
+                        self.wait_until_sent().await?;
+                    }
+                }
+            }
         }
-        let slot = match timeout(IDLE_STEP, pages.reserve()).await {
-            Ok(Ok(slot)) => slot,
-            Ok(Err(_reader_has_gone)) => return,
-            Err(_stalled) => continue,
+        drop(self.scan);
+        self.pages.send(Ahead::End).await.ok()
+    }
+
+    /// Nothing is read ahead of a page of megabytes.
+    async fn wait_until_sent(&mut self) -> Option<()> {
+        let pages = self.pages.clone();
+        let sent = async move {
+            pages.send(Ahead::Gap).await.ok()?;
+            pages.reserve_many(PAGES_AHEAD).await.map(drop).ok()
         };
-        if failed || scan.is_done() {
-            return slot.send(None);
-        }
-        let page;
-        (page, scan) = handle.blocking(move || read_page::<T>(scan, LARGE)).await;
-        failed = page.is_err();
-        if !page.as_ref().is_ok_and(|page| page.count() == 0) {
-            slot.send(Some(page));
+        self.wait(sent).await?
+    }
+
+    /// Waits for `event`, and meanwhile moves to newer views.
+    async fn wait<O>(&mut self, event: impl Future<Output = O>) -> Option<O> {
+        let mut event = pin!(event);
+        loop {
+            if let Ok(view) = self.reader.handle.latest() {
+                // If it cannot move, the view that it has is as good as before.
+                self.scan.refresh(view);
+            }
+            tokio::select! {
+                biased;
+                () = self.pages.closed() => return None,
+                output = &mut event => return Some(output),
+                () = tokio::time::sleep(IDLE_STEP) => {}
+            }
         }
     }
 }
 
 /// All that `subscription` finds, until the node dismisses its streams. The first page comes at once.
-pub(super) fn follow(handle: Handle, subscription: Subscription) -> Pages<Followed> {
-    let watcher = handle.watch(subscription.signals());
-    let follower = Follower { handle, subscription, watcher, pace: Pace::Look, told: None };
-    let pages = stream::try_unfold(follower, async |mut follower| {
+pub(super) fn follow(reader: Reader, subscription: Subscription) -> Pages<Followed> {
+    let (handle, watcher) = (reader.handle.clone(), reader.handle.watch(subscription.signals()));
+    let follower = Follower { handle, reader, subscription, watcher, pace: Pace::Look, told: None };
+    sending(stream::try_unfold(follower, async |mut follower| {
         loop {
             match follower.advance().await? {
                 (Some(page), follower) => return Ok(Some((page, follower))),
                 (None, unmoved) => follower = unmoved,
             }
         }
-    });
-    pages.boxed()
+    }))
 }
 
 struct Follower {
     handle: Handle,
+    reader: Reader,
     subscription: Subscription,
     watcher: Watcher,
     pace: Pace,
@@ -151,7 +248,7 @@ enum Pace {
 
 impl Follower {
     /// Reads once, and gives no page if there is nothing new to tell.
-    async fn advance(mut self) -> Result<(Option<Followed>, Self), Failure> {
+    async fn advance(mut self) -> Result<(Option<Lent<Followed>>, Self), Failure> {
         if self.pace == Pace::Wait {
             tokio::select! {
                 biased;
@@ -161,23 +258,27 @@ impl Follower {
             }
         }
         self.handle.check_not_dismissing()?;
-        let (view, watched_log) = (self.handle.latest()?, self.subscription.log());
-        let events;
-        if self.pace == Pace::CatchUp {
-            let mut subscription = self.subscription;
-            let read = move || (subscription.next_page(&view, LARGE), subscription);
-            (events, self.subscription) = self.handle.blocking(read).await;
-        } else {
-            events = self.subscription.next_page(&view, SMALL);
-        }
+        let (effort, budget) = match self.pace {
+            Pace::CatchUp => (Effort::Long, self.reader.budget(SMALL, LARGE)),
+            Pace::Look | Pace::Wait => (Effort::Short, SMALL),
+        };
+        let (handle, watched_log) = (self.handle.clone(), self.subscription.log());
+        // It takes the view only as it reads, so that it keeps none while it waits for room.
+        let read = move |subscription: &mut Subscription| {
+            measured(
+                handle.latest().map_err(Failure::from).and_then(|view| subscription.next_page(&view, budget)),
+            )
+        };
+        let (events, room);
+        (self.subscription, Lent(events, room)) = self.reader.read(self.subscription, effort, read).await;
         let (events, next, log) = (events?, self.subscription.next(), self.subscription.log());
 
         self.pace = if self.subscription.is_caught_up() { Pace::Wait } else { Pace::CatchUp };
         if log != watched_log {
-            // The new watcher has missed whatever came after `view`.
+            // The new watcher has missed whatever came after the view.
             (self.watcher, self.pace) = (self.handle.watch(self.subscription.signals()), Pace::Look);
         }
         let is_news = self.told.replace((next, log)) != Some((next, log));
-        Ok((is_news.then_some(Followed { events, next, log }), self))
+        Ok((is_news.then_some(Lent(Followed { events, next, log }, room)), self))
     }
 }

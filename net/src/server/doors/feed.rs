@@ -15,9 +15,10 @@ use quorlog_core::fault::Fault;
 use quorlog_core::ingest::{Chain, Mark, Progress, Record, StoreRecords};
 use quorlog_core::planted::{self, Bug};
 use quorlog_core::tokens::Need;
-use tonic::{Code, Status, Streaming};
+use tonic::{Code, Status};
 
 use crate::server::call::{Call, Submitted};
+use crate::server::doors::intake::Incoming;
 use crate::server::driver::Watcher;
 
 /// The most that one stream has in flight: commands, and their size in Raft entries.
@@ -39,7 +40,7 @@ pub(super) enum Turn<Request> {
 /// One stream. Dropping [`Feed::next`] loses nothing.
 pub(super) struct Feed<Request> {
     call: Call,
-    requests: Streaming<Request>,
+    requests: Incoming<Request>,
     /// Set once no more requests are wanted.
     end: Option<Result<(), Status>>,
     settling: bool,
@@ -71,7 +72,7 @@ struct Sent {
 }
 
 impl<Request> Feed<Request> {
-    pub fn new(call: Call, requests: Streaming<Request>, report: fn(&Chain, Progress)) -> Self {
+    pub fn new(call: Call, requests: Incoming<Request>, report: fn(&Chain, Progress)) -> Self {
         let (end, settling, hold, unsent, placing, in_flight, in_flight_bytes) = Default::default();
         Self { call, requests, end, settling, hold, unsent, placing, in_flight, in_flight_bytes, report }
     }

@@ -19,7 +19,9 @@ use tonic::metadata::MetadataMap;
 use tonic::server::NamedService;
 use tower::{Service, ServiceExt};
 
+use crate::server::account::Borrower;
 use crate::server::call::{Call, Local};
+use crate::server::port::has_grpc_content;
 
 /// Where a door's clients put their token.
 #[derive(Clone, Copy)]
@@ -87,6 +89,7 @@ where
         let headers = MetadataMap::from_headers(request.headers().clone());
         let (begin, status) = (self.token_in.headers, self.status);
         if self.local.is_open() {
+            trust_caller();
             let call = begin(&self.local, &headers);
             return self
                 .service
@@ -97,17 +100,23 @@ where
         let (service, local) = (self.service.clone(), self.local.clone());
         Box::pin(async move {
             match Call::authenticate(|| begin(&local, &headers)).await {
-                Ok(call) => Ok(until_revoked(service.oneshot(request).await?, &call, status)),
+                Ok(call) => {
+                    trust_caller();
+                    Ok(until_revoked(service.oneshot(request).await?, &call, status))
+                }
                 Err(failure) => Ok(status(failure).into_http()),
             }
         })
     }
 }
 
+/// Lets the current call send messages of full size. It has shown a valid token, or needs none.
+pub(super) fn trust_caller() {
+    Borrower::current().inspect(|borrower| borrower.trust());
+}
+
 fn is_grpc(request: &http::Request<Body>) -> bool {
-    let content_type = request.headers().get(http::header::CONTENT_TYPE);
-    request.version() == http::Version::HTTP_2
-        && content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
+    request.version() == http::Version::HTTP_2 && has_grpc_content(request.headers())
 }
 
 fn until_revoked(

@@ -31,19 +31,21 @@ pub use settings::{EnsignRevision, Settings};
 
 use crate::server::call::{Call, Local};
 use crate::server::host::Listener;
-use crate::server::port;
-use crate::server::port::Http;
+
+use crate::server::port::{Http, Port};
 use guard::{Guard, TokenIn};
 use intake::Intake;
 
 /// Every door.
 const DOORS: &[fn(&mut Services)] = &[native::mount, axon::mount, ensign::mount, agent::mount, danube::mount];
 
-/// The stream window is what each waiting request holds outside the limit on bytes in flight.
+/// The stream window is what each waiting request holds. The connection's is larger than connections may hold by
+/// default, so that large requests that wait never keep a small one from arriving.
 const HTTP: Http = Http {
     stream_window_bytes: 256 << 10,
-    connection_window_bytes: 16 << 20,
-    streams: 16_384,
+    connection_window_bytes: 64 << 20,
+    frame_bytes: 16 << 10,
+    streams: 4096,
     ping_interval: Duration::from_secs(60),
 };
 
@@ -81,8 +83,10 @@ impl Services {
     }
 }
 
-/// Serves the client port. See [`port::serve`].
+/// Serves the client port. See [`Port::serve`].
 pub(crate) async fn serve(listener: Listener, local: Local, settings: Settings, closing: CancellationToken) {
+    intake::prepare();
+    let (host, account) = (local.host().clone(), local.account().clone());
     let mut services =
         Services { local, settings, token_in: guard::BEARER, routes: Routes::default(), names: Vec::new() };
     for mount in DOORS {
@@ -90,10 +94,17 @@ pub(crate) async fn serve(listener: Listener, local: Local, settings: Settings, 
         mount(&mut services);
     }
     let (routes, report_health) = probes::add(services);
+    let port = Port {
+        http: HTTP,
+        routes,
+        host,
+        connections: account.clients.clone(),
+        responses: account.responses.clone(),
+    };
     // Health goes first, so that it is set before the first call.
     tokio::select! {
         biased;
         never = report_health => match never {},
-        () = port::serve(listener, HTTP, routes, closing) => {}
+        () = port.serve(listener, closing) => {}
     }
 }

@@ -6,13 +6,15 @@ use axum::extract::State;
 use axum::routing::get;
 use http::StatusCode;
 use quorlog_core::node::Health;
-use tonic::codec::CompressionEncoding::Gzip;
+
 use tonic_health::ServingStatus;
 use tonic_health::server::{HealthReporter, health_reporter};
 use tonic_reflection::pb::{v1, v1alpha};
 
 use super::Services;
+use super::intake::Intake;
 use crate::server::call::Local;
+use crate::server::port::has_grpc_content;
 
 const OWN_SERVICES: [&str; 3] = [
     tonic_health::pb::health_server::SERVICE_NAME,
@@ -34,13 +36,15 @@ pub(super) fn add(services: Services) -> (axum::Router, impl Future<Output = Inf
     };
     let (reporter, health) = health_reporter();
     let routes = routes
-        .add_service(health.accept_compressed(Gzip))
-        .add_service(
-            reflection().build_v1().expect("the descriptors are compiled in").accept_compressed(Gzip),
-        )
-        .add_service(
-            reflection().build_v1alpha().expect("the descriptors are compiled in").accept_compressed(Gzip),
-        )
+        .add_service(Intake::public(health, local.clone()))
+        .add_service(Intake::public(
+            reflection().build_v1().expect("the descriptors are compiled in"),
+            local.clone(),
+        ))
+        .add_service(Intake::public(
+            reflection().build_v1alpha().expect("the descriptors are compiled in"),
+            local.clone(),
+        ))
         .into_axum_router()
         .route("/livez", get(async || "live\n"))
         .route("/readyz", get(readyz).with_state(local.clone()))
@@ -58,8 +62,7 @@ async fn readyz(State(local): State<Local>) -> (StatusCode, String) {
 /// tonic's own fallback answers 200, which a probe with a mistyped path would take for health.
 async fn unknown_path(headers: http::HeaderMap) -> axum::response::Response {
     use axum::response::IntoResponse;
-    let content_type = headers.get(http::header::CONTENT_TYPE);
-    if content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc")) {
+    if has_grpc_content(&headers) {
         return tonic::Status::unimplemented("quorlog does not serve this service").into_http();
     }
     (StatusCode::NOT_FOUND, "not found\n").into_response()

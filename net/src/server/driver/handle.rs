@@ -15,11 +15,12 @@ use quorlog_core::model::Uptime;
 use quorlog_core::node::{Changes, Config, Health, Input, Message, Order, Status};
 use quorlog_core::read::View;
 use quorlog_core::{Guarded, Outcome, Signal, tokens};
-use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::timeout;
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
+use tokio::time::{sleep, timeout};
 
 use super::readers::Readers;
-use super::room::{Allowance, Room};
+use crate::server::account::{Account, Owner, Room, Share, detached};
+
 use super::watchers::{Watcher, Watchers};
 use super::{Mail, Meters, unavailable};
 use crate::server::host::Host;
@@ -28,11 +29,11 @@ use crate::server::peer::Inbox;
 /// What a message may hold beside its events: names, a condition.
 const MESSAGE_SLACK_BYTES: usize = 1 << 20;
 
-/// Peer messages that have been decoded and not yet given to the node.
-const PEER_INBOX_BYTES: usize = 64 << 20;
-
 /// How long a request that is still arriving waits for room. Two of them may be waiting for each other.
 const ARRIVAL_WAIT: Duration = Duration::from_secs(5);
+
+/// A waiting request that is larger than this gives up when connections hold too much.
+const SHED_BYTES: usize = 64 << 10;
 
 /// A way to the node. Clones are cheap, and outlive it: their requests are then refused.
 #[derive(Clone)]
@@ -42,12 +43,6 @@ struct Shared {
     config: Config,
     host: Arc<dyn Host>,
     inbox: mpsc::UnboundedSender<Mail>,
-    /// Half of `in_flight_bytes` is for requests that are arriving, and half for those that the node has.
-    /// A request holds the one while it waits for the other, so they cannot be the same. On each side it
-    /// exists twice for a while, encoded and decoded, and a buffer that grows is copied as well.
-    arriving: Allowance,
-    writing: Allowance,
-    from_peers: Allowance,
     readers: Readers,
     view: Mutex<Option<View>>,
     /// Whether `view` has tokens. Every call asks, so it is worked out only when that may have changed.
@@ -95,18 +90,13 @@ impl Handle {
         health: Health,
     ) -> (Self, mpsc::UnboundedReceiver<Mail>) {
         let (inbox, mail) = mpsc::unbounded_channel();
-        let lent_bytes = config.limits.in_flight_bytes / 4;
         let shared = Shared {
-            // One append may count three times as it arrives: twice as a message, and as part of a transaction.
-            arriving: Allowance::new(lent_bytes.max(3 * message_bytes(&config.limits))),
-            writing: Allowance::new(lent_bytes),
-            from_peers: Allowance::new(PEER_INBOX_BYTES),
             readers: Readers::new(host.clone()),
             view: Mutex::new(None),
             has_tokens: AtomicBool::new(false),
             has_caught_up: AtomicBool::new(false),
             watchers: Arc::default(),
-            meters: Meters::default(),
+            meters: Meters::new(Arc::new(Account::new(&config.limits, host.descriptors()))),
             numbers: AtomicU64::new(0),
             readiness: watch::Sender::new(Readiness { health, dismissing: false }),
             config,
@@ -136,6 +126,11 @@ impl Handle {
         &self.0.meters
     }
 
+    /// The memory that callers may use.
+    pub(crate) fn account(&self) -> &Arc<Account> {
+        &self.0.meters.account
+    }
+
     /// The machine, for its clocks.
     pub fn host(&self) -> &Arc<dyn Host> {
         &self.0.host
@@ -154,7 +149,7 @@ impl Handle {
     /// Waits for room, and gives `command` its place after every write submitted so far.
     pub async fn submit(&self, command: Guarded, deadline: Uptime) -> Answer {
         let wait = Duration::from_millis(deadline.ms_since(self.0.host.uptime()));
-        match timeout(wait, self.0.writing.take(command.command.size_bytes())).await {
+        match timeout(wait, self.account().writing.take(None, command.command.size_bytes())).await {
             Ok(room) => self.ask(|reply| Mail::Write { command, deadline, reply, room }),
             Err(_) => Answer::failed(self.no_room()),
         }
@@ -162,7 +157,7 @@ impl Handle {
 
     /// As [`Handle::submit`] if there is room now. Otherwise it gives the command back.
     pub fn try_submit(&self, command: Guarded, deadline: Uptime) -> Result<Answer, Box<Guarded>> {
-        match self.0.writing.try_take(command.command.size_bytes()) {
+        match self.account().writing.try_take(None, command.command.size_bytes()) {
             Some(room) => Ok(self.ask(|reply| Mail::Write { command, deadline, reply, room })),
             None => Err(Box::new(command)),
         }
@@ -220,7 +215,13 @@ impl Handle {
 
     /// Runs a long read of a view away from the runtime's threads.
     pub async fn blocking<T: Send + 'static>(&self, read: impl FnOnce() -> T + Send + 'static) -> T {
-        self.0.readers.long(read).await
+        let handle = self.clone();
+        detached(async move { handle.0.readers.long(read).await }).await
+    }
+
+    /// Waits for a turn to read a page for which there may be no room.
+    pub(crate) async fn trial(&self) -> OwnedSemaphorePermit {
+        self.0.readers.trial().await
     }
 
     /// Runs a short read of a view in place, unless such reads have lately waited for the disk.
@@ -237,8 +238,18 @@ impl Handle {
     }
 
     /// Room for `bytes` of a request that is still arriving.
-    pub async fn reserve(&self, bytes: usize) -> Result<Room, Refusal> {
-        timeout(ARRIVAL_WAIT, self.0.arriving.take(bytes)).await.map_err(|_| self.no_room())
+    pub(crate) async fn reserve(
+        &self,
+        share: &Arc<Share>,
+        owner: &Owner,
+        bytes: usize,
+    ) -> Result<Room, Refusal> {
+        tokio::select! {
+            biased;
+            room = share.take(Some(owner), bytes) => Ok(room),
+            () = self.account().clients.shedding.notified(), if bytes > SHED_BYTES => Err(self.no_room()),
+            () = async { sleep(ARRIVAL_WAIT).await } => Err(self.no_room()),
+        }
     }
 
     fn no_room(&self) -> Refusal {
@@ -295,7 +306,7 @@ impl Handle {
     }
 
     pub(crate) fn has_unanswered_writes(&self) -> bool {
-        !self.0.writing.is_unused()
+        self.account().writing.lent_bytes() > 0
     }
 
     /// Mail for a node that has stopped is dropped, and any reply with it.
@@ -332,8 +343,7 @@ impl Handle {
 }
 
 impl Inbox for Handle {
-    async fn deliver(&self, message: Message, bytes: usize) {
-        let room = self.0.from_peers.take(bytes).await;
+    fn deliver(&self, message: Message, room: Room) {
         self.post(Mail::Message(message, room));
     }
 }

@@ -1,11 +1,15 @@
 //! What the driver counts and times. Every request passes through it, whichever door it came by.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use quorlog_core::failure::Failure;
 use quorlog_core::model::Timestamp;
 use tokio::time::Instant;
+
+use crate::server::account::Account;
 
 /// Totals since the process started.
 pub struct Meters {
@@ -17,6 +21,8 @@ pub struct Meters {
     pub fsync: Histogram,
     /// When each TLS file in use expires, by the name of its setting. The binary sets it.
     pub certificates: Mutex<Vec<(&'static str, Timestamp)>>,
+    /// The memory and the connections that are in use.
+    pub account: Arc<Account>,
 }
 
 /// One kind of request.
@@ -36,15 +42,21 @@ fn seconds() -> Histogram {
     Histogram::new(exponential_buckets(0.0001, 2.0, 18))
 }
 
-impl Default for Meters {
-    fn default() -> Self {
+impl Meters {
+    pub(super) fn new(account: Arc<Account>) -> Self {
         let requests = || Requests {
             ok: Counter::default(),
             refused: Counter::default(),
             unknown: Counter::default(),
             latency: seconds(),
         };
-        Self { writes: requests(), reads: requests(), fsync: seconds(), certificates: Mutex::default() }
+        Self {
+            writes: requests(),
+            reads: requests(),
+            fsync: seconds(),
+            certificates: Mutex::default(),
+            account,
+        }
     }
 }
 

@@ -8,7 +8,7 @@ mod handle;
 mod meters;
 
 mod readers;
-mod room;
+
 mod watchers;
 
 use std::collections::BTreeMap;
@@ -27,9 +27,10 @@ use tokio::time::{Instant, sleep};
 
 pub use handle::{Answer, Handle};
 pub use meters::Meters;
-pub use room::Room;
+
 pub use watchers::Watcher;
 
+use crate::server::account::Room;
 use crate::server::host::Host;
 use crate::server::peer::Links;
 

@@ -10,13 +10,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::future::join_all;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
 use crate::server::host::Host;
 
 /// Reads that wait for the disk at one time. More would only take threads from the node's own jobs.
 const THREADS: usize = 16;
+
+/// Pages that are read at one time with no room reserved for them.
+const TRIALS: usize = 3;
 
 const SLOW: Duration = Duration::from_micros(300);
 /// Of the last 32 short reads. A few are slow only because their thread was preempted.
@@ -25,13 +28,23 @@ const MOST_SLOW: u32 = 8;
 pub(super) struct Readers {
     host: Arc<dyn Host>,
     threads: Arc<Semaphore>,
+    trials: Arc<Semaphore>,
     /// A bit for each of the last short reads. It is a hint, so a lost update does no harm.
     slow: AtomicU32,
 }
 
 impl Readers {
     pub fn new(host: Arc<dyn Host>) -> Self {
-        Self { host, threads: Arc::new(Semaphore::new(THREADS)), slow: AtomicU32::new(0) }
+        Self {
+            host,
+            threads: Arc::new(Semaphore::new(THREADS)),
+            trials: Arc::new(Semaphore::new(TRIALS)),
+            slow: AtomicU32::new(0),
+        }
+    }
+
+    pub async fn trial(&self) -> OwnedSemaphorePermit {
+        self.trials.clone().acquire_owned().await.expect("the semaphore is never closed")
     }
 
     pub async fn long<T: Send + 'static>(&self, read: impl FnOnce() -> T + Send + 'static) -> T {

@@ -6,7 +6,7 @@
 mod inbound;
 mod outbound;
 
-pub(crate) use inbound::{Inbox, http, routes};
+pub(crate) use inbound::{Inbox, port};
 pub(crate) use outbound::Links;
 
 /// The highest that `Limits::append_bytes` may be set: an append travels to a peer as one message.

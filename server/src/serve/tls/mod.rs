@@ -4,13 +4,13 @@
 
 mod dialing;
 mod files;
+mod handshake;
 
-use std::future::ready;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use parking_lot::RwLock;
 use quorlog_core::model::Timestamp;
 use quorlog_net::server::Ports;
@@ -20,9 +20,8 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 pub(super) use self::files::Files;
 use self::files::Loaded;
+use self::handshake::Handshaking;
 
-/// Handshakes run side by side and have a time limit, so that a silent caller holds up nobody.
-const HANDSHAKES: usize = 1024;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How much more a refused caller may send while it learns of that.
 const LINGER_BYTES: u64 = 64 << 10;
@@ -63,7 +62,7 @@ impl Tls {
         self.peers.clone().map(dialing::connector)
     }
 
-    /// The same ports, giving only connections whose handshake has succeeded.
+    /// The same ports, whose connections carry nothing until their handshake has succeeded.
     pub fn protect(&self, Ports { client, peer }: Ports) -> Ports {
         Ports { client: protect(client, &self.clients), peer: peer.map(|peer| protect(peer, &self.peers)) }
     }
@@ -112,20 +111,17 @@ impl Certificates {
 
 fn protect(listener: Listener, certificates: &Option<Arc<Certificates>>) -> Listener {
     let Some(certificates) = certificates.clone() else { return listener };
-    let handshakes =
-        listener.sockets.map(move |socket| handshake(certificates.current().server.clone().into(), socket));
-    let sockets = handshakes.buffer_unordered(HANDSHAKES).filter_map(|socket| ready(socket.transpose()));
+    let sockets = listener.sockets.map_ok(move |socket| {
+        let handshake = handshake(certificates.current().server.clone().into(), socket);
+        Box::new(Handshaking::Pending(Box::pin(handshake))) as Box<dyn Socket>
+    });
     Listener { address: listener.address, sockets: sockets.boxed() }
 }
 
-/// `None` if the caller failed. An error is the port's own.
-async fn handshake(
-    acceptor: TlsAcceptor,
-    socket: io::Result<Box<dyn Socket>>,
-) -> io::Result<Option<Box<dyn Socket>>> {
-    let secured = tokio::time::timeout(HANDSHAKE_TIMEOUT, accept(acceptor, socket?)).await;
+async fn handshake(acceptor: TlsAcceptor, socket: Box<dyn Socket>) -> io::Result<Box<dyn Socket>> {
+    let secured = tokio::time::timeout(HANDSHAKE_TIMEOUT, accept(acceptor, socket)).await;
     let secured = secured.unwrap_or_else(|late| Err(late.into()));
-    Ok(secured.inspect_err(|error| tracing::debug!(%error, "a TLS handshake has failed")).ok())
+    secured.inspect_err(|error| tracing::debug!(%error, "a TLS handshake has failed"))
 }
 
 async fn accept(acceptor: TlsAcceptor, socket: Box<dyn Socket>) -> io::Result<Box<dyn Socket>> {

@@ -3,7 +3,7 @@
 use std::future;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, OptionFuture};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use quorlog_core::failure::Failure;
@@ -15,6 +15,8 @@ use quorlog_core::{Command, Guard, Guarded, Outcome};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::server::account::event_bytes;
+use crate::server::call::reading::{Effort, Lent, Reader};
 use crate::server::driver::Handle;
 
 /// A member that keeps up reads in place. One that is behind reads more, away from the runtime's threads.
@@ -31,20 +33,21 @@ type Answered = (Command, Result<Outcome, Failure>);
 
 pub(super) struct Channels {
     pub feedback: mpsc::Receiver<Vec<Feedback>>,
-    pub notices: mpsc::Sender<Vec<Notice>>,
+    pub notices: mpsc::Sender<Lent<Vec<Notice>>>,
     pub joined: Option<oneshot::Sender<()>>,
 }
 
 pub(super) struct Member {
     handle: Handle,
+    reader: Reader,
     /// Its client's token, unless that has unlimited access.
     token: Option<SecretHash>,
     writes: FuturesUnordered<BoxFuture<'static, Answered>>,
 }
 
 impl Member {
-    pub fn new(handle: Handle, token: Option<SecretHash>) -> Self {
-        Self { handle, token, writes: FuturesUnordered::new() }
+    pub fn new(reader: Reader, token: Option<SecretHash>) -> Self {
+        Self { handle: reader.handle.clone(), reader, token, writes: FuturesUnordered::new() }
     }
 
     /// The door hears of a failure at once: leaving can take as long as the cluster is down.
@@ -76,6 +79,8 @@ impl Member {
         let (mut next_tick, mut behind) = (Instant::now() + TICK, false);
         let handle = self.handle.clone();
         let mut dismissal = handle.dismissal().boxed();
+        // For a batch that was too large. Acks are written while it waits.
+        let (mut coming_room, mut room) = (None, None);
         loop {
             let Channels { feedback, notices, joined } = &mut *channels;
             take_feedback(&mut cursor, feedback);
@@ -86,21 +91,34 @@ impl Member {
             // Acks go first, since a read can be slow.
             self.write(&mut cursor);
 
-            let (slot, result) = (notices.try_reserve().ok(), self.handle.latest());
+            let slot = notices.try_reserve().ok();
+            let (has_slot, slot) = (slot.is_some(), slot.filter(|_| coming_room.is_none()));
             let receptive = slot.is_some();
-            let result = match result {
-                Ok(view) if behind && (receptive || cursor.has_more()) => {
-                    let advance = move || (cursor.advance(&view, LARGE, receptive), cursor);
-                    let result;
-                    (result, cursor) = self.handle.blocking(advance).await;
-                    result
-                }
-                Ok(view) => cursor.advance(&view, SMALL, receptive),
-                Err(refusal) => Err(refusal.into()),
+            let view = match self.handle.latest() {
+                Ok(view) => view,
+                Err(refusal) => return (cursor, Err(refusal.into())),
             };
-            match result {
-                Ok(batch) => slot.filter(|_| !batch.is_empty()).map_or((), |slot| slot.send(batch)),
-                Err(failure) => return (cursor, Err(failure)),
+            let (effort, budget) = if behind && (receptive || cursor.has_more()) {
+                (Effort::Long, self.reader.budget(SMALL, LARGE))
+            } else {
+                (Effort::Short, SMALL)
+            };
+            let advance = move |cursor: &mut Cursor| {
+                let batch = cursor.advance(&view, budget, receptive);
+                let bytes = batch.iter().flatten().map(memory_bytes).sum();
+                (batch, bytes)
+            };
+            let batch;
+            (cursor, batch) = self.reader.attempt(cursor, room.take(), effort, advance).await;
+            match batch {
+                Ok(Lent(Ok(batch), room)) => {
+                    slot.filter(|_| !batch.is_empty()).map_or((), |slot| slot.send(Lent(batch, room)))
+                }
+                Ok(Lent(Err(failure), _)) => return (cursor, Err(failure)),
+                Err(bytes) => {
+                    drop(slot);
+                    coming_room = Some(self.reader.room(bytes).boxed());
+                }
             }
             behind = cursor.has_more() || behind && !receptive;
             self.write(&mut cursor);
@@ -125,7 +143,8 @@ impl Member {
                 }
                 Some(batch) = feedback.recv() => batch.into_iter().for_each(|each| cursor.feed(each)),
                 () = watcher.raised() => {}
-                _ = notices.reserve(), if !receptive => {}
+                Some(came) = OptionFuture::from(coming_room.as_mut()) => (coming_room, room) = (None, Some(came)),
+                _ = notices.reserve(), if !has_slot => {}
                 () = future::ready(()), if look_again => {}
                 () = sleep_until(next_tick) => {}
             }
@@ -174,5 +193,14 @@ impl Member {
 fn take_feedback(cursor: &mut Cursor, feedback: &mut mpsc::Receiver<Vec<Feedback>>) {
     for _ in 0..feedback.len() {
         feedback.try_recv().into_iter().flatten().for_each(|each| cursor.feed(each));
+    }
+}
+
+fn memory_bytes(notice: &Notice) -> usize {
+    match notice {
+        Notice::Events { deliveries, .. } => {
+            deliveries.iter().map(|delivery| event_bytes(&delivery.stored.event)).sum()
+        }
+        Notice::Opened { .. } | Notice::Closed { .. } => size_of::<Notice>(),
     }
 }

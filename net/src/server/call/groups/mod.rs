@@ -19,6 +19,7 @@ use quorlog_core::tokens::{self, Access, Need, Right};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Call;
+use super::reading::{Lent, Sending};
 use member::{Channels, Member};
 
 /// Batches of feedback that may wait for the task. It never waits for a client, so they soon go.
@@ -32,7 +33,8 @@ const FEEDBACK_PER_BATCH: usize = 512;
 pub struct Consumer {
     group: GroupInfo,
     feeder: Feeder,
-    batches: mpsc::Receiver<Vec<Notice>>,
+    batches: mpsc::Receiver<Lent<Vec<Notice>>>,
+    sending: Sending,
     notices: std::vec::IntoIter<Notice>,
     failure: Option<oneshot::Receiver<Failure>>,
     left: oneshot::Receiver<()>,
@@ -97,7 +99,7 @@ impl Consumer {
         let ((tell_joined, joined), (tell_failure, failure)) = (oneshot::channel(), oneshot::channel());
         let (tell_left, left) = oneshot::channel();
         let channels = Channels { feedback, notices, joined: Some(tell_joined) };
-        tokio::spawn(Member::new(call.handle().clone(), token).run(
+        tokio::spawn(Member::new(call.local().reader(), token).run(
             cursor,
             channels,
             tell_failure,
@@ -107,7 +109,15 @@ impl Consumer {
             return Err(failure.await.unwrap_or_else(|_| stopped()));
         }
         let notices = Vec::new().into_iter();
-        Ok(Self { group, feeder: Feeder(feeder), batches, notices, failure: Some(failure), left })
+        Ok(Self {
+            group,
+            feeder: Feeder(feeder),
+            batches,
+            sending: Sending::default(),
+            notices,
+            failure: Some(failure),
+            left,
+        })
     }
 
     /// The group as it was just before the joining.
@@ -136,11 +146,14 @@ impl Stream for Consumer {
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         loop {
-            if let Some(notice) = self.notices.next() {
-                return Poll::Ready(Some(Ok(notice)));
+            if self.notices.len() > 0 {
+                return self.sending.poll_ready(context).map(|()| self.notices.next().map(Ok));
             }
+            self.sending = Sending::default();
             match ready!(self.batches.poll_recv(context)) {
-                Some(batch) => self.notices = batch.into_iter(),
+                Some(Lent(batch, room)) => {
+                    (self.notices, self.sending) = (batch.into_iter(), Sending::new(room))
+                }
                 None => break,
             }
         }

@@ -17,9 +17,10 @@ use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::feed::{Feed, Turn, status};
-use super::guard::{BEARER, TokenIn};
+use super::guard::{BEARER, TokenIn, trust_caller};
 use super::{Call, Services, add_service};
 use crate::server::call::Local;
+use crate::server::doors::intake::{Incoming, incoming};
 use batch::Source;
 use handshake::Handshake;
 
@@ -42,7 +43,7 @@ impl UnifiedAgentService for Door {
         &self,
         request: Request<Streaming<agent::Request>>,
     ) -> Result<Response<Responses>, Status> {
-        let (headers, _, requests) = request.into_parts();
+        let (headers, _, requests) = incoming(request).into_parts();
         // The headers go out before the handshake, which a client may hold back until it has them.
         let responses = stream::once(begin(self.0.clone(), headers, requests)).try_flatten();
         let mut response = Response::new(responses.boxed());
@@ -54,7 +55,7 @@ impl UnifiedAgentService for Door {
 async fn begin(
     local: Local,
     headers: MetadataMap,
-    mut requests: Streaming<agent::Request>,
+    mut requests: Incoming<agent::Request>,
 ) -> Result<Responses, Status> {
     let initialize = match requests.message().await? {
         Some(agent::Request { request: Some(Said::Initialize(initialize)) }) => initialize,
@@ -63,6 +64,7 @@ async fn begin(
     };
     let call = Call::authenticate(|| Call::new(&local, &headers, Some(&initialize.shared_secret_key)));
     let call = call.await.map_err(status)?;
+    trust_caller();
     let Handshake { open, metadata } = Handshake::read(initialize, local.limits()).map_err(status)?;
     let chain = call.write(open).await.map_err(status)?;
 

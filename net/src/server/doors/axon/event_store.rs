@@ -19,11 +19,12 @@ use super::error::{append_status, ending, status};
 use super::transaction::Transaction;
 use super::{Door, Replies, Reply, model};
 use crate::server::call::{Local, pages};
+use crate::server::doors::intake::{incoming, outgoing};
 
 #[tonic::async_trait]
 impl DcbEventStore for Door {
     async fn append(&self, request: Request<Streaming<AppendEventsRequest>>) -> Reply<AppendEventsResponse> {
-        let (call, log, requests) = self.begin(request)?;
+        let (call, log, requests) = self.begin(incoming(request))?;
         let Transaction { append, room: _room, .. } = Transaction::receive(&self.0, log, requests).await?;
         let appended = call.write(append).await.map_err(append_status)?;
         Ok(Response::new(AppendEventsResponse {
@@ -48,7 +49,7 @@ impl DcbEventStore for Door {
             return Err(past_head());
         }
         let results = sourced(&self.0, scan, Sourced::Event, Sourced::ConsistencyMarker);
-        Ok(Response::new(results.map_ok(|result| SourceEventsResponse { result: Some(result) }).boxed()))
+        Ok(outgoing(results.map_ok(|result| SourceEventsResponse { result: Some(result) })))
     }
 
     type StreamStream = Replies<StreamEventsResponse>;
@@ -58,7 +59,7 @@ impl DcbEventStore for Door {
         let (query, from) = (model::query(request.criterion), model::position(request.from_sequence));
         let pages = call.subscribe(log, query, from).await.map_err(status)?;
         let events = one_by_one(pages.map_ok(|page| page.events).map_err(ending));
-        Ok(Response::new(events.map_ok(|event| StreamEventsResponse { event: Some(event) }).boxed()))
+        Ok(outgoing(events.map_ok(|event| StreamEventsResponse { event: Some(event) })))
     }
 
     async fn get_head(&self, request: Request<GetHeadRequest>) -> Reply<GetHeadResponse> {

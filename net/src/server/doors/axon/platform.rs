@@ -16,6 +16,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::error::{ending, status};
 use super::{Door, Replies, Reply};
 use crate::server::call::Local;
+use crate::server::doors::intake::{Incoming, incoming, outgoing};
 
 #[tonic::async_trait]
 impl PlatformService for Door {
@@ -40,13 +41,13 @@ impl PlatformService for Door {
         &self,
         request: Request<Streaming<PlatformInboundInstruction>>,
     ) -> Reply<Self::OpenStreamStream> {
-        let (call, log, inbound) = self.begin(request)?;
+        let (call, log, inbound) = self.begin(incoming(request))?;
         call.check(Need::any_on(log.name)).map_err(status)?;
         self.0.check_not_dismissing().map_err(status)?;
         let control = Control::Open(self.0.clone(), Box::new(inbound));
         let outbound = stream::try_unfold(control, Control::next);
         let instruction = |request| PlatformOutboundInstruction { request: Some(request), ..<_>::default() };
-        Ok(Response::new(outbound.map(move |request| request.map(instruction)).boxed()))
+        Ok(outgoing(outbound.map(move |request| request.map(instruction))))
     }
 }
 
@@ -58,7 +59,7 @@ fn node_info(config: &Config) -> NodeInfo {
 
 /// One client's control stream.
 enum Control {
-    Open(Local, Box<Streaming<PlatformInboundInstruction>>),
+    Open(Local, Box<Incoming<PlatformInboundInstruction>>),
     /// The client has been asked to reconnect, and the stream ends with this.
     Dismissed(Status),
 }

@@ -18,6 +18,8 @@ use tonic::{Request, Response};
 use super::error::status;
 use super::event_store::sourced;
 use super::{Door, Replies, Reply, model};
+use crate::server::call::reading::{Lent, sending};
+use crate::server::doors::intake::outgoing;
 
 const PAGE: Budget = Budget { events: 256, bytes: 512 << 10 };
 
@@ -49,26 +51,50 @@ impl DcbSnapshotStore for Door {
         // An omitted bound arrives as 0, and nothing is below that.
         let end = if to_sequence == 0 { Position(u64::MAX) } else { bound(to_sequence) };
         let view = call.read_log(&log).await.map_err(status)?;
-        let listing = Listing::new(view, &log, &key, bound(from_sequence)..end).map_err(status)?;
-        let pages = stream::try_unfold((self.0.clone(), listing), async |(local, mut listing)| {
-            if listing.is_done() {
-                return Ok::<_, Failure>(None);
+        let (reader, wanted, start) = (self.0.reader(), key.clone(), bound(from_sequence));
+        // A listing holds its next snapshot, so each page has a new one.
+        let page_below = move |end| {
+            let (reader, view, log, key) = (reader.clone(), view.clone(), log.clone(), wanted.clone());
+            let read = move || {
+                let mut listing = Listing::new(view, &log, &key, start..end)?;
+                let mut page = listing.next_page(PAGE)?;
+                while page.is_empty() && !listing.is_done() {
+                    page = listing.next_page(PAGE)?;
+                }
+                let next_end = page.last().map(|last| last.position).filter(|_| !listing.is_done());
+                Ok((page, next_end))
+            };
+            async move {
+                reader.fetch(read, |(page, _)| page.iter().map(|each| each.snapshot.size_bytes()).sum()).await
             }
-            let (page, listing) = local.blocking(move || (listing.next_page(PAGE), listing)).await;
-            Ok(Some((stream::iter(page?).map(Ok), (local, listing))))
+        };
+        let Lent((first, next_end), room) = page_below(end).await.map_err(status)?;
+        let rest = stream::try_unfold(next_end, move |end| {
+            let page = end.map(&page_below);
+            async move {
+                let Some(page) = page else { return Ok::<_, Failure>(None) };
+                let Lent((page, next_end), room) = page.await?;
+                Ok(Some((Lent(page, room), next_end)))
+            }
         });
+        let pages = sending(stream::iter([Ok(Lent(first, room))]).chain(rest))
+            .map_ok(|page| stream::iter(page).map(Ok));
         let response = move |StoredSnapshot { position, snapshot }| ListSnapshotsResponse {
             key: key.clone(),
             sequence: model::sequence(position),
             snapshot: Some(sent(snapshot)),
         };
-        Ok(Response::new(pages.map_err(status).try_flatten().map_ok(response).boxed()))
+        Ok(outgoing(pages.map_err(status).try_flatten().map_ok(response)))
     }
 
     async fn get_last(&self, request: Request<GetLastSnapshotRequest>) -> Reply<GetLastSnapshotResponse> {
         let (call, log, GetLastSnapshotRequest { key }) = self.begin(request)?;
         let (view, wanted) = (call.read_log(&log).await.map_err(status)?, key.clone());
-        let found = self.0.blocking(move || snapshots::latest(&view, &log, &wanted)).await.map_err(status)?;
+        let found = self
+            .0
+            .fetch(move || snapshots::latest(&view, &log, &wanted), size_bytes)
+            .await
+            .map_err(status)?;
         // Clients look for the first three words.
         let none = || status(Reason::NotFound(Thing::Snapshot).refusal("No snapshot found for this key"));
         let StoredSnapshot { position, snapshot } = found.ok_or_else(none)?;
@@ -86,12 +112,16 @@ impl SnapshottedDcbEventStore for Door {
         let view = call.read_log(&log).await.map_err(status)?;
         let start =
             move || snapshots::scan(view, log, &snapshot_key, model::query(criterion), call.local().limits());
-        let (latest, scan) = self.0.blocking(start).await.map_err(status)?;
+        let (latest, scan) = self.0.fetch(start, |(latest, _)| size_bytes(latest)).await.map_err(status)?;
         let snapshot = stream::iter(latest.map(|latest| Ok(Sourced::Snapshot(sent(latest.snapshot)))));
         let results = snapshot.chain(sourced(&self.0, scan, Sourced::Event, Sourced::ConsistencyMarker));
         let response = |result| SnapshottedSourceEventsResponse { result: Some(result) };
-        Ok(Response::new(results.map_ok(response).boxed()))
+        Ok(outgoing(results.map_ok(response)))
     }
+}
+
+fn size_bytes(found: &Option<StoredSnapshot>) -> usize {
+    found.as_ref().map_or(0, |found| found.snapshot.size_bytes())
 }
 
 /// No snapshot has a negative sequence, so such a bound is as good as 0.

@@ -8,19 +8,23 @@ use quorlog_core::failure::{Reason, Refusal};
 use quorlog_core::logs::LogRef;
 use quorlog_core::model::Event;
 use quorlog_proto::axon::dcb::AppendEventsRequest;
-use tonic::{Status, Streaming};
+use tonic::Status;
 
 use super::error::status;
 use super::model;
+use crate::server::account::{Borrower, FREE_BYTES, Room, event_bytes};
 use crate::server::call::Local;
-use crate::server::doors::intake::SMALL_MESSAGE_BYTES;
-use crate::server::driver::Room;
+use crate::server::doors::intake::Incoming;
+
+/// A transaction doubles its room as it grows, by at most this much at a time.
+const MOST_STEP_BYTES: usize = 16 << 20;
 
 pub(super) struct Transaction {
     pub append: Append,
     /// Held until the node has the append.
     pub room: Vec<Room>,
     event_bytes: usize,
+    memory_bytes: usize,
     has_condition: bool,
 }
 
@@ -28,15 +32,17 @@ impl Transaction {
     pub async fn receive(
         local: &Local,
         log: LogRef,
-        mut requests: Streaming<AppendEventsRequest>,
+        mut requests: Incoming<AppendEventsRequest>,
     ) -> Result<Self, Status> {
         let mut transaction = Self {
             append: Append::new(log, Vec::new()),
             room: Vec::new(),
             event_bytes: 0,
+            memory_bytes: 0,
             has_condition: false,
         };
-        let mut covered_bytes = None;
+        let (borrower, mut covered_bytes) =
+            (Borrower::current().expect("a port polls each request as a call"), 0);
         loop {
             let request = tokio::select! {
                 biased;
@@ -46,12 +52,14 @@ impl Transaction {
             let Some(request) = request else { return Ok(transaction) };
             transaction.add(request, local).map_err(status)?;
 
-            // The intake holds room for the first message until the call ends, and for no other.
-            let covered_bytes = covered_bytes.get_or_insert(transaction.event_bytes);
-            let uncovered_bytes = transaction.event_bytes - *covered_bytes;
-            if uncovered_bytes > SMALL_MESSAGE_BYTES {
-                transaction.room.push(local.reserve(uncovered_bytes).await.map_err(status)?);
-                *covered_bytes = transaction.event_bytes;
+            // The intake's room for a message lasts only until the next is asked for.
+            if transaction.memory_bytes > covered_bytes + FREE_BYTES {
+                borrower.gather();
+                let more_bytes =
+                    (transaction.memory_bytes - covered_bytes).max(covered_bytes.min(MOST_STEP_BYTES));
+                let room = local.reserve(&local.account().decoded, &borrower.owner(), more_bytes).await;
+                transaction.room.push(room.map_err(status)?);
+                covered_bytes += more_bytes;
             }
         }
     }
@@ -63,9 +71,17 @@ impl Transaction {
             }
             self.append.condition = model::condition(condition);
         }
-        let before = self.append.events.len();
+        let (before, limits) = (self.append.events.len(), local.limits());
+        // An event is larger than its message, so too many are refused before they are made.
+        check_append_bytes(self.event_bytes + request.event.len() * Event::default().size_bytes(), limits)?;
         self.append.events.extend(request.event.into_iter().map(model::event));
         self.event_bytes += self.append.events[before..].iter().map(Event::size_bytes).sum::<usize>();
-        check_append_bytes(self.event_bytes, local.limits())
+        self.memory_bytes += self.append.events[before..].iter().map(event_bytes).sum::<usize>();
+        check_append_bytes(self.event_bytes, limits)?;
+        if self.memory_bytes > limits.decoded_bytes() {
+            return Reason::LimitExceeded.refuse(format!("the append has too many items: it would take more than {} bytes of memory, which is five times \
+    max-append-bytes; split it", limits.decoded_bytes()));
+        }
+        Ok(())
     }
 }

@@ -24,6 +24,7 @@ use super::feed::status;
 use super::guard::bearer;
 use super::{Call, Services, add_service};
 use crate::server::call::Local;
+use crate::server::doors::intake::incoming;
 
 pub(super) fn mount(services: &mut Services) {
     let door =
@@ -70,7 +71,7 @@ impl EdgeReplicatorService for Door {
         &self,
         request: Request<Streaming<ReplicateBatch>>,
     ) -> Result<Response<Self::ReplicateDataStream>, Status> {
-        let (call, batches) = self.begin(request);
+        let (call, batches) = self.begin(incoming(request));
         Ok(Response::new(replication::acks(call, batches)))
     }
 }

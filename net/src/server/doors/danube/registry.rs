@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use prost::Message;
 use quorlog_core::edges::{self, Admission, Declaration, RegisterEdge, Registered, Topic};
 use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::fault::Fault;
@@ -97,7 +98,7 @@ pub(super) async fn heartbeat(
             changes: changes.collect::<Result<_, _>>()?,
         })
     };
-    call.local().blocking(compare).await
+    call.local().fetch(compare, Message::encoded_len).await
 }
 
 fn change(view: &View, topic_name: String, topic: Topic) -> Result<EdgeChange, Fault> {

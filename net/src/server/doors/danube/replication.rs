@@ -10,14 +10,15 @@ use quorlog_core::model::{Envelope, Event, Timestamp};
 use quorlog_proto::danube::StreamMessage;
 use quorlog_proto::danube::edge::{ReplicateAck, ReplicateBatch};
 use serde::Serialize;
-use tonic::{Status, Streaming};
+use tonic::Status;
 
 use crate::server::call::Call;
 use crate::server::doors::feed::{self, Feed, Turn, status};
+use crate::server::doors::intake::Incoming;
 
 pub(super) fn acks(
     call: Call,
-    batches: Streaming<ReplicateBatch>,
+    batches: Incoming<ReplicateBatch>,
 ) -> BoxStream<'static, Result<ReplicateAck, Status>> {
     let replication =
         Replication { feed: Feed::new(call, batches, report), waiting: None, others: BTreeMap::new() };

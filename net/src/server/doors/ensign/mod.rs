@@ -34,6 +34,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::guard::{self, TokenIn};
 use super::{Call, EnsignRevision, Services, add_service};
 use crate::server::call::Local;
+use crate::server::doors::intake::{incoming, outgoing};
 
 /// How large a reply with a list may grow. Stock clients take 4 MiB.
 const LIST_BYTES: usize = 3 << 20;
@@ -79,18 +80,18 @@ impl Ensign for Door {
     type EnSQLStream = Replies<EventWrapper>;
 
     async fn publish(&self, request: Request<Streaming<PublisherRequest>>) -> Reply<Self::PublishStream> {
-        let (call, requests) = self.begin(request);
-        Ok(Response::new(publish::serve(call, requests)))
+        let (call, requests) = self.begin(incoming(request));
+        Ok(outgoing(publish::serve(call, requests)))
     }
 
     async fn subscribe(&self, request: Request<Streaming<SubscribeRequest>>) -> Reply<Self::SubscribeStream> {
-        let (call, requests) = self.begin(request);
-        Ok(Response::new(subscribe::serve(call, requests)))
+        let (call, requests) = self.begin(incoming(request));
+        Ok(outgoing(subscribe::serve(call, requests)))
     }
 
     async fn en_sql(&self, request: Request<Query>) -> Reply<Self::EnSQLStream> {
         let (call, query) = self.begin(request);
-        reply(query::run(&call, query).await)
+        query::run(&call, query).await.map(outgoing).map_err(error::status)
     }
 
     async fn explain(&self, request: Request<Query>) -> Reply<QueryExplanation> {

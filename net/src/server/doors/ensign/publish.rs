@@ -16,12 +16,13 @@ use quorlog_core::model::LogUid;
 use quorlog_proto::ensign::publisher_reply::Embed as Told;
 use quorlog_proto::ensign::publisher_request::Embed as Said;
 use quorlog_proto::ensign::{Ack, CloseStream, EventWrapper, PublisherReply, PublisherRequest};
-use tonic::{Status, Streaming};
+use tonic::Status;
 use ulid::Ulid;
 
 use super::catalog::{self, Catalog};
 use super::{Replies, error, event, time};
 use crate::server::call::{Call, Submitted};
+use crate::server::doors::intake::Incoming;
 
 /// With this many events unanswered, the stream reads no more.
 const UNANSWERED: usize = 4096;
@@ -32,7 +33,7 @@ const ID_BYTES: usize = 1 << 10;
 /// How many topics a stream remembers the logs of.
 const REMEMBERED_TOPICS: usize = 1024;
 
-type Requests = TakeUntil<Streaming<PublisherRequest>, BoxFuture<'static, Refusal>>;
+type Requests = TakeUntil<Incoming<PublisherRequest>, BoxFuture<'static, Refusal>>;
 
 /// What the stream has to tell next.
 enum Step {
@@ -42,7 +43,7 @@ enum Step {
     Ended(Result<(), Status>),
 }
 
-pub(super) fn serve(call: Call, requests: Streaming<PublisherRequest>) -> Replies<PublisherReply> {
+pub(super) fn serve(call: Call, requests: Incoming<PublisherRequest>) -> Replies<PublisherReply> {
     let local = call.local().clone();
     let requests = requests.take_until(async move { local.dismissal().await }.boxed());
     open(call, requests).try_flatten_stream().map(|told| Ok(PublisherReply { embed: Some(told?) })).boxed()

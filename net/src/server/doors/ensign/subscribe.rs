@@ -18,19 +18,23 @@ use quorlog_proto::ensign::{
 };
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Status, Streaming};
+use tonic::Status;
 
 use super::group::Members;
 use super::query::{Compiled, Selection};
 use super::{Replies, catalog, error};
 use crate::server::call::Call;
 use crate::server::call::pages::Pages;
+use crate::server::doors::intake::Incoming;
 
 /// The most topics in one subscription. Each can hold a page of events.
 const TOPICS: usize = 1024;
 
 /// Acks that have arrived together share one write, up to this many.
 const ACKS_AT_ONCE: usize = 256;
+
+/// An empty batch follows each one, and is taken only when that has been sent. Until then its page keeps its room.
+const SLOTS: usize = 2;
 
 type Outbox = mpsc::Sender<Vec<Result<Told, Status>>>;
 
@@ -53,9 +57,9 @@ enum Source {
     Group(Members),
 }
 
-pub(super) fn serve(call: Call, requests: Streaming<SubscribeRequest>) -> Replies<SubscribeReply> {
-    let (outbox, batches) = mpsc::channel(1);
-    tokio::spawn(async move {
+pub(super) fn serve(call: Call, requests: Incoming<SubscribeRequest>) -> Replies<SubscribeReply> {
+    let (outbox, batches) = mpsc::channel(SLOTS);
+    tokio::spawn(call.local().clone().part_of_call(async move {
         let end = tokio::select! {
             biased;
             refusal = call.local().dismissal() => Err(error::status(refusal)),
@@ -63,7 +67,7 @@ pub(super) fn serve(call: Call, requests: Streaming<SubscribeRequest>) -> Replie
         };
         // The client may have gone.
         drop(outbox.send(vec![end.map(Told::CloseStream)]).await);
-    });
+    }));
     let told = ReceiverStream::new(batches).flat_map(stream::iter);
     told.map_ok(|told| SubscribeReply { embed: Some(told) }).boxed()
 }
@@ -71,7 +75,7 @@ pub(super) fn serve(call: Call, requests: Streaming<SubscribeRequest>) -> Replie
 /// Returns when the client has no more to say and its acks have committed, or at the query's limit.
 async fn converse(
     call: &Call,
-    mut requests: Streaming<SubscribeRequest>,
+    mut requests: Incoming<SubscribeRequest>,
     outbox: &Outbox,
 ) -> Result<CloseStream, Status> {
     let Some(SubscribeRequest { embed: Some(Said::Subscription(subscription)) }) = requests.message().await?
@@ -85,7 +89,7 @@ async fn converse(
 
     let mut requests = pin!(requests.ready_chunks(ACKS_AT_ONCE));
     loop {
-        let next_batch = async { (outbox.reserve().await, source.next().await) };
+        let next_batch = async { (outbox.reserve_many(SLOTS).await, source.next().await) };
         // Requests go first, so that the acks of a client that has left are not lost.
         tokio::select! {
             biased;
@@ -95,10 +99,11 @@ async fn converse(
             },
             () = outbox.closed() => break,
             next = next_batch => {
-                let (Ok(room), Some(batch)) = next else { break };
+                let (Ok(slots), Some(batch)) = next else { break };
                 let batch = batch.map_err(error::status)?;
                 counts.events += batch.len() as u64;
-                room.send(batch.into_iter().map(|wrapper| Ok(Told::Event(wrapper))).collect());
+                let batch = batch.into_iter().map(|wrapper| Ok(Told::Event(wrapper))).collect();
+                slots.zip([batch, Vec::new()]).for_each(|(slot, batch)| slot.send(batch));
             }
         }
     }

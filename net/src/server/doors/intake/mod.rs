@@ -1,41 +1,40 @@
-//! Stands between HTTP and tonic, and watches the bytes of every request.
+//! Stands between HTTP and tonic, so that no message of any door is decoded without room.
 //!
-//! - tonic reports a cancelled request stream as one that ended cleanly, which would commit half of a
-//!   transaction. Here anything but the client's own end of stream becomes an error.
-//! - tonic buffers a message whole before a door sees it. Here its length is read first: one that is too
-//!   large is refused by the limit's name, and a large one waits for room while its sender is held back.
-//! - tonic would inflate a compressed message with no room taken for it. Here that is done first (`gzip`).
+//! A message's length is read first: one that is too large is refused by the limit's name, and a large one waits for
+//! room while its sender is held back. Then it is inflated if need be (`gzip`), and what it will take once decoded is
+//! worked out (`cost`), checked and borrowed (`arrival`).
+//!
+//! tonic keeps the largest buffer of a stream for as long as the stream lasts, in both directions. So it decodes and
+//! encodes only single messages. A door reads a stream through [`incoming`], and sends one through [`outgoing`].
 
-mod framing;
+mod arrival;
+mod cost;
 mod gzip;
+mod streams;
 
 use std::convert::Infallible;
-use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use bytes::Bytes;
-use futures::future::BoxFuture;
-use futures::{FutureExt, TryStreamExt, stream};
-use hyper::body::Body as _;
-use quorlog_core::failure::{Failure, Reason, Refusal};
-use tokio::sync::oneshot;
+use futures::future::{self, BoxFuture};
+use futures::{FutureExt, Stream, TryFutureExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use quorlog_core::failure::{Failure, Refusal};
 use tonic::Status;
 use tonic::body::Body;
 use tonic::server::NamedService;
 use tower::Service;
 
-use self::framing::{Framing, Passed};
+pub(super) use arrival::Held;
+pub(super) use cost::prepare;
+pub(super) use streams::{Incoming, incoming, outgoing};
+
+use crate::server::account::Borrower;
 use crate::server::call::Local;
-use crate::server::driver::Room;
-
-/// A message up to this size needs no room to arrive: it is small beside its stream's window.
-pub(super) const SMALL_MESSAGE_BYTES: usize = 64 << 10;
-
-/// How long the sender of a large message may be silent in the middle of it, while it holds room.
-const STALL_TIMEOUT: Duration = Duration::from_secs(20);
+use crate::server::port::Messages;
+use arrival::Arrival;
+use cost::Method;
 
 /// A gRPC service whose requests are watched.
 #[derive(Clone)]
@@ -43,11 +42,17 @@ pub(super) struct Intake<S> {
     service: S,
     local: Local,
     status: fn(Failure) -> Status,
+    is_public: bool,
 }
 
 impl<S> Intake<S> {
     pub fn new(service: S, local: Local, status: fn(Failure) -> Status) -> Self {
-        Self { service, local, status }
+        Self { service, local, status, is_public: false }
+    }
+
+    /// For a service that needs no token.
+    pub fn public(service: S, local: Local) -> Self {
+        Self { service, local, status: super::feed::status, is_public: true }
     }
 }
 
@@ -55,9 +60,17 @@ impl<S: NamedService> NamedService for Intake<S> {
     const NAME: &'static str = S::NAME;
 }
 
+/// A request's messages. They go to the door if it asks for them, and otherwise to tonic.
+struct Unclaimed {
+    arrival: Mutex<Option<Arrival>>,
+    /// For the last message that tonic has been given.
+    held: Mutex<Held>,
+    status: fn(Failure) -> Status,
+}
+
 impl<S> Service<http::Request<Body>> for Intake<S>
 where
-    S: Service<axum::extract::Request, Error = Infallible>,
+    S: Service<axum::extract::Request, Response = http::Response<Body>, Error = Infallible>,
     S::Future: Send + 'static,
 {
     type Response = S::Response;
@@ -68,95 +81,66 @@ where
         self.service.poll_ready(context)
     }
 
-    fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
-        let is_gzip = gzip::take_header(request.headers_mut());
-        let (keep_first, first_room) = oneshot::channel();
-        let (local, status) = (self.local.clone(), self.status);
-        let request = request.map(|body| {
-            let chunks =
-                stream::try_unfold(Arrival::new(body, local, keep_first), move |arrival| async move {
-                    if is_gzip { Box::pin(arrival.next_inflated()).await } else { arrival.next_chunk().await }
-                });
-            axum::body::Body::from_stream(chunks.map_err(move |refusal| status(refusal.into())))
-        });
-        // A unary call reads its request to the end before it starts, and holds the message until it answers.
-        self.service.call(request).inspect(move |_| drop(first_room)).boxed()
-    }
-}
-
-/// A request's body, on its way to tonic.
-struct Arrival {
-    body: Body,
-    local: Local,
-    framing: Framing,
-    /// Received, and not yet passed on.
-    held: Bytes,
-    /// For the large message that is being passed on.
-    room: Option<Arc<Room>>,
-    keep_first: Option<oneshot::Sender<Arc<Room>>>,
-}
-
-impl Arrival {
-    fn new(body: Body, local: Local, keep_first: oneshot::Sender<Arc<Room>>) -> Self {
-        let (framing, held) = Default::default();
-        Self { body, local, framing, held, room: None, keep_first: Some(keep_first) }
-    }
-
-    /// tonic asks for more only when it has no whole message left, so the door is done with those before.
-    async fn next_chunk(mut self) -> Result<Option<(Bytes, Self)>, Refusal> {
-        if !self.framing.is_in_large_message() {
-            self.room = None;
-        }
-        while self.held.is_empty() {
-            let Some(chunk) = self.receive().await? else { return Ok(None) };
-            self.held = chunk;
-        }
-        loop {
-            match self.framing.pass(&self.held) {
-                Passed::Bytes(count) => return Ok(Some((self.held.split_to(count), self))),
-                Passed::NothingBefore { message_bytes } => self.admit(message_bytes).await?,
-            }
-        }
-    }
-
-    async fn receive(&mut self) -> Result<Option<Bytes>, Refusal> {
-        let frame = poll_fn(|context| Pin::new(&mut self.body).poll_frame(context));
-        let frame = match self.room {
-            None => frame.await,
-            Some(_) => tokio::time::timeout(STALL_TIMEOUT, frame).await.map_err(|_| {
-                Reason::Unavailable
-                    .refusal("the client fell silent in the middle of a message; send it again")
-            })?,
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let (mut head, body) = request.into_parts();
+        let Some(method) = Method::at(head.uri.path()) else {
+            return future::ok(Status::unimplemented("quorlog does not serve this method").into_http())
+                .boxed();
         };
-        match frame {
-            Some(Ok(frame)) => Ok(Some(frame.into_data().unwrap_or_default())),
-            None if self.body.is_end_stream() => Ok(None),
-            None | Some(Err(_)) => {
-                Reason::Unavailable.refuse("the request was cancelled, or its connection broke")
+        let borrower = Borrower::current().expect("a port polls each request as a call");
+        let arrival = Arrival {
+            messages: Messages::new(body, borrower.clone()),
+            local: self.local.clone(),
+            method,
+            is_gzip: gzip::take_header(&mut head.headers),
+            is_public: self.is_public,
+            count: 0,
+            unbroken_bytes: 0,
+        };
+        let unclaimed = Arc::new(Unclaimed {
+            arrival: Mutex::new(Some(arrival)),
+            held: Mutex::default(),
+            status: self.status,
+        });
+        if method.has_request_stream {
+            head.extensions.insert(unclaimed.clone());
+        }
+        let body = axum::body::Body::from_stream(unclaimed.clone().frames());
+        let respond = move |response| {
+            let response = streams::with_outgoing(response);
+            let held = std::mem::take(&mut *unclaimed.held.lock());
+            if !method.has_response_stream || held.room.bytes() == 0 {
+                return response;
             }
-        }
+            // A stream keeps its query for as long as it lasts, which may be too long to make others wait.
+            let charge = borrower.connection().charge(held.room.bytes());
+            response.map(|body| streams::keeping(body, charge))
+        };
+        self.service.call(http::Request::from_parts(head, body)).map_ok(respond).boxed()
     }
+}
 
-    fn check_size(&self, message_bytes: usize) -> Result<(), Refusal> {
-        if message_bytes > self.local.message_bytes() {
-            let limits = self.local.limits();
-            return Reason::LimitExceeded.refuse(format!(
-                "the request is too large: it has {message_bytes} bytes, and the limit max-append-bytes is {} \
-                 (for one event, max-event-bytes is {}); split it",
-                limits.append_bytes, limits.event_bytes
-            ));
-        }
-        Ok(())
-    }
-
-    async fn admit(&mut self, message_bytes: usize) -> Result<(), Refusal> {
-        self.check_size(message_bytes)?;
-        // Once as it is received, and once as it is decoded.
-        let room = Arc::new(self.local.reserve(2 * message_bytes).await?);
-        if let Some(keep_first) = self.keep_first.take() {
-            drop(keep_first.send(room.clone()));
-        }
-        self.room = Some(room);
-        Ok(())
+impl Unclaimed {
+    /// The messages as tonic reads them.
+    fn frames(self: Arc<Self>) -> impl Stream<Item = Result<Bytes, Status>> {
+        let status = self.status;
+        let messages =
+            stream::try_unfold((self, None), async |(this, arrival): (Arc<Self>, Option<Arrival>)| {
+                let Some(mut arrival) = arrival.or_else(|| this.arrival.lock().take()) else {
+                    return Ok(None);
+                };
+                // A call with one message reads to the end before it starts, and holds the message until it answers.
+                if arrival.method.has_request_stream {
+                    *this.held.lock() = Held::default();
+                }
+                let Some((message, held)) = arrival.next().await? else { return Ok(None) };
+                *this.held.lock() = held;
+                let prefix = Bytes::from([&[0][..], &(message.len() as u32).to_be_bytes()].concat());
+                Ok::<_, Refusal>(Some((
+                    stream::iter([Ok::<_, Refusal>(prefix), Ok(message)]),
+                    (this, Some(arrival)),
+                )))
+            });
+        messages.try_flatten().map_err(move |refusal| status(refusal.into()))
     }
 }

@@ -13,11 +13,12 @@ use futures::{FutureExt, Stream, StreamExt};
 use quorlog_core::append::Append;
 use quorlog_core::failure::Refusal;
 use quorlog_proto::native::{AppendAnswer, AppendRequest, append_answer};
-use tonic::{Status, Streaming};
+use tonic::Status;
 
 use super::error::{error, status};
 use super::events::{append_command, append_response};
 use crate::server::call::{Call, Submitted};
+use crate::server::doors::intake::Incoming;
 
 /// With this many appends unanswered, the stream reads no more.
 const UNANSWERED: usize = 4096;
@@ -32,13 +33,13 @@ pub(super) struct AppendStream {
 }
 
 enum Requests {
-    Open(Box<Streaming<AppendRequest>>),
+    Open(Box<Incoming<AppendRequest>>),
     /// With the error that follows the last answer, if there is one.
     Ended(Option<Status>),
 }
 
 impl AppendStream {
-    pub fn new(call: Call, requests: Streaming<AppendRequest>) -> Self {
+    pub fn new(call: Call, requests: Incoming<AppendRequest>) -> Self {
         let local = call.local().clone();
         Self {
             call,

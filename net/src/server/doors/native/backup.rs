@@ -10,14 +10,15 @@ use quorlog_core::tokens::{ALL_LOGS, Need, Right};
 use quorlog_core::{TakeCheckpoint, membership};
 use quorlog_proto::native::backup_response::{Offer, Response};
 use quorlog_proto::native::{BackupRequest, BackupResponse};
-use tonic::{Status, Streaming};
+use tonic::Status;
 
 use super::error::status;
 use crate::server::call::{Call, Local};
+use crate::server::doors::intake::Incoming;
 
 pub(super) type Responses = BoxStream<'static, Result<BackupResponse, Status>>;
 
-pub(super) async fn serve(call: Call, requests: Streaming<BackupRequest>) -> Result<Responses, Failure> {
+pub(super) async fn serve(call: Call, requests: Incoming<BackupRequest>) -> Result<Responses, Failure> {
     let (offer, checkpoint) = pin(&call).await?;
     let chunks =
         stream::try_unfold((call, checkpoint, requests), |(call, checkpoint, mut requests)| async move {
@@ -70,11 +71,14 @@ async fn read(local: &Local, checkpoint: Checkpoint, request: BackupRequest) -> 
         let parts = checkpoint.parts();
         return Reason::Invalid.refuse(format!("there is no part {part}: the checkpoint has {parts}"));
     }
-    let chunk = local.blocking(move || {
-        if verify {
-            checkpoint.verify(part)?;
-        }
-        checkpoint.read(part, offset, most)
-    });
-    Ok(chunk.await?)
+    let chunk = local.fetch(
+        move || {
+            if verify {
+                checkpoint.verify(part)?;
+            }
+            Ok(checkpoint.read(part, offset, most)?)
+        },
+        Vec::len,
+    );
+    chunk.await
 }

@@ -11,6 +11,7 @@ use quorlog_proto::native::{
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Door, backup, error};
+use crate::server::doors::intake::{incoming, outgoing};
 
 #[tonic::async_trait]
 impl Cluster for Door {
@@ -61,8 +62,8 @@ impl Cluster for Door {
         &self,
         request: Request<Streaming<BackupRequest>>,
     ) -> Result<Response<backup::Responses>, Status> {
-        let (call, requests) = self.begin(request);
-        backup::serve(call, requests).await.map(Response::new).map_err(error::status)
+        let (call, requests) = self.begin(incoming(request));
+        backup::serve(call, requests).await.map(outgoing).map_err(error::status)
     }
 }
 

@@ -21,6 +21,7 @@ use super::error::status;
 use super::{Door, log_id, log_ref, read_many};
 use crate::server::call::Call;
 use crate::server::call::pages::{self, Followed};
+use crate::server::doors::intake::{incoming, outgoing};
 use crate::wire::packed::{self, Packed};
 use crate::wire::{Wire, groups as wire};
 
@@ -38,7 +39,7 @@ impl Events for Door {
         &self,
         request: Request<Streaming<AppendRequest>>,
     ) -> Result<Response<AppendStream>, Status> {
-        let (call, requests) = self.begin(request);
+        let (call, requests) = self.begin(incoming(request));
         Ok(Response::new(AppendStream::new(call, requests)))
     }
 
@@ -51,7 +52,7 @@ impl Events for Door {
         let responses = pages::scan_into::<Packed>(self.0.clone(), scan).map(move |events| {
             Ok(ReadResponse { events: events.map_err(status)?.into_messages(), head, log_id: log_id.clone() })
         });
-        Ok(Response::new(responses.boxed()))
+        Ok(outgoing(responses))
     }
 
     type ReadManyStream = read_many::Answers;
@@ -60,8 +61,8 @@ impl Events for Door {
         &self,
         request: Request<Streaming<ReadRequest>>,
     ) -> Result<Response<read_many::Answers>, Status> {
-        let (call, requests) = self.begin(request);
-        Ok(Response::new(read_many::answers(call, requests)))
+        let (call, requests) = self.begin(incoming(request));
+        Ok(outgoing(read_many::answers(call, requests)))
     }
 
     type SubscribeStream = BoxStream<'static, Result<SubscribeResponse, Status>>;
@@ -78,7 +79,7 @@ impl Events for Door {
             let Followed { events, next, log } = page.map_err(status)?;
             Ok(SubscribeResponse { events: packed::pack(&events), next: next.0, log_id: log_id(log) })
         });
-        Ok(Response::new(responses.boxed()))
+        Ok(outgoing(responses))
     }
 
     async fn open_session(

@@ -26,6 +26,7 @@ use super::error::status;
 use super::{Door, log_id, log_ref};
 use crate::server::call::Call;
 use crate::server::call::groups::{Consumer, Feeder, find_or_create, lookup};
+use crate::server::doors::intake::{Incoming, incoming, outgoing};
 use crate::server::doors::{Services, add_service};
 use crate::wire::{Wire, groups as wire};
 
@@ -105,12 +106,12 @@ impl Groups for Door {
     type ConsumeStream = BoxStream<'static, Result<ConsumeResponse, Status>>;
 
     async fn consume(&self, request: Request<Streaming<ConsumeRequest>>) -> Answer<Self::ConsumeStream> {
-        let (call, mut requests) = self.begin(request);
+        let (call, mut requests) = self.begin(incoming(request));
         let mut first = requests.message().await?.unwrap_or_default();
         let consumer = join(&call, first.join.take()).await.map_err(status)?;
         let joined = describe(consumer.group().clone(), self.0.host().wall());
         // A task of its own, so that acks are taken while the client is not reading.
-        let listener = JoinSet::from_iter([listen(first, requests, consumer.feeder())]);
+        let listener = JoinSet::from_iter([self.0.part_of_call(listen(first, requests, consumer.feeder()))]);
         let notices = stream::try_unfold((consumer, listener), async |(mut consumer, mut listener)| {
             tokio::select! {
                 biased;
@@ -124,7 +125,7 @@ impl Groups for Door {
             }
         });
         let responses = stream::iter([Ok(consume_response::Response::Joined(joined))]).chain(notices);
-        Ok(Response::new(responses.map(|response| Ok(ConsumeResponse { response: Some(response?) })).boxed()))
+        Ok(outgoing(responses.map(|response| Ok(ConsumeResponse { response: Some(response?) }))))
     }
 
     async fn list_parked(&self, request: Request<ListParkedRequest>) -> Answer<ListParkedResponse> {
@@ -220,7 +221,7 @@ async fn join(call: &Call, join: Option<Join>) -> Result<Consumer, Failure> {
 /// Feeds the consumer until the client ends its side of the call.
 async fn listen(
     first: ConsumeRequest,
-    mut requests: Streaming<ConsumeRequest>,
+    mut requests: Incoming<ConsumeRequest>,
     feeder: Feeder,
 ) -> Result<(), Status> {
     let mut next = Some(first);

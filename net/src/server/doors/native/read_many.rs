@@ -5,16 +5,19 @@
 use futures::future::join_all;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use prost::Message;
 use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::read::Scan;
 use quorlog_proto::native::{ReadAnswer, ReadRequest, ReadResponse, read_answer};
-use tonic::{Status, Streaming};
+use tonic::Status;
 
 use super::error::{error, status};
 use super::events::scan;
 use super::log_id;
 use crate::server::call::Call;
 use crate::server::call::pages::SMALL;
+use crate::server::call::reading::{Lent, Reader};
+use crate::server::doors::intake::{Held, Incoming};
 use crate::wire::packed::Packed;
 
 /// Reads that have arrived together are made together, up to this many.
@@ -24,23 +27,27 @@ const UNANSWERED: usize = 8;
 
 pub(super) type Answers = BoxStream<'static, Result<ReadAnswer, Status>>;
 
-pub(super) fn answers(call: Call, requests: Streaming<ReadRequest>) -> Answers {
-    let local = call.local().clone();
-    let bunches = requests.take_until(async move { local.dismissal().await }).try_ready_chunks(BUNCH);
+pub(super) fn answers(call: Call, requests: Incoming<ReadRequest>) -> Answers {
+    let (local, reader) = (call.local().clone(), call.local().reader());
+    let bunches =
+        requests.with_room().take_until(async move { local.dismissal().await }).try_ready_chunks(BUNCH);
     // Each bunch has a task, so that a client that has stalled leaves answers waiting, and not views.
     let start = move |bunch| {
-        let task = tokio::spawn(answer(call.clone(), bunch));
+        let task = tokio::spawn(answer(call.clone(), reader.clone(), bunch));
         async {
-            let answers =
+            let Lent(answers, room) =
                 task.await.map_err(|_| status(Reason::Unavailable.refusal("this node is stopping")))?;
-            Ok(stream::iter(answers).map(Ok))
+            Ok(stream::iter(answers).map(move |answer| {
+                let _until_sent = &room;
+                Ok(answer)
+            }))
         }
     };
     bunches.map_err(|broken| broken.1).map_ok(start).try_buffered(UNANSWERED).try_flatten().boxed()
 }
 
-async fn answer(call: Call, bunch: Vec<ReadRequest>) -> Vec<ReadAnswer> {
-    let call = &call;
+async fn answer(call: Call, reader: Reader, bunch: Vec<(ReadRequest, Held)>) -> Lent<Vec<ReadAnswer>> {
+    let (call, (bunch, _held)): (_, (Vec<_>, Vec<_>)) = (&call, bunch.into_iter().unzip());
     let scans = bunch.into_iter().map(|request| scan(call, request));
     let scans = join_all(scans).await;
     let answer = |scan: Result<Scan, Failure>| match scan.and_then(read) {
@@ -48,7 +55,10 @@ async fn answer(call: Call, bunch: Vec<ReadRequest>) -> Vec<ReadAnswer> {
         Err(failure) => read_answer::Answer::Error(error(&failure)),
     };
     let reads = scans.into_iter().map(|scan| move || ReadAnswer { answer: Some(answer(scan)) });
-    call.local().together(reads.collect()).await
+    let turn = reader.turn().await;
+    let answers = call.local().together(reads.collect()).await;
+    let room = reader.keep(turn, answers.iter().map(Message::encoded_len).sum());
+    Lent(answers, room)
 }
 
 fn read(mut scan: Scan) -> Result<ReadResponse, Failure> {

@@ -1,5 +1,6 @@
 //! The `Schemas` service.
 
+use prost::Message;
 use quorlog_core::failure::{Failure, Reason, Refusal, Thing};
 use quorlog_core::logs::{self, Expect, LogRef};
 use quorlog_core::schemas::{
@@ -41,11 +42,14 @@ impl Schemas for Door {
     async fn get_schema(&self, request: Request<GetSchemaRequest>) -> Reply<GetSchemaResponse> {
         let (call, GetSchemaRequest { subject, version }) = self.begin(request);
         let view = call.read().await.map_err(status)?;
-        let found = self.0.blocking(move || {
-            let schema = schemas::lookup(&view, &subject, version)?;
-            let enforced_by = schemas::enforcers(&view, schema.id, PAGE_NAMES)?;
-            Ok::<_, Failure>(GetSchemaResponse { schema: Some(describe(schema)), enforced_by })
-        });
+        let found = self.0.fetch(
+            move || {
+                let schema = schemas::lookup(&view, &subject, version)?;
+                let enforced_by = schemas::enforcers(&view, schema.id, PAGE_NAMES)?;
+                Ok::<_, Failure>(GetSchemaResponse { schema: Some(describe(schema)), enforced_by })
+            },
+            Message::encoded_len,
+        );
         found.await.map(Response::new).map_err(status)
     }
 
@@ -122,7 +126,7 @@ async fn enforced(call: &Call, log: String) -> Result<Option<SchemaVersion>, Fai
             None => Ok(None),
         }
     };
-    call.local().blocking(read).await
+    call.local().fetch(read, |found| found.as_ref().map_or(0, |schema| schema.text.len())).await
 }
 
 fn new_version(request: AddSchemaRequest) -> Result<AddVersion, Refusal> {

@@ -2,6 +2,7 @@
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use prost::Message;
 use quorlog_core::logs::{self, Expect};
 use quorlog_core::model::{Position, Query};
 use quorlog_core::read::Budget;
@@ -19,6 +20,7 @@ use super::error::status;
 use super::events::log_or_default;
 use super::{Door, log_id};
 use crate::server::call::pages;
+use crate::server::doors::intake::outgoing;
 use crate::server::doors::{Services, add_service};
 use crate::wire::Wire;
 
@@ -68,19 +70,24 @@ impl Snapshots for Door {
         let log = log_or_default(request.log, &request.log_id, Expect::Existing).map_err(status)?;
         let range = Position(request.from)..Position(request.below.unwrap_or(u64::MAX));
         let budget = Budget { events: page_size(request.limit, PAGE.events), ..PAGE };
-        let page = call.inspect(log, move |view, log| {
-            let log_id = log_id(logs::lookup(&view, &log)?.map(|log| log.uid));
-            let mut listing = Listing::new(view.clone(), &log, &request.key, range)?;
-            let page = listing.next_page(budget)?;
-            let read_from = page.first().map(|first| snapshots::read_from(&view, &log, &request.key, first));
-            let read_from = read_from.transpose()?.map(|from| from.0);
-            Ok(ListSnapshotsResponse {
-                snapshots: page.into_wire(),
-                more: !listing.is_done(),
-                log_id,
-                read_from,
-            })
-        });
+        let page = call.fetch(
+            log,
+            move |view, log| {
+                let log_id = log_id(logs::lookup(&view, &log)?.map(|log| log.uid));
+                let mut listing = Listing::new(view.clone(), &log, &request.key, range)?;
+                let page = listing.next_page(budget)?;
+                let read_from =
+                    page.first().map(|first| snapshots::read_from(&view, &log, &request.key, first));
+                let read_from = read_from.transpose()?.map(|from| from.0);
+                Ok(ListSnapshotsResponse {
+                    snapshots: page.into_wire(),
+                    more: !listing.is_done(),
+                    log_id,
+                    read_from,
+                })
+            },
+            Message::encoded_len,
+        );
         page.await.map(Response::new).map_err(status)
     }
 
@@ -108,8 +115,11 @@ impl Snapshots for Door {
         let (call, request) = self.begin(request);
         let log = log_or_default(request.log, &request.log_id, Expect::Existing).map_err(status)?;
         let (query, limits) = (Query::from_wire(request.query.unwrap_or_default()), self.0.limits().clone());
-        let found =
-            call.inspect(log, move |view, log| snapshots::scan(view, log, &request.key, query, &limits));
+        let found = call.fetch(
+            log,
+            move |view, log| snapshots::scan(view, log, &request.key, query, &limits),
+            |(found, _)| found.as_ref().map_or(0, |found| found.snapshot.size_bytes()),
+        );
         let (snapshot, scan) = found.await.map_err(status)?;
         let empty = ReadFromSnapshotResponse {
             head: scan.head().0,
@@ -123,7 +133,7 @@ impl Snapshots for Door {
         let rest = pages::scan(self.0.clone(), scan).map(move |events| {
             Ok(ReadFromSnapshotResponse { events: events.map_err(status)?.into_wire(), ..empty.clone() })
         });
-        Ok(Response::new(stream::iter(first).chain(rest).boxed()))
+        Ok(outgoing(stream::iter(first).chain(rest)))
     }
 }
 

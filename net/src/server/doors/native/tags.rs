@@ -1,5 +1,6 @@
 //! The `Tags` and `Positions` services.
 
+use prost::Message;
 use quorlog_core::logs::{Expect, LogRef};
 use quorlog_core::model::{Position, Tag, Timestamp};
 use quorlog_core::read;
@@ -38,8 +39,10 @@ impl Tags for Door {
     async fn get_tags(&self, request: Request<GetTagsRequest>) -> Result<Response<GetTagsResponse>, Status> {
         let (call, GetTagsRequest { log, log_id, position }) = self.begin(request);
         let log = log_or_default(log, &log_id, Expect::Existing).map_err(status)?;
-        let tags = call.inspect(log, move |view, log| tags::get(&view, &log, Position(position))).await;
-        Ok(Response::new(GetTagsResponse { tags: tags.map_err(status)?.into_wire() }))
+        let read = move |view, log| {
+            Ok(GetTagsResponse { tags: tags::get(&view, &log, Position(position))?.into_wire() })
+        };
+        call.fetch(log, read, Message::encoded_len).await.map(Response::new).map_err(status)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The `Timers` service.
 
+use prost::Message;
 use quorlog_core::logs::Expect;
 use quorlog_core::model::Timestamp;
 use quorlog_core::read::Budget;
@@ -73,8 +74,8 @@ impl Timers for Door {
     async fn get_timer(&self, request: Request<GetTimerRequest>) -> Answered<native::Timer> {
         let (call, GetTimerRequest { log, log_id, token }) = self.begin(request);
         let log = log_or_default(log, &log_id, Expect::Existing).map_err(status)?;
-        let timer = call.inspect(log, move |view, log| timers::get(&view, &log, &token)).await;
-        Ok(Response::new(describe(timer.map_err(status)?)))
+        let read = move |view, log| timers::get(&view, &log, &token).map(describe);
+        call.fetch(log, read, Message::encoded_len).await.map(Response::new).map_err(status)
     }
 
     async fn list_timers(&self, request: Request<ListTimersRequest>) -> Answered<ListTimersResponse> {
@@ -82,15 +83,17 @@ impl Timers for Door {
         let log = log_or_default(log, &log_id, Expect::Existing).map_err(status)?;
         let from = unless_empty(cursor).as_deref().map(Cursor::parse).transpose().map_err(status)?;
         let events = if limit == 0 { PAGE.events } else { PAGE.events.min(limit as usize) };
-        let page =
-            call.inspect(log, move |view, log| timers::list(&view, &log, from, Budget { events, ..PAGE }));
-        let timers::Listing { timers, next, pending, parked } = page.await.map_err(status)?;
-        Ok(Response::new(ListTimersResponse {
-            timers: timers.into_iter().map(describe).collect(),
-            cursor: next.map(|next| next.to_string()).unwrap_or_default(),
-            pending,
-            parked,
-        }))
+        let read = move |view, log| {
+            let timers::Listing { timers, next, pending, parked } =
+                timers::list(&view, &log, from, Budget { events, ..PAGE })?;
+            Ok(ListTimersResponse {
+                timers: timers.into_iter().map(describe).collect(),
+                cursor: next.map(|next| next.to_string()).unwrap_or_default(),
+                pending,
+                parked,
+            })
+        };
+        call.fetch(log, read, Message::encoded_len).await.map(Response::new).map_err(status)
     }
 }
 

@@ -108,6 +108,7 @@ impl Exposition {
         for (setting, expires) in meters.certificates.lock().iter() {
             expiry(&labels([("setting", setting)]), expires.0 as f64 / 1000.0);
         }
+        meters.account.register(&mut self.0);
     }
 
     fn add_status(&mut self, status: &Status) {

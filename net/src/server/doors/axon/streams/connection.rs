@@ -17,13 +17,14 @@ use quorlog_proto::axon::streams::{
 };
 use quorlog_proto::axon::{MetaDataValue, SerializedObject};
 use tokio::task::JoinSet;
-use tonic::{Status, Streaming};
+use tonic::Status;
 
 use super::catalog;
 use crate::server::call::Call;
 use crate::server::call::groups::{Consumer, Feeder};
 use crate::server::doors::axon::error::{ending, status};
 use crate::server::doors::axon::{Replies, model};
+use crate::server::doors::intake::Incoming;
 
 /// The ack that says that the client has finished with a closed segment.
 const DRAINED: i64 = -45;
@@ -35,7 +36,7 @@ const FEEDBACK_BATCH: usize = 256;
 pub(super) async fn open(
     call: Call,
     log: LogRef,
-    mut requests: Streaming<StreamRequest>,
+    mut requests: Incoming<StreamRequest>,
 ) -> Result<Replies<StreamSignal>, Status> {
     let first = tokio::select! {
         biased;
@@ -50,7 +51,7 @@ pub(super) async fn open(
     check_kept(&group).map_err(status)?;
     let consumer = Consumer::join(&call, group, open.client_id, Permits::PerLane).await;
     let (consumer, mut listener) = (consumer.map_err(status)?, JoinSet::new());
-    listener.spawn(listen(requests, consumer.feeder()));
+    listener.spawn(call.local().part_of_call(listen(requests, consumer.feeder())));
     Ok(stream::try_unfold(Connection { consumer, listener }, Connection::next).try_flatten().boxed())
 }
 
@@ -85,7 +86,7 @@ impl Connection {
     }
 }
 
-async fn listen(requests: Streaming<StreamRequest>, feeder: Feeder) -> Result<(), Status> {
+async fn listen(requests: Incoming<StreamRequest>, feeder: Feeder) -> Result<(), Status> {
     let mut batches = requests.ready_chunks(FEEDBACK_BATCH);
     while let Some(batch) = batches.next().await {
         let mut said = Vec::new();

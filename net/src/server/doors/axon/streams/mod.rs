@@ -18,6 +18,7 @@ use tonic::{Request, Response, Streaming};
 use super::error::status;
 use super::{Door, Replies, Reply};
 use crate::server::call::Call;
+use crate::server::doors::intake::{incoming, outgoing};
 
 /// Few, as each may have a thousand lanes.
 const GROUPS_PER_PAGE: usize = 16;
@@ -34,9 +35,9 @@ impl PersistentStreamService for Door {
     type OpenStreamStream = Replies<StreamSignal>;
 
     async fn open_stream(&self, request: Request<Streaming<StreamRequest>>) -> Reply<Self::OpenStreamStream> {
-        let (call, log, requests) = self.begin(request)?;
+        let (call, log, requests) = self.begin(incoming(request))?;
         // The headers go at once, as some clients send nothing before they have them.
-        Ok(Response::new(stream::once(connection::open(call, log, requests)).try_flatten().boxed()))
+        Ok(outgoing(stream::once(connection::open(call, log, requests)).try_flatten()))
     }
 
     type DeleteStreamStream = Replies<()>;

@@ -27,7 +27,7 @@ const TEXT_SHOWN_BYTES: usize = 4096;
 type Answer = Result<Json<Value>, Problem>;
 
 /// The parameters of every route. Each uses some of them.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 struct Asked {
     log: String,
@@ -55,10 +55,14 @@ async fn answer(
     local: &Local,
     headers: HeaderMap,
     need: Need,
-    read: impl FnOnce(&View) -> Result<Value, Failure> + Send + 'static,
+    read: impl FnOnce(&View) -> Result<Value, Failure> + Clone + Send + 'static,
 ) -> Answer {
     let view = begin(local, headers).await?.read_for(need).await?;
-    Ok(Json(local.blocking(move || read(&view)).await?))
+    Ok(Json(local.fetch(move || read(&view), json_bytes).await?))
+}
+
+fn json_bytes(value: &Value) -> usize {
+    value.to_string().len()
 }
 
 async fn status(State(local): State<Local>, headers: HeaderMap) -> Answer {
@@ -118,17 +122,20 @@ async fn events(State(local): State<Local>, Query(asked): Query<Asked>, headers:
     };
     let mut scan = begin(&local, headers).await?.scan(request).await?;
     let read = move || {
-        let (mut rows, mut oldest) = (Vec::new(), None);
-        while !scan.is_done() {
+        let (mut rows, mut oldest, mut shown_bytes) = (Vec::new(), None, 0);
+        while !scan.is_done() && shown_bytes < PAGE.bytes {
             for StoredEvent { position, committed, event, .. } in scan.next_page(PAGE)? {
                 rows.push(json!({ "position": position.0, "committed": committed.0, "event": show(&event) }));
+                shown_bytes += rows.last().map_or(0, json_bytes);
                 oldest = Some(position.0);
             }
         }
-        let next = oldest.filter(|_| rows.len() == PAGE_ROWS).and_then(|oldest| oldest.checked_sub(1));
+        let next = oldest
+            .filter(|_| rows.len() == PAGE_ROWS || !scan.is_done())
+            .and_then(|oldest| oldest.checked_sub(1));
         Ok::<_, Failure>(json!({ "head": scan.head().0, "rows": rows, "next": next }))
     };
-    Ok(Json(local.blocking(read).await?))
+    Ok(Json(local.fetch(read, json_bytes).await?))
 }
 
 fn show(event: &Event) -> Value {
