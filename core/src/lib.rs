@@ -9,10 +9,12 @@
 //! - `model` is the vocabulary, and `codec` turns values into bytes.
 //! - `disk` is the only way to a file. `wal` and `store` are the files on it.
 //! - `schema` validates payloads and compares schemas, and `filter` is the languages of groups.
+//!   `bounded` counts what both spend on JSON and on patterns.
 //! - `machine` turns committed commands into state. It is a pure function of the two.
 //! - `format` says which bytes those commands and that state have, in each version.
 //! - `cursor` is a consumer's side of a group, and `node` ties the machine to Raft.
 
+mod bounded;
 mod codec;
 mod cursor;
 pub mod disk;
@@ -20,6 +22,8 @@ pub mod failure;
 pub mod fault;
 mod filter;
 mod format;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 pub mod limits;
 mod machine;
 pub mod model;

@@ -5,7 +5,7 @@
 use quorlog_core::filters::{Parameter, ParameterValue, Select};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let (text, stored) = quorlog_fuzz::split(input);
+    let (text, stored) = quorlog_fuzz::filters::split(input);
     let values = [ParameterValue::Integer(1), ParameterValue::Bytes(stored.event.payload.clone())];
     match Select::parse(&text, &values.map(|value| Parameter { name: "p".into(), value })) {
         Ok(select) => {

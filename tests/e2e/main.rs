@@ -10,6 +10,7 @@ mod catch_up;
 mod client;
 mod command_line;
 mod consent;
+mod costly_schemas;
 mod damage;
 mod ensign;
 mod errors;

@@ -3,7 +3,6 @@
 //! Winnow reads the tokens. Both grammars choose by the next token alone and never back up, so parsing
 //! takes linear time, and an error is reported where it is.
 
-use regex::{Regex, RegexBuilder};
 use winnow::Parser;
 use winnow::ascii::{Caseless, digit1};
 use winnow::combinator::{alt, not, opt, terminated};
@@ -12,9 +11,12 @@ use winnow::token::{one_of, take_while};
 
 use super::value::{Comparison, Number};
 use super::{FILTER_NESTING, FILTER_TEXT_BYTES, FilterError};
+use crate::bounded::{Meter, Pattern, PatternError};
 
 const PATTERNS: usize = 32;
-const COMPILED_PATTERN_BYTES: usize = 1 << 20;
+
+/// The work of compiling all the patterns of one filter. It also keeps their memory under 2 MiB.
+const PATTERN_STEPS: usize = 4_000_000;
 
 pub(super) type Parsed<T> = Result<T, FilterError>;
 
@@ -28,6 +30,7 @@ pub(super) struct Cursor<'a> {
     rest: &'a str,
     depth: usize,
     patterns: usize,
+    meter: Meter,
 }
 
 pub(super) fn is_word(character: char) -> bool {
@@ -36,7 +39,8 @@ pub(super) fn is_word(character: char) -> bool {
 
 impl<'a> Cursor<'a> {
     pub fn new(text: &'a str) -> Parsed<Self> {
-        let cursor = Self { text, rest: text.trim_start(), depth: 0, patterns: 0 };
+        let cursor =
+            Self { text, rest: text.trim_start(), depth: 0, patterns: 0, meter: Meter::new(PATTERN_STEPS) };
         if text.len() > FILTER_TEXT_BYTES {
             let at = Mark(text.floor_char_boundary(FILTER_TEXT_BYTES));
             return Err(cursor.error(at, format!("a filter may have at most {FILTER_TEXT_BYTES} bytes")));
@@ -140,23 +144,21 @@ impl<'a> Cursor<'a> {
     }
 
     /// Compiles the regular expression found `at`, to match whole texts only.
-    pub fn pattern(&mut self, at: Mark, pattern: &str) -> Parsed<Regex> {
+    pub fn pattern(&mut self, at: Mark, pattern: &str) -> Parsed<Pattern> {
         self.patterns += 1;
         if self.patterns > PATTERNS {
             return Err(self.error(at, format!("a filter may have at most {PATTERNS} patterns")));
         }
-        let build = |pattern: &str| {
-            RegexBuilder::new(pattern)
-                .size_limit(COMPILED_PATTERN_BYTES)
-                .dfa_size_limit(COMPILED_PATTERN_BYTES)
-                .nest_limit(FILTER_NESTING as u32)
-                .build()
-        };
-        // Alone first: `a)|(b` is no pattern, but would pass for one inside the group.
-        build(pattern).and_then(|_| build(&format!(r"\A(?:{pattern})\z"))).map_err(|error| {
-            let error = error.to_string();
-            let reason = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            self.error(at, format!("this pattern cannot be used: {reason}"))
+        Pattern::whole(pattern, &self.meter).map_err(|error| match error {
+            PatternError::Unusable(reason) => {
+                self.error(at, format!("this pattern cannot be used: {reason}"))
+            }
+            PatternError::Spent => self.error(
+                at,
+                format!(
+                    "compiling a filter's patterns may take at most {PATTERN_STEPS} steps; use simpler ones"
+                ),
+            ),
         })
     }
 }

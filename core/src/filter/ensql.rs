@@ -283,8 +283,8 @@ fn like_as_regex(like: &str) -> String {
         match character {
             '%' => pattern.push_str(".*"),
             '_' => pattern.push('.'),
-            '\\' => pattern.push_str(&regex::escape(&characters.next().unwrap_or('\\').to_string())),
-            plain => pattern.push_str(&regex::escape(&plain.to_string())),
+            '\\' => pattern.push_str(&regex_syntax::escape(&characters.next().unwrap_or('\\').to_string())),
+            plain => pattern.push_str(&regex_syntax::escape(&plain.to_string())),
         }
     }
     pattern

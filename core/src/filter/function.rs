@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::expression::Subject;
+use super::subject::Subject;
 use super::value::{Comparison, Number, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,9 +30,11 @@ impl Function {
 
     pub fn call(self, arguments: &[Value], subject: &Subject) -> Option<Value<'static>> {
         let first = arguments.first()?;
+        let bytes_per_step = if matches!(self, Self::Lower | Self::Upper | Self::Substring) { 2 } else { 16 };
+        subject.spend(arguments.iter().map(Value::text_bytes).sum::<usize>() / bytes_per_step)?;
         match (self, first) {
             (Self::Contains, Value::List(_)) => {
-                Some(Value::Boolean(Comparison::Equal.holds(first, arguments.get(1)?)))
+                Some(Value::Boolean(Comparison::Equal.holds(first, arguments.get(1)?, &subject.meter)))
             }
             (Self::Contains, _) => Some(Value::Boolean(first.text()?.contains(&*arguments.get(1)?.text()?))),
             (Self::Lower, _) => subject.built(first.text()?.to_lowercase()),
@@ -46,7 +48,7 @@ impl Function {
             }
             (Self::Concat, _) => {
                 let parts: Vec<_> = arguments.iter().map(Value::text).collect::<Option<_>>()?;
-                subject.spend(parts.iter().map(|part| part.len()).sum())?;
+                subject.hold(parts.iter().map(|part| part.len()).sum())?;
                 Some(Value::Text(parts.concat().into()))
             }
         }

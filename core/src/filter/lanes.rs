@@ -4,13 +4,19 @@
 //! each after its length as eight little-endian bytes. An absent part is empty, so events with no key stay
 //! in order with one another.
 
-use serde_json::Value as Json;
-use serde_json_path::JsonPath;
+use std::collections::BTreeMap;
+
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{FILTER_TEXT_BYTES, Fallback, LanePolicy, Property, path};
+use super::path::{self, Path};
+use super::subject::{meter_for, parse_json};
+use super::{FILTER_TEXT_BYTES, Fallback, LanePolicy, Property};
+use crate::bounded::{Json, Node};
 use crate::model::{Event, StoredEvent};
+
+/// How often a policy may name one key. Each time adds a copy of its value to what is hashed.
+const KEY_REPEATS: usize = 4;
 
 /// Why a [`LanePolicy`] cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,6 +27,9 @@ pub enum LanePolicyError {
     /// Its list is too long.
     #[error("the parameters of a lane policy may have at most {FILTER_TEXT_BYTES} bytes")]
     TooLarge,
+    /// Its list repeats itself.
+    #[error("a lane policy may name one key at most {KEY_REPEATS} times")]
+    Repeats,
     /// What is wrong with the path of a property.
     #[error("{0}")]
     BadPath(String),
@@ -31,7 +40,7 @@ pub enum LanePolicyError {
 pub struct LaneKey {
     policy: LanePolicy,
     /// One for each property.
-    paths: Vec<JsonPath>,
+    paths: Vec<Path>,
 }
 
 fn check_sizes(sizes: impl Iterator<Item = usize>) -> Result<(), LanePolicyError> {
@@ -48,7 +57,13 @@ impl LaneKey {
         let paths = match policy {
             LanePolicy::Single | LanePolicy::ByPosition | LanePolicy::ByRoutingKey => Vec::new(),
             LanePolicy::ByMetadata(keys) | LanePolicy::ByTags(keys) => {
-                check_sizes(keys.iter().map(String::len)).map(|()| Vec::new())?
+                check_sizes(keys.iter().map(String::len))?;
+                let mut counts = BTreeMap::<_, usize>::new();
+                keys.iter().for_each(|key| *counts.entry(key).or_default() += 1);
+                if counts.values().any(|&count| count > KEY_REPEATS) {
+                    return Err(LanePolicyError::Repeats);
+                }
+                Vec::new()
             }
             LanePolicy::ByProperty(properties) => {
                 check_sizes(properties.iter().map(|property| property.kind.len() + property.path.len()))?;
@@ -80,10 +95,16 @@ impl LaneKey {
         let mut own =
             properties.iter().zip(&self.paths).filter(|(each, _)| each.kind == stored.event.kind).peekable();
         let Some(&(first, _)) = own.peek() else { return hash_plainly(properties[0].fallback, stored) };
-        let payload: Option<Json> = serde_json::from_slice(&stored.event.payload).ok();
-        // Of several matches the least hash wins, as the order of an object's members is not fixed.
-        own.find_map(|(_, path)| path.query(payload.as_ref()?).into_iter().filter_map(hash_scalar).min())
-            .unwrap_or_else(|| hash_plainly(first.fallback, stored))
+        let (payload, meter) = (parse_json(&stored.event.payload), meter_for(&stored.event));
+        // Of several matches the least hash wins, as the order of an object's members is not fixed. A path that
+        // runs out of steps finds nothing, on every node alike.
+        let least = |path: &Path| {
+            let mut least = None;
+            let mut note = |found| least = least.into_iter().chain(hash_scalar(found)).min();
+            path.visit(payload.as_ref()?.root(), &meter, &mut note).ok()?;
+            least
+        };
+        own.find_map(|(_, path)| least(path)).unwrap_or_else(|| hash_plainly(first.fallback, stored))
     }
 }
 
@@ -104,12 +125,12 @@ pub(super) fn routing_key(event: &Event) -> &[u8] {
 }
 
 /// `7` and `"7"` are one key. A fraction goes by its bits, as libraries differ in how they print it.
-fn hash_scalar(json: &Json) -> Option<u64> {
-    Some(match json {
-        Json::String(text) => hash_parts([text.as_bytes()]),
-        Json::Number(number) if number.is_f64() => hash_parts([&number.as_f64()?.to_le_bytes()[..]]),
-        Json::Number(_) | Json::Bool(_) => hash_parts([json.to_string().as_bytes()]),
-        Json::Null | Json::Array(_) | Json::Object(_) => return None,
+fn hash_scalar(node: Node) -> Option<u64> {
+    Some(match (node.json(), node.number()) {
+        (Json::String(text), _) => hash_parts([text.as_bytes()]),
+        (Json::Boolean(truth), _) => hash_parts([truth.to_string().as_bytes()]),
+        (_, Some(number)) if number.is_f64() => hash_parts([&number.as_f64()?.to_le_bytes()[..]]),
+        (_, number) => hash_parts([number?.to_string().as_bytes()]),
     })
 }
 

@@ -4,6 +4,9 @@
 //! typed values (`value`). All that can be wrong with a filter is found when it is compiled, and has a
 //! column. Evaluation never fails: what is missing or makes no sense equals nothing.
 //!
+//! The work on one event is counted (`subject`), and may grow only in line with the event. None of this runs in
+//! apply: a filter is compiled before its group is proposed, and runs where its events are read.
+//!
 //! A group stores a [`FilterSource`] and a [`LanePolicy`], and compiles them when it needs them.
 
 mod axon;
@@ -14,6 +17,7 @@ mod function;
 mod lanes;
 mod path;
 mod select;
+mod subject;
 mod value;
 
 use std::sync::Arc;
@@ -24,7 +28,8 @@ pub use quorlog_model::filter::{
 };
 pub use select::{Column, Select};
 
-use self::expression::{Expression, Subject};
+use self::expression::Expression;
+use self::subject::Subject;
 use crate::model::StoredEvent;
 
 /// The longest text of a filter, and the most that its parameters may hold.
@@ -71,9 +76,19 @@ impl Filter {
         self.0.is_none()
     }
 
-    /// Whether `event` passes.
+    /// Whether `event` passes. One that is too costly to test does, so that no reader skips it unseen.
     pub fn matches(&self, event: &StoredEvent) -> bool {
-        self.0.as_ref().is_none_or(|expression| expression.holds(&Subject::new(event)))
+        self.test(event).unwrap_or_else(|| {
+            tracing::warn!(position = %event.position, "a filter reached the limit on its work for an event, and lets it pass");
+            true
+        })
+    }
+
+    /// Whether `event` passes, or `None` if finding that out takes more work or memory than is allowed.
+    pub fn test(&self, event: &StoredEvent) -> Option<bool> {
+        let Some(expression) = &self.0 else { return Some(true) };
+        let subject = Subject::new(event);
+        Some(expression.holds(&subject)).filter(|_| !subject.meter.is_spent())
     }
 }
 

@@ -2,6 +2,7 @@
 
 use serde_json::Value as Json;
 
+use super::subject::parse_json;
 use super::{Filter, FilterError, Parameter, ensql};
 use crate::model::Event;
 
@@ -46,16 +47,17 @@ impl Select {
         if self.columns.is_empty() {
             return None;
         }
-        let payload: Json = serde_json::from_slice(&event.payload).unwrap_or_default();
-        let member = |Column { field, name }: &Column| {
-            let from_metadata = || Json::from(event.metadata.get(field).cloned()).to_string();
-            format!(
-                "{}:{}",
-                Json::from(name.as_str()),
-                payload.get(field).map_or_else(from_metadata, Json::to_string)
-            )
-        };
-        Some(format!("{{{}}}", self.columns.iter().map(member).collect::<Vec<_>>().join(",")).into_bytes())
+        let payload = parse_json(&event.payload);
+        let mut object = String::new();
+        for Column { field, name } in &self.columns {
+            object.push(if object.is_empty() { '{' } else { ',' });
+            object += &format!("{}:", Json::from(name.as_str()));
+            match payload.as_ref().and_then(|payload| payload.root().get(field)) {
+                Some(value) => value.write(&mut object),
+                None => object += &Json::from(event.metadata.get(field).cloned()).to_string(),
+            }
+        }
+        Some((object + "}").into_bytes())
     }
 
     /// What the query does, a step to a line.

@@ -5,6 +5,8 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
+use crate::bounded::Meter;
+
 #[derive(Clone, Debug)]
 pub(super) enum Value<'a> {
     /// An absent field, JSON's null, or a result that makes no sense.
@@ -97,22 +99,32 @@ impl Operator {
 
 impl Comparison {
     /// A list against a single value holds if any of its items does. Two lists are only equal or not.
-    pub fn holds(self, left: &Value, right: &Value) -> bool {
+    pub fn holds(self, left: &Value, right: &Value, meter: &Meter) -> bool {
         match (left, right) {
+            _ if meter.spend(1).is_err() => false,
             (Value::Missing, _) | (_, Value::Missing) => false,
-            _ if self == Self::Unequal => !Self::Equal.holds(left, right),
+            _ if self == Self::Unequal => !Self::Equal.holds(left, right, meter),
             (Value::List(left), Value::List(right)) => {
                 self == Self::Equal
                     && left.len() == right.len()
-                    && left.iter().zip(right).all(|(left, right)| self.holds(left, right))
+                    && left.iter().zip(right).all(|(left, right)| self.holds(left, right, meter))
             }
-            (Value::List(items), _) => items.iter().any(|item| self.holds(item, right)),
-            (_, Value::List(items)) => items.iter().any(|item| self.holds(left, item)),
-            _ => left.order(right).is_some_and(|order| self.accepts(order)),
+            (Value::List(items), _) => items.iter().any(|item| self.holds(item, right, meter)),
+            (_, Value::List(items)) => items.iter().any(|item| self.holds(left, item, meter)),
+            _ => {
+                // Two texts are compared up to the end of the shorter. One that meets a number is read to its own.
+                let (ours, theirs) = (left.text_bytes(), right.text_bytes());
+                let steps = if matches!((left, right), (Value::Text(_), Value::Text(_))) {
+                    ours.min(theirs) / 64
+                } else {
+                    (ours + theirs) / 8
+                };
+                meter.spend(steps).is_ok() && left.order(right).is_some_and(|order| self.accepts(order))
+            }
         }
     }
 
-    fn accepts(self, order: Ordering) -> bool {
+    pub fn accepts(self, order: Ordering) -> bool {
         match self {
             Self::Equal => order.is_eq(),
             Self::Unequal => order.is_ne(),
@@ -140,6 +152,10 @@ impl<'a> Value<'a> {
             Self::List(items) => items,
             single => std::slice::from_ref(single),
         }
+    }
+
+    pub fn text_bytes(&self) -> usize {
+        if let Self::Text(text) = self { text.len() } else { 0 }
     }
 
     pub fn number(&self) -> Option<Number> {

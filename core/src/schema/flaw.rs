@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::NESTING;
+use crate::bounded::Malformed;
 
 /// Flaws are stored in answers, and quote what users wrote, so each part is cut to this.
 const PART_CHARS: usize = 300;
@@ -32,6 +33,13 @@ impl Flaw {
         Self::new(format!("it is nested more than {NESTING} deep"))
     }
 
+    pub(super) fn too_large(limit_bytes: usize) -> Self {
+        Self::new(format!(
+            "compiled, it would pass the limit of {} MiB of memory; make it smaller or less deeply nested",
+            limit_bytes >> 20
+        ))
+    }
+
     /// The same flaw, seen from the thing that has the field `name`.
     pub(super) fn within(mut self, name: &str) -> Self {
         let dot = if name.is_empty() || self.field.is_empty() { "" } else { "." };
@@ -39,9 +47,22 @@ impl Flaw {
         self
     }
 
+    pub(super) fn size_bytes(&self) -> usize {
+        self.field.len() + self.problem.len()
+    }
+
     /// The field at fault, or nothing if it is the whole.
     pub fn field(&self) -> &str {
         &self.field
+    }
+}
+
+impl From<Malformed> for Flaw {
+    fn from(malformed: Malformed) -> Self {
+        match malformed {
+            Malformed::TooDeep => Self::too_deep(),
+            Malformed::Syntax(problem) => Self::new(format!("it is not JSON: {problem}")),
+        }
     }
 }
 

@@ -11,9 +11,11 @@ mod protobuf;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use budget::Budget;
+pub(crate) use budget::{Allowance, Budget};
 pub use flaw::Flaw;
 pub use quorlog_model::schemas::{Mode, SchemaType};
+
+use crate::bounded::{Document, Json};
 
 /// The longest text of a schema.
 pub const SCHEMA_BYTES: usize = 256 << 10;
@@ -23,6 +25,12 @@ pub const NESTING: usize = 64;
 
 /// The longest name in a schema. Libraries copy a name for each thing that it qualifies.
 const NAME_BYTES: usize = 255;
+
+/// The most memory that one compiled schema keeps.
+pub(crate) const COMPILED_BYTES: usize = 24 << 20;
+
+/// The most objects with members in a schema that is written in JSON. Each takes 700 bytes to parse.
+const OBJECTS: usize = 20_000;
 
 /// The steps that fetching and parsing the shortest schema counts as.
 const PARSE_STEPS: usize = 500;
@@ -50,7 +58,7 @@ pub enum Formats {
 pub(crate) struct Outline(Language);
 
 enum Language {
-    Json(json::JsonSchema),
+    Json(json::JsonText),
     Avro(avro::AvroSchema),
     Protobuf(protobuf::ProtobufSchema),
     String,
@@ -74,7 +82,7 @@ impl Outline {
         };
         budget.spend(PARSE_STEPS + steps_per_byte * text.len())?;
         Ok(Self(match kind {
-            SchemaType::JsonSchema => Language::Json(json::JsonSchema::parse(text, reading.formats)?),
+            SchemaType::JsonSchema => Language::Json(json::JsonText::new(text, reading.formats)),
             SchemaType::Avro => Language::Avro(avro::AvroSchema::parse(text)?),
             SchemaType::Protobuf => {
                 let schema = protobuf::ProtobufSchema::parse(text, reading.message.as_deref())?;
@@ -141,7 +149,22 @@ impl Schema {
             Language::Json(schema) => Some(Box::new(schema.compile()?)),
             _ => None,
         };
-        Ok(Self { outline, json })
+        let schema = Self { outline, json };
+        if schema.size_bytes() > COMPILED_BYTES {
+            return Err(Flaw::too_large(COMPILED_BYTES));
+        }
+        Ok(schema)
+    }
+
+    /// The memory that it keeps, or somewhat more.
+    pub(crate) fn size_bytes(&self) -> usize {
+        let outline = match &self.outline.0 {
+            Language::Json(schema) => schema.size_bytes(),
+            Language::Avro(schema) => schema.size_bytes(),
+            Language::Protobuf(schema) => schema.size_bytes(),
+            Language::String | Language::Number | Language::Bytes => 0,
+        };
+        size_of::<Self>() + outline + self.json.as_ref().map_or(0, |json| json.size_bytes)
     }
 
     /// The part of it that is compared with other schemas.
@@ -171,12 +194,23 @@ impl Schema {
         self.json.as_ref().is_some_and(|json| json.has_unchecked_format)
     }
 
-    /// Checks that `payload` fits.
+    /// Checks that `payload` fits, as if it were the only one in its request.
     pub fn validate(&self, payload: &[u8]) -> Result<(), Flaw> {
+        self.validate_within(payload, &Allowance::default())
+    }
+
+    /// Checks that one payload of a request fits.
+    pub(crate) fn validate_within(&self, payload: &[u8], allowance: &Allowance) -> Result<(), Flaw> {
+        allowance.validate(payload, || self.check(payload, allowance))
+    }
+
+    fn check(&self, payload: &[u8], allowance: &Allowance) -> Result<(), Flaw> {
         match &self.outline.0 {
-            Language::Json(_) => self.json.as_ref().expect("a JSON Schema is compiled").validate(payload),
-            Language::Avro(schema) => schema.validate(payload),
-            Language::Protobuf(schema) => schema.validate(payload),
+            Language::Json(_) => {
+                self.json.as_ref().expect("a JSON Schema is compiled").validate(payload, allowance)
+            }
+            Language::Avro(schema) => schema.validate(payload, &allowance.meter),
+            Language::Protobuf(schema) => schema.validate(payload, &allowance.meter),
             Language::String => check_utf8(payload),
             Language::Number => serde_json::from_slice::<serde_json::Number>(payload)
                 .map(drop)
@@ -190,16 +224,13 @@ fn check_utf8(bytes: &[u8]) -> Result<(), Flaw> {
     str::from_utf8(bytes).map(drop).map_err(|error| Flaw::new(format!("it is not UTF-8: {error}")))
 }
 
-/// Parses a document whose nesting is within [`NESTING`].
-fn parse_json(bytes: &[u8]) -> Result<serde_json::Value, Flaw> {
-    fn fits(value: &serde_json::Value, levels: usize) -> bool {
-        match value {
-            serde_json::Value::Array(items) => levels > 0 && items.iter().all(|item| fits(item, levels - 1)),
-            serde_json::Value::Object(map) => levels > 0 && map.values().all(|item| fits(item, levels - 1)),
-            _ => true,
-        }
+/// Parses a schema, if it is within [`NESTING`] and [`OBJECTS`].
+fn parse_json(text: &str) -> Result<serde_json::Value, Flaw> {
+    let document = Document::parse(text.as_bytes(), NESTING)?;
+    if document.nodes().filter(|node| matches!(node.json(), Json::Object) && node.count() > 0).count()
+        > OBJECTS
+    {
+        return Err(Flaw::new(format!("it has more than {OBJECTS} JSON objects, which is the limit")));
     }
-    let value =
-        serde_json::from_slice(bytes).map_err(|error| Flaw::new(format!("it is not JSON: {error}")))?;
-    if fits(&value, NESTING) { Ok(value) } else { Err(Flaw::too_deep()) }
+    serde_json::from_str(text).map_err(|error| Flaw::new(format!("it is not JSON: {error}")))
 }

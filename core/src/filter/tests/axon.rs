@@ -101,8 +101,8 @@ fn a_filter_cannot_build_unbounded_text() {
     large.event.payload = vec![b'a'; 4 << 20];
     let copies = |count| format!("length(concat({})) > 0", vec!["payloadData"; count].join(","));
     assert_eq!(
-        [2, 1000].map(|count| Filter::parse_axon(&copies(count)).unwrap().matches(&large)),
-        [true, false]
+        [2, 1000].map(|count| Filter::parse_axon(&copies(count)).unwrap().test(&large)),
+        [Some(true), None]
     );
 }
 

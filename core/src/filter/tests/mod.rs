@@ -1,8 +1,10 @@
 //! Filters, queries and lane keys, through their public interface.
 
 mod axon;
+mod costs;
 mod ensql;
 mod lanes;
+mod paths;
 
 use quickcheck::{Gen, QuickCheck};
 

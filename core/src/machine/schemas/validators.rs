@@ -10,12 +10,13 @@ use super::subjects::{self, Subject};
 use crate::failure::{Failure, Reason};
 use crate::machine::logs::{Log, LogRef};
 use crate::model::{Event, LogId};
-use crate::schema::Schema;
+use crate::schema::{Allowance, COMPILED_BYTES, Schema};
 use crate::store::View;
 
-/// The text of the compiled schemas that a node keeps, each counted with [`ENTRY_BYTES`] more.
-const CACHE_BYTES: usize = 8 << 20;
+/// The memory of the compiled schemas that a node keeps, each counted with [`ENTRY_BYTES`] more.
+const CACHE_BYTES: usize = 28 << 20;
 const ENTRY_BYTES: usize = 1 << 10;
+const _: () = assert!(COMPILED_BYTES + ENTRY_BYTES <= CACHE_BYTES);
 
 /// Compiled schemas, kept by a node. Clones share them, and no lock is held while one is compiled or used.
 #[derive(Clone, Default)]
@@ -24,8 +25,8 @@ pub(crate) struct Validators(Arc<Mutex<Cache>>);
 /// The schema that has been unused for longest goes first.
 #[derive(Default)]
 struct Cache {
-    /// By the subject's revision, so that an entry is never out of date. Each has the number of its last use, and its size.
-    compiled: BTreeMap<u64, (Arc<Schema>, u64, usize)>,
+    /// By the subject's revision, so that an entry is never out of date. Each has the number of its last use.
+    compiled: BTreeMap<u64, (Arc<Schema>, u64)>,
     /// The revision of each of those uses.
     uses: BTreeMap<u64, u64>,
     bytes: usize,
@@ -39,43 +40,47 @@ impl Cache {
     }
 
     fn get(&mut self, revision: u64) -> Option<Arc<Schema>> {
-        let (schema, last_use, bytes) = self.compiled.get(&revision)?.clone();
+        let (schema, last_use) = self.compiled.get(&revision)?.clone();
         self.uses.remove(&last_use);
         let number = self.note_use(revision);
-        self.compiled.insert(revision, (schema.clone(), number, bytes));
+        self.compiled.insert(revision, (schema.clone(), number));
         Some(schema)
     }
 
     /// Another thread may have compiled the same schema meanwhile.
-    fn insert(&mut self, revision: u64, schema: &Arc<Schema>, bytes: usize) {
+    fn insert(&mut self, revision: u64, schema: &Arc<Schema>) {
         if self.compiled.contains_key(&revision) {
             return;
         }
-        self.bytes += bytes;
+        self.bytes += schema.size_bytes() + ENTRY_BYTES;
         while self.bytes > CACHE_BYTES
             && let Some((_, oldest)) = self.uses.pop_first()
         {
-            self.bytes -= self.compiled.remove(&oldest).map_or(0, |(_, _, bytes)| bytes);
+            self.bytes -=
+                self.compiled.remove(&oldest).map_or(0, |(schema, _)| schema.size_bytes() + ENTRY_BYTES);
         }
         let number = self.note_use(revision);
-        self.compiled.insert(revision, (schema.clone(), number, bytes));
+        self.compiled.insert(revision, (schema.clone(), number));
     }
 }
 
-/// What a log demands of the events of one request.
+/// What a log demands of the events of one request, which share one bound on the work of judging them.
 pub(crate) struct Demand {
     /// The stamp for events that have been put to [`Demand::judge`].
     pub validated: Validated,
     subject: String,
     version: u32,
     schema: Arc<Schema>,
+    allowance: Allowance,
 }
 
 impl Demand {
     /// Says, in one short line that starts with a verb, why `event` cannot be stored.
     pub fn judge(&self, event: &Event) -> Result<(), String> {
-        self.schema.validate(&event.payload).map_err(|flaw| {
-            format!("does not fit version {} of the subject {:?}: {flaw}", self.version, self.subject)
+        self.schema.validate_within(&event.payload, &self.allowance).map_err(|flaw| {
+            let verb =
+                if self.allowance.is_spent() { "is too costly to check against" } else { "does not fit" };
+            format!("{verb} version {} of the subject {:?}: {flaw}", self.version, self.subject)
         })
     }
 }
@@ -91,6 +96,7 @@ impl Validators {
             subject: name,
             version: subject.latest,
             schema,
+            allowance: Allowance::default(),
         }))
     }
 
@@ -98,7 +104,8 @@ impl Validators {
     pub fn verdict(&self, view: &View, log: &LogRef, events: &[Event]) -> Result<Verdict, Failure> {
         let Some(demand) = self.demand(view, &log.name)? else { return Ok(Verdict::default()) };
         let misfit = (1..).zip(events).find_map(|(number, event)| Some((number, demand.judge(event).err()?)));
-        let refusal = misfit.map(|(number, why)| Reason::Invalid.refusal(format!("event {number} {why}")));
+        let reason = if demand.allowance.is_spent() { Reason::LimitExceeded } else { Reason::Invalid };
+        let refusal = misfit.map(|(number, why)| reason.refusal(format!("event {number} {why}")));
         Ok(Verdict { validated: demand.validated, refusal })
     }
 
@@ -114,7 +121,30 @@ impl Validators {
             ))
         })?;
         let schema = Arc::new(schema);
-        self.0.lock().insert(subject.revision, &schema, stored.text.len() + ENTRY_BYTES);
+        self.0.lock().insert(subject.revision, &schema);
         Ok(schema)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::schema::{Reading, SchemaType};
+
+    #[test]
+    fn clones_on_other_threads_share_a_cache_that_keeps_what_is_in_use_within_its_memory() {
+        fn shared<T: Clone + Send + Sync>(original: &T) -> T {
+            original.clone()
+        }
+        let text = r#"{"pattern": "^a{100000}b"}"#;
+        let schema = Arc::new(Schema::parse(SchemaType::JsonSchema, text, &Reading::default()).unwrap());
+        let validators = Validators::default();
+        for revision in 0..100 {
+            shared(&validators).0.lock().insert(revision, &schema);
+            assert!(validators.0.lock().get(0).is_some());
+        }
+        let kept = validators.0.lock().compiled.len();
+        assert!(schema.size_bytes() > 1 << 20 && (20..28).contains(&kept), "{kept}");
+        assert!(validators.0.lock().get(1).is_none());
     }
 }

@@ -1,6 +1,7 @@
 //! Checks a value in Avro's binary encoding. It builds nothing, so a length in the payload costs no memory.
 
 use super::{AvroSchema, Type, TypeId};
+use crate::bounded::Meter;
 use crate::schema::{Flaw, NESTING, check_utf8};
 
 /// A null takes no bytes, so a few bytes can claim any number of them.
@@ -11,12 +12,13 @@ struct Datum<'a> {
     types: &'a [Type],
     rest: &'a [u8],
     values_left: usize,
+    meter: &'a Meter,
 }
 
 impl AvroSchema {
-    pub fn validate(&self, payload: &[u8]) -> Result<(), Flaw> {
+    pub fn validate(&self, payload: &[u8], meter: &Meter) -> Result<(), Flaw> {
         let values_left = FREE_VALUES + VALUES_PER_BYTE * payload.len();
-        let mut datum = Datum { types: &self.types, rest: payload, values_left };
+        let mut datum = Datum { types: &self.types, rest: payload, values_left, meter };
         datum.value(0, 0)?;
         match datum.rest.len() {
             0 => Ok(()),
@@ -30,6 +32,7 @@ impl<'a> Datum<'a> {
         if depth > NESTING {
             return Err(Flaw::too_deep());
         }
+        self.meter.spend(1)?;
         let left = self.values_left.checked_sub(1);
         self.values_left = left.ok_or_else(|| Flaw::new("it has too many values for its size"))?;
         let types = self.types;

@@ -54,7 +54,9 @@ impl AvroSchema {
         if depth > NESTING || *values_left == 0 {
             return false;
         }
-        *values_left -= 1;
+        let symbols = if let Type::Enum { symbols, .. } = &self.types[kind] { symbols.len() } else { 0 };
+        *values_left =
+            values_left.saturating_sub(1 + symbols / 256 + value.as_str().map_or(0, str::len) / 256);
         let mut inside = |kind: TypeId, value: &Value| self.fits(kind, value, depth + 1, values_left);
         match (&self.types[kind], value) {
             (Type::Null, Value::Null)

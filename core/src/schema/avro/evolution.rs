@@ -26,7 +26,9 @@ impl AvroSchema {
         while let Some(meeting @ (read, written, _)) = pending.pop() {
             if seen.insert((read, written)) {
                 budget.spend(4 + self.types[read].breadth() + writer.types[written].breadth())?;
-                pending.extend(self.resolve(writer, meeting, budget)?);
+                let inside = self.resolve(writer, meeting, budget)?;
+                budget.spend(4 * inside.len())?;
+                pending.extend(inside);
             }
         }
         Ok(())

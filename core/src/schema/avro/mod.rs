@@ -5,6 +5,7 @@
 mod datum;
 mod defaults;
 mod evolution;
+mod weight;
 
 use std::collections::BTreeMap;
 
@@ -23,6 +24,7 @@ pub(super) struct AvroSchema {
     logical: BTreeMap<TypeId, String>,
     /// The records, enums and fixed types, by full name.
     named: BTreeMap<String, TypeId>,
+    size_bytes: usize,
 }
 
 #[derive(PartialEq)]
@@ -59,13 +61,20 @@ struct Field {
 
 impl AvroSchema {
     pub fn parse(text: &str) -> Result<Self, Flaw> {
-        let mut document = parse_json(text.as_bytes())?;
+        let mut document = parse_json(text)?;
         check_names(&document)?;
+        let size_bytes = weight::check(&document)?;
         defaults::hide(&mut document);
-        let mut flattened = Self { types: Vec::new(), logical: BTreeMap::new(), named: BTreeMap::new() };
+        let mut flattened =
+            Self { types: Vec::new(), logical: BTreeMap::new(), named: BTreeMap::new(), size_bytes };
         flattened.add(&Schema::parse(document).map_err(Flaw::new)?)?;
         flattened.check_defaults()?;
         Ok(flattened)
+    }
+
+    /// The memory of the library's form of it, which is more than that of this one.
+    pub fn size_bytes(&self) -> usize {
+        self.size_bytes
     }
 
     fn add(&mut self, schema: &Schema) -> Result<TypeId, Flaw> {

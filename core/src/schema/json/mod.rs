@@ -1,80 +1,66 @@
 //! JSON Schema, in any draft from 4 to 2020-12. A schema is one document, and refers to nothing outside it.
+//!
+//! The library knows the drafts, their formats and their patterns, and is asked about one keyword or one
+//! subschema at a time. The walk over a payload is `validator`'s, because the library's cannot be stopped.
 
 mod evolution;
+mod leaf;
+mod number;
 mod shape;
+mod syntax;
+mod validator;
 
-use jsonschema::{Draft, PatternOptions, ValidationError, ValidationOptions, Validator};
-use serde_json::{Value, json};
+use jsonschema::Draft;
+use serde_json::Value;
 
-use super::{Flaw, Formats, parse_json};
+pub(super) use self::validator::JsonValidator;
+use super::{Budget, Flaw, Formats, parse_json};
 
-/// One compiled pattern, and its cache.
-const PATTERN_BYTES: usize = 1 << 20;
+/// A schema as it is kept between comparisons, since its tree takes many times its text.
+pub(super) struct JsonText {
+    text: Box<str>,
+    formats: Formats,
+}
 
-/// To explain a failed `anyOf` or `oneOf`, the library keeps every error of every branch.
-const EXPLAINED_CHOICE_BYTES: usize = 64 << 10;
-
-/// A schema that can be compared with another, which costs far less than compiling it.
-pub(super) struct JsonSchema {
+struct JsonSchema {
     document: Value,
     formats: Formats,
 }
 
-pub(super) struct JsonValidator {
-    validator: Validator,
-    has_choices: bool,
-    pub has_unchecked_format: bool,
-}
+impl JsonText {
+    pub fn new(text: &str, formats: Formats) -> Self {
+        Self { text: text.into(), formats }
+    }
 
-impl JsonSchema {
-    pub fn parse(text: &str, formats: Formats) -> Result<Self, Flaw> {
-        Ok(Self { document: parse_json(text.as_bytes())?, formats })
+    fn parse(&self) -> Result<JsonSchema, Flaw> {
+        Ok(JsonSchema { document: parse_json(&self.text)?, formats: self.formats })
     }
 
     /// This is also what finds a schema malformed, or beyond the limits.
     pub fn compile(&self) -> Result<JsonValidator, Flaw> {
-        let shape::Shape { has_choices, has_format, .. } = shape::measure(&self.document)?;
-        let built = options(self.formats, PATTERN_BYTES).build(&self.document);
-        let validator = built.map_err(|error| located(&error, &error))?;
-        let has_unchecked_format = has_format && !self.checks_formats(validator.draft());
-        Ok(JsonValidator { validator, has_choices, has_unchecked_format })
+        let schema = self.parse()?;
+        let has_format = shape::measure(&schema.document)?.has_format;
+        let dialect = syntax::check(&schema.document)?;
+        JsonValidator::compile(&schema, &dialect, has_format && !schema.checks_formats(dialect.draft))
     }
 
+    pub fn reads(&self, writer: &Self, budget: &Budget) -> Result<(), Flaw> {
+        budget.spend((self.text.len() + writer.text.len()) / 4)?;
+        self.parse()?.reads(&writer.parse()?, budget)
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.text.len()
+    }
+}
+
+impl JsonSchema {
     fn checks_formats(&self, draft: Draft) -> bool {
         self.formats == Formats::Checked || draft <= Draft::Draft7
     }
 
     /// Whether a string is checked against `format`.
     fn checks(&self, draft: Draft, format: &str) -> bool {
-        let strict = options(Formats::Checked, PATTERN_BYTES).should_ignore_unknown_formats(false);
-        self.checks_formats(draft) && strict.with_draft(draft).build(&json!({"format": format})).is_ok()
+        self.checks_formats(draft) && jsonschema::options().is_known_format(draft, format)
     }
-}
-
-impl JsonValidator {
-    pub fn validate(&self, payload: &[u8]) -> Result<(), Flaw> {
-        let value = parse_json(payload)?;
-        if self.validator.is_valid(&value) {
-            return Ok(());
-        }
-        if self.has_choices && payload.len() > EXPLAINED_CHOICE_BYTES {
-            return Err(Flaw::new("it does not fit, and is too large to say where"));
-        }
-        self.validator.validate(&value).map_err(|error| located(&error, error.masked_with("the value")))
-    }
-}
-
-/// Patterns match in linear time, which rules out look-around and back-references.
-fn options(formats: Formats, pattern_bytes: usize) -> ValidationOptions<'static> {
-    let patterns = PatternOptions::regex().size_limit(pattern_bytes).dfa_size_limit(pattern_bytes);
-    let options = jsonschema::options().offline().with_pattern_options(patterns);
-    match formats {
-        Formats::Checked => options.should_validate_formats(true),
-        Formats::CheckedUpToDraft7 => options,
-    }
-}
-
-fn located(error: &ValidationError, problem: impl std::fmt::Display) -> Flaw {
-    let steps = error.instance_path().as_str().rsplit('/');
-    steps.fold(Flaw::new(problem), |flaw, step| flaw.within(&step.replace("~1", "/").replace("~0", "~")))
 }

@@ -1,7 +1,7 @@
 //! The graph of a JSON Schema's subschemas, and the bounds on it that keep validation short and shallow.
 //!
 //! A few references can stand for a vast or endless schema. So a schema is measured as if each were
-//! replaced by its target, before any library sees it. A subschema is named by its JSON pointer.
+//! replaced by its target, before it is compiled. A subschema is known by its address.
 
 use std::collections::BTreeMap;
 
@@ -34,52 +34,51 @@ const INWARD: &[&str] = &[
 ];
 const DEFINITIONS: &[&str] = &["$defs", "definitions"];
 /// Keywords that hold a subschema under each of some names.
-const MAPS: &[&str] =
+pub(super) const MAPS: &[&str] =
     &["properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions"];
 
-#[derive(Default)]
-pub(super) struct Shape {
-    pub has_choices: bool,
+pub(super) struct Shape<'a> {
     pub has_format: bool,
+    document: &'a Value,
     patterns: usize,
     /// A subschema that is still being measured counts as one, since recursion ends with the payload.
-    sizes: BTreeMap<String, usize>,
-    heights: BTreeMap<String, usize>,
+    sizes: BTreeMap<*const Value, usize>,
+    heights: BTreeMap<*const Value, usize>,
 }
 
-pub(super) fn measure(document: &Value) -> Result<Shape, Flaw> {
-    let mut shape = Shape::default();
-    shape.size(document, "", 0)?;
+pub(super) fn measure(document: &Value) -> Result<Shape<'_>, Flaw> {
+    let (sizes, heights) = Default::default();
+    let mut shape = Shape { has_format: false, document, patterns: 0, sizes, heights };
+    shape.size(document, false, 0)?;
     Ok(shape)
 }
 
-/// The pointer to the member `name` of `pointer`.
-fn member(pointer: &str, name: &str) -> String {
-    format!("{pointer}/{}", name.replace('~', "~0").replace('/', "~1"))
+pub(super) fn holds_subschemas(keyword: &str) -> bool {
+    [IN_PLACE, INWARD, DEFINITIONS].iter().any(|keywords| keywords.contains(&keyword))
 }
 
-/// The subschemas that the one at `pointer` has under `keywords`.
-fn children(document: &Value, pointer: &str, keywords: &[&str]) -> Vec<String> {
-    let mut found = Vec::new();
-    let Some(schema) = document.pointer(pointer) else { return found };
-    for keyword in keywords {
-        let Some(value) = schema.get(keyword) else { continue };
-        let here = member(pointer, keyword);
-        match value {
-            Value::Object(map) if MAPS.contains(keyword) => {
-                found.extend(map.keys().map(|name| member(&here, name)));
-            }
-            Value::Array(items) => found.extend((0..items.len()).map(|index| format!("{here}/{index}"))),
-            _ => found.push(here),
+/// The keyword for the first items, one by one, and the keyword for the rest.
+pub(super) fn item_keywords(schema: &Value) -> (&'static str, &'static str) {
+    if schema["items"].is_array() { ("items", "additionalItems") } else { ("prefixItems", "items") }
+}
+
+/// The subschemas that `schema` has under `keyword`, each with its name or number if it has one.
+pub(super) fn under<'a>(schema: &'a Value, keyword: &str) -> Vec<(String, &'a Value)> {
+    match schema.get(keyword) {
+        Some(Value::Object(map)) if MAPS.contains(&keyword) => {
+            map.iter().map(|(name, inner)| (name.clone(), inner)).collect()
         }
+        Some(Value::Array(items)) => {
+            items.iter().enumerate().map(|(index, inner)| (index.to_string(), inner)).collect()
+        }
+        only => Vec::from_iter(only.map(|inner| (String::new(), inner))),
     }
-    found
 }
 
-/// Where the `$ref` of the subschema at `pointer` leads, if it has one.
-fn target(document: &Value, pointer: &str) -> Result<Option<String>, Flaw> {
-    let reference = document.pointer(pointer).and_then(|schema| schema.get("$ref")?.as_str());
-    reference.map(|reference| Ok(resolve(document, reference)?.0)).transpose()
+fn children<'a>(schema: &'a Value, keywords: &'static [&str]) -> impl Iterator<Item = &'a Value> {
+    let present =
+        schema.as_object().into_iter().flatten().filter(|(keyword, _)| keywords.contains(&keyword.as_str()));
+    present.flat_map(|(keyword, _)| under(schema, keyword)).map(|(_, inner)| inner)
 }
 
 /// Where `reference` leads, as a pointer and as a subschema.
@@ -103,49 +102,59 @@ fn percent_decoded(text: &str) -> Option<String> {
     String::from_utf8(bytes).ok()
 }
 
-/// Whether the subschema at `pointer` is in one with an id of its own, where `#` means that one.
-fn has_own_base(document: &Value, pointer: &str) -> bool {
-    let ids = ancestors(document, pointer).flat_map(|schema| [&schema["$id"], &schema["id"]]);
-    ids.filter_map(Value::as_str).any(|id| !id.starts_with('#'))
+/// Whether `#` means this subschema inside it.
+fn has_own_base(schema: &Value) -> bool {
+    [&schema["$id"], &schema["id"]].into_iter().filter_map(Value::as_str).any(|id| !id.starts_with('#'))
 }
 
 /// The values on the way from the document, which is left out, to the one at `pointer`.
 pub(super) fn ancestors<'a>(document: &'a Value, pointer: &str) -> impl Iterator<Item = &'a Value> {
-    let ends = pointer.match_indices('/').map(|(at, _)| at).skip(1).chain([pointer.len()]);
-    ends.filter(|&end| end > 0).filter_map(|end| document.pointer(&pointer[..end]))
+    let starts = pointer.match_indices('/').map(|(at, _)| at);
+    starts.clone().zip(starts.skip(1).chain([pointer.len()])).scan(document, |outer, (start, end)| {
+        *outer = outer.pointer(&pointer[start..end])?;
+        Some(*outer)
+    })
 }
 
-impl Shape {
-    fn size(&mut self, document: &Value, pointer: &str, depth: usize) -> Result<usize, Flaw> {
-        if let Some(&size) = self.sizes.get(pointer) {
+impl<'a> Shape<'a> {
+    /// Where the `$ref` of `schema` leads, if it has one, and whether that is under an id of its own.
+    fn target(&self, schema: &Value) -> Result<Option<(&'a Value, bool)>, Flaw> {
+        let Some(reference) = schema["$ref"].as_str() else { return Ok(None) };
+        let (pointer, target) = resolve(self.document, reference)?;
+        Ok(Some((target, ancestors(self.document, &pointer).any(has_own_base))))
+    }
+
+    fn size(&mut self, schema: &'a Value, is_rebased: bool, depth: usize) -> Result<usize, Flaw> {
+        if let Some(&size) = self.sizes.get(&std::ptr::from_ref(schema)) {
             return Ok(size);
         }
         if depth > NESTING {
             return Err(Flaw::too_deep());
         }
-        self.sizes.insert(pointer.to_owned(), 1);
-        self.note_keywords(document, pointer)?;
-        self.height(document, pointer, 0)?;
-        let applied = [IN_PLACE, INWARD].into_iter().flat_map(|each| children(document, pointer, each));
+        self.sizes.insert(schema, 1);
+        self.note_keywords(schema, is_rebased)?;
+        self.height(schema, 0)?;
+        let inner =
+            |keywords| children(schema, keywords).map(|child| (child, is_rebased || has_own_base(child)));
         let mut size = 1;
-        for child in applied.chain(target(document, pointer)?) {
-            size += self.size(document, &child, depth + 1)?;
+        for (child, is_rebased) in inner(IN_PLACE).chain(inner(INWARD)).chain(self.target(schema)?) {
+            size += self.size(child, is_rebased, depth + 1)?;
             if size > EXPANDED_SUBSCHEMAS {
                 return Err(Flaw::new(format!(
                     "its references expand to more than {EXPANDED_SUBSCHEMAS} subschemas"
                 )));
             }
         }
-        self.sizes.insert(pointer.to_owned(), size);
-        for definition in children(document, pointer, DEFINITIONS) {
-            self.size(document, &definition, depth + 1)?;
+        self.sizes.insert(schema, size);
+        for (definition, is_rebased) in inner(DEFINITIONS) {
+            self.size(definition, is_rebased, depth + 1)?;
         }
         Ok(size)
     }
 
     /// A loop of references that never moves into the payload has no height, and fails here too.
-    fn height(&mut self, document: &Value, pointer: &str, depth: usize) -> Result<usize, Flaw> {
-        let known = self.heights.get(pointer).copied();
+    fn height(&mut self, schema: &'a Value, depth: usize) -> Result<usize, Flaw> {
+        let known = self.heights.get(&std::ptr::from_ref(schema)).copied();
         if depth + known.unwrap_or(0) > IN_PLACE_NESTING {
             return Err(Flaw::new(format!(
                 "its references form a loop, or more than {IN_PLACE_NESTING} levels of them apply to one value"
@@ -155,20 +164,20 @@ impl Shape {
             return Ok(height);
         }
         let mut height = 0;
-        for child in children(document, pointer, IN_PLACE).into_iter().chain(target(document, pointer)?) {
-            height = height.max(1 + self.height(document, &child, depth + 1)?);
+        for child in children(schema, IN_PLACE).chain(self.target(schema)?.map(|(target, _)| target)) {
+            height = height.max(1 + self.height(child, depth + 1)?);
         }
-        self.heights.insert(pointer.to_owned(), height);
+        self.heights.insert(schema, height);
         Ok(height)
     }
 
-    fn note_keywords(&mut self, document: &Value, pointer: &str) -> Result<(), Flaw> {
-        let Some(Value::Object(schema)) = document.pointer(pointer) else { return Ok(()) };
+    fn note_keywords(&mut self, schema: &Value, is_rebased: bool) -> Result<(), Flaw> {
+        let Value::Object(schema) = schema else { return Ok(()) };
         let has = |keyword: &str| schema.contains_key(keyword);
         if has("$dynamicRef") || has("$recursiveRef") {
             return Err(Flaw::new("$dynamicRef and $recursiveRef are not supported; use $ref"));
         }
-        if has("$ref") && has_own_base(document, pointer) {
+        if has("$ref") && is_rebased {
             return Err(Flaw::new(
                 "a $ref inside a subschema with its own $id is not supported; drop that $id",
             ));
@@ -177,7 +186,7 @@ impl Shape {
         if MAPS.iter().flat_map(|keyword| names(keyword)).any(|(name, _)| name.len() > NAME_BYTES) {
             return Err(Flaw::new(format!("a name in it has more than {NAME_BYTES} bytes")));
         }
-        self.has_choices |= has("anyOf") || has("oneOf");
+
         self.has_format |= has("format");
         self.patterns += usize::from(has("pattern")) + names("patternProperties").count();
         if self.patterns > PATTERNS {

@@ -112,7 +112,7 @@ fn references_cannot_make_a_schema_endless_or_vast() {
     assert!(refusal(JSON, &chain(3000, |next| json!({"items": next}), json!({}))).contains("nested"));
     let doubling = chain(20, |next| json!({"items": {"allOf": [next, next]}}), json!({}));
     assert!(refusal(JSON, &doubling).contains("expand"));
-    assert!(refusal(JSON, &"[".repeat(100_000)).contains("recursion limit"));
+    assert!(refusal(JSON, &"[".repeat(100_000)).contains("nested"));
 }
 
 #[test]

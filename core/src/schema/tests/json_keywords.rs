@@ -264,8 +264,8 @@ fn a_pattern_counts_for_its_compiled_size() {
     let writer = compiled(&json!({"enum": ["a", "b"]}));
     let reader = |pattern| compiled(&json!({"pattern": pattern}));
     assert!(!is_given_up(&reader("^([a-z]|--){1,9}$"), &writer, 20_000));
-    assert!(is_given_up(&reader(r"^(\p{L}|--){1,9}$"), &writer, 20_000));
-    assert_eq!(reader(r"^(\p{L}|--){1,9}$").reads(&writer), Ok(()));
+    assert!(is_given_up(&reader(r"^(\p{L}|--){1,9000}$"), &writer, 20_000));
+    assert_eq!(reader(r"^(\p{L}|--){1,9000}$").reads(&writer), Ok(()));
 }
 
 #[test]
@@ -292,6 +292,17 @@ fn a_search_through_long_rings_of_definitions_fits_the_stack() {
         let flaw = ring(29, [3, 1]).reads(&ring(31, [1, 2])).unwrap_err();
         assert!(flaw.to_string().contains(r#"{"maximum":1}"#), "{flaw}");
     }
+}
+
+#[test]
+fn a_branch_that_closes_a_reference_to_its_own_schema_can_be_compared() {
+    let tree = |kind: &str| {
+        let child = json!({"$ref": "#", "unevaluatedProperties": false});
+        json!({"anyOf": [{"properties": {"child": child, "n": {"type": kind}}}, {"type": "null"}]})
+    };
+    accepts(&with(&tree("integer"), "title", "A title"), &tree("integer"));
+    accepts(&tree("number"), &tree("integer"));
+    refuses(&tree("integer"), &tree("number"), &json!({"child": {"n": 0.5}}));
 }
 
 #[test]

@@ -2,9 +2,11 @@
 
 mod avro;
 mod avro_changes;
+mod costs;
 mod json;
 mod json_changes;
 mod json_keywords;
+mod json_verdicts;
 mod protobuf;
 mod protobuf_changes;
 

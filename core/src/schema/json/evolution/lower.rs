@@ -31,8 +31,8 @@ pub(super) struct Lowering<'a, 'b> {
     done: BTreeMap<*const Value, Option<Term>>,
     /// References whose targets are still to be translated.
     postponed: Vec<(usize, &'a Value)>,
-    /// Whether each format that has come up is checked.
-    formats: BTreeMap<&'a str, bool>,
+    /// The names of subschemas that have been postponed with no reference to name them by.
+    numbers: BTreeMap<*const Value, usize>,
     depth: usize,
     /// Whether the schema is beyond these rules: it mixes drafts, has a dialect of its own or a vast name.
     is_opaque: bool,
@@ -47,7 +47,8 @@ impl<'a, 'b> Lowering<'a, 'b> {
             label,
             done: BTreeMap::new(),
             postponed: Vec::new(),
-            formats: BTreeMap::new(),
+            numbers: BTreeMap::new(),
+
             depth: 0,
             is_opaque: false,
         };
@@ -67,8 +68,15 @@ impl<'a, 'b> Lowering<'a, 'b> {
         if !schema.is_object() {
             return Ok(if schema == false { NEVER } else { ALWAYS });
         }
-        if let Some(&Some(term)) = self.done.get(&std::ptr::from_ref(schema)) {
-            return Ok(term);
+        match self.done.get(&std::ptr::from_ref(schema)) {
+            Some(&Some(term)) => return Ok(term),
+            None if self.depth < 2 * NESTING => {}
+            // `unevaluated…` looks at branches behind references, which can lead back here or on without end.
+            _ => {
+                let count = self.numbers.len();
+                let number = *self.numbers.entry(schema).or_insert(count);
+                return Ok(self.postpone(&format!("@{number}"), schema));
+            }
         }
         self.is_opaque |= self.draft.detect(schema) != self.draft;
         self.done.insert(schema, None);
@@ -78,7 +86,7 @@ impl<'a, 'b> Lowering<'a, 'b> {
         if terms.is_empty() || self.draft > Draft::Draft7 {
             self.kinds_and_values(schema, &mut terms)?;
             self.limits(schema, &mut terms);
-            self.strings(schema, &mut terms)?;
+            self.strings(schema, &mut terms);
             self.arrays(schema, &mut terms)?;
             self.objects(schema, &mut terms)?;
             self.combinations(schema, &mut terms)?;
@@ -125,9 +133,14 @@ impl<'a, 'b> Lowering<'a, 'b> {
         if !recurs && self.depth < NESTING {
             return self.subschema(target).map(Some);
         }
-        let term = self.rules.add(Rule::Reference(format!("{}#{pointer}", self.label).into()));
+        Ok(Some(self.postpone(&format!("#{pointer}"), target)))
+    }
+
+    /// A term that stands for `target`, which is translated later.
+    fn postpone(&mut self, name: &str, target: &'a Value) -> Term {
+        let term = self.rules.add(Rule::Reference(format!("{}{name}", self.label).into()));
         self.postponed.push((term.id, target));
-        Ok(Some(term))
+        term
     }
 
     fn kinds_and_values(&mut self, schema: &'a Value, terms: &mut Vec<Term>) -> Result<(), Flaw> {
@@ -206,10 +219,10 @@ impl<'a, 'b> Lowering<'a, 'b> {
         terms.extend(Number::of(&schema["multipleOf"]).map(|step| self.rules.add(Rule::MultipleOf(step))));
     }
 
-    fn strings(&mut self, schema: &'a Value, terms: &mut Vec<Term>) -> Result<(), Flaw> {
+    fn strings(&mut self, schema: &'a Value, terms: &mut Vec<Term>) {
         terms.extend(schema["pattern"].as_str().map(|pattern| self.rules.add(Rule::Pattern(pattern.into()))));
         if let Some(format) = schema["format"].as_str()
-            && self.checks(format)?
+            && self.schema.checks(self.draft, format)
         {
             // Of the formats, only this one has changed its meaning between drafts.
             let is_older = format == "hostname" && self.draft < Draft::Draft7;
@@ -229,28 +242,14 @@ impl<'a, 'b> Lowering<'a, 'b> {
                 }
             }
         }
-        Ok(())
-    }
-
-    fn checks(&mut self, format: &'a str) -> Result<bool, Flaw> {
-        if !self.formats.contains_key(format) {
-            self.rules.budget.spend(super::scalars::COMPILE_STEPS)?;
-            self.formats.insert(format, self.schema.checks(self.draft, format));
-        }
-        Ok(self.formats[format])
     }
 
     fn test(&mut self, kind: Kind, schema: &Value) -> Term {
         self.rules.add(Rule::Test(kind, schema.to_string().into()))
     }
 
-    /// The keyword for the first items, one by one, and the keyword for the rest.
-    pub fn item_keywords(schema: &Value) -> (&'static str, &'static str) {
-        if schema["items"].is_array() { ("items", "additionalItems") } else { ("prefixItems", "items") }
-    }
-
     fn arrays(&mut self, schema: &'a Value, terms: &mut Vec<Term>) -> Result<(), Flaw> {
-        let (first, rest) = Self::item_keywords(schema);
+        let (first, rest) = shape::item_keywords(schema);
         let (first, rest) = (self.each(schema, first)?, self.under(schema, rest)?);
         terms.extend(first.iter().enumerate().map(|(index, &item)| self.rules.items(index..index + 1, item)));
         terms.extend(rest.map(|rest| self.rules.items(first.len()..usize::MAX, rest)));

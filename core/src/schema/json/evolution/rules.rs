@@ -1,14 +1,15 @@
 //! The rules that JSON Schemas are made of. Equal rules are stored once, so comparing two numbers shows
 //! that a part of a schema has not changed.
 
-use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Not, Range};
 use std::rc::Rc;
 
-use jsonschema::Validator;
 use serde_json::Value;
 
+use crate::bounded::Threads;
+use crate::schema::json::leaf::Leaf;
+pub(super) use crate::schema::json::number::Number;
 use crate::schema::{Budget, Flaw};
 
 /// A rule, or its opposite.
@@ -127,64 +128,6 @@ pub(super) enum Intent {
     InvitesOthers,
 }
 
-/// A number by its value: 1 and 1.0 are the same, and no integer is rounded.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Number {
-    Whole(i128),
-    /// A fraction, or a number beyond [`Number::WHOLE_BELOW`].
-    Other(f64),
-}
-
-impl Number {
-    const WHOLE_BELOW: f64 = 1e30;
-
-    pub fn of(value: &Value) -> Option<Self> {
-        let number = value.as_number()?;
-        number.as_i128().map(Self::Whole).or(number.as_f64().map(|float| {
-            let is_whole = float.fract() == 0.0 && float.abs() < Self::WHOLE_BELOW;
-            if is_whole { Self::Whole(float as i128) } else { Self::Other(float) }
-        }))
-    }
-
-    /// The ways to write it, which draft 4 tells apart.
-    pub fn spellings(self) -> Vec<Value> {
-        let Self::Whole(whole) = self else { return vec![self.rounded().into()] };
-        let float = (whole as f64 as i128 == whole).then(|| self.rounded().into());
-        serde_json::Number::from_i128(whole).map(Value::Number).into_iter().chain(float).collect()
-    }
-
-    pub fn rounded(self) -> f64 {
-        match self {
-            Self::Whole(whole) => whole as f64,
-            Self::Other(float) => float,
-        }
-    }
-}
-
-impl Ord for Number {
-    fn cmp(&self, other: &Self) -> Ordering {
-        match (self, other) {
-            (Self::Whole(ours), Self::Whole(theirs)) => ours.cmp(theirs),
-            // Only a large integer is rounded, and that takes it past no fraction.
-            _ => self.rounded().total_cmp(&other.rounded()),
-        }
-    }
-}
-
-impl PartialOrd for Number {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Number {
-    fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
-    }
-}
-
-impl Eq for Number {}
-
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Scalar {
     Null,
@@ -240,8 +183,9 @@ pub(super) struct Rules<'a> {
     pub budget: &'a Budget,
     /// By the id of a [`Rule::Reference`].
     pub targets: BTreeMap<usize, Term>,
-    /// By the id of a rule that the library tries, each with a bound on its size.
-    pub validators: BTreeMap<usize, (Validator, usize)>,
+    /// By the id of a rule that is tried on given values.
+    pub leaves: BTreeMap<usize, Leaf>,
+    pub threads: Threads,
     /// Each rule, and the terms of which one holds when it is broken (for [`Rule::Any`], when it is kept).
     table: Vec<(Rule, Option<Rc<[Term]>>)>,
     ids: BTreeMap<Rule, usize>,
@@ -249,8 +193,8 @@ pub(super) struct Rules<'a> {
 
 impl<'a> Rules<'a> {
     pub fn new(budget: &'a Budget) -> Self {
-        let (targets, validators) = (BTreeMap::new(), BTreeMap::new());
-        let mut rules = Self { budget, targets, validators, table: Vec::new(), ids: BTreeMap::new() };
+        let (targets, leaves, threads) = Default::default();
+        let mut rules = Self { budget, targets, leaves, threads, table: Vec::new(), ids: BTreeMap::new() };
         rules.add(Rule::All([].into()));
         rules
     }

@@ -2,19 +2,13 @@
 
 use std::ops::RangeInclusive;
 
-use jsonschema::Validator;
+use jsonschema::Draft;
 use serde_json::{Value, json};
 
 use super::rules::{Kind, Limit, Name, Number, Rule, Rules, Scalar, Term};
 use super::search::{Case, unexplained};
 use crate::schema::Flaw;
-use crate::schema::json::{Formats, PATTERN_BYTES, options};
-
-/// The steps that compiling a schema of one keyword counts as.
-pub(super) const COMPILE_STEPS: usize = 1000;
-
-/// A pattern's text does not show its cost. So it is compiled within the first of these sizes that will do.
-const PATTERN_SIZES: [usize; 3] = [PATTERN_BYTES / 64, PATTERN_BYTES / 8, PATTERN_BYTES];
+use crate::schema::json::leaf::Leaf;
 
 /// The most integers that are tried one by one.
 const CANDIDATES: i128 = 4096;
@@ -192,28 +186,22 @@ impl Rules<'_> {
         Ok(holds != term.negated)
     }
 
-    /// Asks the library, so that the answer is the one that a payload would get.
+    /// Gives the answer that a payload would get.
     fn passes(&mut self, term: Term, value: &Value) -> Result<bool, Flaw> {
-        if !self.validators.contains_key(&term.id) {
-            let compiled = self.compile(self.get(term))?;
-            self.validators.insert(term.id, compiled);
+        let meter = self.budget.meter();
+        if !self.leaves.contains_key(&term.id) {
+            let schema = as_schema(self.get(term)).ok_or_else(unexplained)?;
+            let leaf = match schema["pattern"].as_str() {
+                Some(text) => Leaf::pattern(text, meter)?,
+                None => Leaf::keyword(&schema, Draft::default().detect(&schema), meter)?,
+            };
+            self.leaves.insert(term.id, leaf);
         }
-        let (validator, size) = &self.validators[&term.id];
-        self.budget.spend(2 + value.as_str().map_or(0, str::len) * (size / PATTERN_SIZES[0]))?;
-        Ok(validator.is_valid(value))
-    }
-
-    /// A validator of `rule` alone, and the size within which it was compiled.
-    fn compile(&self, rule: &Rule) -> Result<(Validator, usize), Flaw> {
-        let schema = as_schema(rule).ok_or_else(unexplained)?;
-        for size in PATTERN_SIZES {
-            let pattern_steps = schema["pattern"].as_str().map_or(0, |text| size / 8 + 64 * text.len());
-            self.budget.spend(COMPILE_STEPS + pattern_steps)?;
-            if let Ok(validator) = options(Formats::Checked, size).build(&schema) {
-                return Ok((validator, size));
-            }
-        }
-        Err(unexplained())
+        Ok(match value {
+            Value::String(text) => self.leaves[&term.id].admits_text(text, &mut self.threads, meter)?,
+            Value::Number(number) => self.leaves[&term.id].admits_number(number.clone(), meter)?,
+            _ => true,
+        })
     }
 }
 

@@ -130,6 +130,7 @@ impl Search<'_> {
         let (atoms, clauses, held, trail) = Default::default();
         let mut case = Case { place, kinds: u8::MAX, atoms, clauses, held, trail };
         let found = self.suppose(&mut case, &question.0, Self::explore)?.flatten();
+        self.rules.budget.spend(found.as_ref().map_or(0, Flaw::size_bytes) / 8)?;
         let assumed = self.answers.insert(question.clone(), Answer::Known(found.clone()));
         if found.is_none() {
             self.refuted.push(question);

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::lower::Lowering;
 use super::rules::{ALWAYS, Intent, NEVER, Name, Rule, Term};
 use crate::schema::Flaw;
+use crate::schema::json::shape;
 
 impl<'a> Lowering<'a, '_> {
     pub fn unevaluated_properties(&mut self, schema: &'a Value) -> Result<Term, Flaw> {
@@ -59,7 +60,7 @@ impl<'a> Lowering<'a, '_> {
         // How many of the first items are looked at, and on what condition.
         let (mut prefixes, mut contained) = (BTreeSet::from([(0, ALWAYS)]), BTreeSet::new());
         for (number, (inner, condition)) in self.evaluators(schema)?.into_iter().enumerate() {
-            let (first, others) = Self::item_keywords(inner);
+            let (first, others) = shape::item_keywords(inner);
             let takes_all =
                 inner.get(others).is_some() || number > 0 && inner.get("unevaluatedItems").is_some();
             prefixes.insert((if takes_all { usize::MAX } else { self.list(inner, first).len() }, condition));
@@ -84,7 +85,11 @@ impl<'a> Lowering<'a, '_> {
     fn evaluators(&mut self, schema: &'a Value) -> Result<Vec<(&'a Value, Term)>, Flaw> {
         let (mut found, mut at) = (vec![(schema, ALWAYS)], 0);
         while let Some(&(outer, condition)) = found.get(at) {
-            self.rules.budget.spend(16 + self.map(outer, "properties").len())?;
+            // Each name is copied for each subschema that it is evaluated for.
+            let names = ["properties", "patternProperties", "dependentSchemas"]
+                .into_iter()
+                .flat_map(|each| self.map(outer, each));
+            self.rules.budget.spend(16 + names.map(|(name, _)| 4 + name.len() / 4).sum::<usize>())?;
             let mut inner: Vec<_> = self.list(outer, "allOf").iter().map(|each| (each, ALWAYS)).collect();
             inner.extend(self.target(outer)?.map(|(_, target)| (target, ALWAYS)));
             for branch in [self.list(outer, "anyOf"), self.list(outer, "oneOf")].into_iter().flatten() {
@@ -100,6 +105,7 @@ impl<'a> Lowering<'a, '_> {
                     cases.into_iter().filter_map(|(keyword, when)| Some((outer.get(keyword)?, when))),
                 );
             }
+            self.rules.budget.spend(4 * inner.len())?;
             found.extend(inner.into_iter().map(|(each, when)| (each, self.rules.all([condition, when]))));
             at += 1;
         }
