@@ -2,10 +2,13 @@
 
 use std::io;
 
+/// How Linux reports a block that cannot be read, or that fails the file system's own check: EIO, EBADMSG and EUCLEAN.
+const UNREADABLE: [i32; 3] = [5, 74, 117];
+
 /// Something is wrong with this node's files. Every variant names the file.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
-    /// The bytes are not what was written. A peer's copy can repair it.
+    /// The bytes are not what was written, or cannot be read. A peer's copy can repair it.
     #[error("{file} is damaged: {detail}")]
     Damaged {
         /// The file's name.
@@ -59,7 +62,23 @@ impl Fault {
             }
             (_, io::ErrorKind::UnexpectedEof) => Self::damaged(file, "it is shorter than was written"),
             (_, io::ErrorKind::NotFound) => Self::damaged(file, "it is missing"),
+            ("read", _) if Self::is_unreadable(error) => {
+                Self::damaged(file, format!("it cannot be read: {error}"))
+            }
             _ => Self::Io { action, file: file.to_owned(), detail: error.to_string() },
         }
+    }
+
+    /// Whether a read has failed because of a bad block, and not for lack of rights or resources.
+    pub fn is_unreadable(error: &io::Error) -> bool {
+        error.raw_os_error().is_some_and(|code| UNREADABLE.contains(&code))
+    }
+}
+
+/// For a caller that can do without a file that is damaged or missing.
+pub(crate) fn damage_as_none<T>(result: Result<T, Fault>) -> Result<Option<T>, Fault> {
+    match result {
+        Err(Fault::Damaged { .. }) => Ok(None),
+        other => other.map(Some),
     }
 }

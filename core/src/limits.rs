@@ -30,9 +30,17 @@ pub struct Limits {
     pub session_results: u32,
     /// How long an unused session lives.
     pub session_idle_ms: u64,
+    /// The steps of searching that the conditions on one log may take while one entry is applied.
+    pub condition_steps: u64,
 
     /// Requests that share one Raft entry, and entries that share one message.
     pub batch_bytes: usize,
+    /// About how much the node applies before it looks at its messages again.
+    pub slice_bytes: usize,
+    /// What the disk may lose as one when power fails during a write. A multiple of 512.
+    pub page_bytes: usize,
+    /// Room on the disk that is kept for deleting data once the rest is full. A node raises it to fit its checkpoints.
+    pub reserve_bytes: u64,
     /// One WAL file.
     pub wal_file_bytes: usize,
     /// Recent entries kept in memory for followers.
@@ -43,6 +51,8 @@ pub struct Limits {
     pub checkpoint_bytes: usize,
     /// A segment is closed once it is this long.
     pub segment_bytes: usize,
+    /// How many logs that have gained little a checkpoint gives files of their own. The others share one.
+    pub small_segments: usize,
     /// The unit of a checksum and of a point read in a segment. Reading one event unpacks its whole block.
     pub segment_block_bytes: usize,
     /// The same in a run, whose blocks are cached.
@@ -70,12 +80,17 @@ impl Default for Limits {
             connection_bytes: 48 * MIB,
             session_results: 4096,
             session_idle_ms: 7 * 24 * 60 * 60 * 1000,
+            condition_steps: 1 << 16,
             batch_bytes: MIB,
+            slice_bytes: MIB,
+            page_bytes: 4 * KIB,
+            reserve_bytes: 64 << 20,
             wal_file_bytes: 8 * MIB,
             wal_cache_bytes: 8 * MIB,
             wal_retained_bytes: 32 * MIB,
             checkpoint_bytes: 24 * MIB,
             segment_bytes: 64 * MIB,
+            small_segments: 16,
             segment_block_bytes: 2 * KIB,
             run_block_bytes: 4 * KIB,
             cache_bytes: 64 * MIB,
@@ -92,15 +107,33 @@ impl Limits {
         5 * self.append_bytes.max(4 * MIB)
     }
 
+    /// The size up to which a request never waits behind larger ones.
+    pub(crate) fn small_bytes(&self) -> usize {
+        (self.batch_bytes / 16).max(KIB)
+    }
+
+    /// The size from which a request is checked and encoded off the node's thread, and may be cut into pieces.
+    pub(crate) fn large_bytes(&self) -> usize {
+        self.batch_bytes.max(3 * KIB / 2)
+    }
+
+    /// Entries that may wait for the WAL's next write. Past this a leader proposes no more, and a follower takes none.
+    pub(crate) fn wal_queue_bytes(&self) -> usize {
+        16 * self.batch_bytes
+    }
+
     /// Sizes at which a few dozen events roll every file, merge runs and force transfers.
     pub fn tiny() -> Self {
         Self {
             batch_bytes: 512,
+            slice_bytes: 16 * KIB,
+            page_bytes: 512,
             wal_file_bytes: 8 * KIB,
             wal_cache_bytes: KIB,
             wal_retained_bytes: 2 * KIB,
             checkpoint_bytes: 4 * KIB,
             segment_bytes: 2 * KIB,
+            small_segments: 1,
             segment_block_bytes: 128,
             run_block_bytes: 128,
             cache_bytes: 4 * KIB,

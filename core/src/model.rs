@@ -41,7 +41,7 @@ pub struct EntryId {
     pub term: Term,
 }
 
-/// Milliseconds on a clock that never steps. Its zero means nothing.
+/// Milliseconds on the boot clock, which never steps. Its zero means nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Uptime(pub u64);
 

@@ -93,7 +93,7 @@ impl Event {
 pub struct StoredEvent {
     /// Its place in its log.
     pub position: Position,
-    /// Log time at its commit. It never falls from one event to the next.
+    /// Log time at its commit. It falls from one event to the next only when a clock that was far ahead is mended.
     pub committed: Timestamp,
     /// Its place among the events of all logs.
     pub counter: u64,

@@ -12,6 +12,11 @@ pub struct Criterion {
 }
 
 impl Criterion {
+    /// How many tags and types it lists.
+    pub fn terms(&self) -> usize {
+        self.tags.len() + self.kinds.len()
+    }
+
     /// Whether `event` meets this criterion.
     pub fn matches(&self, event: &Event) -> bool {
         (self.kinds.is_empty() || self.kinds.contains(&event.kind))
@@ -35,6 +40,11 @@ impl Query {
     /// The query that matches events with `tag`.
     pub fn tagged(tag: Tag) -> Self {
         Self { criteria: vec![Criterion { tags: vec![tag], kinds: Vec::new() }] }
+    }
+
+    /// How many tags and types its criteria list.
+    pub fn terms(&self) -> usize {
+        self.criteria.iter().map(Criterion::terms).sum()
     }
 
     /// Whether the query restricts nothing.

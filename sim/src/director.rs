@@ -105,8 +105,8 @@ async fn pause(world: &World) {
     sleep_ms(world.beats(1) / 4).await;
 }
 
-/// Whether `machine` takes a write and serves a read. A node applies its writes in order, so after this
-/// none that it took before can still take effect.
+/// Whether `machine` takes a write and serves a read. A node's batches apply in order, so after this
+/// no write that was in one before can still take effect.
 async fn serves(machine: &Machine) -> bool {
     let Some(process) = machine.process() else { return false };
     matches!(process.ask(|reply| Mail::Write(TakeCheckpoint.into(), reply)).await, Some(Ok(_)))
@@ -156,13 +156,16 @@ async fn see_off(world: &World, machine: &Machine) {
     }
 }
 
-/// Whether every member is ready, has the newest version, and knows exactly the members as voters.
+/// Whether every member is ready with no write waiting, has the newest version, and knows exactly the members as voters.
 fn is_whole(world: &World) -> bool {
     let ids: Vec<_> =
         members(world).map(|machine| machine.state.peek().id.map(|id| (id, Role::Voter))).collect();
     members(world).all(|machine| {
         let state = machine.state.peek();
-        let ready = state.status.as_ref().filter(|status| status.health == Health::Ready);
+        let ready = state
+            .status
+            .as_ref()
+            .filter(|status| status.health == Health::Ready && status.waiting_writes == 0);
         ready.and_then(|status| status.membership.as_ref()).is_some_and(|membership| {
             membership.version == Version::NEWEST
                 && membership.members.len() == ids.len()

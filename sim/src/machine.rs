@@ -50,6 +50,13 @@ pub(crate) struct State {
     pub paused: u32,
     /// How much longer its disk takes over a job, at most.
     pub slowness_ms: u64,
+    /// How many faults keep its disk from finishing any job.
+    pub hung: u32,
+    /// How often it has lost power.
+    pub boots: u64,
+    /// How often it has been given a new peer address, and whether the cluster has yet to record the last.
+    pub moves: u32,
+    pub is_moving: bool,
     /// Set when its faults must end.
     pub healed: bool,
     /// The id of its data directory, once seen.
@@ -80,9 +87,14 @@ impl Machine {
     pub fn new(index: usize, plan: &Plan) -> Self {
         let name = format!("n{}", index + 1);
         let duty = if index < plan.founders { Duty::Member } else { Duty::Spare };
+        let mut disk = FaultyDisk::new(Dice::new(plan.seed, &format!("disk of {name}")));
+        // Format 1 appends to a segment's last page.
+        if !plan.first_release.is_first() {
+            disk.page_bytes = plan.limits.page_bytes;
+        }
         Self {
             index,
-            disk: Arc::new(Mutex::new(FaultyDisk::new(Dice::new(plan.seed, &format!("disk of {name}"))))),
+            disk: Arc::new(Mutex::new(disk)),
             clock: Mutex::default(),
             dice: Dice::new(plan.seed, &name),
             state: Watched::new(State { duty, release: plan.first_release, ..State::default() }),
@@ -92,6 +104,11 @@ impl Machine {
 
     pub fn address(&self, port: u16) -> String {
         format!("{}:{port}", self.name)
+    }
+
+    /// Where peers reach it now. Only the core tier's network knows of moves.
+    pub fn peer_address(&self) -> String {
+        self.address(PEER_PORT + self.state.peek().moves as u16)
     }
 
     pub fn duty(&self) -> Duty {
@@ -109,6 +126,7 @@ impl Machine {
 
     pub fn kill(&self, death: Death) {
         let life = self.process().map_or_else(Life::default, |process| process.life.clone());
+        self.state.peek().boots += u64::from(death == Death::PowerCut);
         self.disk.lock().kill(&life, death);
     }
 
@@ -146,18 +164,20 @@ impl Machine {
 
     fn config(&self, world: &World) -> Config {
         let plan = &world.plan;
-        let peer = |machine: &Machine| (machine.name.clone(), machine.address(PEER_PORT));
+        let peer = |machine: &Machine| (machine.name.clone(), machine.peer_address());
         let (founders, spares) = world.machines.split_at(plan.founders);
         let bootstrap = if spares.iter().any(|spare| spare.duty() != Duty::Spare) {
-            Bootstrap::Join(world.machines.iter().map(|machine| machine.address(PEER_PORT)).collect())
+            Bootstrap::Join(world.machines.iter().map(|machine| machine.peer_address()).collect())
         } else if founders.len() == 1 {
             Bootstrap::Alone
         } else {
             Bootstrap::Peers(founders.iter().map(peer).collect())
         };
+        let boot = self.state.peek().boots << 8 | self.index as u64;
         Config {
+            boot,
             name: self.name.clone(),
-            peer_address: self.address(PEER_PORT),
+            peer_address: self.peer_address(),
             client_address: self.address(CLIENT_PORT),
             bootstrap,
             limits: if plan.uneven {
@@ -215,7 +235,7 @@ impl Machine {
     pub fn passed(&self, world: &World, path: &str, detail: &str) {
         let cause = match path {
             "repair" => Some(Part::Store),
-            "new_identity" => Some(Part::Promises),
+            "new_identity" | "wal_condemned" | "old_copy" => Some(Part::Promises),
             "checkpoint_install" | "torn_tail" | "disk_full" | "membership_change" => None,
             _ => return,
         };
@@ -251,6 +271,7 @@ impl Machine {
             {
                 *slot = Some(membership.clone());
             }
+            state.is_moving &= status.health != Health::Ready;
             if state.is_unsound && status.health == Health::Ready {
                 state.is_unsound = !self.disk.lock().damaged_files().is_empty();
             }

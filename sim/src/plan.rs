@@ -25,6 +25,8 @@ const MOMENTS: &[&str] = &[
     "repair",
     "wal_recycle",
     "torn_tail",
+    "entry_sliced",
+    "file_mended",
 ];
 
 const KIB: usize = 1 << 10;
@@ -151,6 +153,8 @@ impl Plan {
                 silence_ms: 5 * beat,
                 transfer_idle_ms: beat * dice.pick(&[2, 8]),
                 scrub_pause_ms: beat * dice.pick(&[1, 100]),
+                stall_ms: beat * dice.pick(&[3, 10]),
+                clock_doubt_ms: beat * dice.pick(&[0, 2, 100]),
             },
             disk_ms: dice.pick(&[0, 2, 2, 8, 25]),
             think_ms: beat / dice.pick(&[1, 2, 4]),
@@ -202,7 +206,7 @@ impl Plan {
     fn kinds_of_fault(&self) -> Vec<Fault> {
         use Fault::*;
         let mut kinds = vec![Crash, PowerCut, CrashInJob, PowerCutInJob, CrashLoop, Shutdown, Pause];
-        kinds.extend([SlowDisk, FailedSync, IoError, FullDisk, ClockStep, ClockDrift]);
+        kinds.extend([SlowDisk, HungDisk, FailedSync, IoError, FullDisk, ClockStep, ClockDrift]);
         kinds.extend([Damage(Part::Promises, Harm::BitFlip), Damage(Part::Store, Harm::BitFlip)]);
         if self.tier == Tier::Stack {
             kinds.extend([Disconnect, Disconnect]);
@@ -218,8 +222,10 @@ impl Plan {
                 Duplication,
                 Delay,
                 Wipe,
+                OldCopy,
                 Transfer,
             ]);
+            kinds.extend((self.tier == Tier::Core).then_some(Move));
         }
         kinds
     }
@@ -228,7 +234,13 @@ impl Plan {
         let fault = match fault {
             Fault::Damage(part, _) if self.founders > 1 => Fault::Damage(
                 part,
-                dice.pick(&[Harm::BitFlip, Harm::Truncation, Harm::MisdirectedWrite, Harm::LostFile]),
+                dice.pick(&[
+                    Harm::BitFlip,
+                    Harm::Truncation,
+                    Harm::MisdirectedWrite,
+                    Harm::Unreadable,
+                    Harm::LostFile,
+                ]),
             ),
             other => other,
         };
@@ -257,6 +269,8 @@ fn draw_limits(beat: u64, dice: &Dice) -> Limits {
     let limits = Limits {
         event_bytes: 4 * KIB,
         append_bytes: 16 * KIB,
+        page_bytes: dice.pick(&[512, KIB, KIB, 2 * KIB]),
+        reserve_bytes: dice.pick(&[4 << 10, 32 << 10]),
         session_results: dice.pick(&[2, 8, 64]),
         session_idle_ms: dice.pick(&[3 * beat, usual.session_idle_ms, usual.session_idle_ms]),
         ..usual
@@ -269,6 +283,8 @@ pub(crate) fn draw_sizes(limits: Limits, dice: &Dice) -> Limits {
     let drawn = Limits {
         batch_bytes: dice.pick(&[64, 512, 4 * KIB]),
         wal_file_bytes: dice.pick(&[4 * KIB, 8 * KIB, 16 * KIB]),
+        slice_bytes: dice.pick(&[KIB / 2, 4 * KIB, 1024 * KIB]),
+        small_segments: dice.pick(&[0, 1, 16]),
         wal_cache_bytes: dice.pick(&[0, KIB, 16 * KIB]),
         wal_retained_bytes: dice.pick(&[0, 2 * KIB, 16 * KIB]),
         checkpoint_bytes: dice.pick(&[4 * KIB, 8 * KIB, 24 * KIB]),

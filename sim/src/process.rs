@@ -120,7 +120,7 @@ impl Process {
         let before_ms = machine.dice.roll(..=total_ms);
         runtime::spawn(async move {
             sleep_ms(before_ms).await;
-            process.awake().await;
+            process.machine().state.until(|state| state.paused == 0 && state.hung == 0).await;
             if process.is_alive() {
                 observer::attribute_to(Some(process.index));
                 let finished = job.run();

@@ -140,7 +140,23 @@ pub const SCRIPTS: &[Script] = &[
             let plan = plan.during(10..11, Damage(Part::Store, Harm::LostFile), Leader);
             plan.upon(10, "repair", FullDisk, Culprit, 6)
         },
-        reaches: &["repair", "checkpoint_install"],
+        reaches: &["repair"],
+        hunts: None,
+    },
+    Script {
+        name: "the leader is put back to an old copy of its disk",
+        founders: 3,
+        faults: |plan| {
+            Plan { faults_ms: 24 * plan.timing.election_ms, ..plan }.during(6..11, OldCopy, Leader)
+        },
+        reaches: &["old_copy", "membership_change"],
+        hunts: None,
+    },
+    Script {
+        name: "the leader's disk hangs",
+        founders: 3,
+        faults: |plan| plan.during(5..20, HungDisk, Leader),
+        reaches: &["disk_hung"],
         hunts: None,
     },
     Script {

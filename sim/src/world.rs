@@ -11,6 +11,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::agreement::Agreement;
 use crate::disk::{Death, Fuse};
+use crate::fault::Calm;
 use crate::machine::Machine;
 use crate::network::Network;
 use crate::upgrade::Releases;
@@ -65,6 +66,7 @@ pub(crate) struct World {
     pub agreement: Mutex<Agreement>,
     pub releases: Mutex<Releases>,
     pub traps: Mutex<Vec<Trap>>,
+    pub calm: Watched<Calm>,
     pub ledger: Mutex<Ledger>,
     /// The first panic. It is kept apart, as it can come while any other lock is held.
     pub panic: Mutex<Option<String>>,
@@ -97,6 +99,7 @@ impl World {
             agreement: Mutex::default(),
             releases: Mutex::default(),
             traps: Mutex::default(),
+            calm: Watched::default(),
             ledger: Mutex::default(),
             panic: Mutex::default(),
         });

@@ -124,7 +124,7 @@ async fn a_second_backup_fetches_only_what_is_new_and_passes_over_a_damaged_node
     flip(&first_segment(&cluster.nodes[0].data_dir()));
     back_up(&cluster, folder.path());
     verify(folder.path()).ok();
-    wait_for("the repair", || (cluster.nodes[0].status()["checkpoints_installed"] == 1).then_some(()));
+    wait_for("the repair", || cluster.nodes[0].logs().contains("whole again").then_some(()));
 }
 
 #[test]

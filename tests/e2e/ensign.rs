@@ -110,12 +110,12 @@ async fn there_can_be_many_more_topics_than_open_files() {
     let created = stream::iter(0..count).map(|number| ensign.clone().create(format!("t{number}")));
     let topics: Vec<_> = created.buffered(64).collect().await;
     ensign.clone().publish(&topics, "before").await;
-    // A destroy is followed by a checkpoint, which gives every topic a segment.
+    // A destroy is followed by a checkpoint, which gives only some topics a file of their own.
     ensign.clone().create("spare".into()).await;
     ensign.delete("spare", Operation::Destroy).await;
     let applied = node.status()["applied_index"].as_u64().unwrap();
     wait_for("a checkpoint", || node.status()["checkpoint_index"].as_u64().filter(|index| *index >= applied));
-    assert_eq!(segments(&node.data_dir()), count);
+    assert!((1..count / 2).contains(&segments(&node.data_dir())));
     drop(process);
 
     let (_process, mut ensign) = start();

@@ -25,6 +25,7 @@ mod jepsen;
 mod load;
 mod membership;
 mod memory;
+mod mistakes;
 mod quorum;
 mod racing;
 mod retention;

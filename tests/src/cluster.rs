@@ -62,6 +62,11 @@ impl Node {
         self.peer_port.address()
     }
 
+    /// Gives it another peer address. Its flags stay as they are.
+    pub fn move_peer_port(&mut self) {
+        self.peer_port = Port::reserve();
+    }
+
     /// Its data directory, which its first start creates.
     pub fn data_dir(&self) -> PathBuf {
         self.folder.path().join("data")
@@ -226,23 +231,29 @@ pub struct Cluster {
 impl Quorlog {
     /// Starts `size` nodes with these extra flags of `serve`, and waits until all are ready.
     pub fn cluster(&self, size: usize, flags: &[&str]) -> Cluster {
-        let mut nodes: Vec<_> = (1..=size).map(|number| Node::new(self, &format!("n{number}"))).collect();
-        let peers: Vec<_> =
-            nodes.iter().map(|node| format!("{}={}", node.name, node.peer_address())).collect();
-        for node in &mut nodes {
-            if size > 1 {
-                node.flags =
-                    vec!["--peer-listen".into(), node.peer_address(), "--peers".into(), peers.join(",")];
-            }
-            node.flags.extend(flags.iter().map(|&flag| flag.to_owned()));
-            node.start();
-        }
-        nodes.iter_mut().for_each(Node::wait_ready);
-        Cluster { quorlog: self.clone(), nodes }
+        let nodes: Vec<_> = (1..=size).map(|number| Node::new(self, &format!("n{number}"))).collect();
+        let mut cluster = Cluster { quorlog: self.clone(), nodes };
+        cluster.configure(flags);
+        cluster.nodes.iter_mut().for_each(Node::start);
+        cluster.nodes.iter_mut().for_each(Node::wait_ready);
+        cluster
     }
 }
 
 impl Cluster {
+    /// Gives each node the present peer addresses and these other flags, from its next start.
+    pub fn configure(&mut self, flags: &[&str]) {
+        let peers: Vec<_> =
+            self.nodes.iter().map(|node| format!("{}={}", node.name, node.peer_address())).collect();
+        for node in &mut self.nodes {
+            node.flags = match peers.len() {
+                1 => Vec::new(),
+                _ => vec!["--peer-listen".into(), node.peer_address(), "--peers".into(), peers.join(",")],
+            };
+            node.flags.extend(flags.iter().map(|&flag| flag.to_owned()));
+        }
+    }
+
     /// The client addresses, starting with that of node `first`, which a client will then use while it can.
     pub fn addresses_from(&self, first: usize) -> Vec<String> {
         self.nodes.iter().cycle().skip(first).take(self.nodes.len()).map(Node::address).collect()

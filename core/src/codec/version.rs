@@ -14,7 +14,8 @@ impl Version {
     /// The newest that this release reads and writes.
     pub const NEWEST: Self = Self(2);
 
-    pub(crate) const fn is_first(self) -> bool {
+    /// Whether this is [`Version::FIRST`].
+    pub const fn is_first(self) -> bool {
         self.0 == Self::FIRST.0
     }
 

@@ -36,7 +36,30 @@ pub trait Disk: Send + Sync {
     fn remove(&self, file: &str) -> io::Result<()>;
     /// Makes all changes of names durable.
     fn sync_dir(&self) -> io::Result<()>;
+    /// The room on the device, if it has a limit.
+    fn space(&self) -> io::Result<Option<Space>> {
+        Ok(None)
+    }
+    /// Sets `bytes` of the device aside for the file until it is removed. Its contents do not matter.
+    fn allocate(&self, _file: &str, _bytes: u64) -> io::Result<()> {
+        Ok(())
+    }
 }
+
+/// The room on a device.
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    /// What may still be used.
+    pub free_bytes: u64,
+    /// All of it.
+    pub size_bytes: u64,
+}
+
+/// The unit in which a disk's bytes become unreadable, at the least.
+pub(crate) const SECTOR_BYTES: usize = 512;
+
+/// What [`Files::read_around_damage`] puts in a sector that it cannot read. No file has a sector like that.
+pub(crate) const UNREAD_SECTOR: [u8; SECTOR_BYTES] = [0xff; SECTOR_BYTES];
 
 /// A shared [`Disk`] whose failures are [`Fault`]s that name the file.
 #[derive(Clone)]
@@ -81,6 +104,34 @@ impl Files {
         let mut buffer = vec![0; length];
         named("read", file, self.0.read(file, offset, &mut buffer))?;
         Ok(buffer)
+    }
+
+    /// As [`Files::read`], with [`UNREAD_SECTOR`] for each sector that is missing or unreadable.
+    pub(crate) fn read_around_damage(
+        &self,
+        file: &str,
+        offset: u64,
+        length: usize,
+    ) -> Result<Vec<u8>, Fault> {
+        match self.read(file, offset, length) {
+            Err(Fault::Damaged { .. }) if length <= SECTOR_BYTES => Ok(UNREAD_SECTOR[..length].to_vec()),
+            Err(Fault::Damaged { .. }) => {
+                let half = (length / 2).next_multiple_of(SECTOR_BYTES);
+                let first = self.read_around_damage(file, offset, half)?;
+                Ok([first, self.read_around_damage(file, offset + half as u64, length - half)?].concat())
+            }
+            other => other,
+        }
+    }
+
+    /// See [`Disk::space`].
+    pub fn space(&self) -> Result<Option<Space>, Fault> {
+        named("measure", DIRECTORY, self.0.space())
+    }
+
+    /// See [`Disk::allocate`].
+    pub fn allocate(&self, file: &str, bytes: u64) -> Result<(), Fault> {
+        named("allocate", file, self.0.allocate(file, bytes))
     }
 
     /// Reads a small file whole.

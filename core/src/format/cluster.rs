@@ -2,16 +2,21 @@
 
 use std::collections::BTreeSet;
 
+use bytes::Bytes;
+
 use crate::codec::layout;
+use crate::machine::clock::{Anchor, Clock, ClockStep};
 use crate::machine::dispatch::command::{Outcome, TakeCheckpoint};
 use crate::machine::dispatch::members::Announce;
 use crate::machine::dispatch::origin::{Answers, Origin};
+use crate::machine::dispatch::pieces::{HeldPiece, Piece};
 use crate::machine::dispatch::proposal::{BatchHeader, Proposal};
+use crate::machine::dispatch::terms::TermStart;
 use crate::machine::state::agenda::{Owner, Pending};
 use crate::machine::state::answer::Answer;
 use crate::machine::state::apply::{Counters, Rules};
 use crate::machine::state::membership::{Cluster, Founding, Member, MemberChange, Membership, Peer, Role};
-use crate::model::{ClusterId, NodeId, RaftIndex, Timestamp};
+use crate::model::{ClusterId, NodeId, RaftIndex, Term, Timestamp, Uptime};
 
 layout! {
     enum Owner { 0 => Checkpoint, 1 => Session, 2 => Timer, 3 => Group, 4 => Retention, 5 => Snapshot }
@@ -24,6 +29,8 @@ layout! {
         event_bytes: usize,
         #[since(2, else = false)]
         whole_history: bool,
+        #[since(2, else = None)]
+        condition_steps: Option<u64>,
     }
     struct Peer { id: NodeId, name: String, address: String }
     struct Founding { cluster: ClusterId, voters: Vec<Peer>, version: Version }
@@ -45,10 +52,41 @@ layout! {
     }
     struct Cluster(ClusterId)
     struct Counters { stamp: Timestamp, committed: Timestamp, events: u64, ids: u64 }
-    struct Origin { epoch: u64, next_batch: u64, present: bool }
+    struct Origin {
+        epoch: u64,
+        next_batch: u64,
+        present: bool,
+        #[since(2, else = 0)]
+        hash: u64,
+        #[since(2, else = 0)]
+        pieces: u32,
+        #[since(2, else = 0)]
+        piece_bytes: usize,
+    }
+    struct Piece { number: u32, is_last: bool }
+    struct HeldPiece(Bytes)
+    struct Anchor { boot: u64, uptime: Uptime }
+    struct Uptime(u64)
+    struct ClockStep { events: u64, ms: i64, landed: Timestamp }
+    struct Clock { anchor: Option<(Anchor, Timestamp)>, steps: Vec<ClockStep> }
+    struct TermStart { term: Term, began: Option<Timestamp> }
     struct Answers(Vec<Answer<Outcome>>)
-    enum Proposal { 0 => Batch(BatchHeader), 1 => Tick, 2 => Silent(NodeId), 3 => Members(MemberChange) }
-    struct BatchHeader { origin: NodeId, epoch: u64, number: u64, rules: Rules }
+    enum Proposal {
+        0 => Batch(BatchHeader),
+        1 => Tick,
+        2 => Silent(NodeId),
+        3 => Members(MemberChange),
+        #[since(2, "the boot clock")]
+        4 => Anchor(Anchor),
+    }
+    struct BatchHeader {
+        origin: NodeId,
+        epoch: u64,
+        number: u64,
+        rules: Rules,
+        #[since(2, "a command in pieces", else = None)]
+        piece: Option<Piece>,
+    }
     struct Announce { name: String, peer_address: String, client_address: String, supported_version: Version }
     struct TakeCheckpoint {}
 }

@@ -1,9 +1,11 @@
 //! Logs, appends, retention and tags.
 
+use bytes::Bytes;
 use quorlog_model::groups::Ack;
 use quorlog_model::logs::{Retention, TrimmedEvents};
 
-use crate::codec::layout;
+use super::packed::PackedEvents;
+use crate::codec::{Layout, Reader, layout};
 use crate::machine::append::Append;
 use crate::machine::events::Appended;
 use crate::machine::history::{DeclareTrimmed, Restored};
@@ -13,7 +15,8 @@ use crate::machine::retention::{NextReview, SetRetention};
 use crate::machine::schemas::enforcement::Validated;
 use crate::machine::sessions::session::SessionStep;
 use crate::machine::tags::{AddTags, RemoveTags};
-use crate::model::{Condition, Event, LogId, LogUid, Position, Tag, Timestamp};
+use crate::model::{Condition, Event, LogId, LogUid, Position, RaftIndex, Tag, Timestamp};
+use crate::store::Cleared;
 
 layout! {
     struct Appended { log: LogUid, first: Position, head: Position, committed: Timestamp }
@@ -55,7 +58,10 @@ layout! {
         session: Option<SessionStep>,
         ack: Option<Ack>,
         validated: Validated,
+        #[since(2, else = None)]
+        cleared: Option<Cleared>,
     }
+    struct Cleared { log: LogId, as_of: RaftIndex, below: Position }
     struct CreateLog { name: String }
     struct ArchiveLog { log: LogRef }
     struct DestroyLog { log: LogRef }
@@ -63,4 +69,19 @@ layout! {
     struct AddTags { log: LogRef, position: Position, tags: Vec<Tag> }
     struct RemoveTags { log: LogRef, position: Position, tags: Vec<Tag> }
     struct SetRetention { log: LogRef, retention: Retention }
+}
+
+impl Append<PackedEvents> {
+    /// Reads the layout of [`Append`] from a part of `whole`, and leaves its events there.
+    pub(crate) fn decode_packed(whole: &Bytes, input: &mut Reader) -> Option<Self> {
+        Some(Self {
+            log: Layout::decode(input)?,
+            events: PackedEvents::take(whole, &mut input.bytes)?,
+            condition: Layout::decode(input)?,
+            session: Layout::decode(input)?,
+            ack: Layout::decode(input)?,
+            validated: Layout::decode(input)?,
+            cleared: if input.version.is_first() { None } else { Layout::decode(input)? },
+        })
+    }
 }

@@ -12,6 +12,7 @@ mod groups;
 mod ingest;
 mod logs;
 mod model;
+pub(crate) mod packed;
 mod peers;
 mod schemas;
 mod sessions;

@@ -7,7 +7,10 @@ use crate::failure::Refusal;
 use crate::machine::state::membership::{Founding, Peer};
 use crate::model::{ClusterId, EntryId, NodeId, RaftIndex, Term, Timestamp};
 use crate::node::identity::{Affiliation, Identity};
-use crate::node::message::{Ask, Body, FetchAnswer, FetchRequest, Header, RaftKind, RaftMessage, Step};
+use crate::node::message::{
+    Ask, Body, Echo, FetchAnswer, FetchRequest, Header, Promised, Pulse, RaftKind, RaftMessage, Step,
+};
+use crate::store::Original;
 use crate::wal::Entry;
 
 layout! {
@@ -27,7 +30,25 @@ layout! {
         10 => Ordered { ask: Ask, result: Result<(), Refusal> },
         11 => Fetch(FetchRequest),
         12 => Offered(FetchAnswer),
+        #[since(2, "pulses")]
+        13 => Pulse(Pulse),
+        #[since(2, "telling an old copy")]
+        14 => Replaced,
+        #[since(2, "refusing a node")]
+        15 => NotAdmitted { why: String },
     }
+    struct Pulse {
+        epoch: u64,
+        promised: Promised,
+                committed: EntryId,
+        began: Option<(EntryId, Timestamp)>,
+        leads: bool,
+        has_room: bool,
+        wants_answer: bool,
+        echo: Echo,
+    }
+    struct Promised { term: Term, index: RaftIndex }
+    struct Echo { epoch: u64, promised: Promised, applied_epoch: u64, disputed: Option<RaftIndex> }
     struct Ask { epoch: u64, number: u64 }
     enum Step { 0 => Remove(NodeId), 1 => Transfer(NodeId) }
     struct RaftMessage {
@@ -56,11 +77,15 @@ layout! {
         1 => Get { offer: u64, part: u32, offset: u64 },
         2 => Hold { offer: u64 },
         3 => Suspect { offer: u64, part: u32 },
+        #[since(2, "repairing one file")]
+        4 => Copy { original: Original, offset: u64 },
     }
     enum FetchAnswer {
         0 => Offer { attempt: u64, offer: u64, manifest_bytes: u64 },
         1 => Chunk { offer: u64, part: u32, offset: u64, bytes: Vec<u8> },
         2 => Gone { offer: u64 },
+        #[since(2, "repairing one file")]
+        3 => Copy { original: Original, offset: u64, bytes: Vec<u8> },
     }
     struct Header {
         shard: u32,

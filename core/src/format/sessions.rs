@@ -9,12 +9,16 @@ use crate::machine::logs::LogRef;
 use crate::machine::sessions::commands::{DeleteSession, OpenSession, Opened, RefuseAppend};
 use crate::machine::sessions::life::{Fingerprint, Life};
 use crate::machine::sessions::mark::{Mark, Progress};
-use crate::machine::sessions::session::{AnswerBlock, Kind, Session, SessionStep};
+use crate::machine::sessions::session::{AnswerBlock, EventsHash, Kind, Session, SessionStep};
 use crate::machine::state::answer::Answer;
 use crate::model::{LogUid, Position, Timestamp};
 
 layout! {
-    struct AnswerBlock(Vec<(u64, Answer<Appended>)>)
+    struct AnswerBlock(Vec<(u64, Answer<Appended>, EventsHash)>)
+    struct EventsHash {
+        #[since(2, else = None)]
+        xxh3: Option<u64>,
+    }
     struct SessionStep { name: String, epoch: u64, seq_no: u64, chained: bool }
     struct Opened {
         log: LogUid,

@@ -10,11 +10,13 @@ use crate::disk::{Files, MemoryDisk};
 use crate::failure::Reason;
 use crate::limits::Limits;
 use crate::machine::dispatch::command::Outcome;
+use crate::machine::dispatch::guard::Guarded;
 use crate::machine::dispatch::machine::Machine;
 use crate::machine::dispatch::origin::Answers;
 use crate::machine::dispatch::proposal::Proposal;
 use crate::machine::sessions::session::AnswerBlock;
 use crate::machine::state::answer::Answer;
+use crate::machine::state::apply::Slice;
 use crate::model::{LogId, RaftIndex};
 use crate::node::identity::{Affiliation, Identity};
 use crate::store::{Row, Store};
@@ -91,7 +93,7 @@ fn the_entries_of_format_1_give_the_state_that_they_gave_in_their_release() {
         panic!("no cluster")
     };
     let mut machine =
-        Machine::open(Store::open(fixture("data/shard-0"), &limits).unwrap(), &founding).unwrap();
+        Machine::open(Store::open(fixture("data/shard-0"), &limits).unwrap(), &founding, &limits).unwrap();
     let (mut expected, wal) =
         (Store::open(later.clone(), &limits).unwrap(), Wal::open(later, &limits).unwrap());
     let first_wal = Wal::open(fixture("data/shard-0"), &limits).unwrap();
@@ -99,7 +101,12 @@ fn the_entries_of_format_1_give_the_state_that_they_gave_in_their_release() {
     assert!(end.0 - start.0 > 100, "only the entries from {start} to {end} are replayed");
     for index in (start.0 + 1..=end.0).map(RaftIndex) {
         let wal = if index <= wal.base().index { &first_wal } else { &wal };
-        machine.apply(&wal.entries(index..index.next(), usize::MAX).unwrap()[0]).unwrap();
+        // The smallest slices, since where an entry is cut must make no difference.
+        let mut applied =
+            machine.begin(&wal.entries(index..index.next(), usize::MAX).unwrap()[0], &mut Slice(1));
+        while applied.unwrap().is_none() {
+            applied = machine.resume(&mut Slice(1));
+        }
     }
     for store in [&mut expected, &mut machine.state.store] {
         reword::<Answers>(store, LogId::CLUSTER);
@@ -117,13 +124,14 @@ fn the_entries_that_format_1_wrote_are_written_again_byte_for_byte() {
     while next <= wal.last().index {
         for entry in wal.entries(next..wal.last().index.next(), usize::MAX).unwrap() {
             next = entry.id.index.next();
-            let Ok((proposal, commands)) = Proposal::read(entry.id, &entry.data) else {
+            let Ok((proposal, commands)) = Proposal::read(&entry) else {
                 assert!(entry.data.is_empty(), "entry {} does not decode", entry.id.index);
                 continue;
             };
             let mut data = Vec::new();
             proposal.write(Version::FIRST, &mut data);
-            for command in commands.map(Result::unwrap) {
+            let mut rest = &commands.data[..];
+            while let Some(command) = codec::decode_next_as::<Guarded>(Version::FIRST, &mut rest) {
                 codec::encode_as(Version::FIRST, &command, &mut data).unwrap();
                 let kind = std::mem::discriminant(&command.command);
                 kinds.extend((!kinds.contains(&kind)).then_some(kind));

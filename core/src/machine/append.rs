@@ -1,32 +1,38 @@
-//! Appends, and the conditions that guard them.
+//! Appends.
 //!
 //! A condition is judged when the append is applied, against the state with every earlier append in it,
 //! those of the same entry included. So no lock is needed, and any node can take any append.
+//!
+//! Apply decides and stores in one step, whatever the size. Only a session's digest needs each event, and is extended
+//! a slice at a time. No view shows the state in between.
 
 use quorlog_model::groups::Ack;
+use xxhash_rust::xxh3::xxh3_64;
 
+use super::condition::Budgets;
 use super::events::{self, Appended, check_events, check_query};
 use super::groups::carried::{check_carried, commit_carried};
-use super::history;
 use super::logs::{Log, LogRef};
 use super::schemas::enforcement::Validated;
 use super::sessions::answers::SessionCache;
-use super::sessions::session::SessionStep;
-use super::state::apply::{Apply, Change};
+use super::sessions::session::{EventsHash, SessionStep};
+use super::state::apply::{Apply, Slice};
+use super::{condition, history};
 use crate::failure::{Failure, Reason, Refusal};
+use crate::format::packed::PackedEvents;
 use crate::limits::Limits;
 use crate::machine::schemas::enforcement::check_current;
-use crate::machine::state::answer::describe;
 use crate::model::{Condition, Event, Position};
 use crate::planted::{self, Bug};
+use crate::store::Cleared;
 
 /// Events to store together, or not at all.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Append {
+pub struct Append<Events = Vec<Event>> {
     /// Where they go.
     pub log: LogRef,
     /// At least one.
-    pub events: Vec<Event>,
+    pub events: Events,
     /// What must not have happened.
     pub condition: Option<Condition>,
     /// Makes a retry safe.
@@ -35,19 +41,28 @@ pub struct Append {
     pub ack: Option<Ack>,
     /// Set by the node that takes the append.
     pub validated: Validated,
+    /// Set by the node that takes the append, if it has begun to search for the condition's matches.
+    pub cleared: Option<Cleared>,
 }
 
 impl Append {
     /// An append with no condition and no session.
     pub fn new(log: LogRef, events: Vec<Event>) -> Self {
-        Self { log, events, condition: None, session: None, ack: None, validated: Validated::default() }
+        Self {
+            log,
+            events,
+            condition: None,
+            session: None,
+            ack: None,
+            validated: Validated::default(),
+            cleared: None,
+        }
     }
 }
 
-impl Change for Append {
-    type Answer = Appended;
-
-    fn check(&self, limits: &Limits) -> Result<(), Refusal> {
+impl Append {
+    /// Checks what needs no agreement, on the node that took the request.
+    pub(crate) fn check(&self, limits: &Limits) -> Result<(), Refusal> {
         self.log.check()?;
         if let Some(step) = &self.session {
             step.check()?;
@@ -58,39 +73,60 @@ impl Change for Append {
         check_events(&self.events, limits)?;
         self.condition.as_ref().map_or(Ok(()), |condition| check_query(&condition.query, limits))
     }
-
-    fn apply(self, apply: &mut Apply) -> Result<Appended, Failure> {
-        let mut session = SessionCache::default();
-        let result = self.apply_cached(apply, &mut session);
-        session.flush(apply);
-        result
-    }
 }
 
-impl Append {
-    /// As [`Change::apply`], for one of many appends that may share a session.
-    pub(super) fn apply_cached(
-        &self,
-        apply: &mut Apply,
-        session: &mut SessionCache,
-    ) -> Result<Appended, Failure> {
-        let Some(step) = &self.session else {
-            let log = apply.log_for_write(&self.log)?;
-            log.map_or(Ok(()), |log| check_current(apply, log.id, self.validated))?;
-            return store(apply, log, self);
+/// What the appends of one entry share.
+#[derive(Default)]
+pub(crate) struct Appending {
+    pub session: SessionCache,
+    pub budgets: Budgets,
+    /// The events of the last append that its session's digest has yet to cover.
+    undigested: Option<PackedEvents>,
+    /// Its buffers serve for one event after another.
+    event: Event,
+}
+
+impl Appending {
+    /// Applies `append`. [`Appending::digest_more`] must finish before anything else is applied.
+    pub fn apply(&mut self, apply: &mut Apply, append: &Append<PackedEvents>) -> Result<Appended, Failure> {
+        let Self { session, budgets, undigested, .. } = self;
+        let Some(step) = &append.session else {
+            let log = apply.log_for_write(&append.log)?;
+            log.map_or(Ok(()), |log| check_current(apply, log.id, append.validated))?;
+            return store(apply, log, append, budgets);
         };
-        let log = apply.existing_log(&self.log)?;
-        check_current(apply, log.id, self.validated)?;
-        if let Some(condition) = self.condition.as_ref().filter(|_| planted::is_on(Bug::ConditionBeforeDedup))
-        {
-            session.if_repeated(apply, log.id, step, |apply| judge(apply, &self.log.name, log, condition))?;
+        let log = apply.existing_log(&append.log)?;
+        check_current(apply, log.id, append.validated)?;
+        if planted::is_on(Bug::ConditionBeforeDedup) {
+            session
+                .if_repeated(apply, log.id, step, |apply| condition::judge(apply, log, append, budgets))?;
         }
         // Dedup comes first, so that a retry never conflicts with its own events.
-        session.once(apply, log.id, step, Some(&self.events), |apply| store(apply, Some(log), self))
+        let events = EventsHash { xxh3: Some(xxh3_64(&append.events.bytes)) };
+        session.once(apply, log.id, step, events, |apply| {
+            store(apply, Some(log), append, budgets).inspect(|_| *undigested = Some(append.events.clone()))
+        })
+    }
+
+    /// Extends the session's digest until `slice` is spent, and says whether it has every event.
+    pub fn digest_more(&mut self, slice: &mut Slice) -> bool {
+        let Some((events, digest)) = self.undigested.as_mut().zip(self.session.digest()) else { return true };
+        while !slice.is_spent() && events.count > 0 {
+            events.pop_into(&mut self.event, |event, encoded| {
+                digest.push(event);
+                slice.spend(Slice::EVENT + encoded.len());
+            });
+        }
+        self.undigested.take_if(|events| events.count == 0).is_some()
     }
 }
 
-fn store(apply: &mut Apply, log: Option<Log>, append: &Append) -> Result<Appended, Failure> {
+fn store(
+    apply: &mut Apply,
+    log: Option<Log>,
+    append: &Append<PackedEvents>,
+    budgets: &mut Budgets,
+) -> Result<Appended, Failure> {
     if let Some(ack) = &append.ack {
         check_carried(apply, ack)?;
     }
@@ -99,64 +135,17 @@ fn store(apply: &mut Apply, log: Option<Log>, append: &Append) -> Result<Appende
         Some(log) => log,
         None => {
             let since = append.condition.as_ref().and_then(|condition| condition.since);
-            check_since(apply, since, Position(0))?;
+            condition::check_since(apply, since, Position(0))?;
             apply.create_log(name)?
         }
     };
     log.check_writable(name)?;
-    if let Some(condition) = &append.condition {
+    if append.condition.is_some() {
         history::note_judged(apply, name, log);
-        judge(apply, name, log, condition)?;
+        condition::judge(apply, log, append, budgets)?;
     }
     if let Some(ack) = &append.ack {
         commit_carried(apply, ack)?;
     }
-    Ok(events::store(apply, log.id, &append.events)?)
-}
-
-/// A position past the head is from no read of this log, and would hide every event from the condition.
-fn check_since(apply: &Apply, since: Option<Position>, head: Position) -> Result<(), Refusal> {
-    match since {
-        Some(since) if since > head && apply.rules.whole_history => Reason::OutOfRange { head }.refuse(format!(
-            "the condition starts at {since}, but the log's head is {head}, so it rests on events that the log does not have; read again"
-        )),
-        _ => Ok(()),
-    }
-}
-
-/// The first position that a condition looks at.
-fn start(
-    apply: &Apply,
-    name: &str,
-    log: Log,
-    since: Option<Position>,
-    tail: Position,
-) -> Result<Position, Refusal> {
-    match since {
-        _ if planted::is_on(Bug::TrimmedConditionPasses) => Ok(since.unwrap_or(tail)),
-        None | Some(Position(0)) if apply.rules.whole_history => history::check_whole(name, tail, log.trimmed).map(|()| tail),
-        Some(since) if since < tail => Reason::Trimmed { tail }.refuse(format!(
-            "the condition starts at {since}, but events below {tail} have been trimmed, so it cannot be checked; read again"
-        )),
-        _ => Ok(since.unwrap_or(tail)),
-    }
-}
-
-fn judge(apply: &Apply, name: &str, log: Log, condition: &Condition) -> Result<(), Failure> {
-    let span = apply.view().span(log.id).expect("a log in the catalog is in the store");
-    check_since(apply, condition.since, span.head)?;
-    let (mut since, mut head) = (start(apply, name, log, condition.since, span.tail)?, span.head);
-    if planted::is_on(Bug::ConditionMissesOwnEntry) {
-        head.0 = head.0.saturating_sub(apply.state.counters.events - apply.events_before_entry);
-    }
-    if planted::is_on(Bug::ValidAppendRefused) {
-        since.0 = since.0.saturating_sub(1);
-    }
-    match apply.view().first_match(log.id, &condition.query, since.min(head)..head)? {
-        Some(position) => {
-            let reason = Reason::ConditionNotMet { position };
-            reason.refuse(describe(reason))
-        }
-        None => Ok(()),
-    }
+    Ok(events::store_packed(apply, log.id, append.events.clone())?)
 }

@@ -5,8 +5,15 @@ use super::state::apply::{Apply, State};
 use super::state::signal::Signal;
 use crate::failure::{Reason, Refusal};
 use crate::fault::Fault;
+use crate::format::packed::PackedEvents;
 use crate::limits::Limits;
 use crate::model::{Event, LogId, LogUid, Position, Query, Timestamp};
+
+/// The tags and types that a query may list in all, for each criterion that it may have.
+const TERMS_PER_CRITERION: usize = 16;
+
+/// Past this many signals for one view, waking every reader of a log costs less than looking each signal up.
+const MOST_SIGNALS: usize = 1 << 14;
 
 /// Where an append's events are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,16 +74,32 @@ pub fn check_query(query: &Query, limits: &Limits) -> Result<(), Refusal> {
             "a criterion lists {terms} tags or types, and the limit max-criteria is {most}"
         ));
     }
+    let (terms, most) = (query.terms(), TERMS_PER_CRITERION * limits.tags_per_event.max(most));
+    if terms > most {
+        return Reason::LimitExceeded.refuse(format!(
+            "the query lists {terms} tags and types in all, and the limit is {most}: {TERMS_PER_CRITERION} times max-criteria"
+        ));
+    }
     Ok(())
 }
 
 /// Stores `events` in a log that the caller has found writable.
 pub(super) fn store(apply: &mut Apply, log: LogId, events: &[Event]) -> Result<Appended, Fault> {
+    store_packed(apply, log, PackedEvents::of(events))
+}
+
+pub(super) fn store_packed(apply: &mut Apply, log: LogId, events: PackedEvents) -> Result<Appended, Fault> {
     let State { store, counters, signals, .. } = &mut *apply.state;
-    let committed = counters.committed.max(counters.stamp);
+    signals.push(Signal::appended(log));
+    if signals.len() < MOST_SIGNALS && store.view().is_few(&events) {
+        let (mut rest, mut event) = (events.clone(), Event::default());
+        while rest.pop_into(&mut event, |event, _| signals.extend(Signal::of_event(log, event))) {}
+    } else {
+        signals.push(Signal::flooded(log));
+    }
+    let (committed, count) = (counters.committed.max(counters.stamp), events.count);
     let first = store.append(log, events, committed, counters.events);
-    (counters.committed, counters.events) = (committed, counters.events + events.len() as u64);
-    Signal::of_append(log, events, signals);
+    (counters.committed, counters.events) = (committed, counters.events + count);
     retention::appended(apply, log)?;
-    Ok(Appended { log: apply.uid(log), first, head: Position(first.0 + events.len() as u64), committed })
+    Ok(Appended { log: apply.uid(log), first, head: Position(first.0 + count), committed })
 }

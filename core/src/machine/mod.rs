@@ -24,6 +24,8 @@
 //! [`crate::format`].
 
 pub(crate) mod append;
+pub(crate) mod clock;
+pub(crate) mod condition;
 pub(crate) mod dedup;
 pub(crate) mod dispatch;
 pub(crate) mod edges;

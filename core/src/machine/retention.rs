@@ -107,6 +107,19 @@ pub(super) fn appended(apply: &mut Apply, log: LogId) -> Result<(), Fault> {
     put_next_review(apply, log, NextReview { due, above_bytes: Some(bytes.saturating_mul(2)), ..before })
 }
 
+/// Brings forward the reviews that were set by a calendar that has since been put back.
+pub(super) fn review_soon(apply: &mut Apply) -> Result<(), Fault> {
+    let soon = apply.now().after_ms(REVIEW_PAUSE_MS);
+    for row in apply.view().scan::<NextReview>(LogId::CLUSTER, ..) {
+        let (log, next) = row?;
+        if next.due > Some(soon) {
+            take_next_review(apply, log)?;
+            put_next_review(apply, log, NextReview { due: Some(soon), ..next })?;
+        }
+    }
+    Ok(())
+}
+
 /// Ends the reviews of a log that has lost its policy, or is being destroyed.
 pub(super) fn forget(apply: &mut Apply, log: LogId) -> Result<(), Fault> {
     take_next_review(apply, log).map(drop)
@@ -116,10 +129,10 @@ fn review(apply: &mut Apply, log: LogId, policy: Retention) -> Result<usize, Fau
     let mut unreclaimed_bytes = take_next_review(apply, log)?.unreclaimed_bytes;
     let (view, now) = (apply.view(), apply.now());
     let (before, mut work_bytes) = (span(view, log), PROBE_BYTES);
-    let mut committed = |position| {
+    let mut born = |position| {
         let stored = view.event(log, position)?.expect("the log keeps the positions in its span");
         work_bytes += PROBE_BYTES + stored.event.size_bytes();
-        Ok::<_, Fault>(stored.committed)
+        Ok::<_, Fault>(apply.state.clock.born(stored.committed, stored.counter))
     };
 
     let (mut tail, mut expires) = (before.tail, None);
@@ -128,9 +141,9 @@ fn review(apply: &mut Apply, log: LogId, policy: Retention) -> Result<usize, Fau
         tail = first_kept(tail, newest, |position| Ok(view.bytes_from(log, position)? <= most))?;
     }
     if let Some(age_ms) = policy.max_age_ms {
-        // Commit times never fall, so the events that are young enough are the newest.
-        tail = first_kept(tail, before.head, |position| Ok(committed(position)?.after_ms(age_ms) > now))?;
-        expires = (tail < before.head).then(|| committed(tail)).transpose()?.map(|at| at.after_ms(age_ms));
+        // An event that is old enough has only older ones before it.
+        tail = first_kept(tail, before.head, |position| Ok(born(position)?.after_ms(age_ms) > now))?;
+        expires = (tail < before.head).then(|| born(tail)).transpose()?.map(|at| at.after_ms(age_ms));
     }
 
     if tail > before.tail {

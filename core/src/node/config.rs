@@ -4,6 +4,7 @@ use super::Stop;
 use crate::codec::Version;
 use crate::limits::Limits;
 use crate::machine::logs::check_name;
+use crate::machine::state::membership::Peer;
 use crate::machine::tokens::SecretHash;
 
 /// A node's settings.
@@ -25,6 +26,8 @@ pub struct Config {
     pub root_token: Option<SecretHash>,
     /// The newest version that it supports. Only a simulation of an older release lowers it.
     pub version: Version,
+    /// Names this boot of this machine: uptimes of one boot can be compared, whichever process read them.
+    pub boot: u64,
     /// All of its randomness, ids included. It must differ from one start to the next.
     pub seed: u64,
 }
@@ -49,13 +52,24 @@ pub struct Timing {
     pub silence_ms: u64,
     /// How long a source keeps a checkpoint for a peer that has stopped asking for it.
     pub transfer_idle_ms: u64,
-    /// The pause between one file of the background scrub and the next.
+    /// The pause between one step of the background scrub and the next.
     pub scrub_pause_ms: u64,
+    /// How long a write to the WAL may take before the disk counts as hung.
+    pub stall_ms: u64,
+    /// How long a forward step of the calendar must last before log time follows it.
+    pub clock_doubt_ms: u64,
 }
 
 impl Default for Timing {
     fn default() -> Self {
-        Self { election_ms: 300, silence_ms: 3000, transfer_idle_ms: 10_000, scrub_pause_ms: 10_000 }
+        Self {
+            election_ms: 300,
+            silence_ms: 3000,
+            transfer_idle_ms: 10_000,
+            scrub_pause_ms: 10_000,
+            stall_ms: 3000,
+            clock_doubt_ms: 60_000,
+        }
     }
 }
 
@@ -72,6 +86,11 @@ impl Timing {
     pub(super) fn retry_ms(&self) -> u64 {
         self.election_ms
     }
+
+    /// How long a peer may be silent and still count as reachable. Every node hears from it once in each retry.
+    pub(super) fn reachable_ms(&self) -> u64 {
+        5 * self.retry_ms()
+    }
 }
 
 impl Config {
@@ -86,6 +105,7 @@ impl Config {
             timing: Timing::default(),
             root_token: None,
             version: Version::NEWEST,
+            boot: seed,
             seed,
         }
     }
@@ -118,6 +138,11 @@ impl Config {
         } else {
             Ok(())
         }
+    }
+
+    /// Whether the operator has listed a node of this name at this address.
+    pub(super) fn lists(&self, peer: &Peer) -> bool {
+        matches!(&self.bootstrap, Bootstrap::Peers(peers) if peers.contains(&(peer.name.clone(), peer.address.clone())))
     }
 
     /// The peer addresses of the other nodes that the operator named.

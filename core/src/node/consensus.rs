@@ -11,13 +11,14 @@ use raft::eraftpb::{self, MessageType};
 use raft::{ProgressState, Raft, StateRole};
 
 use super::job::Work;
-use super::message::{Body, RaftKind, RaftMessage};
+use super::message::{Body, Promised, RaftKind, RaftMessage};
 use super::outbox::Outbox;
 use super::raft_log::{self, RaftLog};
 use super::{Config, Timing};
 use crate::fault::Fault;
+use crate::limits::Limits;
 use crate::machine::state::membership::{MemberChange, Membership};
-use crate::model::{EntryId, NodeId, RaftIndex, Term, Timestamp};
+use crate::model::{EntryId, NodeId, RaftIndex, Term, Timestamp, Uptime};
 use crate::planted::{self, Bug};
 use crate::wal::{Entry, HardState, Wal, WalDone};
 
@@ -41,6 +42,10 @@ pub(super) struct Consensus {
     raft: Raft<RaftLog>,
     /// The term and vote that the disk holds.
     synced: HardState,
+    /// The last entry of the last synced write.
+    synced_index: RaftIndex,
+    /// When the write that is out began.
+    writing_since: Option<Uptime>,
     held: Vec<(NodeId, RaftMessage)>,
     /// This node's election time-out, drawn again whenever it has run out.
     election_ticks: usize,
@@ -49,7 +54,7 @@ pub(super) struct Consensus {
 impl Consensus {
     /// Starts as a follower that has applied `applied`, at which the members were `membership`.
     pub fn new(me: NodeId, mut wal: Wal, applied: EntryId, membership: &Membership, config: &Config) -> Self {
-        let synced = wal.hard_state();
+        let (synced, synced_index) = (wal.hard_state(), wal.last().index);
         // The checkpoint is committed, so whatever the WAL has in its place, or after that, never will be.
         if wal.term(applied.index) != Some(applied.term) {
             wal.reset(applied);
@@ -73,7 +78,7 @@ impl Consensus {
         };
         let logger = slog::Logger::root(slog::Discard, slog::o!());
         let raft = Raft::new(&settings, RaftLog::new(wal, membership), &logger).expect("valid settings");
-        Self { raft, synced, held: Vec::new(), election_ticks: 0 }
+        Self { raft, synced, synced_index, writing_since: None, held: Vec::new(), election_ticks: 0 }
     }
 
     pub fn wal(&self) -> &Wal {
@@ -110,6 +115,31 @@ impl Consensus {
 
     pub fn last_index(&self) -> RaftIndex {
         RaftIndex(self.raft.raft_log.last_index())
+    }
+
+    /// Whether the disk holds every entry. raft-rs lets only such a node become leader.
+    pub fn is_synced(&self) -> bool {
+        self.raft.raft_log.persisted == self.raft.raft_log.last_index()
+    }
+
+    /// What no crash can take from this node. Entries that are not committed could still be replaced.
+    pub fn promised(&self) -> Promised {
+        Promised { term: self.synced.term, index: self.appliable().min(self.synced_index) }
+    }
+
+    /// The term of the entry at `index`, if that is committed and in the WAL.
+    pub fn committed_term(&self, index: RaftIndex) -> Option<Term> {
+        self.raft.raft_log.term(index.0).ok().filter(|&term| term > 0 && index <= self.committed()).map(Term)
+    }
+
+    /// How long the write that is out has taken.
+    pub fn writing_ms(&self, now: Uptime) -> u64 {
+        self.writing_since.map_or(0, |since| now.ms_since(since))
+    }
+
+    /// Whether the WAL's queue has room for more entries.
+    pub fn has_room(&self, limits: &Limits) -> bool {
+        self.wal().queued_bytes() < limits.wal_queue_bytes()
     }
 
     /// On the leader, the last entry that `id` is known to hold.
@@ -291,13 +321,17 @@ impl Consensus {
 
     pub fn start_jobs(&mut self, outbox: &mut Outbox) {
         while let Some(job) = self.wal_mut().poll_job() {
+            if job.is_write() {
+                self.writing_since = Some(outbox.now.uptime);
+            }
             outbox.start(Work::Wal(job));
         }
     }
 
     pub fn finish(&mut self, done: WalDone) -> Result<(), Fault> {
+        self.writing_since.take_if(|_| done.is_write());
         let Some(synced) = self.wal_mut().finish(done)? else { return Ok(()) };
-        self.synced = synced.hard_state;
+        (self.synced, self.synced_index) = (synced.hard_state, synced.last.index);
         let EntryId { mut index, mut term } = synced.last;
         if index > self.wal().base().index && self.wal().term(index) != Some(term) {
             tracing::debug!(rare = "late_sync", %index, %term);

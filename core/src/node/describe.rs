@@ -17,12 +17,15 @@ impl Display for Message {
             Body::Welcome(founding) => write!(f, "Welcome version={}", founding.version),
             Body::Join { .. } => write!(f, "Join format={}", self.version),
             Body::Removed => f.write_str("Removed"),
-            Body::ReadAsk(_) => f.write_str("ReadAsk"),
+            Body::ReadAsk(ask) => write!(f, "ReadAsk {}.{}", ask.epoch, ask.number),
             Body::ReadAnswer { index, .. } => write!(f, "ReadAnswer index={index}"),
             Body::Order { step, .. } => write!(f, "Order {step:?}"),
             Body::Ordered { result, .. } => write!(f, "Ordered ok={}", result.is_ok()),
             Body::Fetch(request) => write!(f, "Fetch {request:?}"),
             Body::Offered(_) => f.write_str("Offered"),
+            Body::Pulse(pulse) => write!(f, "Pulse committed={}", name(pulse.committed)),
+            Body::Replaced => f.write_str("Replaced"),
+            Body::NotAdmitted { .. } => f.write_str("NotAdmitted"),
         }
     }
 }
@@ -54,6 +57,7 @@ fn contents(data: &[u8]) -> String {
     match Proposal::peek(data) {
         Some(Proposal::Batch(header)) => format!("batch {}", header.number),
         Some(Proposal::Tick) => "tick".into(),
+        Some(Proposal::Anchor(_)) => "boot clock".into(),
         Some(Proposal::Silent(_)) => "silent node".into(),
         Some(Proposal::Members(_)) => "change of members".into(),
         None => "empty".into(),

@@ -21,6 +21,8 @@ const TRIES_FOR_A_CHUNK: u32 = 12;
 pub(super) struct Fetch {
     /// An older checkpoint would not reach the WAL that follows it.
     pub at_least: RaftIndex,
+    /// Whether it is for damage, and so is needed however far the node has come.
+    pub is_repair: bool,
     source: Option<Arc<str>>,
     state: State,
     /// Requests sent since the last answer, and when to send the next.
@@ -82,13 +84,25 @@ impl StageJob {
 }
 
 impl Fetch {
-    /// Starts with `source`, or with any contact.
+    /// Catches up from `source`, or with none repairs from any contact.
     pub fn new(at_least: RaftIndex, source: Option<Arc<str>>) -> Self {
-        Self { at_least, source, state: State::Idle, tries: 0, next_try: Uptime(0) }
+        Self {
+            at_least,
+            is_repair: source.is_none(),
+            source,
+            state: State::Idle,
+            tries: 0,
+            next_try: Uptime(0),
+        }
     }
 
     pub fn is_working(&self) -> bool {
         matches!(self.state, State::Working { .. })
+    }
+
+    /// Whether a source has offered a checkpoint. The WAL must then keep the entries after it.
+    pub fn has_begun(&self) -> bool {
+        !matches!(self.state, State::Idle | State::Asking { .. })
     }
 
     pub fn tick(&mut self, timing: &Timing, rng: &mut fastrand::Rng, outbox: &mut Outbox) {

@@ -12,13 +12,15 @@ use crate::model::{ClusterId, NodeId};
 use crate::store::Store;
 use crate::wal::Wal;
 
-pub(super) const FILE: &str = "identity";
+/// The file that a node has, and a backup has not.
+pub const FILE: &str = "identity";
 const MAGIC: [u8; 4] = *b"QLID";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Identity {
     pub id: NodeId,
-    /// Counts starts. It keeps this start's batches and questions apart from those of earlier ones.
+    /// Keeps this start's batches and questions apart from those of all others. It rises at each start by a random
+    /// amount, so that two starts from copies of one directory differ too.
     pub epoch: u64,
     pub affiliation: Affiliation,
 }
@@ -34,8 +36,8 @@ pub(crate) enum Affiliation {
 }
 
 impl Identity {
-    /// Reads or makes the identity, and starts its next epoch.
-    pub fn open(files: &Files, config: &Config, rng: &mut fastrand::Rng) -> Result<Self, Stop> {
+    /// Reads or makes the identity, and starts its next epoch. It also gives the epoch before.
+    pub fn open(files: &Files, config: &Config, rng: &mut fastrand::Rng) -> Result<(Self, u64), Stop> {
         let mut identity = match Self::read(files) {
             Ok(identity) => identity,
             Err(Fault::Damaged { .. }) if Self::is_unused(files)? => Self::fresh(Affiliation::Blank, rng),
@@ -48,9 +50,10 @@ impl Identity {
             Err(fault) => return Err(fault.into()),
         };
         config.check_supports(identity.version())?;
-        identity.epoch += 1;
+        let before = identity.epoch;
+        identity.epoch += u64::from(rng.u32(1..));
         identity.save(files)?;
-        Ok(identity)
+        Ok((identity, before))
     }
 
     pub fn read(files: &Files) -> Result<Self, Fault> {
@@ -64,6 +67,11 @@ impl Identity {
 
     pub fn fresh(affiliation: Affiliation, rng: &mut fastrand::Rng) -> Self {
         Self { id: NodeId(rng.u64(1..)), epoch: 1, affiliation }
+    }
+
+    /// Another id for the same start.
+    pub fn renewed(&self, rng: &mut fastrand::Rng) -> Self {
+        Self { epoch: self.epoch, ..Self::fresh(self.affiliation.clone(), rng) }
     }
 
     pub fn save(&self, files: &Files) -> Result<(), Fault> {

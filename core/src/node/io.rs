@@ -9,7 +9,7 @@ use crate::fault::Fault;
 use crate::machine::dispatch::command::Outcome;
 use crate::machine::dispatch::guard::Guarded;
 use crate::machine::state::signal::Signal;
-use crate::model::Uptime;
+use crate::model::{RaftIndex, Uptime};
 use crate::store::View;
 
 /// The driver's name for a request, which comes back with its answer.
@@ -19,7 +19,7 @@ pub struct RequestId(pub u64);
 /// Something that happened. Each request gets exactly one answer, by its deadline plus a tick.
 #[expect(clippy::large_enum_variant, reason = "inputs are not queued, and a box would cost every write")]
 pub enum Input {
-    /// A change. Writes that succeed take effect in the order given. Answered by [`Output::Written`].
+    /// A change. Writes of events to one log take effect in the order given, if they succeed. Answered by [`Output::Written`].
     Write {
         /// Names the answer.
         id: RequestId,
@@ -126,6 +126,16 @@ pub enum Stop {
         cluster: Version,
         /// The newest that this node supports.
         node: Version,
+    },
+    /// The cluster has committed another entry in the place of one that this node knew to be committed.
+    #[error(
+        "the cluster's history differs from this node's at or before entry {at}, so this node may hold the only copy of \
+         acknowledged writes: too many of the others have lost their disks, or run on old copies of them. Its files are as \
+         they were. To read them, run `quorlog recover` on a copy; then start this node with an empty data directory"
+    )]
+    Diverged {
+        /// An entry in which they differ.
+        at: RaftIndex,
     },
     /// The settings do not fit each other or the data directory.
     #[error("{0}")]

@@ -1,23 +1,32 @@
-//! Disk work that leaves the node, and comes back done.
+//! Slow work that leaves the node, and comes back done.
 
+use super::admission::{AdmitDone, AdmitJob};
 use super::fetch::{StageDone, StageJob};
 use super::offers::{ChunkDone, ChunkJob};
+use super::repair::{RepairDone, RepairJob};
+use super::room::RoomJob;
+use super::scrub::ScrubJob;
 use crate::fault::Fault;
 use crate::store::{Checkpoint, StoreDone, StoreJob};
 use crate::wal::{WalDone, WalJob};
 
-/// Blocking work on the disk. It holds all that it needs, so it can run on any thread.
+/// Work that is long, or blocks on the disk. It holds all that it needs, so it can run on any thread.
 pub struct Job(pub(super) Box<Work>);
 
 /// A job that has been run, for [`super::Input::Done`].
 pub struct Done(pub(super) Box<Finished>);
 
+#[expect(clippy::large_enum_variant, reason = "it is boxed as a whole")]
 pub(super) enum Work {
     Wal(WalJob),
     Store(StoreJob),
     Chunk(ChunkJob),
     Stage(StageJob),
     Verify(Checkpoint, u32),
+    Scrub(ScrubJob),
+    Repair(RepairJob),
+    Room(RoomJob),
+    Admit(AdmitJob),
 }
 
 pub(super) enum Finished {
@@ -26,6 +35,10 @@ pub(super) enum Finished {
     Chunk(ChunkDone),
     Staged(StageDone),
     Verified(Result<(), Fault>),
+    Scrubbed(Result<Option<Fault>, Fault>),
+    Repaired(Result<RepairDone, Fault>),
+    Room(Result<bool, Fault>),
+    Admitted(AdmitDone),
 }
 
 impl Job {
@@ -36,7 +49,11 @@ impl Job {
 
     /// Whether it needs a core for long, and should leave that to any other work that wants it.
     pub fn can_give_way(&self) -> bool {
-        matches!(&*self.0, Work::Store(job) if job.is_long_merge())
+        match &*self.0 {
+            Work::Store(job) => job.is_long_merge(),
+            Work::Admit(job) => job.is_long(),
+            work => matches!(work, Work::Scrub(_)),
+        }
     }
 
     /// Does the work. A failure travels back inside the result.
@@ -47,6 +64,10 @@ impl Job {
             Work::Chunk(job) => Finished::Chunk(job.run()),
             Work::Stage(job) => Finished::Staged(job.run()),
             Work::Verify(checkpoint, part) => Finished::Verified(checkpoint.verify(part)),
+            Work::Scrub(job) => Finished::Scrubbed(job.run()),
+            Work::Repair(job) => Finished::Repaired(job.run()),
+            Work::Room(job) => Finished::Room(job.run()),
+            Work::Admit(job) => Finished::Admitted(job.run()),
         }))
     }
 }

@@ -13,6 +13,8 @@ use super::message::{Ask, Body};
 use super::outbox::Outbox;
 use super::peers::Peers;
 use super::reconfigure::Reconfigure;
+use super::timekeeper::Timekeeper;
+use crate::Version;
 use crate::fault::Fault;
 use crate::machine::dispatch::machine::Machine;
 use crate::machine::dispatch::origin;
@@ -24,6 +26,7 @@ pub(super) struct Leadership {
     pub term: Term,
     pub reconfigure: Reconfigure,
     since: Uptime,
+    timekeeper: Timekeeper,
     /// The epoch and number of the batch to take next from each node. Apply would skip repeats anyway;
     /// this keeps them out of the log.
     expected: BTreeMap<NodeId, (u64, u64)>,
@@ -38,11 +41,12 @@ pub(super) struct Leadership {
 }
 
 impl Leadership {
-    pub fn new(term: Term, now: Uptime) -> Self {
+    pub fn new(term: Term, timekeeper: Timekeeper, now: Uptime) -> Self {
         Self {
             term,
             reconfigure: Reconfigure::new(now),
             since: now,
+            timekeeper,
             expected: BTreeMap::new(),
             waiting: VecDeque::new(),
             last_own_entry: RaftIndex(0),
@@ -90,25 +94,41 @@ impl Leadership {
     /// Proposes all that is waiting, under one stamp.
     pub fn propose(&mut self, consensus: &mut Consensus, machine: &Machine, peers: &Peers, outbox: &Outbox) {
         // A transfer ends when its target has every entry, so there must be no new ones.
-        let Some(stamp) =
+        let Some(mut stamp) =
             peers.log_time(&machine.state.membership, outbox.now).filter(|_| !consensus.is_transferring())
         else {
             return;
         };
         let before = consensus.last_index();
-        for data in self.waiting.drain(..) {
-            consensus.propose(stamp, data);
+        let encode = |proposal: Proposal| {
+            let mut data = Vec::new();
+            proposal.write(outbox.version, &mut data);
+            Bytes::from(data)
+        };
+        if !outbox.version.is_first() {
+            let anchor;
+            (stamp, anchor) = self.timekeeper.stamp(stamp, outbox.now.uptime, &machine.state.clock);
+            if let Some(anchor) = anchor {
+                self.last_own_entry = consensus.propose(stamp, encode(Proposal::Anchor(anchor)));
+            }
         }
-        if consensus.is_established() && self.last_own_entry <= machine.state.store.view().applied().index {
+        // An entry that is not yet applied may raise the version past a joiner's, so the log is drained first.
+        let awaited = if self.reconfigure.is_adding() && outbox.version < Version::NEWEST {
+            before
+        } else {
+            for data in self.waiting.drain(..) {
+                consensus.propose(stamp, data);
+            }
+            self.last_own_entry
+        };
+        if consensus.is_established() && awaited <= machine.state.store.view().applied().index {
             let change =
                 self.reconfigure.take_change(consensus, &machine.state.membership).map(Proposal::Members);
             let proposal = change
                 .or_else(|| self.silent.take().map(Proposal::Silent))
                 .or_else(|| machine.alarm_is_due(stamp).then_some(Proposal::Tick));
             if let Some(proposal) = proposal {
-                let mut data = Vec::new();
-                proposal.write(outbox.version, &mut data);
-                self.last_own_entry = consensus.propose(stamp, data.into());
+                self.last_own_entry = consensus.propose(stamp, encode(proposal));
             }
         }
         if consensus.last_index() > before {

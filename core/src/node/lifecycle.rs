@@ -1,33 +1,40 @@
 //! Opening a node's files, and what it does when they fail.
 //!
-//! There is one way back into service: wait for the jobs that are out, drop everything, and recover from the
-//! disk as after a crash. Installing a checkpoint and repairing damage both end in it.
-//!
 //! | What fails | With peers | Alone |
 //! |---|---|---|
-//! | The store is damaged | Fetch a checkpoint, and keep the id: no promise was lost | Stop |
-//! | The WAL or the identity is damaged | Set the WAL aside, and rejoin under a new id | Stop |
-//! | The disk is full | Refuse writes, and try again | The same |
+//! | A reader, a merge or the scrub finds a store's file damaged | Serve on, and [`super::repair`] the file | Stop |
+//! | Apply or a start finds that | Only vote, as a [`Witness`], until the file is repaired | Stop |
+//! | The WAL is damaged where a checkpoint holds its entries | Drop those files | The same |
+//! | It is damaged elsewhere, or the identity is, or the directory is an old copy | Rejoin under a new id | Stop |
+//! | The disk is full | Go on with the [`super::room`] that was set aside | The same |
 //! | Anything else, such as an fsync | Stop | Stop |
+//!
+//! There is one way to change phase: wait for the jobs that are out, drop everything, and recover from the disk as
+//! after a crash.
 
-use super::fetch::Fetch;
+use super::consensus::Consensus;
 use super::identity::{Affiliation, Identity};
+use super::repair::Repair;
 use super::replica::Replica;
 use super::search::Search;
-use super::writer::Writer;
 use super::{Bootstrap, Health, Node, Phase, Stop};
-use crate::fault::Fault;
+use crate::fault::{Fault, damage_as_none};
 use crate::machine::dispatch::machine::Machine;
-use crate::machine::state::membership::Founding;
+use crate::machine::state::membership::{Founding, Membership};
 use crate::model::{RaftIndex, Uptime};
 use crate::planted::{self, Bug};
-use crate::store::{Staging, Store};
-use crate::wal::Wal;
+use crate::store::{Checkpoint, Staging, Store};
+use crate::wal::{Losses, Wal};
 
 /// Why a step of the node could not be finished.
 pub(super) enum Trouble {
     Wal(Fault),
+    /// The store cannot go on.
     Store(Fault),
+    /// A read of the store has failed, and the store can go on without it.
+    Read(Fault),
+    /// The peers know more of this node than it does, as this says.
+    OldCopy(String),
     Stop(Stop),
 }
 
@@ -45,21 +52,55 @@ pub(super) enum Restart {
     Renounce(Fault),
 }
 
+/// A node whose store is damaged. Its WAL is whole, so it votes and takes entries, and it serves its files to peers.
+pub(super) struct Witness {
+    pub fault: Fault,
+    pub consensus: Consensus,
+    /// `None` if the manifest is damaged.
+    pub checkpoint: Option<Checkpoint>,
+    /// It pins the files that readers may still have.
+    old: Option<Store>,
+}
+
 impl Node {
     /// Runs `step`, and deals with its trouble.
     pub(super) fn attempt(&mut self, step: impl FnOnce(&mut Self) -> Result<(), Trouble>) {
         match step(self) {
             Ok(()) => {}
-            Err(Trouble::Wal(fault @ Fault::Damaged { .. })) => self.restart = Some(Restart::Renounce(fault)),
+            Err(Trouble::Wal(fault @ Fault::Damaged { .. })) => {
+                tracing::warn!("{fault}");
+                self.restart.get_or_insert(Restart::Reopen);
+            }
+            Err(Trouble::OldCopy(why)) => {
+                tracing::debug!(rare = "old_copy");
+                self.restart = Some(Restart::Renounce(Fault::damaged(
+                    "the data directory",
+                    format!("it is an old copy: {why}"),
+                )));
+            }
+            Err(Trouble::Read(fault @ Fault::Damaged { .. })) => {
+                if let Err(fault) = self.repair_in_service(fault) {
+                    self.stop(fault.into());
+                }
+            }
+            Err(
+                Trouble::Wal(fault @ Fault::DiskFull { .. })
+                | Trouble::Store(fault @ Fault::DiskFull { .. })
+                | Trouble::Read(fault @ Fault::DiskFull { .. }),
+            ) => {
+                self.room.note_full(&fault, self.outbox.now.uptime);
+            }
             Err(Trouble::Store(fault @ Fault::Damaged { .. })) => {
                 self.restart.get_or_insert(Restart::RepairStore(fault));
             }
             Err(Trouble::Stop(Stop::Fault(fault @ Fault::DiskFull { .. }))) => {
-                tracing::warn!("{fault}");
+                self.room.note_full(&fault, self.outbox.now.uptime);
                 self.phase = Phase::Closed;
                 self.next_tick = self.outbox.now.uptime.after_ms(self.config.timing.retry_ms());
             }
-            Err(Trouble::Wal(fault) | Trouble::Store(fault)) => self.stop(fault.into()),
+            Err(Trouble::Wal(fault) | Trouble::Store(fault) | Trouble::Read(fault)) => {
+                self.stop(fault.into())
+            }
             Err(Trouble::Stop(stop)) => self.stop(stop),
         }
     }
@@ -68,10 +109,7 @@ impl Node {
         if stop == Stop::Removed {
             self.orders.confirm_own_removal(&mut self.outbox);
         }
-        let end_of_time = Uptime(u64::MAX);
-        self.writer.expire(end_of_time, &Health::Stopping, &mut self.outbox);
-        self.reader.expire(end_of_time, &Health::Stopping, &mut self.outbox);
-        self.orders.expire(end_of_time, &Health::Stopping, &mut self.outbox);
+        self.expire(Uptime(u64::MAX), &Health::Stopping);
         (self.phase, self.restart, self.fetch) = (Phase::Stopped(Some(stop)), None, None);
     }
 
@@ -93,8 +131,7 @@ impl Node {
     fn assume(&mut self, identity: Identity) -> Result<(), Fault> {
         identity.save(&self.files)?;
         if identity.id != self.identity.id {
-            let fresh = Writer::new(&identity, &self.config);
-            std::mem::replace(&mut self.writer, fresh).hand_over(&mut self.writer, &mut self.outbox);
+            self.writer.renew(&identity, &self.config, &mut self.outbox);
         }
         self.outbox.set_identity(&identity);
         self.identity = identity;
@@ -103,22 +140,19 @@ impl Node {
 
     pub(super) fn restart_if_idle(&mut self) -> Result<(), Trouble> {
         let Some(restart) = self.restart.take_if(|_| !self.outbox.has_jobs_out()) else { return Ok(()) };
-        self.fetch = None;
-        let (old, wal_base) = match std::mem::replace(&mut self.phase, Phase::Closed) {
-            Phase::Serving(replica) => {
-                if let Restart::Renounce(fault) = &restart
-                    && replica.machine.state.membership.is_sole_voter(self.identity.id)
-                {
-                    return Err(Stop::Fault(fault.clone()).into());
-                }
-                let base = replica.consensus.wal().base().index;
-                (Some(replica.machine.state.store), base)
-            }
-            Phase::Repairing { old, .. } => (old.map(|store| *store), RaftIndex(0)),
-            _ => (None, RaftIndex(0)),
+        (self.fetch, self.repair) = (None, Repair::default());
+        self.offers.withdraw();
+        let wal_base = self.consensus_base();
+        let old = match std::mem::replace(&mut self.phase, Phase::Closed) {
+            Phase::Serving(replica) => Some(replica.machine.state.store),
+            Phase::Repairing(witness) => witness.old,
+            _ => None,
         };
         match restart {
-            Restart::RepairStore(fault) => return Ok(self.repair(fault, old, wal_base)?),
+            Restart::RepairStore(fault) => {
+                let wal = self.open_wal(old.as_ref().map(|store| store.checkpointed().index), false)?;
+                return Ok(self.become_witness(fault, old, wal)?);
+            }
             Restart::Renounce(fault) => self.renounce(fault)?,
             // The node has overtaken the checkpoint by itself, and let go of the WAL after it.
             Restart::Install(staging) if staging.applied().index < wal_base => {}
@@ -141,7 +175,7 @@ impl Node {
             return Ok(());
         };
         let machine = Store::reopen(old, self.files.clone(), &self.config.limits)
-            .and_then(|store| Machine::open(store, &founding));
+            .and_then(|store| Machine::open(store, &founding, &self.config.limits));
         match &machine {
             Ok(machine) if machine.state.membership.cluster != founding.cluster => {
                 return Err(Stop::Misconfigured(format!(
@@ -156,65 +190,95 @@ impl Node {
             Err(Fault::Damaged { .. }) => {}
             Err(fault) => return Err(fault.clone().into()),
         }
-        let wal = self.open_wal()?;
-        let base = wal.base().index;
+        let state = machine.as_ref().ok().map(|machine| &machine.state);
+        let is_sole_voter = state.is_some_and(|state| state.membership.is_sole_voter(self.identity.id));
+        let wal = self.open_wal(state.map(|state| state.store.checkpointed().index), is_sole_voter)?;
         match machine {
-            Ok(machine) if machine.state.store.checkpointed().index < base => {
+            Ok(machine) if machine.state.store.checkpointed().index < wal.base().index => {
                 let fault = Fault::damaged("manifest", "it is older than the start of the WAL");
-                self.repair(fault, Some(machine.state.store), base)
+                self.become_witness(fault, Some(machine.state.store), wal)
             }
             Ok(machine) => {
-                self.phase = Phase::Serving(Box::new(Replica::new(
-                    machine,
-                    wal,
-                    &self.config,
-                    &mut self.rng,
-                    &self.outbox,
-                )));
+                self.phase = Phase::Serving(Box::new(Replica::new(machine, wal, &self.config, &self.outbox)));
                 Ok(())
             }
-            Err(fault) => self.repair(fault, None, base),
+            Err(fault) => self.become_witness(fault, None, wal),
         }
     }
 
-    fn open_wal(&mut self) -> Result<Wal, Stop> {
-        let opened = if Wal::exists(&self.files)? {
-            Wal::open(self.files.clone(), &self.config.limits)
-        } else {
-            Err(Fault::damaged("the WAL", "its files are missing"))
-        };
-        match opened {
-            Err(fault @ Fault::Damaged { .. }) => {
-                self.renounce(fault)?;
-                Ok(Wal::open(self.files.clone(), &self.config.limits)?)
+    fn open_wal(&mut self, checkpointed: Option<RaftIndex>, is_sole_voter: bool) -> Result<Wal, Stop> {
+        let (files, limits) = (self.files.clone(), self.config.limits.clone());
+        let losses = Losses { checkpointed: checkpointed.unwrap_or_default(), last_write: false };
+        let open = |losses| {
+            if !Wal::exists(&files)? {
+                return Err(Fault::damaged("the WAL", "its files are missing"));
             }
-            opened => Ok(opened?),
+            Wal::open_despite(losses, files.clone(), &limits)
+        };
+        match open(losses) {
+            // The id goes first: the old one must never meet a WAL that has lost anything.
+            Err(fault @ Fault::Damaged { .. }) if !is_sole_voter => self.renounce(fault)?,
+            opened => return Ok(opened?),
         }
+        // One power cut can garble the last write of every node, and then the rest of each WAL is needed.
+        if let Some(wal) = damage_as_none(open(Losses { last_write: true, ..losses }))? {
+            return Ok(wal);
+        }
+        Wal::set_aside(&files)?;
+        Ok(Wal::open(files, &limits)?)
     }
 
-    /// Gives up an id whose promises may be lost. The store holds only committed entries, so it stays.
+    /// Gives up an id whose promises may be lost. Entries are the same under any id, so the files stay.
     fn renounce(&mut self, fault: Fault) -> Result<(), Stop> {
         if self.outbox.contacts().is_empty() {
             return Err(fault.into());
         }
         tracing::debug!(rare = "new_identity");
         tracing::warn!("{fault}; rejoining under a new id");
-        // The id goes first: the old one must never meet an empty WAL.
-        let identity = Identity::fresh(self.identity.affiliation.clone(), &mut self.rng);
-        self.assume(identity)?;
-        Wal::set_aside(&self.files)?;
-        Wal::open(self.files.clone(), &self.config.limits)?;
-        Ok(())
+        let identity = self.identity.renewed(&mut self.rng);
+        Ok(self.assume(identity)?)
     }
 
-    fn repair(&mut self, fault: Fault, old: Option<Store>, wal_base: RaftIndex) -> Result<(), Stop> {
+    fn become_witness(&mut self, fault: Fault, old: Option<Store>, wal: Wal) -> Result<(), Stop> {
+        let (Affiliation::Member(founding), Fault::Damaged { file, .. }) =
+            (&self.identity.affiliation, &fault)
+        else {
+            return Err(fault.into());
+        };
         if self.outbox.contacts().is_empty() {
             return Err(fault.into());
         }
         tracing::debug!(rare = "repair");
-        tracing::warn!("{fault}; repairing from a peer");
-        self.fetch = Some(Fetch::new(wal_base, None));
-        self.phase = Phase::Repairing { fault, old: old.map(Box::new) };
+        tracing::warn!("{fault}; repairing from a peer, and until then only voting");
+        let checkpoint = damage_as_none(Checkpoint::on_disk(&self.files, &self.config.limits))?.flatten();
+        if let Some(checkpoint) = &checkpoint {
+            self.outbox.version = self.outbox.version.max(checkpoint.version());
+        }
+        let is_one_file = checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.original(file).is_some());
+        self.repair.needs_checkpoint = !(is_one_file && self.repair.add(file));
+        // It never campaigns, and a voter answers whoever asks, so it need not know the present members.
+        let (base, members) = (wal.base(), Membership::founded(founding));
+        let consensus = Consensus::new(self.identity.id, wal, base, &members, &self.config);
+        self.phase = Phase::Repairing(Box::new(Witness { fault, consensus, checkpoint, old }));
+        Ok(())
+    }
+
+    /// Fails if there is no peer to repair from.
+    fn repair_in_service(&mut self, fault: Fault) -> Result<(), Fault> {
+        let (Phase::Serving(replica), Fault::Damaged { file, .. }) = (&mut self.phase, &fault) else {
+            return Ok(());
+        };
+        let store = &mut replica.machine.state.store;
+        if store.rewrite(file) {
+            tracing::warn!("{fault}; writing it again");
+        } else if store.checkpoint().original(file).is_none() {
+            // It is about to be deleted, or about to be in a checkpoint and be found again.
+        } else if self.outbox.contacts().is_empty() {
+            return Err(fault);
+        } else if self.repair.add(file) {
+            tracing::debug!(rare = "repair");
+            tracing::warn!("{fault}; repairing it from a peer");
+        }
         Ok(())
     }
 

@@ -10,6 +10,7 @@ use crate::codec::{self, FrameError, Layout, Version};
 use crate::failure::Refusal;
 use crate::machine::state::membership::{Founding, Peer};
 use crate::model::{ClusterId, EntryId, NodeId, RaftIndex, Term, Timestamp};
+use crate::store::Original;
 use crate::wal::Entry;
 
 const MAGIC: [u8; 4] = *b"QLPM";
@@ -41,7 +42,7 @@ pub(crate) struct Header {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Body {
-    /// From a node with no cluster: do you have one? It comes in every format that the sender supports.
+    /// Do you have a cluster, and which? From a node with none, it comes in every format that the sender supports.
     Hello,
     /// No, and I never had. It has the format of the question, which shows that I support that.
     Blank {
@@ -79,6 +80,49 @@ pub(crate) enum Body {
     },
     Fetch(FetchRequest),
     Offered(FetchAnswer),
+    Pulse(Pulse),
+    /// Your id has given way to another at your own address, so your directory is an old copy.
+    Replaced,
+    /// You may not join, for this reason.
+    NotAdmitted {
+        why: String,
+    },
+}
+
+/// What each node tells each other one, now and then. See [`super::pulses`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Pulse {
+    pub epoch: u64,
+    pub promised: Promised,
+    /// The last entry that the sender holds and knows to be committed.
+    pub committed: EntryId,
+    /// The sender's last entry that has a stamp, and when that entry's term began.
+    pub began: Option<(EntryId, Timestamp)>,
+    pub leads: bool,
+    pub has_room: bool,
+    /// Whether the sender has yet to hear an `echo` of its own epoch.
+    pub wants_answer: bool,
+    pub echo: Echo,
+}
+
+/// What a node's WAL holds, in two numbers that can never fall.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Promised {
+    pub term: Term,
+    pub index: RaftIndex,
+}
+
+/// What the sender of a pulse has heard from its receiver.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Echo {
+    /// That of the last pulse, or 0.
+    pub epoch: u64,
+    /// The most, in any epoch.
+    pub promised: Promised,
+    /// The receiver's last epoch that the sender has applied a batch of.
+    pub applied_epoch: u64,
+    /// An entry of the receiver's that cannot belong to the sender's history.
+    pub disputed: Option<RaftIndex>,
 }
 
 /// Names a question. A node never uses one twice, even across restarts.
@@ -135,6 +179,8 @@ pub(crate) enum FetchRequest {
     Hold { offer: u64 },
     /// This part of yours failed its checksum.
     Suspect { offer: u64, part: u32 },
+    /// Send a chunk of your copy of this file, which needs no pin.
+    Copy { original: Original, offset: u64 },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -153,6 +199,12 @@ pub(crate) enum FetchAnswer {
     /// The pin is gone.
     Gone {
         offer: u64,
+    },
+    /// No bytes if there is no such copy.
+    Copy {
+        original: Original,
+        offset: u64,
+        bytes: Vec<u8>,
     },
 }
 
@@ -187,7 +239,9 @@ impl Message {
         match body {
             // Empty appends too: one that overtook the entries before it would be rejected.
             Body::Raft(raft) => matches!(raft.kind, RaftKind::Append | RaftKind::AppendAtBase),
-            Body::Forward { .. } | Body::Offered(FetchAnswer::Chunk { .. }) => true,
+            Body::Forward { .. } | Body::Offered(FetchAnswer::Chunk { .. } | FetchAnswer::Copy { .. }) => {
+                true
+            }
             _ => false,
         }
     }

@@ -1,12 +1,15 @@
 //! One member of a cluster, as a function from inputs to outputs.
 //!
-//! The way of a write: the [`writer`] of the node that took it puts it in a numbered batch and sends that
-//! to the leader. [`leadership`] stamps the batch and proposes it. [`consensus`] writes it to a majority.
+//! The way of a write: the node that took it checks it ([`admission`]), and its [`writer`] puts it in a numbered batch
+//! and sends that to the leader. [`leadership`] stamps the batch and proposes it. [`consensus`] writes it to a majority.
 //! Every node's [`replica`] applies it, and the writer finds the answer in its own node's state.
 //!
-//! Around that: [`search`] founds or finds a cluster, [`reader`] orders reads after writes, [`fetch`] and
-//! [`offers`] move checkpoints between nodes, and [`lifecycle`] opens the files and answers for damage.
+//! Around that: [`search`] founds or finds a cluster, and [`reader`] orders reads after writes. [`pulses`], [`proof`]
+//! and [`strangers`] check that the node's directory and its peers are what they seem. [`upkeep`] looks after the
+//! files, and [`lifecycle`] opens them and answers for damage.
 
+mod admission;
+mod backlog;
 mod config;
 mod consensus;
 mod describe;
@@ -22,41 +25,52 @@ pub(crate) mod offline;
 mod orders;
 mod outbox;
 mod peers;
+mod proof;
+mod pulses;
 mod raft_log;
 mod reader;
 mod reconfigure;
+mod repair;
 mod replica;
+mod room;
 mod scrub;
 mod search;
 mod status;
+mod strangers;
+mod timekeeper;
+mod upkeep;
 mod writer;
 
 use std::sync::Arc;
 
 pub use config::{Bootstrap, Config, Timing};
+pub use identity::FILE as IDENTITY_FILE;
 pub use io::{Changes, Input, Order, Output, RequestId, Stop};
 pub use job::{Done, Job};
 pub use message::Message;
-pub use status::{Health, Status};
+pub use status::{Contact, Health, Status};
 
 use crate::disk::{Disk, Files};
-use crate::failure::Failure;
 use crate::fault::Fault;
-use crate::machine::dispatch::command::Command;
-use crate::machine::dispatch::guard::Guarded;
-use crate::machine::schemas::validators::Validators;
-use crate::model::{Now, RaftIndex, Term, Uptime};
-use crate::store::{Checkpoint, Store};
+use crate::model::{NodeId, Now, RaftIndex, Term, Uptime};
+use crate::store::Checkpoint;
+use admission::{Admission, Basis};
+use backlog::Caller;
+use consensus::Consensus;
 use fetch::Fetch;
 use identity::Identity;
-use job::Finished;
-use lifecycle::{Restart, Trouble};
-use message::Body;
+use lifecycle::{Restart, Trouble, Witness};
+use message::{Body, FetchAnswer, Promised, RaftKind};
+use offers::Offers;
 use orders::Orders;
-use outbox::Outbox;
+use outbox::{Outbox, Sender};
+use pulses::Pulses;
 use reader::Reader;
+use repair::Repair;
 use replica::Replica;
+use room::Room;
 use search::Search;
+use strangers::Strangers;
 use writer::Writer;
 
 /// A quorlog node, with no IO but its [`Disk`].
@@ -68,8 +82,8 @@ use writer::Writer;
 /// The driver may delay, reorder and drop messages, and delay and reorder jobs. Whatever depends on a job
 /// is held back inside the node until the job is done, so safety does not rest on the driver.
 ///
-/// Only opening files blocks: at the start, and when a checkpoint is installed. In service the node reads
-/// from the disk, but leaves every write and sync to a [`Job`].
+/// Only opening files blocks: at the start, and when a checkpoint is installed. In service each call does a bounded
+/// amount of work. The node reads from the disk, but leaves every write and sync, and all long work, to a [`Job`].
 pub struct Node {
     config: Config,
     files: Files,
@@ -79,10 +93,18 @@ pub struct Node {
     /// Set while the node waits for its jobs to end, so that it can open its files afresh.
     restart: Option<Restart>,
     fetch: Option<Fetch>,
+    offers: Offers,
+    repair: Repair,
+    room: Room,
+    /// `None` while a step of the scrub is out.
+    next_scrub: Option<Uptime>,
+    pulses: Pulses,
+    strangers: Strangers,
+    admission: Admission,
     writer: Writer,
     reader: Reader,
     orders: Orders,
-    validators: Validators,
+
     outbox: Outbox,
     /// The last entry in a view that readers have seen. After a repair the store can be behind it.
     published: Option<RaftIndex>,
@@ -97,8 +119,8 @@ enum Phase {
     Searching(Search),
     /// The usual state.
     Serving(Box<Replica>),
-    /// Its store is damaged. It keeps its id and its WAL, and is silent in Raft until it has a new store.
-    Repairing { fault: Fault, old: Option<Box<Store>> },
+    /// Its store is damaged. It keeps its id and its WAL.
+    Repairing(Box<Witness>),
     /// Its files are closed, and it has no room to open them.
     Closed,
     /// With the reason, until the driver has been told. It is told last, after every answer.
@@ -116,17 +138,33 @@ enum Turn {
 
 impl Node {
     /// Recovers whatever is on `disk`, which may be empty.
-    pub fn open(config: Config, disk: Arc<dyn Disk>, now: Now) -> Result<Self, Stop> {
+    pub fn open(mut config: Config, disk: Arc<dyn Disk>, now: Now) -> Result<Self, Stop> {
         config.check()?;
-        let files = Files::new(disk);
-        let mut rng = fastrand::Rng::with_seed(config.seed);
-        let identity = Identity::open(&files, &config, &mut rng)?;
+        let (files, mut rng) = (Files::new(disk), fastrand::Rng::with_seed(config.seed));
+        room::fit(&mut config.limits, &files)?;
+        match Self::start(config.clone(), files.clone(), rng.fork(), now) {
+            Err(Stop::Fault(Fault::DiskFull { .. })) if room::spend(&files)? => {
+                Self::start(config, files, rng, now)
+            }
+            opened => opened,
+        }
+    }
+
+    fn start(config: Config, files: Files, mut rng: fastrand::Rng, now: Now) -> Result<Self, Stop> {
+        let (identity, epoch_before) = Identity::open(&files, &config, &mut rng)?;
         let mut node = Self {
-            writer: Writer::new(&identity, &config),
+            offers: Offers::new(&config, rng.fork()),
+            repair: Repair::default(),
+            room: Room::new(&config),
+            next_scrub: Some(now.uptime.after_ms(config.timing.scrub_pause_ms)),
+            pulses: Pulses::new(identity.epoch, config.timing, now.uptime),
+            strangers: Strangers::new(&config, now.uptime),
+            admission: Admission::new(&config.limits),
+            writer: Writer::new(&identity, epoch_before, &config),
             reader: Reader::new(identity.epoch),
             orders: Orders::new(identity.epoch),
             outbox: Outbox::new(&identity, &config),
-            validators: Validators::default(),
+
             phase: Phase::Closed,
             restart: None,
             fetch: None,
@@ -151,10 +189,21 @@ impl Node {
         (self.outbox.now, self.turn) = (now, Turn::Send);
         let stopped = matches!(self.phase, Phase::Stopped(_));
         match input {
-            Input::Write { id, command: Guarded { guard, command }, deadline } => match self.admit(command) {
-                Ok(command) => self.writer.push(id, Guarded { guard, command }, deadline),
-                Err(failure) => self.outbox.push(Output::Written { id, result: Err(failure) }),
-            },
+            Input::Write { id, command, deadline } => {
+                let caller = Caller { id, deadline, may_use_reserve: command.command.may_use_reserve() };
+                match self.health() {
+                    health if health == Health::Stopping || health.turns_away(caller.may_use_reserve) => {
+                        self.outbox.push(Output::Written { id, result: Err(health.refusal().into()) });
+                    }
+                    _ => self.admission.push(
+                        caller,
+                        command,
+                        self.phase.basis(),
+                        &mut self.writer,
+                        &mut self.outbox,
+                    ),
+                }
+            }
             Input::Read { id, .. } if stopped => {
                 self.outbox.push(Output::Readable { id, result: Err(Health::Stopping.read_failure()) });
             }
@@ -221,9 +270,24 @@ impl Node {
             checkpointed: RaftIndex::default(),
             matched: Vec::new(),
             checkpoints_installed: self.checkpoints_installed,
+            contacts: Vec::new(),
+            damaged_files: self.repair.damaged.clone().into(),
+            waiting_writes: self.admission.waiting() + self.writer.waiting(),
         };
         if let Phase::Serving(replica) = &self.phase {
             replica.describe(&mut status);
+            let contact = |id| match id == self.identity.id {
+                true => Contact { id, is_reachable: true, silent_ms: Some(0) },
+                false => self.pulses.contact(id, self.outbox.now.uptime),
+            };
+            status.contacts = replica
+                .machine
+                .state
+                .membership
+                .members
+                .iter()
+                .map(|member| contact(member.peer.id))
+                .collect();
         }
         status
     }
@@ -241,63 +305,141 @@ impl Node {
         }
     }
 
-    fn health(&self) -> Health {
+    /// The node's part in Raft, unless it has none or that is about to be closed.
+    fn consensus(&self) -> Option<&Consensus> {
         match &self.phase {
-            _ if self.draining => Health::Stopping,
-            Phase::Stopped(_) => Health::Stopping,
-            Phase::Searching(_) => Health::Searching,
-            Phase::Repairing { fault, .. } => Health::Repairing(fault.clone()),
-            Phase::Closed => Health::DiskFull,
-            Phase::Serving(replica) if replica.disk_is_full(self.outbox.now.uptime) => Health::DiskFull,
-            Phase::Serving(replica) if replica.consensus.leader().is_none() => {
-                // A sole voter needs nobody. It elects itself once it has applied its WAL.
-                let is_sole_voter = replica.machine.state.membership.is_sole_voter(self.identity.id);
-                if is_sole_voter { Health::CatchingUp } else { Health::NoLeader }
-            }
-            Phase::Serving(_) if self.fetch.is_some() || !self.writer.has_announced() => Health::CatchingUp,
-            Phase::Serving(_) => Health::Ready,
+            Phase::Repairing(witness) if self.restart.is_none() => Some(&witness.consensus),
+            _ => self.replica().map(|replica| &replica.consensus),
         }
     }
 
-    fn admit(&mut self, command: Command) -> Result<Command, Failure> {
-        if let health @ (Health::Stopping | Health::DiskFull) = self.health() {
-            return Err(health.refusal().into());
+    /// The other members, as far as the node knows them.
+    fn peer_ids(&self) -> Vec<NodeId> {
+        let members =
+            self.replica().into_iter().flat_map(|replica| &replica.machine.state.membership.members);
+        members.map(|member| member.peer.id).filter(|id| *id != self.identity.id).collect()
+    }
+
+    fn has_room(&self) -> bool {
+        !self.room.is_short()
+    }
+
+    fn health(&self) -> Health {
+        let replica = match &self.phase {
+            _ if self.draining => return Health::Stopping,
+            Phase::Stopped(_) => return Health::Stopping,
+            Phase::Searching(search) => {
+                return search.objection.clone().map_or(Health::Searching, Health::Misplaced);
+            }
+            Phase::Repairing(witness) => return Health::Repairing(witness.fault.clone()),
+            Phase::Closed => return Health::DiskFull,
+            Phase::Serving(replica) => replica,
+        };
+        let (membership, me, now) =
+            (&replica.machine.state.membership, self.identity.id, self.outbox.now.uptime);
+        if let Some(why) = self.strangers.objection(membership.cluster) {
+            Health::Misplaced(why)
+        } else if self.room.is_short() {
+            Health::DiskFull
+        } else if let Some(work) = replica.hung_work(&self.config.timing, now) {
+            Health::DiskHung(work)
+        } else if self.pulses.lack_room(membership, me, now) {
+            Health::PeersFull
+        } else if replica.consensus.leader().is_none() {
+            // A sole voter needs nobody. It elects itself once it has applied its WAL.
+            if membership.is_sole_voter(me) { Health::CatchingUp } else { Health::NoLeader }
+        } else if self.fetch.as_ref().is_some_and(|fetch| !fetch.is_repair) || !self.writer.has_announced() {
+            Health::CatchingUp
+        } else {
+            Health::Ready
         }
-        let command = command.admit(&self.config.limits)?;
-        let Phase::Serving(replica) = &self.phase else { return Ok(command) };
-        let view = replica.machine.state.store.view();
-        command.validate(&mut self.validators, view, self.outbox.version).map_err(|failure| match failure {
-            Failure::Fault(fault) => Health::Repairing(fault).refusal().into(),
-            other => other,
-        })
     }
 
     fn receive(&mut self, message: Message) -> Result<(), Trouble> {
         let Some((sender, body)) = self.outbox.accept(message)? else { return Ok(()) };
+        let now = self.outbox.now.uptime;
+        if let Some(cluster) = self.identity.cluster().filter(|_| sender.id != self.identity.id) {
+            self.strangers.note(&sender, &body, cluster, now);
+            if sender.cluster == Some(cluster) {
+                self.pulses.hear(sender.id, now);
+            }
+        }
         match (body, &mut self.phase) {
             (Body::Hello, _) => search::answer(&self.identity, &self.config, &sender, &mut self.outbox),
             (Body::Blank { name }, Phase::Searching(search)) => {
                 search.note_blank(name, &sender, self.outbox.now)
             }
-            (Body::Welcome(founding), Phase::Searching(_)) => self.adopt(founding)?,
+            (Body::Welcome(founding), Phase::Searching(search)) => {
+                if search.accepts(&founding, &sender, &self.config) {
+                    self.adopt(founding)?;
+                }
+            }
+            (Body::Blank { .. } | Body::Welcome(_) | Body::NotAdmitted { .. }, _) => {}
             // The answer has the cluster's format, which is how a node that lacks that learns so.
             (Body::Join { relayed: false, .. }, _) if sender.version < self.outbox.version => {
                 search::answer(&self.identity, &self.config, &sender, &mut self.outbox);
             }
             (Body::Removed, _) => return Err(Trouble::Stop(Stop::Removed)),
+            (Body::Replaced, _) => {
+                return Err(Trouble::OldCopy("its id has since given way to another".to_owned()));
+            }
             (Body::ReadAnswer { ask, index }, _) => self.reader.confirm(ask, index),
             (Body::Ordered { ask, result }, _) => self.orders.settle(ask, result, &mut self.outbox),
+            (_, _) if self.restart.is_some() => {}
+            (Body::Offered(FetchAnswer::Copy { original, offset, bytes }), _) => {
+                self.repair.receive(&sender.address, original, offset, bytes, &mut self.outbox);
+            }
             (Body::Offered(answer), _) => {
                 if let Some(fetch) = &mut self.fetch {
                     fetch.receive(answer, &self.files, &mut self.outbox);
                 }
             }
-            (body, Phase::Serving(replica)) if self.restart.is_none() => {
-                let missing = replica.receive(&sender, body, &self.config, &mut self.outbox);
+            (body, _) => return self.receive_as_member(&sender, body),
+        }
+        Ok(())
+    }
+
+    fn receive_as_member(&mut self, sender: &Sender, body: Body) -> Result<(), Trouble> {
+        if let Some(farewell) =
+            self.replica().and_then(|replica| replica.farewell(sender, self.outbox.version))
+        {
+            self.outbox.reply(sender, farewell);
+            return Ok(());
+        }
+        if let Body::Raft(message) = &body
+            && !self.screen(sender, message)?
+        {
+            return Ok(());
+        }
+        match (body, &mut self.phase) {
+            (Body::Pulse(pulse), _) => return self.take_pulse(sender, &pulse),
+            (Body::Fetch(request), Phase::Serving(replica)) => {
+                let store = &replica.machine.state.store;
+                let wanted = self.offers.receive(sender, request, store.checkpoint(), &mut self.outbox);
+                if wanted.is_some_and(|index| index <= replica.applied()) && !store.is_flushing() {
+                    replica.machine.want_checkpoint();
+                }
+            }
+            (Body::Fetch(request), Phase::Repairing(witness)) => {
+                if let Some(checkpoint) = witness.checkpoint.clone() {
+                    self.offers.receive(sender, request, checkpoint, &mut self.outbox);
+                }
+            }
+            (Body::Raft(message), Phase::Repairing(witness)) if message.kind != RaftKind::TimeoutNow => {
+                witness.consensus.step(sender.id, message);
+            }
+            (body, Phase::Serving(replica)) => {
+                let missing = replica.receive(sender, body, &self.config, &mut self.outbox);
+                if let Some(matched) =
+                    replica.consensus.matched(sender.id).filter(|_| sender.id != self.identity.id)
+                {
+                    let index = matched.min(replica.consensus.committed());
+                    self.pulses.note_promised(sender.id, Promised { index, ..Promised::default() });
+                }
                 if let Some(index) = missing.filter(|_| self.fetch.is_none()) {
                     tracing::debug!(rare = "checkpoint_needed");
                     tracing::info!(%index, "the leader's WAL no longer reaches back to this node; fetching a checkpoint");
-                    self.fetch = Some(Fetch::new(index, Some(sender.address)));
+                    self.fetch = Some(Fetch::new(index, Some(sender.address.clone())));
                 }
             }
             _ => {}
@@ -305,85 +447,87 @@ impl Node {
         Ok(())
     }
 
-    fn finish(&mut self, done: Done) -> Result<(), Trouble> {
-        match (self.outbox.take_back(done), &mut self.phase) {
-            (Finished::Staged(step), _) => {
-                let Some(fetch) = &mut self.fetch else { return Ok(()) };
-                if let Some(staging) = fetch.finish(step, &mut self.outbox).map_err(Stop::Fault)? {
-                    self.fetch = None;
-                    self.restart.get_or_insert(Restart::Install(staging));
-                }
-                Ok(())
-            }
-            (finished, Phase::Serving(replica)) => replica.finish(finished, &self.config, &mut self.outbox),
-            _ => Ok(()),
-        }
+    /// Fails the requests that can wait no longer.
+    fn expire(&mut self, now: Uptime, health: &Health) {
+        self.admission.expire(now, health, &mut self.outbox);
+        self.writer.expire(now, health, &mut self.outbox);
+        let is_hopeless = matches!(health, Health::Misplaced(_));
+        self.reader.expire(if is_hopeless { Uptime(u64::MAX) } else { now }, health, &mut self.outbox);
+        self.orders.expire(now, health, &mut self.outbox);
     }
 
     fn tick(&mut self) -> Result<(), Trouble> {
         let now = self.outbox.now.uptime;
-        if now < self.next_tick {
+        if now < self.next_tick || matches!(self.phase, Phase::Stopped(_)) {
             return Ok(());
         }
         // Missed ticks are not made up: a node that wakes from a pause should listen before it campaigns.
         self.next_tick = now.after_ms(self.config.timing.tick_ms());
-        let health = self.health();
-        self.writer.expire(now, &health, &mut self.outbox);
-        self.reader.expire(now, &health, &mut self.outbox);
-        self.orders.expire(now, &health, &mut self.outbox);
+        self.expire(now, &self.health());
         if self.restart.is_some() {
             return Ok(());
         }
+        self.room.tick(&self.files, &mut self.outbox);
+        let unopposed = self.is_unopposed();
         match &mut self.phase {
             Phase::Searching(search) => {
-                if let Some(founding) =
-                    search.tick(&self.identity, &self.config, &mut self.rng, &mut self.outbox)
-                {
-                    self.adopt(founding)?;
-                }
+                let founding = search.tick(&self.identity, &self.config, &mut self.rng, &mut self.outbox);
+                return Ok(founding.map_or(Ok(()), |founding| self.adopt(founding))?);
             }
             Phase::Serving(replica) => {
-                replica.tick(self.draining, &self.config, &mut self.rng, &mut self.outbox)?;
-                // A later leader may have had the entries after all.
-                self.fetch.take_if(|fetch| !fetch.is_working() && replica.applied() >= fetch.at_least);
+                let unfit = self.draining || self.room.is_full(now);
+                replica.tick(unfit, unopposed, &self.config, &mut self.rng, &mut self.outbox)?;
             }
+            Phase::Repairing(witness) => witness.consensus.tick(false, &mut self.rng),
             Phase::Closed => self.restart = Some(Restart::Reopen),
-            Phase::Repairing { .. } | Phase::Stopped(_) => {}
+            Phase::Stopped(_) => {}
         }
-        if let Some(fetch) = &mut self.fetch {
-            fetch.tick(&self.config.timing, &mut self.rng, &mut self.outbox);
-        }
-        Ok(())
+        self.strangers.tick(&mut self.outbox);
+        self.send_pulses()?;
+        self.keep_up()
     }
 
     fn send(&mut self) -> Result<(), Trouble> {
         if self.restart.is_some() {
             return self.restart_if_idle();
         }
-        let Phase::Serving(replica) = &mut self.phase else { return Ok(()) };
-        let outbox = &mut self.outbox;
-        if replica.is_member() && !replica.disk_is_full(outbox.now.uptime) {
-            self.writer.send(replica.consensus.leader(), replica.is_alone(), &self.config, outbox);
+        let (now, outbox) = (self.outbox.now.uptime, &mut self.outbox);
+        self.admission.start_jobs(self.phase.basis(), outbox);
+        let replica = match &mut self.phase {
+            Phase::Serving(replica) => replica,
+            Phase::Repairing(witness) => {
+                witness.consensus.flush(outbox).map_err(Trouble::Wal)?;
+                if self.room.may_write(now) {
+                    witness.consensus.start_jobs(outbox);
+                }
+                return Ok(());
+            }
+            _ => return Ok(()),
+        };
+        let (leader, membership) = (replica.consensus.leader(), &replica.machine.state.membership);
+        if !self.strangers.is_unsure(now) && self.strangers.objection(membership.cluster).is_none() {
+            if replica.is_member() && !self.room.is_full(now) {
+                self.writer.send(replica, &self.config, outbox);
+            }
+            self.reader.send(leader, &self.config.timing, outbox);
         }
-        self.reader.send(replica.consensus.leader(), &self.config.timing, outbox);
-        self.orders.send(
-            replica.consensus.leader(),
-            &replica.machine.state.membership,
-            &self.config.timing,
-            outbox,
-        );
+        self.orders.send(leader, membership, &self.config.timing, outbox);
         // A leader talks to itself as its followers do, so that there is one way for a request to go.
         loop {
             while let Some(message) = self.outbox.pop_to_self() {
                 self.receive(message)?;
             }
             let Phase::Serving(replica) = &mut self.phase else { return Ok(()) };
-            replica.flush(&mut self.outbox)?;
+            replica.flush(&self.room, &self.config.limits, &mut self.outbox)?;
             if !self.outbox.has_message_to_self() {
                 break;
             }
         }
-        self.answer_reads();
+        if let Phase::Serving(replica) = &self.phase
+            && self.published == Some(replica.whole.view.applied().index)
+        {
+            self.reader.answer(&replica.whole.view, &mut self.outbox);
+        }
         Ok(())
     }
 
@@ -394,21 +538,20 @@ impl Node {
         // A view pins its files, so readers need a new one when those change, or a quiet node frees no space.
         let is_news =
             |published: RaftIndex| applied > published || applied == published && replica.has_new_files;
-        if self.published.is_none_or(is_news) {
+        if replica.machine.unfinished().is_none() && self.published.is_none_or(is_news) {
             replica.has_new_files = false;
             self.published = Some(applied);
-            let (changes, view) = (replica.take_changes(), replica.machine.state.store.view());
-            self.outbox.push(Output::Applied { view: view.clone(), changes });
-            self.writer.collect(view, &mut self.outbox).map_err(Trouble::Store)?;
+            let changes = replica.take_changes();
+            self.outbox.push(Output::Applied { view: replica.whole.view.clone(), changes });
+            self.writer.collect(&replica.whole.view, &mut self.outbox)?;
         }
         Ok(())
     }
+}
 
-    fn answer_reads(&mut self) {
-        if let Phase::Serving(replica) = &self.phase
-            && self.published == Some(replica.applied())
-        {
-            self.reader.answer(replica.machine.state.store.view(), &mut self.outbox);
-        }
+impl Phase {
+    /// What writes are judged by, if the node has a state.
+    fn basis(&self) -> Option<&Basis> {
+        if let Self::Serving(replica) = self { Some(&replica.whole) } else { None }
     }
 }

@@ -16,6 +16,8 @@ pub(super) struct Sender {
     pub id: NodeId,
     pub address: Arc<str>,
     pub clock: Timestamp,
+    /// `None` if it has none yet.
+    pub cluster: Option<ClusterId>,
     /// The format of the message, which the sender therefore supports.
     pub version: Version,
 }
@@ -72,6 +74,11 @@ impl Outbox {
         }
     }
 
+    /// Where `id` last spoke from, or else where the cluster has it.
+    pub fn address_of(&self, id: NodeId) -> Option<&str> {
+        self.addresses.get(&id).map(|address| &**address)
+    }
+
     /// Every address at which another node may be.
     pub fn contacts(&self) -> Vec<Arc<str>> {
         let known = self.addresses.iter().filter(|(id, _)| **id != self.me).map(|(_, address)| address);
@@ -109,7 +116,7 @@ impl Outbox {
             }
             address
         });
-        Ok(Some((Sender { id: from, address, clock, version }, body)))
+        Ok(Some((Sender { id: from, address, clock, cluster, version }, body)))
     }
 
     fn message(&self, to: Option<NodeId>, body: Body) -> Message {
@@ -131,16 +138,18 @@ impl Outbox {
 
     /// Sends to whichever node is at `address`.
     pub fn send_to_address(&mut self, address: Arc<str>, body: Body) {
-        self.push(Output::Send { to: address, message: self.message(None, body) });
+        self.send_in(self.version, address, body);
     }
 
     /// Sends to whichever node is at `address`, whose release is unknown, in every format that this node
     /// supports. The newest goes first, and the newest that the receiver reads is one that both support.
     pub fn probe(&mut self, address: &Arc<str>, body: &Body) {
-        for version in self.supported.and_older() {
-            let message = Message { version, ..self.message(None, body.clone()) };
-            self.push(Output::Send { to: address.clone(), message });
-        }
+        self.supported.and_older().for_each(|version| self.send_in(version, address.clone(), body.clone()));
+    }
+
+    /// Sends to whichever node is at `address`, in this format.
+    pub fn send_in(&mut self, version: Version, address: Arc<str>, body: Body) {
+        self.push(Output::Send { to: address, message: Message { version, ..self.message(None, body) } });
     }
 
     /// Answers a probe in its own format. Only a node with no cluster may: a member follows its cluster.
@@ -154,7 +163,12 @@ impl Outbox {
         if sender.id == self.me {
             return self.send(sender.id, body);
         }
-        self.push(Output::Send { to: sender.address.clone(), message: self.message(Some(sender.id), body) });
+        self.send_at(sender.id, sender.address.clone(), body);
+    }
+
+    /// Sends to a node at an address that it has given.
+    pub fn send_at(&mut self, to: NodeId, address: Arc<str>, body: Body) {
+        self.push(Output::Send { to: address, message: self.message(Some(to), body) });
     }
 
     pub fn start(&mut self, work: Work) {

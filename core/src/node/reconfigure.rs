@@ -1,14 +1,17 @@
 //! How the leader changes the members, one step at a time.
 //!
 //! A node that asks to join becomes a learner, and a voter once it has caught up. If a silent voter has its
-//! name, it is that node with a new disk, and the two change places in one joint change: the cluster never
+//! name and its address, it is that node with a new disk, and the two change places in one joint change: the cluster never
 //! has an extra voter that cannot answer, nor one too few.
 
 use std::collections::BTreeMap;
 
+use super::Config;
 use super::consensus::Consensus;
 use super::message::Step;
+use super::outbox::Outbox;
 use super::peers::Peers;
+use crate::Version;
 use crate::failure::{Reason, Refusal, Thing};
 use crate::machine::state::membership::{Member, MemberChange, Membership, Peer, Role};
 use crate::model::{NodeId, RaftIndex, Uptime};
@@ -27,7 +30,30 @@ pub(super) struct Reconfigure {
     /// The commit index when each learner last asked. Reaching it by its next request is having caught up.
     targets: BTreeMap<NodeId, RaftIndex>,
     /// The step decided on, and the state of the members that it was decided from.
-    decided: Option<(RaftIndex, MemberChange)>,
+    decided: Option<((RaftIndex, Version), MemberChange)>,
+}
+
+/// Why `peer` may not take the place of the member with its name, if it may not. It may be another cluster's node,
+/// started with the wrong peers, and the member merely away.
+pub(super) fn objection(
+    peer: &Peer,
+    membership: &Membership,
+    config: &Config,
+    outbox: &Outbox,
+) -> Option<String> {
+    let is_there = |member: &Member| {
+        member.peer.address == peer.address || outbox.address_of(member.peer.id) == Some(&peer.address)
+    };
+    let mut namesakes = membership.members.iter().filter(|member| member.peer.name == peer.name);
+    let first = namesakes.clone().next()?;
+    let Peer { name, address, .. } = &first.peer;
+    (!config.lists(peer) && !namesakes.any(is_there)).then(|| {
+        format!(
+            "its member {name:?} is at {address:?}, not at {:?}. To put this node in that member's place, run \
+             `quorlog cluster remove` for it; if this node is meant for another cluster, empty its data directory and correct its peers",
+            peer.address
+        )
+    })
 }
 
 impl Situation<'_> {
@@ -56,7 +82,8 @@ impl Reconfigure {
 
     /// The change to propose now, if any. One that cannot be made now is dropped; its asker will ask again.
     pub fn take_change(&mut self, consensus: &Consensus, membership: &Membership) -> Option<MemberChange> {
-        let decided = self.decided.take().filter(|(basis, _)| *basis == membership.changed_at);
+        let decided =
+            self.decided.take().filter(|(basis, _)| *basis == (membership.changed_at, membership.version));
         let change = if membership.is_joint() {
             Some(MemberChange::LeaveJoint)
         } else {
@@ -65,8 +92,12 @@ impl Reconfigure {
         change.filter(|_| consensus.can_change_members())
     }
 
+    pub fn is_adding(&self) -> bool {
+        matches!(self.decided, Some((_, MemberChange::AddLearner(_))))
+    }
+
     fn decide(&mut self, situation: &Situation, change: MemberChange) {
-        self.decided = Some((situation.membership.changed_at, change));
+        self.decided = Some(((situation.membership.changed_at, situation.membership.version), change));
     }
 
     fn is_dead(&self, situation: &Situation, id: NodeId) -> bool {

@@ -22,8 +22,9 @@ const RETRIES_UNTIL_STALE: u64 = 4;
 pub(super) struct Search {
     /// The nodes that have said that they are blank, by name.
     blank: BTreeMap<String, BlankNode>,
-
     next_hello: Uptime,
+    /// Why the cluster that has answered is not the one that the operator listed.
+    pub objection: Option<String>,
 }
 
 struct BlankNode {
@@ -46,6 +47,23 @@ pub(super) fn answer(identity: &Identity, config: &Config, sender: &Sender, outb
 }
 
 impl Search {
+    /// Whether to join the cluster that `sender` has answered for. A founder of a cluster in which none of the listed
+    /// names was a founder is at that address by mistake.
+    pub fn accepts(&mut self, founding: &Founding, sender: &Sender, config: &Config) -> bool {
+        let Bootstrap::Peers(listed) = &config.bootstrap else { return true };
+        let is_listed = |peer: &Peer| listed.iter().any(|(name, _)| *name == peer.name);
+        let founder = founding.voters.iter().find(|peer| peer.id == sender.id);
+        let Some(founder) = founder.filter(|_| !founding.voters.iter().any(is_listed)) else { return true };
+        self.objection.get_or_insert_with(|| {
+            format!(
+                "the peer at {:?} is {:?} of cluster {}, and --peers has no such name; correct --peers, or add this node to \
+                 that cluster with --join",
+                sender.address, founder.name, founding.cluster
+            )
+        });
+        false
+    }
+
     pub fn note_blank(&mut self, name: String, sender: &Sender, now: Now) {
         let known = self.blank.get(&name).filter(|known| known.id == sender.id);
         let (first_heard, version) = known.map_or((now.uptime, sender.version), |known| {

@@ -16,10 +16,16 @@ pub enum Health {
     NoLeader,
     /// It has a quorum, and is behind.
     CatchingUp,
-    /// It refuses writes until there is room.
+    /// Until there is room, it takes only the writes that make some.
     DiskFull,
-    /// It is fetching a peer's checkpoint because of this damage.
+    /// The same, because too few of the other voters have room.
+    PeersFull,
+    /// Its disk has not finished this work, and it refuses writes until it has.
+    DiskHung(&'static str),
+    /// It cannot apply entries until a peer has helped it to repair this damage. It still votes.
     Repairing(Fault),
+    /// Its peers are another cluster, or do not take it. It serves nothing, and this says why.
+    Misplaced(String),
     /// It is stopping, or has stopped.
     Stopping,
 }
@@ -33,6 +39,9 @@ impl std::fmt::Display for Health {
             Self::CatchingUp => f.write_str("catching up with the latest writes"),
             Self::DiskFull => f.write_str("the disk is full; free some space"),
             Self::Repairing(fault) => write!(f, "repairing from a peer, because {fault}"),
+            Self::PeersFull => f.write_str("too few of the voters have room on their disks; free some space"),
+            Self::DiskHung(work) => write!(f, "its disk has hung: {work} has not returned"),
+            Self::Misplaced(why) => f.write_str(why),
             Self::Stopping => f.write_str("stopping"),
         }
     }
@@ -42,6 +51,14 @@ impl Health {
     /// What a write is told by a node that cannot take it.
     pub fn refusal(&self) -> Refusal {
         Reason::Unavailable.refusal(format!("refused, nothing was stored: {}", self.excuse()))
+    }
+
+    /// Whether a write that is in no batch yet is refused without waiting.
+    pub(super) fn turns_away(&self, may_use_reserve: bool) -> bool {
+        match self {
+            Self::DiskFull | Self::PeersFull => !may_use_reserve,
+            other => matches!(other, Self::DiskHung(_) | Self::Misplaced(_)),
+        }
     }
 
     pub(super) fn read_failure(&self) -> Failure {
@@ -55,7 +72,9 @@ impl Health {
     pub(super) fn excuse(&self) -> String {
         match self {
             Self::Ready => "no quorum answered before the deadline".to_owned(),
-            Self::NoLeader | Self::DiskFull => self.to_string(),
+            Self::NoLeader | Self::DiskFull | Self::PeersFull | Self::DiskHung(_) | Self::Misplaced(_) => {
+                self.to_string()
+            }
             _ => format!("the node is {self}"),
         }
     }
@@ -84,4 +103,21 @@ pub struct Status {
     pub matched: Vec<(NodeId, RaftIndex)>,
     /// Checkpoints fetched from peers since the process started.
     pub checkpoints_installed: u64,
+    /// When it last heard from each member, in the order of `membership`.
+    pub contacts: Vec<Contact>,
+    /// Its files that are damaged, and wait for a peer's copy.
+    pub damaged_files: Vec<String>,
+    /// Writes that it has taken, and that are in no batch yet.
+    pub waiting_writes: usize,
+}
+
+/// What a node has heard from a member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Contact {
+    /// The member.
+    pub id: NodeId,
+    /// Whether it has been heard lately. A node always reaches itself.
+    pub is_reachable: bool,
+    /// How long ago. `None` if not since this node started.
+    pub silent_ms: Option<u64>,
 }

@@ -1,24 +1,27 @@
 //! Takes this node's writes to the leader, whoever that is, until they are applied.
 //!
-//! A request waits in a queue, where it can still be refused. Once it is in a numbered batch it is never
+//! A request waits in the [`Backlog`], where it can still be refused. Once it is in a numbered batch it is never
 //! withdrawn: the batch is sent again after each change of leader and each silence, which is safe because
 //! [`crate::machine::dispatch::origin`] applies each number once. From then on a deadline can only say "unknown".
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::backlog::{Backlog, Caller, Part, Prepared};
 use super::consensus::Leader;
 use super::identity::Identity;
+use super::lifecycle::Trouble;
 use super::message::Body;
 use super::outbox::Outbox;
+use super::replica::Replica;
 use super::{Config, Health, Output, RequestId};
-use crate::codec::{self, TooNew};
+use crate::codec::{self, TooNew, Version};
 use crate::failure::{Failure, Reason};
-use crate::fault::Fault;
 use crate::machine::dispatch::command::Outcome;
 use crate::machine::dispatch::guard::Guarded;
 use crate::machine::dispatch::members::Announce;
 use crate::machine::dispatch::origin;
+use crate::machine::dispatch::pieces::Piece;
 use crate::machine::dispatch::proposal::{BatchHeader, Proposal};
 use crate::machine::state::answer::Answer;
 use crate::machine::state::apply::Rules;
@@ -41,16 +44,13 @@ const SMALL_REPLICATED_BATCH_BYTES: usize = 64 << 10;
 /// The longest wait before sending again, as a multiple of the shortest.
 const MOST_PATIENCE: u64 = 4;
 
-/// Someone who waits for a command's answer.
-#[derive(Clone, Copy)]
-struct Caller {
-    id: RequestId,
-    deadline: Uptime,
-}
-
 struct Batch {
     number: u64,
+    /// Whether a piece of a large command was due when it was made.
+    is_piece: bool,
     data: Arc<[u8]>,
+    /// See [`origin::chain`].
+    hash: u64,
     /// One for each command; `None` if nobody waits any more.
     callers: Vec<Option<Caller>>,
     /// Set if this node has applied the batch itself. Unlike the stored answers, these have their words.
@@ -60,7 +60,15 @@ struct Batch {
 pub(super) struct Writer {
     /// The header of the next batch.
     next: BatchHeader,
-    queue: VecDeque<(Option<Caller>, Guarded)>,
+    /// The epoch that the directory had when the node started.
+    epoch_before: u64,
+    /// The hash of the last batch made.
+    hash: u64,
+    /// Always the first batch, and alone in it.
+    announcement: Option<Announce>,
+    backlog: Backlog,
+    /// The caller of the command whose first pieces have been sent, and whether it has given up.
+    in_pieces: Option<(RequestId, bool)>,
     /// Empty between batches. It is kept for its room.
     draft: Vec<u8>,
     in_flight: VecDeque<Batch>,
@@ -73,7 +81,7 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn new(identity: &Identity, config: &Config) -> Self {
+    pub fn new(identity: &Identity, epoch_before: u64, config: &Config) -> Self {
         let announcement = Announce {
             name: config.name.clone(),
             peer_address: config.peer_address.clone(),
@@ -82,8 +90,12 @@ impl Writer {
         };
         let rules = Rules::from(&config.limits);
         Self {
-            next: BatchHeader { origin: identity.id, epoch: identity.epoch, number: 0, rules },
-            queue: [(None, announcement.into())].into(),
+            next: BatchHeader { origin: identity.id, epoch: identity.epoch, number: 0, rules, piece: None },
+            epoch_before,
+            hash: 0,
+            announcement: Some(announcement),
+            backlog: Backlog::new(&config.limits),
+            in_pieces: None,
             draft: Vec::new(),
             in_flight: VecDeque::new(),
             sent: 0,
@@ -98,12 +110,17 @@ impl Writer {
         self.next.number > self.in_flight.len() as u64
     }
 
-    pub fn push(&mut self, id: RequestId, command: Guarded, deadline: Uptime) {
-        self.queue.push_back((Some(Caller { id, deadline }), command));
+    pub fn push(&mut self, caller: Option<Caller>, lane: u64, prepared: Prepared) {
+        self.backlog.push(caller, lane, prepared);
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.backlog.len()
     }
 
     /// Numbers what the window has room for, and sends what `leader` may not have.
-    pub fn send(&mut self, leader: Option<Leader>, is_alone: bool, config: &Config, outbox: &mut Outbox) {
+    pub fn send(&mut self, replica: &Replica, config: &Config, outbox: &mut Outbox) {
+        let leader = replica.consensus.leader();
         if planted::is_on(Bug::DeposedLeaderRefuses) && self.sent_to.is_some_and(|old| old.id == outbox.me) {
             self.refuse_if_deposed(leader, outbox);
         }
@@ -115,11 +132,12 @@ impl Writer {
             tracing::debug!(rare = "batch_resent");
             (self.sent, self.last_progress, self.patience) = (0, now, MOST_PATIENCE.min(2 * self.patience));
         }
-        let load = self.queue.len() + self.in_flight.iter().map(|batch| batch.callers.len()).sum::<usize>();
-        let small_bytes = if is_alone { SMALL_BATCH_BYTES } else { SMALL_REPLICATED_BATCH_BYTES };
-        while !self.queue.is_empty() && self.has_room(config.limits.batch_bytes) {
-            self.seal(load.div_ceil(SHARES), small_bytes, config.limits.batch_bytes, outbox);
-        }
+        self.backlog.set_congested(replica.machine.state.store.is_congested());
+        let small_bytes = if replica.is_alone() { SMALL_BATCH_BYTES } else { SMALL_REPLICATED_BATCH_BYTES };
+        let load = self.backlog.len() + self.in_flight.iter().map(|batch| batch.callers.len()).sum::<usize>();
+        while self.has_room(config.limits.batch_bytes)
+            && self.seal(load.div_ceil(SHARES), small_bytes, config.limits.batch_bytes, outbox)
+        {}
         for batch in self.in_flight.range(self.sent..) {
             let oldest =
                 if planted::is_on(Bug::BatchOvertakes) { batch.number } else { self.in_flight[0].number };
@@ -135,53 +153,89 @@ impl Writer {
         !is_announcing && self.in_flight.len() < WINDOW && partial.count() < SHARES
     }
 
-    /// Makes a batch from the front of the queue, in the format of the cluster's version.
-    fn seal(&mut self, share: usize, small_bytes: usize, batch_bytes: usize, outbox: &mut Outbox) {
-        let (mut data, mut callers) = (std::mem::take(&mut self.draft), Vec::new());
-        Proposal::Batch(self.next).write(outbox.version, &mut data);
-        while let Some((caller, command)) = self.queue.pop_front() {
-            let start = data.len();
-            if let Err(too_new) = codec::encode_as(outbox.version, &command, &mut data) {
-                data.truncate(start);
-                self.refuse(caller, command, too_new, outbox);
-                continue;
+    /// Makes a batch from the front of the backlog, in the format of the cluster's version. False if nothing is due.
+    fn seal(&mut self, share: usize, small_bytes: usize, batch_bytes: usize, outbox: &mut Outbox) -> bool {
+        let mut callers = Vec::new();
+        self.draft.clear();
+        let is_piece = matches!(self.backlog.peek(), Some(Part::Piece(..)));
+        if let Some(announcement) = self.announcement.take() {
+            Proposal::Batch(self.next).write(outbox.version, &mut self.draft);
+            self.add(None, announcement.into(), &mut callers, outbox);
+        } else if self.in_pieces.take_if(|(_, has_given_up)| *has_given_up).is_some() {
+            self.begin_piece(Piece { number: 0, is_last: true });
+        } else if is_piece && self.in_flight.iter().filter(|batch| batch.is_piece).count() >= SHARES {
+            // The rest of the window is for writes that would otherwise wait behind megabytes.
+            return false;
+        } else if is_piece && let Some((caller, Part::Piece(piece, bytes))) = self.backlog.pop() {
+            self.begin_piece(piece);
+            self.draft.extend_from_slice(&bytes);
+            self.in_pieces = caller.filter(|_| !piece.is_last).map(|caller| (caller.id, false));
+            callers.extend(piece.is_last.then_some(caller));
+        } else {
+            Proposal::Batch(self.next).write(outbox.version, &mut self.draft);
+            let mut work_bytes = 0;
+            while let Some(Part::Whole(_)) = self.backlog.peek()
+                && let Some((caller, Part::Whole(command))) = self.backlog.pop()
+            {
+                work_bytes += command.command.work_bytes();
+                self.add(caller, command, &mut callers, outbox);
+                let bytes = self.draft.len();
+                if bytes + work_bytes >= batch_bytes || callers.len() >= share && bytes >= small_bytes {
+                    break;
+                }
             }
-            callers.push(caller);
-            let is_full = data.len() >= batch_bytes || callers.len() >= share && data.len() >= small_bytes;
-            if is_full || self.next.number == 0 {
-                break;
+            if callers.is_empty() {
+                return self.backlog.peek().is_some();
             }
         }
-        if !callers.is_empty() {
-            self.in_flight.push_back(Batch {
-                number: self.next.number,
-                data: data[..].into(),
-                callers,
-                answers: None,
-            });
-            self.next.number += 1;
-        }
-        data.clear();
-        data.shrink_to(2 * batch_bytes);
-        self.draft = data;
+        self.hash = origin::chain(self.hash, &self.draft);
+        let (number, data) = (self.next.number, self.draft[..].into());
+        self.in_flight.push_back(Batch { number, data, is_piece, hash: self.hash, callers, answers: None });
+        self.next.number += 1;
+        self.draft.clear();
+        self.draft.shrink_to(2 * batch_bytes);
+        true
     }
 
-    /// Turns away a command that some member could not apply.
-    fn refuse(&mut self, caller: Option<Caller>, command: Guarded, too_new: TooNew, outbox: &mut Outbox) {
+    fn begin_piece(&mut self, piece: Piece) {
+        Proposal::Batch(BatchHeader { piece: Some(piece), ..self.next })
+            .write(Version::NEWEST, &mut self.draft);
+    }
+
+    /// Adds `command` to the draft, or turns it away if some member could not apply it.
+    fn add(
+        &mut self,
+        caller: Option<Caller>,
+        command: Guarded,
+        callers: &mut Vec<Option<Caller>>,
+        outbox: &mut Outbox,
+    ) {
+        let (start, version) = (self.draft.len(), outbox.version);
+        let Err(TooNew { feature, needs }) = codec::encode_as(version, &command, &mut self.draft) else {
+            return callers.push(caller);
+        };
+        self.draft.truncate(start);
         tracing::debug!(rare = "command_too_new");
-        let (TooNew { feature, needs }, version) = (too_new, outbox.version);
         let refusal = Reason::FailedPrecondition.refusal(format!(
-"{feature} needs cluster version {needs}, and the cluster is at version {version}; upgrade every member, \
-and remove those that will not return"
-));
+            "{feature} needs cluster version {needs}, and the cluster is at version {version}; upgrade every member, \
+             and remove those that will not return"
+        ));
         let Guarded { guard, command } = command;
         match (command.refuse(refusal), caller) {
-            (Ok(stand_in), _) => self.queue.push_front((caller, Guarded { guard, command: stand_in })),
+            (Ok(command), _) => self.add(caller, Guarded { guard, command }, callers, outbox),
             (Err(refusal), Some(Caller { id, .. })) => {
                 outbox.push(Output::Written { id, result: Err(refusal.into()) })
             }
             (Err(_), None) => {}
         }
+    }
+
+    /// Fails if the cluster has applied a batch of `epoch` for this id, which no start of this directory has made.
+    pub fn check_epoch(&self, epoch: u64) -> Result<(), Trouble> {
+        if epoch > self.epoch_before && epoch != self.next.epoch {
+            return Err(Trouble::OldCopy("the cluster knows of a start that it does not".to_owned()));
+        }
+        Ok(())
     }
 
     /// Takes the answers to a batch that this node has just applied. [`Writer::collect`] gives them out.
@@ -193,18 +247,23 @@ and remove those that will not return"
     }
 
     /// Answers the callers of every batch that `view` has applied.
-    pub fn collect(&mut self, view: &View, outbox: &mut Outbox) -> Result<(), Fault> {
-        if self.in_flight.is_empty() {
+    pub fn collect(&mut self, view: &View, outbox: &mut Outbox) -> Result<(), Trouble> {
+        if self.in_flight.is_empty() && self.has_announced() {
             return Ok(());
         }
-        let progress = origin::progress(view, self.next.origin)?;
-        let applied =
-            |batch: &&mut Batch| progress.epoch == self.next.epoch && batch.number < progress.next_batch;
-        while let Some(batch) = self.in_flight.front_mut().filter(applied) {
-            let answers = batch
-                .answers
-                .take()
-                .map_or_else(|| origin::answers(view, self.next.origin, batch.number), Ok)?;
+        let progress = origin::progress(view, self.next.origin).map_err(Trouble::Store)?;
+        self.check_epoch(progress.epoch)?;
+        let applied = |batch: &Batch| progress.epoch == self.next.epoch && batch.number < progress.next_batch;
+        // A machine that is resumed with its memory goes on in the same epoch, and makes other batches under old numbers.
+        let last = self.in_flight.iter().rfind(|batch| applied(batch));
+        if last.is_some_and(|last| (last.number + 1, last.hash) != (progress.next_batch, progress.hash)) {
+            return Err(Trouble::OldCopy(
+                "the cluster has applied batches of its that it did not make".to_owned(),
+            ));
+        }
+        while let Some(batch) = self.in_flight.front_mut().filter(|batch| applied(batch)) {
+            let stored = || origin::answers(view, self.next.origin, batch.number).map_err(Trouble::Store);
+            let answers = batch.answers.take().map_or_else(stored, Ok)?;
             for (caller, answer) in batch.callers.iter().zip(answers) {
                 if let Some(Caller { id, .. }) = *caller {
                     outbox.push(Output::Written { id, result: answer.into_result() });
@@ -217,16 +276,21 @@ and remove those that will not return"
         Ok(())
     }
 
-    /// Fails the requests whose deadline is at or before `now`.
+    /// Fails the requests that can wait no longer.
     pub fn expire(&mut self, now: Uptime, health: &Health, outbox: &mut Outbox) {
         self.fail_in_flight(now, || Failure::Unknown(health.excuse()), outbox);
-        self.queue.retain(|(caller, _)| match *caller {
-            Some(Caller { id, deadline }) if deadline <= now => {
-                outbox.push(Output::Written { id, result: Err(health.refusal().into()) });
-                false
+        self.refuse_waiting(|caller| caller.is_refused(now, health), health, outbox);
+        self.backlog.tick();
+    }
+
+    /// A command whose last piece has not been sent can be refused too.
+    fn refuse_waiting(&mut self, picked: impl Fn(&Caller) -> bool, health: &Health, outbox: &mut Outbox) {
+        for Caller { id, .. } in self.backlog.remove(picked) {
+            if let Some((_, has_given_up)) = self.in_pieces.as_mut().filter(|(sender, _)| *sender == id) {
+                *has_given_up = true;
             }
-            _ => true,
-        });
+            outbox.push(Output::Written { id, result: Err(health.refusal().into()) });
+        }
     }
 
     fn fail_in_flight(&mut self, now: Uptime, failure: impl Fn() -> Failure, outbox: &mut Outbox) {
@@ -237,11 +301,14 @@ and remove those that will not return"
         }
     }
 
-    /// The node has a new id. Its queue moves to `successor`; its batches are the old id's, and in doubt.
-    pub fn hand_over(mut self, successor: &mut Self, outbox: &mut Outbox) {
-        let failure = || Failure::Unknown("the node found damage in its WAL, and is rejoining".to_owned());
+    /// The node has a new id. Its backlog stays; its batches are the old id's, and in doubt.
+    pub fn renew(&mut self, identity: &Identity, config: &Config, outbox: &mut Outbox) {
+        let failure = || Failure::Unknown("the node has given up its id, and is rejoining".to_owned());
         self.fail_in_flight(Uptime(u64::MAX), failure, outbox);
-        successor.queue.extend(self.queue.into_iter().filter(|(caller, _)| caller.is_some()));
+        let begun = self.in_pieces.map(|(id, _)| id);
+        self.refuse_waiting(|caller| Some(caller.id) == begun, &Health::CatchingUp, outbox);
+        let old = std::mem::replace(self, Self::new(identity, 0, config));
+        self.backlog = old.backlog;
     }
 
     /// A planted bug.

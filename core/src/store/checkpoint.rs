@@ -4,9 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::context::Context;
-use super::file::{Contents, Pin};
+use super::file::{FileId, Original, Pin};
 use super::manifest::{MANIFEST, Manifest, Stored};
+use crate::codec::Version;
+use crate::disk::Files;
 use crate::fault::Fault;
+use crate::limits::Limits;
 use crate::model::EntryId;
 
 /// A manifest and its files, which are not deleted while any clone of this lives.
@@ -18,18 +21,63 @@ pub struct Checkpoint(Arc<Parts>);
 struct Parts {
     context: Arc<Context>,
     applied: EntryId,
+    version: Version,
     manifest: Vec<u8>,
     /// In the order of [`Manifest::files`].
-    files: Vec<(Pin, Contents)>,
+    files: Vec<(Pin, Original)>,
 }
 
 impl Checkpoint {
     pub(super) fn new(context: Arc<Context>, stored: &Stored, manifest: &Manifest) -> Self {
-        let runs = stored.runs.iter().flatten().map(|run| (run.file.clone(), run.record.contents));
-        let segments =
-            stored.segments.values().map(|segment| (segment.file.clone(), segment.record.contents));
-        let files = runs.chain(segments).collect();
-        Self(Arc::new(Parts { context, applied: stored.applied, manifest: manifest.encode(), files }))
+        let runs = stored.runs.iter().flatten().map(|run| run.file.clone());
+        Self::of(context, manifest, runs.chain(stored.segments.values().map(|segment| segment.file.clone())))
+    }
+
+    /// What the manifest names, in a directory whose store cannot be opened. Nothing may delete files meanwhile.
+    pub(crate) fn on_disk(files: &Files, limits: &Limits) -> Result<Option<Self>, Fault> {
+        Ok(Manifest::load(files)?.map(|manifest| {
+            let context = Arc::new(Context::new(files.clone(), limits, manifest.generation));
+            Self::of(context, &manifest, manifest.files().map(|(name, _)| name.pin()))
+        }))
+    }
+
+    fn of(context: Arc<Context>, manifest: &Manifest, pins: impl Iterator<Item = Pin>) -> Self {
+        let files =
+            pins.zip(manifest.files().map(|(name, contents)| Original { id: name.id, contents })).collect();
+        let (applied, version) = (manifest.applied, manifest.version);
+        Self(Arc::new(Parts { context, applied, version, manifest: manifest.encode(), files }))
+    }
+
+    /// The format of its manifest.
+    pub(crate) fn version(&self) -> Version {
+        self.0.version
+    }
+
+    /// What its file of this name should hold.
+    pub(crate) fn original(&self, file: &str) -> Option<Original> {
+        self.0.files.iter().find(|(pin, _)| **pin == *file).map(|(_, original)| *original)
+    }
+
+    /// Up to `max` bytes of this node's copy of another node's file, damaged or not. None if it has no such copy.
+    pub(crate) fn read_copy(&self, wanted: Original, offset: u64, max: usize) -> Result<Vec<u8>, Fault> {
+        // A run's number means nothing on another node, and a segment may have grown.
+        let is_copy = |own: &Original| match wanted.id {
+            FileId::Run(_) => own.contents == wanted.contents,
+            FileId::Segment { .. } => own.id == wanted.id && own.contents.length >= wanted.contents.length,
+        };
+        let Some((file, _)) = self.0.files.iter().find(|(_, own)| is_copy(own)) else {
+            return Ok(Vec::new());
+        };
+        let length = wanted.contents.length.saturating_sub(offset).min(max as u64);
+        self.0.context.files.read_around_damage(file, offset, length as usize)
+    }
+
+    /// The parts of the files below `id`, highest first, with their sizes.
+    pub(crate) fn parts_below(&self, id: Option<FileId>) -> Vec<(FileId, u32, u64)> {
+        let all = self.0.files.iter().zip(1..).map(|((_, file), part)| (file.id, part, file.contents.length));
+        let mut parts: Vec<_> = all.filter(|(own, ..)| id.is_none_or(|id| *own < id)).collect();
+        parts.sort_unstable_by(|a, b| b.cmp(a));
+        parts
     }
 
     /// The last entry whose changes it holds.
@@ -49,7 +97,7 @@ impl Checkpoint {
 
     /// The length of all parts together.
     pub fn total_bytes(&self) -> u64 {
-        self.manifest_bytes() + self.0.files.iter().map(|(_, contents)| contents.length).sum::<u64>()
+        self.manifest_bytes() + self.0.files.iter().map(|(_, file)| file.contents.length).sum::<u64>()
     }
 
     /// Up to `max` bytes of a part, unchecked. Past its end, or past the last part, there are none.
@@ -61,7 +109,7 @@ impl Checkpoint {
             return Ok(manifest[start..][..available(self.manifest_bytes())].to_vec());
         };
         match files.get(index as usize) {
-            Some((file, contents)) if offset < contents.length => {
+            Some((file, Original { contents, .. })) if offset < contents.length => {
                 context.noted(context.files.read(file, offset, available(contents.length)))
             }
             _ => Ok(Vec::new()),
@@ -73,7 +121,7 @@ impl Checkpoint {
         let Parts { context, files, .. } = &*self.0;
         context.noted(match part.checked_sub(1).map(|index| files.get(index as usize)) {
             None => self.verify_manifest(),
-            Some(Some((file, contents))) => contents.verify(&context.files, file),
+            Some(Some((file, original))) => original.contents.verify(&context.files, file),
             Some(None) => Ok(()),
         })
     }

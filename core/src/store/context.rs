@@ -8,6 +8,7 @@ use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::conditions::Gaps;
 use super::extents::ExtentCache;
 use super::file::{FileId, Name};
 use super::run::Block;
@@ -51,6 +52,7 @@ pub(super) struct Context {
     pub generation: u64,
     pub cache: Cache<BlockId, Arc<Block>, ByMemory, BuildHasherDefault<BlockHasher>>,
     pub extents: ExtentCache,
+    pub gaps: Gaps,
     fault: Mutex<Option<Fault>>,
 }
 
@@ -64,7 +66,8 @@ impl Context {
             .expect("both capacities are given");
         let cache = Cache::with_options(options, ByMemory, Default::default(), DefaultLifecycle::default());
         let extents = ExtentCache::new(limits.cache_bytes / 4);
-        Self { files, limits: limits.clone(), generation, cache, extents, fault: Mutex::new(None) }
+        let gaps = Gaps::new(limits.cache_bytes / 16);
+        Self { files, limits: limits.clone(), generation, cache, extents, gaps, fault: Mutex::new(None) }
     }
 
     pub fn name(&self, id: FileId) -> Name {

@@ -1,4 +1,4 @@
-//! Finds events by position and by time, in memory or in segments.
+//! Finds events by position and by time, in memory or in blocks.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ use super::layers;
 use super::manifest::MANIFEST;
 use super::records::Records;
 use super::run::{Access, Tree};
-use super::segment::{self, Segment};
+use super::segment::{self, Segment, SharedBlock};
 use super::tables::{self, CurrentTags};
 use super::times::{BlockTimes, Clock, Times};
 use crate::codec;
@@ -38,7 +38,7 @@ impl View {
         let stored = self.context.noted(self.stored_position_at(log, time, clock, kept.start))?;
         let in_memory = || {
             self.recent().rev().find_map(|recent| {
-                let logs = recent.logs.read();
+                let logs = recent.logs(Some(log));
                 let recent = logs.get(&log)?;
                 overlap(recent.records.positions(), &kept)
                     .find(|&position| recent.times(position).by(clock) >= time)
@@ -57,8 +57,15 @@ impl View {
         tail: u64,
     ) -> Result<Option<u64>, Fault> {
         let mut reader = EventReader::new(self, log);
-        for segment in self.stored.segments(log).filter(|segment| segment.record.latest >= time) {
-            let kept = segment.record.first.max(tail)..segment.record.end;
+        let too_early =
+            self.stored.segments(log).map(|segment| segment.record).filter(|record| record.latest < time);
+        let (head, mut from) = (self.stored.head(log), tail);
+        for skipped in too_early.map(|record| record.first..record.end).chain(std::iter::once(head..head)) {
+            let kept = from..skipped.start;
+            from = from.max(skipped.end);
+            if kept.is_empty() {
+                continue;
+            }
             for row in self.scan::<Extent>(log, Position(kept.start)..Position(kept.end)) {
                 let (last, mut extent) = row?;
                 if let Some(BlockTimes(times)) = self.get(log, &last)? {
@@ -177,7 +184,7 @@ impl<'a> EventReader<'a> {
         let holds = |records: &Records| records.positions().contains(&position);
         if position >= self.stored_head {
             let found = self.view.recent().find_map(|recent| {
-                let logs = recent.logs.read();
+                let logs = recent.logs(Some(self.log));
                 logs.get(&self.log).map(|log| &log.records).filter(|records| holds(records)).map(&mut action)
             });
             return Ok(found.expect("a kept event that no checkpoint holds is in memory"));
@@ -196,8 +203,12 @@ impl<'a> EventReader<'a> {
             self.raw.clear();
         }
         let mut places = self.places.from(position);
-        let (Place { positions, bytes }, segment) =
-            places.next().zip(self.segment).ok_or_else(|| unlisted(self.log, position))?;
+        let Place { positions, bytes } = places.next().ok_or_else(|| unlisted(self.log, position))?;
+        let Some(segment) = self.segment else {
+            let block = self.view.get::<SharedBlock>(self.log, &Position(positions.end - 1))?;
+            let records = block.and_then(|block| segment::decode_block(self.log, positions, &block.0));
+            return records.ok_or_else(|| unlisted(self.log, position));
+        };
         if bytes.start < self.raw_offset || bytes.end > self.raw_offset + self.raw.len() as u64 {
             let wanted =
                 |next: &Place| next.positions.start < ahead && next.bytes.end - bytes.end <= READ_AHEAD_BYTES;

@@ -28,16 +28,16 @@ pub(super) type Pin = Arc<str>;
 
 /// Which file, within a generation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum FileId {
+pub enum FileId {
     Run(u64),
-    Segment(LogId, Position),
+    Segment { log: LogId, first: Position },
 }
 
 impl FileId {
     fn magic(self) -> [u8; 4] {
         match self {
             Self::Run(_) => *b"QRUN",
-            Self::Segment(..) => *b"QSEG",
+            Self::Segment { .. } => *b"QSEG",
         }
     }
 }
@@ -55,7 +55,7 @@ impl Name {
         let numbers = numbers.split('-').map(|number| number.parse().ok()).collect::<Option<Vec<u64>>>()?;
         let id = match (kind, &numbers[..]) {
             ("run", &[_, number]) => FileId::Run(number),
-            ("segment", &[_, log, first]) => FileId::Segment(LogId(log), Position(first)),
+            ("segment", &[_, log, first]) => FileId::Segment { log: LogId(log), first: Position(first) },
             _ => return None,
         };
         Some(Self { generation: numbers[0], id })
@@ -76,7 +76,7 @@ impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.id {
             FileId::Run(number) => write!(f, "run-{}-{number}", self.generation),
-            FileId::Segment(log, first) => write!(f, "segment-{}-{log}-{first}", self.generation),
+            FileId::Segment { log, first } => write!(f, "segment-{}-{log}-{first}", self.generation),
         }
     }
 }
@@ -88,11 +88,20 @@ impl fmt::Display for Name {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Contents {
     pub length: u64,
-    checksum: u64,
+    pub checksum: u64,
+}
+
+/// What a file should hold, in words that another node can match with its own files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Original {
+    pub(super) id: FileId,
+    pub(super) contents: Contents,
 }
 
 layout! {
     struct Contents { length: u64, checksum: u64 }
+    enum FileId { 0 => Run(u64), 1 => Segment { log: LogId, first: Position } }
+    struct Original { id: FileId, contents: Contents }
 }
 
 impl Contents {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::context::Context;
 use super::manifest::Manifest;
 use super::recovery::{self, Leftovers};
 use super::{Checkpoint, Store, View};
@@ -32,8 +33,9 @@ impl Store {
     /// The last checkpoint and its state. A directory with no store has an empty one.
     pub fn inspect(files: &Files) -> Result<(Checkpoint, View), Fault> {
         let manifest = Manifest::load(files)?.unwrap_or_default();
-        let stored = recovery::open(files, &manifest, &mut BTreeSet::new(), Leftovers::Keep)?;
-        let store = Self::at(files.clone(), &Limits::default(), &manifest, stored);
+        let context = Context::new(files.clone(), &Limits::default(), manifest.generation);
+        let stored = recovery::open(&context, &manifest, &mut BTreeSet::new(), Leftovers::Keep)?;
+        let store = Self::at(context, &manifest, stored);
         Ok((store.checkpoint, store.view))
     }
 

@@ -1,6 +1,6 @@
 //! Which slow work is due, and what its outcome changes.
 //!
-//! At most one job writes the manifest, one deletes, and one merges each tier of each tree. A file that has
+//! At most one job writes the manifest, one deletes, one unpacks events, and one merges each tier of each tree. A file that has
 //! left the present state is *retired*. The durable [`Checkpoint`](super::Checkpoint), a manifest being
 //! written and every view pin their files, so a retired file with no other pin is safe to delete.
 
@@ -12,8 +12,9 @@ use super::Store;
 use super::context::Context;
 use super::file::Pin;
 use super::flush::{Flush, Flushed};
-use super::manifest::Stored;
+use super::manifest::{MANIFEST, Stored};
 use super::merge::Merge;
+use super::recent::Recent;
 use super::run::{Run, Tree};
 use crate::fault::Fault;
 
@@ -23,6 +24,7 @@ const PURGE_BYTES_PER_DEAD_BYTE: u64 = 8;
 /// A kind of job, of which one runs at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Slot {
+    Unpack,
     Delete,
     Flush,
     Merge(Tree, u8),
@@ -44,15 +46,20 @@ pub(super) struct Schedule {
     recorded_merges: u64,
     /// How many of the oldest runs of each tree a purge has taken.
     purging: [usize; 2],
+    /// Whether the disk is nearly full. Merges then wait, unless they free space.
+    is_short_of_room: bool,
+    holds_checkpoints: bool,
 }
 
 enum Work {
+    Unpack(Vec<Recent>),
     Delete(Vec<Pin>),
     Flush(Box<Flush>, u64),
     Merge(Merge),
 }
 
 enum Outcome {
+    Unpacked,
     /// With the files still to delete.
     Deleted(Vec<Pin>, Result<(), Fault>),
     /// With the count of merges that it records, and the state that it began from. A job that fails may
@@ -85,6 +92,11 @@ impl StoreJob {
     pub fn run(self) -> StoreDone {
         let Self { context, slot, work } = self;
         let outcome = match work {
+            Work::Unpack(layers) => {
+                tracing::debug!(rare = "unpacked_later");
+                layers.iter().for_each(|recent| drop(recent.logs(None)));
+                Outcome::Unpacked
+            }
             Work::Delete(mut files) => {
                 let result = files.iter().try_for_each(|file| context.files.remove(file));
                 files.retain(|_| result.is_err());
@@ -100,6 +112,13 @@ impl StoreJob {
             }
         };
         StoreDone { context, slot, outcome }
+    }
+}
+
+impl StoreDone {
+    /// Whether it is a merge, which the store can do without if it has failed.
+    pub fn is_merge(&self) -> bool {
+        matches!(self.slot, Slot::Merge(..))
     }
 }
 
@@ -123,10 +142,11 @@ impl Store {
             return None;
         }
         let (slot, work) = self
-            .due_delete()
+            .due_unpack()
+            .or_else(|| self.due_delete())
             .or_else(|| self.due_flush())
             .or_else(|| self.due_purge())
-            .or_else(|| self.due_merge())?;
+            .or_else(|| (!self.schedule.is_short_of_room).then(|| self.due_merge())?)?;
         self.schedule.slots.insert(slot, Taken::Running);
         Some(StoreJob { context: self.view.context.clone(), slot, work })
     }
@@ -135,6 +155,7 @@ impl Store {
     pub fn finish(&mut self, done: StoreDone) -> Result<(), Fault> {
         assert!(Arc::ptr_eq(&done.context, &self.view.context), "a job outlived the store that made it");
         let result = match done.outcome {
+            Outcome::Unpacked => Ok(()),
             Outcome::Deleted(left, result) => {
                 self.schedule.retired.extend(left);
                 result
@@ -156,6 +177,30 @@ impl Store {
         result
     }
 
+    /// Holds merges back while the disk is nearly full.
+    pub fn set_short_of_room(&mut self, is_short: bool) {
+        self.schedule.is_short_of_room = is_short;
+    }
+
+    /// Offers again the merges that have met damage.
+    pub fn retry_merges(&mut self) {
+        self.schedule
+            .slots
+            .retain(|slot, taken| *taken == Taken::Running || !matches!(slot, Slot::Merge(..)));
+    }
+
+    /// Has the manifest written again, if `file` is that.
+    pub fn rewrite(&mut self, file: &str) -> bool {
+        self.schedule.merges += u64::from(file == MANIFEST);
+        file == MANIFEST
+    }
+
+    /// Holds checkpoints back, so that no segment grows, or lets them go on. False while one is being written.
+    pub fn hold_checkpoints(&mut self, hold: bool) -> bool {
+        self.schedule.holds_checkpoints = hold;
+        self.is_free(Slot::Flush)
+    }
+
     /// Jobs handed out and not yet finished.
     pub fn jobs_running(&self) -> usize {
         self.schedule.slots.values().filter(|&&taken| taken == Taken::Running).count()
@@ -163,6 +208,11 @@ impl Store {
 
     fn is_free(&self, slot: Slot) -> bool {
         !self.schedule.slots.contains_key(&slot)
+    }
+
+    fn due_unpack(&self) -> Option<(Slot, Work)> {
+        let is_due = self.is_free(Slot::Unpack) && self.view.recent().any(|recent| recent.has_queued(None));
+        is_due.then(|| (Slot::Unpack, Work::Unpack(self.view.recent().rev().cloned().collect())))
     }
 
     fn due_delete(&mut self) -> Option<(Slot, Work)> {
@@ -175,10 +225,10 @@ impl Store {
 
     fn due_flush(&self) -> Option<(Slot, Work)> {
         let Schedule { merges, recorded_merges, .. } = self.schedule;
-        let due = self.view.frozen.is_some() || merges != recorded_merges;
-        (due && self.is_free(Slot::Flush)).then(|| {
+        let due = self.is_flushing() || merges != recorded_merges;
+        (due && !self.schedule.holds_checkpoints && self.is_free(Slot::Flush)).then(|| {
             let flush =
-                Flush { base: (*self.view.stored).clone(), frozen: self.view.frozen.as_deref().cloned() };
+                Flush { base: (*self.view.stored).clone(), frozen: self.view.frozen.first().cloned() };
             (Slot::Flush, Work::Flush(Box::new(flush), merges))
         })
     }
@@ -239,7 +289,8 @@ impl Store {
             for (runs, new) in stored.runs.iter_mut().zip(new_runs) {
                 runs.extend(new);
             }
-            (self.view.frozen, self.view.hot) = (None, Arc::default());
+            Arc::make_mut(&mut self.view.frozen).remove(0);
+            self.view.hot = Arc::default();
         }
         self.checkpoint = flushed.checkpoint;
         self.schedule.recorded_merges = merges;

@@ -25,6 +25,7 @@ pub(super) struct Manifest {
     /// Part of every file's name. It rises with each transfer, so new files never meet old ones.
     pub generation: u64,
     pub applied: EntryId,
+    /// Empty from format 2 on; see [`super::catalog`].
     pub logs: Vec<(LogId, LogState)>,
     /// The runs of rows, and those of the index, each oldest first.
     pub runs: [Vec<RunRecord>; 2],
@@ -123,8 +124,10 @@ impl Stored {
         self.segments.range((log, 0)..=(log, u64::MAX)).map(|(_, segment)| segment)
     }
 
+    /// `None` if the event is in a [`super::segment::SharedBlock`].
     pub fn segment_at(&self, log: LogId, position: u64) -> Option<&Segment> {
-        self.segments.range((log, 0)..=(log, position)).next_back().map(|(_, segment)| segment)
+        let (_, segment) = self.segments.range((log, 0)..=(log, position)).next_back()?;
+        Some(segment).filter(|segment| position < segment.record.end)
     }
 
     /// The first position of `log` that is still only in memory.
@@ -136,7 +139,12 @@ impl Stored {
         Manifest {
             generation,
             applied: self.applied,
-            logs: self.logs.iter().map(|(log, state)| (*log, *state)).collect(),
+            logs: self
+                .logs
+                .iter()
+                .take_while(|_| self.version.is_first())
+                .map(|(log, state)| (*log, *state))
+                .collect(),
             runs: self.runs.each_ref().map(|runs| runs.iter().map(|run| run.record).collect()),
             segments: self.segments.values().map(|segment| segment.record).collect(),
             shed: self.shed,

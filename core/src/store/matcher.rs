@@ -4,6 +4,8 @@
 //! position that the others have proposed. A query is the union of its criteria. Everything moves forward
 //! only, so each chunk of postings is read at most once.
 
+use std::collections::BTreeSet;
+
 use smallvec::SmallVec;
 
 use super::View;
@@ -21,18 +23,21 @@ pub(super) struct Matcher<'a> {
     view: &'a View,
     log: LogId,
     /// None, for a query that matches everything.
-    criteria: Vec<Intersection>,
+    pub criteria: Vec<Intersection<'a>>,
+    /// The work so far. It does not depend on how the index lies in files, so every replica counts the same.
+    pub steps: u64,
 }
 
-struct Intersection {
+pub(super) struct Intersection<'a> {
+    pub criterion: &'a Criterion,
     /// Each tag is a clause of one term. The types together are one more, which any of them satisfies.
     clauses: Vec<SmallVec<[TermCursor; 1]>>,
     /// Nothing below this is left to match.
-    bound: u64,
+    pub bound: u64,
 }
 
 impl<'a> Matcher<'a> {
-    pub fn new(view: &'a View, log: LogId, query: &Query, from: u64) -> Self {
+    pub fn new(view: &'a View, log: LogId, query: &'a Query, from: u64) -> Self {
         let runs = view.stored.runs(Tree::Index).len();
         let layer = if from < view.stored.head(log) { 0 } else { runs };
         let retagged = view.is_retagged(log);
@@ -42,24 +47,32 @@ impl<'a> Matcher<'a> {
             chunk: Chunk::new(),
             added: (!retagged).then_some(END),
         };
-        let intersection = |criterion: &Criterion| {
+        let intersection = |criterion: &'a Criterion| {
             let tags = criterion.tags.iter().map(|tag| [cursor(postings::tag_term(tag), retagged)].into());
             let kinds = criterion.kinds.iter().map(|kind| cursor(postings::kind_term(kind), false));
             let kinds = (!criterion.kinds.is_empty()).then(|| kinds.collect());
-            Intersection { clauses: tags.chain(kinds).collect(), bound: 0 }
+            Intersection { criterion, clauses: tags.chain(kinds).collect(), bound: 0 }
         };
-        let criteria =
-            if query.matches_all() { Vec::new() } else { query.criteria.iter().map(intersection).collect() };
-        Self { view, log, criteria }
+        let mut seen = BTreeSet::new();
+        let is_new =
+            |each: &&'a Criterion| query.criteria.len() == 1 || seen.insert((&each.tags, &each.kinds));
+        let criteria = if query.matches_all() {
+            Vec::new()
+        } else {
+            query.criteria.iter().filter(is_new).map(intersection).collect()
+        };
+        Self { view, log, criteria, steps: 0 }
     }
 
     /// One round of leapfrog. Returns `from` if that is a candidate, and otherwise a higher position below
     /// which there is none. `from` must not fall from call to call.
     pub fn leap(&mut self, from: u64) -> Result<u64, Fault> {
         let mut least = None;
+        self.steps += 1 + self.criteria.len() as u64 / 8;
         for criterion in &mut self.criteria {
             if criterion.bound <= from {
                 criterion.leap(self.view, self.log, from)?;
+                self.steps += criterion.criterion.terms() as u64;
             }
             least = Some(criterion.bound.min(least.unwrap_or(END)));
         }
@@ -67,7 +80,7 @@ impl<'a> Matcher<'a> {
     }
 }
 
-impl Intersection {
+impl Intersection<'_> {
     fn leap(&mut self, view: &View, log: LogId, from: u64) -> Result<(), Fault> {
         let skips_edges = planted::is_on(Bug::IndexMissesRunEdge) && self.clauses.len() > 1;
         self.bound = from;
@@ -122,7 +135,8 @@ impl TermCursor {
             self.layer += 1;
         }
         for recent in view.recent().rev().skip(self.layer - runs.len()) {
-            if let Some(chunk) = recent.logs.read().get(&log).and_then(|recent| recent.chunk(self.term, from))
+            if let Some(chunk) =
+                recent.logs(Some(log)).get(&log).and_then(|recent| recent.chunk(self.term, from))
             {
                 return Ok(chunk);
             }

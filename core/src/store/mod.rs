@@ -5,7 +5,7 @@
 //! | Layer | Holds | Where |
 //! |---|---|---|
 //! | Active | Changes since the last freeze | Memory (`recent`) |
-//! | Frozen | Changes that a checkpoint is writing | Memory |
+//! | Frozen | Changes that checkpoints are writing, or will write next | Memory |
 //! | Stored | All the rest | Segments of events, and two trees of sorted runs: rows, and the index |
 //!
 //! Changing the store writes nothing: until a checkpoint, the WAL is what makes a change durable. The owner
@@ -13,10 +13,12 @@
 //! write checkpoints (`flush`), merge runs (`merge`) and delete files. The `manifest` file is the only commit
 //! point, and opening the store discards whatever it does not name (`recovery`).
 //!
-//! A [`Checkpoint`] on one node and a [`Staging`] on another copy a whole store, for catching up, repair
-//! and backup.
+//! A [`Checkpoint`] on one node and a [`Staging`] on another copy a whole store, for catching up
+//! and backup. A [`Mending`] replaces one damaged file with a peer's copy.
 
+mod catalog;
 mod checkpoint;
+mod conditions;
 mod context;
 mod events;
 mod extents;
@@ -28,6 +30,7 @@ mod jobs;
 mod layers;
 mod manifest;
 mod matcher;
+mod mending;
 mod merge;
 mod postings;
 mod recent;
@@ -50,20 +53,25 @@ use std::sync::Arc;
 use crate::codec::{self, Version};
 use crate::disk::Files;
 use crate::fault::Fault;
+use crate::format::packed::PackedEvents;
 use crate::limits::Limits;
-use crate::model::{EntryId, Event, LogId, Position, StoredEvent, Tag, Timestamp};
+use crate::model::{EntryId, LogId, Position, StoredEvent, Tag, Timestamp};
 use context::Context;
 use events::EventReader;
 use flush::Frozen;
 use jobs::Schedule;
 use manifest::{Manifest, Stored};
-use recent::{Recent, RecentLog};
+use recent::{Queued, Recent, RecentLog};
+use records::Records;
 use recovery::Leftovers;
-use tables::{AddedTag, CurrentTags, LogState};
+use tables::{AddedTag, Addition, CurrentTags, LogState};
 
 pub use checkpoint::Checkpoint;
+pub use conditions::{Cleared, Searched};
+pub use file::{FileId, Original};
 pub use inspect::Verified;
 pub use jobs::{StoreDone, StoreJob};
+pub use mending::Mending;
 pub use postings::{kind_term, tag_term};
 pub use row::{Key, Row, Table};
 pub use search::{Budget, Collector, Direction, Page};
@@ -71,10 +79,14 @@ pub use staging::{Accepted, Need, Staging};
 pub use times::Clock;
 pub use view::{Span, View};
 
-/// Roughly the memory that a row, an event and a posting take beyond their own bytes.
+/// Roughly the memory that a row, an event, a posting and a log with recent events take beyond their own bytes.
 const ROW_OVERHEAD_BYTES: usize = 128;
 const EVENT_OVERHEAD_BYTES: usize = 16;
 const POSTING_BYTES: usize = 24;
+const LOG_OVERHEAD_BYTES: usize = 512;
+
+/// The most sets of changes that wait for their checkpoints, however small they are.
+const MOST_FROZEN: usize = 4;
 
 /// One node's replicated state. See the [module](self) for how it works.
 pub struct Store {
@@ -103,15 +115,16 @@ impl Store {
             next_run = old.next_run;
         }
         let manifest = recovery::manifest(&files)?;
-        let stored = recovery::open(&files, &manifest, &mut held, Leftovers::Discard)?;
-        let mut store = Self::at(files, limits, &manifest, stored);
+        let context = Context::new(files, limits, manifest.generation);
+        let stored = recovery::open(&context, &manifest, &mut held, Leftovers::Discard)?;
+        let mut store = Self::at(context, &manifest, stored);
         store.schedule.retired.extend(held);
         store.next_run = store.next_run.max(next_run);
         Ok(store)
     }
 
-    fn at(files: Files, limits: &Limits, manifest: &Manifest, stored: Stored) -> Self {
-        let context = Arc::new(Context::new(files, limits, manifest.generation));
+    fn at(context: Context, manifest: &Manifest, stored: Stored) -> Self {
+        let context = Arc::new(context);
         Self {
             checkpoint: Checkpoint::new(context.clone(), &stored, manifest),
             view: View {
@@ -119,7 +132,7 @@ impl Store {
                 applied: stored.applied,
                 logs: stored.logs.clone(),
                 active: Recent::default(),
-                frozen: None,
+                frozen: Arc::default(),
                 stored: Arc::new(stored),
                 hot: Arc::default(),
             },
@@ -173,6 +186,13 @@ impl Store {
         self.set_row(tables::key::<T>(scope, key), Some(codec::encode_row(self.version, row)));
     }
 
+    /// Sets a row that will soon be deleted. It brings the next checkpoint no nearer, so the caller bounds such rows.
+    pub fn put_briefly<T: Row>(&mut self, scope: LogId, key: &T::Key, row: &T) {
+        let pending_bytes = self.pending_bytes;
+        self.put(scope, key, row);
+        self.pending_bytes = pending_bytes;
+    }
+
     /// Removes a row, if it is there.
     pub fn delete<T: Row>(&mut self, scope: LogId, key: &T::Key) {
         self.set_row(tables::key::<T>(scope, key), None);
@@ -191,35 +211,33 @@ impl Store {
         self.pending_bytes += ROW_OVERHEAD_BYTES;
     }
 
-    /// Adds events with rising counters, and returns the position of the first.
+    /// Adds events with rising counters, and returns the position of the first. The work does not grow with them.
     ///
     /// # Panics
     /// If the log does not exist.
     pub fn append(
         &mut self,
         log: LogId,
-        events: &[Event],
+        events: PackedEvents,
         committed: Timestamp,
         first_counter: u64,
     ) -> Position {
+        let unpacks = self.view.is_few(&events);
         let state = self.view.logs.get_mut(&log).expect("events are appended only to a log that exists");
-        let before = *state;
-        let mut logs = self.view.active.logs.write();
-        let recent = logs.entry(log).or_insert_with(|| {
-            let mut recent = RecentLog::new(state.head, state.head_offset);
-            let frozen = self.view.frozen.as_ref().map(|frozen| frozen.recent.logs.read());
-            if let Some(earlier) = frozen.as_ref().and_then(|logs| logs.get(&log)) {
-                recent.records.reserve_like(&earlier.records);
-            }
+        let (before, count, bytes) =
+            (*state, events.count, Records::size_of(&events, committed, first_counter));
+        (state.head, state.head_offset) = (state.head + count, state.head_offset + bytes);
+        self.pending_bytes += bytes as usize
+            + count as usize * (EVENT_OVERHEAD_BYTES + POSTING_BYTES)
+            + events.tags * POSTING_BYTES;
+        let start = || {
+            self.pending_bytes += LOG_OVERHEAD_BYTES;
+            let mut recent = RecentLog::new(before.head, before.head_offset);
+            let earlier_bytes = self.view.frozen.last().map_or(0, |frozen| frozen.recent.unpacked_bytes(log));
+            recent.records.reserve(earlier_bytes.max(bytes as usize));
             recent
-        });
-        for (event, counter) in events.iter().zip(first_counter..) {
-            recent.push(event, committed, counter);
-            self.pending_bytes += EVENT_OVERHEAD_BYTES + (event.tags.len() + 1) * POSTING_BYTES;
-        }
-        state.head += events.len() as u64;
-        state.head_offset = recent.records.offset(state.head);
-        self.pending_bytes += (state.head_offset - before.head_offset) as usize;
+        };
+        self.view.active.push(log, Queued { events, committed, counter: first_counter }, start, unpacks);
         Position(before.head)
     }
 
@@ -248,6 +266,9 @@ impl Store {
         }
         for &term in new.difference(&old) {
             self.put(log, &(term, position), &AddedTag);
+            if !self.version.is_first() {
+                self.put(log, &(term, self.view.applied.index.next().0, position), &Addition);
+            }
         }
         self.put(log, &position, &CurrentTags(tags));
         self.set_log(log, LogState { retagged: true, ..self.view.logs[&log] });
@@ -259,24 +280,38 @@ impl Store {
         self.pending_bytes
     }
 
-    /// Whether the last freeze has become a checkpoint.
+    /// Whether some freeze has yet to become a checkpoint.
+    pub fn is_flushing(&self) -> bool {
+        !self.view.frozen.is_empty()
+    }
+
+    /// Whether changes come faster than checkpoints take them. Large writers should then wait.
+    pub fn is_congested(&self) -> bool {
+        self.is_flushing()
+            && self.frozen_bytes() + self.pending_bytes >= 2 * self.view.context.limits.checkpoint_bytes
+    }
+
+    /// Whether there is room for more changes to wait for a checkpoint. There is more than a congested store has,
+    /// as writes through a faster node still come.
     pub fn can_freeze(&self) -> bool {
-        self.view.frozen.is_none()
+        self.view.frozen.len() < MOST_FROZEN
+            && self.frozen_bytes() < 3 * self.view.context.limits.checkpoint_bytes
+    }
+
+    fn frozen_bytes(&self) -> usize {
+        self.view.frozen.iter().map(|frozen| frozen.bytes).sum()
     }
 
     /// Sets the changes so far aside, for a checkpoint at the applied entry.
-    ///
-    /// # Panics
-    /// Unless [`Store::can_freeze`].
     pub fn freeze(&mut self) {
-        assert!(self.can_freeze(), "one checkpoint is written at a time");
-        self.view.frozen = Some(Arc::new(Frozen {
+        Arc::make_mut(&mut self.view.frozen).push(Frozen {
+            bytes: self.pending_bytes,
             applied: self.view.applied,
             version: self.version,
             logs: self.view.logs.clone(),
             recent: mem::take(&mut self.view.active),
             run_numbers: [self.next_run, self.next_run + 1],
-        }));
+        });
         self.next_run += 2;
         self.pending_bytes = 0;
     }

@@ -7,7 +7,8 @@ use std::ops::Range;
 
 use super::varint;
 use crate::codec::{self, decode_next};
-use crate::model::{Event, Position, StoredEvent, Tag, Timestamp};
+use crate::format::packed::{self, PackedEvents};
+use crate::model::{Position, StoredEvent, Timestamp};
 
 pub(super) struct Records {
     first: u64,
@@ -22,9 +23,13 @@ impl Records {
         Self { first, first_offset, bytes: Vec::new(), bounds: vec![0] }
     }
 
-    /// Makes room for about as much as `earlier` holds, which saves copying it all as it grows.
-    pub fn reserve_like(&mut self, earlier: &Self) {
-        self.bytes.reserve(earlier.bytes.len() + earlier.bytes.len() / 8);
+    /// Makes room for a little more than `bytes`, which saves copying it all as it grows.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.bytes.reserve(bytes + bytes / 8);
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.bytes.len()
     }
 
     /// The inverse of [`Records::pack`].
@@ -51,10 +56,25 @@ impl Records {
         packed
     }
 
-    pub fn push(&mut self, event: &Event, committed: Timestamp, counter: u64) {
+    /// Adds an event that is `encoded` already.
+    pub fn push(&mut self, encoded: &[u8], committed: Timestamp, counter: u64) {
         codec::encode_into(&(committed, counter), &mut self.bytes);
-        codec::encode_into(event, &mut self.bytes);
+        self.bytes.extend_from_slice(encoded);
         self.bounds.push(self.bytes.len());
+    }
+
+    /// The size that `events` will have as records.
+    pub fn size_of(events: &PackedEvents, committed: Timestamp, first_counter: u64) -> u64 {
+        // A number takes 1, 3, 5 or 9 bytes.
+        let from = |limit: u64| (first_counter + events.count).saturating_sub(limit.max(first_counter));
+        let counters = events.count + 2 * from(251) + 2 * from(1 << 16) + 4 * from(1 << 32);
+        let time = match committed.0 << 1 ^ committed.0 >> 63 {
+            0..251 => 1,
+            251..0x1_0000 => 3,
+            0x1_0000..0x1_0000_0000 => 5,
+            _ => 9,
+        };
+        events.bytes.len() as u64 + counters + time * events.count
     }
 
     pub fn positions(&self) -> Range<u64> {
@@ -67,37 +87,11 @@ impl Records {
     }
 
     /// Makes `stored` an event held here, with the tags it was written with. `None` if it does not decode.
-    ///
-    /// It reads what [`Records::push`] wrote field by field, so that a long read can use one set of buffers.
     pub fn decode_over(&self, stored: &mut StoredEvent, position: u64) -> Option<()> {
         let bytes = &mut &self.bytes[self.bound(position)..self.bound(position + 1)];
         let StoredEvent { position: at, committed, counter, event } = stored;
-        let Event {
-            id,
-            kind,
-            version,
-            timestamp,
-            content_type,
-            routing_key,
-            metadata,
-            tags,
-            payload,
-            envelope,
-        } = event;
         (*at, *committed, *counter) = (Position(position), decode_next(bytes)?, decode_next(bytes)?);
-        for text in [id, kind, version] {
-            take_text(bytes, text)?;
-        }
-        *timestamp = decode_next(bytes)?;
-        take_text(bytes, content_type)?;
-        take_bytes(bytes)?.clone_into(routing_key);
-        *metadata = decode_next(bytes)?;
-        tags.resize_with(take_length(bytes).filter(|&count| count <= bytes.len())?, Tag::default);
-        for buffer in tags.iter_mut().flat_map(|tag| [&mut tag.key, &mut tag.value]).chain([payload]) {
-            take_bytes(bytes)?.clone_into(buffer);
-        }
-        *envelope = decode_next(bytes)?;
-        bytes.is_empty().then_some(())
+        packed::decode_over(event, bytes).filter(|()| bytes.is_empty())
     }
 
     fn bound(&self, position: u64) -> usize {
@@ -105,38 +99,10 @@ impl Records {
     }
 }
 
-/// Bincode writes a number below 251 as that one byte, and most lengths are.
-#[inline(always)]
-fn take_length(bytes: &mut &[u8]) -> Option<usize> {
-    match bytes.first()? {
-        ..251 => bytes.split_off_first().map(|&length| length.into()),
-        _ => decode_next(bytes),
-    }
-}
-
-#[inline]
-fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let length = take_length(bytes)?;
-    bytes.split_off(..length)
-}
-
-/// Empty text is not compared. Its pointer dangles, and glibc's `memcmp` loads from that under a mask, which
-/// costs some processors more than all the rest of an event.
-#[inline]
-fn take_text(bytes: &mut &[u8], text: &mut String) -> Option<()> {
-    let found = take_bytes(bytes)?;
-    if found.is_empty() {
-        text.clear();
-    } else if found != text.as_bytes() {
-        str::from_utf8(found).ok()?.clone_into(text);
-    }
-    Some(())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Envelope;
+    use crate::model::{Envelope, Event, Tag};
 
     #[test]
     fn nothing_of_one_event_shows_in_the_next_that_is_decoded_over_it() {
@@ -155,9 +121,21 @@ mod tests {
         let (mut records, mut stored) = (Records::new(0, 0), StoredEvent::default());
         for (position, event) in (0..).zip([full.clone(), Event::default(), full]) {
             let (committed, counter) = (Timestamp(7), position + 9);
-            records.push(&event, committed, counter);
+            records.push(&codec::encode(&event), committed, counter);
             records.decode_over(&mut stored, position).unwrap();
             assert_eq!(stored, StoredEvent { position: Position(position), committed, counter, event });
+        }
+    }
+
+    #[test]
+    fn the_size_of_records_is_known_before_they_are_made() {
+        let [one, events] = [1, 3].map(|count| PackedEvents::of(&vec![Event::default(); count]));
+        for time in [0, -126, 126, -32_768, 32_768, 1 << 31, -(1 << 31), i64::MIN, i64::MAX].map(Timestamp) {
+            for first in [0, 249, 250, 65_534, (1 << 32) - 1, 1 << 40] {
+                let mut records = Records::new(0, 0);
+                (first..first + 3).for_each(|counter| records.push(&one.bytes, time, counter));
+                assert_eq!(Records::size_of(&events, time, first), records.offset(3), "{time:?} {first}");
+            }
         }
     }
 }

@@ -1,14 +1,15 @@
-//! Brings the directory back to its manifest. It reads each file's header and each run's top, no more.
+//! Brings the directory back to its manifest. It reads each file's header, each run's top and the catalog.
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::context::Context;
 use super::file::{Contents, FileId, Name, Pin};
 use super::manifest::{DRAFT, Manifest, Stored};
-use super::run::Run;
+use super::run::{Run, Tree};
 use super::segment::Segment;
-use super::tables;
+use super::{catalog, tables};
 use crate::disk::Files;
 use crate::fault::Fault;
 
@@ -34,12 +35,12 @@ pub(super) fn manifest(files: &Files) -> Result<Manifest, Fault> {
 /// Opens the files of `manifest`, and sees to the leftovers, but not to those `held`. Pins that
 /// the manifest names are taken out of `held`.
 pub(super) fn open(
-    files: &Files,
+    context: &Context,
     manifest: &Manifest,
     held: &mut BTreeSet<Pin>,
     leftovers: Leftovers,
 ) -> Result<Stored, Fault> {
-    let mut pins = BTreeMap::new();
+    let (files, mut pins) = (&context.files, BTreeMap::new());
     for (name, contents) in manifest.files() {
         let file = held.take(&name.pin()).unwrap_or_else(|| name.pin());
         name.check_header(files)?;
@@ -70,7 +71,7 @@ pub(super) fn open(
             files.remove(&file)?;
         }
     }
-    let logs = manifest.logs.iter().copied().collect();
+    let logs = catalog::load(context, manifest, &runs[Tree::Rows as usize])?;
     Ok(Stored {
         applied: manifest.applied,
         kept_bytes: tables::kept_bytes(&logs),
@@ -87,7 +88,7 @@ pub(super) fn measure(files: &Files, name: Name, contents: Contents) -> Result<u
     let file = name.to_string();
     let size = files.size(&file)?;
     match (size.cmp(&contents.length), name.id) {
-        (Ordering::Equal, _) | (Ordering::Greater, FileId::Segment(..)) => Ok(size),
+        (Ordering::Equal, _) | (Ordering::Greater, FileId::Segment { .. }) => Ok(size),
         _ => {
             let detail = format!("it has {size} bytes, and the manifest says {}", contents.length);
             Err(Fault::damaged(&file, detail))

@@ -1,4 +1,4 @@
-//! Queries: pages of events in either direction, and the first match for a condition.
+//! Queries: pages of events in either direction.
 //!
 //! The index proposes, and the event itself decides: terms can collide, and retagging leaves old postings.
 
@@ -10,10 +10,10 @@ use super::matcher::Matcher;
 use crate::fault::Fault;
 use crate::model::{LogId, Position, Query, StoredEvent};
 
-/// The fruitless work after which a page ends, however little it holds. A round of leapfrog counts 1.
-const PAGE_WORK: u64 = 16_384;
+/// The fruitless work after which a page ends, however little it holds, in steps of the [`Matcher`].
+const PAGE_WORK: u64 = 65_536;
 /// The work of reading an event that turns out not to match.
-const FALSE_CANDIDATE_WORK: u64 = 16;
+pub(super) const FALSE_CANDIDATE_WORK: u64 = 64;
 /// The rounds that one window of a backwards read may take. A window no wider than this always fits.
 const WINDOW_ROUNDS: u64 = 4096;
 const WINDOW_GROWTH: u64 = 4;
@@ -150,34 +150,6 @@ impl View {
         self.collect(log, query, range, Direction::Backwards, budget)
     }
 
-    /// The oldest match in the part of `range` that the log keeps.
-    pub fn first_match(
-        &self,
-        log: LogId,
-        query: &Query,
-        range: Range<Position>,
-    ) -> Result<Option<Position>, Fault> {
-        self.context.noted(self.find_first(log, query, self.kept(log, range)))
-    }
-
-    fn find_first(&self, log: LogId, query: &Query, mut rest: Range<u64>) -> Result<Option<Position>, Fault> {
-        if query.matches_all() {
-            return Ok(rest.next().map(Position));
-        }
-        let (mut matcher, mut reader) = (Matcher::new(self, log, query, rest.start), None);
-        while !rest.is_empty() {
-            let next = matcher.leap(rest.start)?;
-            if next == rest.start {
-                let stored = reader.get_or_insert_with(|| EventReader::new(self, log)).event(next, 0)?;
-                if query.matches(&stored.event) {
-                    return Ok(Some(stored.position));
-                }
-            }
-            rest.start = next.max(rest.start + 1);
-        }
-        Ok(None)
-    }
-
     fn page_forwards<Events: Collector>(
         &self,
         log: LogId,
@@ -195,10 +167,10 @@ impl View {
         while !rest.is_empty() && !filling.is_full() {
             let next = matcher.leap(rest.start)?;
             if next > rest.start {
-                filling.work += 1;
+                filling.work += std::mem::take(&mut matcher.steps);
                 rest.start = next.min(rest.end);
             } else if filling.offer(next, ahead)? {
-                rest.start += 1;
+                (rest.start, matcher.steps) = (next + 1, 0);
             }
         }
         Ok(filling.page(rest))
@@ -229,7 +201,7 @@ impl View {
                     return Ok(filling.page(rest.start..position + 1));
                 }
             }
-            filling.work += idle_rounds;
+            filling.work += idle_rounds * (1 + query.terms() as u64);
             rest.end = start;
             if rounds * WINDOW_GROWTH <= WINDOW_ROUNDS {
                 width = width.saturating_mul(WINDOW_GROWTH);

@@ -9,18 +9,22 @@
 //!
 //! Numbers are varints. The checksum is the CRC-32C of the rest of the block, little-endian. A block says
 //! where it belongs, so one written to the wrong place is caught. An [`Extent`] row locates a few dozen
-//! blocks. Nothing here depends on the node, so equal checkpoints make equal segments.
+//! blocks. Nothing here depends on the node, so equal checkpoints make equal segments. From format 2 on, each
+//! checkpoint pads its blocks to the end of a page, so that the next does not write to a page that is synced.
+//!
+//! A file for each log would cost a checkpoint a sync for each. So a log that has gained little keeps those
+//! blocks as rows instead, and they share a run with those of the other logs.
 
 use std::ops::Range;
 
 use super::context::Context;
 use super::extents::{BlockRecord, EXTENT_BLOCKS, Extent};
 use super::file::{Appender, Contents, FileId, Pin};
-use super::recent::RecentLog;
+use super::recent::{Overlay, RecentLog};
 use super::records::Records;
 use super::times::{BlockTimes, Times};
-use super::varint;
-use crate::codec::{self, layout};
+use super::{Row, Table, tables, varint};
+use crate::codec::{self, Version, layout};
 use crate::fault::Fault;
 use crate::model::{LogId, Position, Timestamp};
 
@@ -43,13 +47,9 @@ pub(super) struct SegmentRecord {
     pub contents: Contents,
 }
 
-layout! {
-    struct SegmentRecord { log: LogId, first: u64, end: u64, latest: Timestamp, contents: Contents }
-}
-
 impl SegmentRecord {
     pub fn id(&self) -> FileId {
-        FileId::Segment(self.log, Position(self.first))
+        FileId::Segment { log: self.log, first: Position(self.first) }
     }
 }
 
@@ -100,54 +100,110 @@ pub(super) fn decode_block(log: LogId, positions: Range<u64>, block: &[u8]) -> O
     Records::unpack(positions, first_offset, packed)
 }
 
-/// Appends recent events from `from` on to `open`, or to a new segment, until they run out or it is full.
-/// Syncs it, and adds its new extents to `extents` under their last positions.
-pub(super) fn fill(
-    context: &Context,
-    log: LogId,
-    open: Option<&Segment>,
-    recent: &RecentLog,
-    from: u64,
-    extents: &mut Vec<(Position, Extent, BlockTimes)>,
-) -> Result<Segment, Fault> {
-    let (mut record, mut file) = match open {
-        Some(open) => {
-            (open.record, Appender::resume(&context.files, open.file.clone(), open.record.contents))
-        }
-        None => {
-            let (latest, contents) = (Timestamp(i64::MIN), Contents::default());
-            let record = SegmentRecord { log, first: from, end: from, latest, contents };
-            (record, Appender::create(&context.files, context.name(record.id()))?)
-        }
-    };
-    let (records, head) = (&recent.records, recent.records.positions().end);
-    let mut full = false;
-    while record.end < head && !full {
-        let mut extent = Extent { first: record.end, file_offset: file.length(), blocks: Vec::new() };
-        let mut times = Vec::new();
-        while record.end < head && !full && extent.blocks.len() < EXTENT_BLOCKS {
-            let first = record.end;
-            let room = records.offset(first) + context.limits.segment_block_bytes as u64;
-            record.end = (first + 1..head).find(|&next| records.offset(next + 1) > room).unwrap_or(head);
-            let block = encode_block(log, records, first..record.end);
-            let greatest =
-                (first..record.end).map(|at| recent.times(at)).fold(recent.times(first), Times::latest);
-            let latest = greatest.bound();
-            times.push(greatest);
-            file.append(&block)?;
-            extent.blocks.push(BlockRecord {
-                events: (record.end - first) as u32,
-                bytes: block.len() as u32,
-                latest,
-            });
+/// A block that is in no segment.
+pub(super) struct SharedBlock(pub Vec<u8>);
+
+impl Row for SharedBlock {
+    const TABLE: Table = Table::store(6);
+    /// Its last position.
+    type Key = Position;
+}
+
+layout! {
+    struct SegmentRecord { log: LogId, first: u64, end: u64, latest: Timestamp, contents: Contents }
+    struct SharedBlock(Vec<u8>)
+
+}
+
+/// Cuts one log's recent events into blocks, and adds the rows that locate them to `rows`.
+pub(super) struct Blocks<'a> {
+    pub context: &'a Context,
+    pub version: Version,
+    pub log: LogId,
+    pub recent: &'a RecentLog,
+    /// The first event that is in no block yet.
+    pub next: u64,
+    pub rows: &'a mut Overlay,
+}
+
+impl Blocks<'_> {
+    pub fn is_done(&self) -> bool {
+        self.next >= self.recent.records.positions().end
+    }
+
+    /// Appends blocks to `open`, or to a new segment, until they run out or it is full, and syncs it.
+    pub fn fill_segment(&mut self, open: Option<&Segment>) -> Result<Segment, Fault> {
+        let Context { files, limits, .. } = self.context;
+        let (mut record, mut file) = match open {
+            Some(open) => (open.record, Appender::resume(files, open.file.clone(), open.record.contents)),
+            None => {
+                let (latest, contents) = (Timestamp(i64::MIN), Contents::default());
+                let record =
+                    SegmentRecord { log: self.log, first: self.next, end: self.next, latest, contents };
+                (record, Appender::create(files, self.context.name(record.id()))?)
+            }
+        };
+        let has_room = |file: &Appender| file.length() < limits.segment_bytes as u64;
+        while !self.is_done() && has_room(&file) {
+            let latest = self
+                .write_extent(file.length(), |_, _, block| file.append(&block).map(|()| has_room(&file)))?;
             record.latest = record.latest.max(latest);
-            full = file.length() >= context.limits.segment_bytes as u64;
         }
-        extents.push((Position(record.end - 1), extent, BlockTimes(times)));
+        if !has_room(&file) {
+            tracing::debug!(rare = "segment_roll");
+        }
+        if !self.version.is_first() {
+            let padding = file.length().next_multiple_of(limits.page_bytes as u64) - file.length();
+            file.append(&vec![0; padding as usize])?;
+        }
+        let (file, contents) = file.finish()?;
+        Ok(Segment { file, record: SegmentRecord { end: self.next, contents, ..record } })
     }
-    if full {
-        tracing::debug!(rare = "segment_roll");
+
+    /// Makes rows of all the blocks.
+    pub fn share(&mut self) -> Result<(), Fault> {
+        tracing::debug!(rare = "shared_block");
+        let log = self.log;
+        while !self.is_done() {
+            self.write_extent(0, |rows, last, block| {
+                rows.insert_mut(
+                    tables::key::<SharedBlock>(log, &last),
+                    Some(codec::encode(&SharedBlock(block))),
+                );
+                Ok(true)
+            })?;
+        }
+        Ok(())
     }
-    let (file, contents) = file.finish()?;
-    Ok(Segment { file, record: SegmentRecord { contents, ..record } })
+
+    /// Gives blocks to `put`, which says whether it takes another, and returns their greatest timestamp.
+    fn write_extent(
+        &mut self,
+        file_offset: u64,
+        mut put: impl FnMut(&mut Overlay, Position, Vec<u8>) -> Result<bool, Fault>,
+    ) -> Result<Timestamp, Fault> {
+        let (recent, records) = (self.recent, &self.recent.records);
+        let head = records.positions().end;
+        let mut extent = Extent { first: self.next, file_offset, blocks: Vec::new() };
+        let (mut times, mut takes_more, mut latest) = (BlockTimes(Vec::new()), true, Timestamp(i64::MIN));
+        while !self.is_done() && takes_more && extent.blocks.len() < EXTENT_BLOCKS {
+            let first = self.next;
+            let room = records.offset(first) + self.context.limits.segment_block_bytes as u64;
+            self.next = (first + 1..head).find(|&next| records.offset(next + 1) > room).unwrap_or(head);
+            let block = encode_block(self.log, records, first..self.next);
+            let greatest =
+                (first..self.next).map(|at| recent.times(at)).fold(recent.times(first), Times::latest);
+            let (events, bytes) = ((self.next - first) as u32, block.len() as u32);
+            extent.blocks.push(BlockRecord { events, bytes, latest: greatest.bound() });
+            times.0.push(greatest);
+            latest = latest.max(greatest.bound());
+            takes_more = put(self.rows, Position(self.next - 1), block)?;
+        }
+        let last = Position(self.next - 1);
+        if !self.version.is_first() && times.is_needed() {
+            self.rows.insert_mut(tables::key::<BlockTimes>(self.log, &last), Some(codec::encode(&times)));
+        }
+        self.rows.insert_mut(tables::key::<Extent>(self.log, &last), Some(codec::encode(&extent)));
+        Ok(latest)
+    }
 }

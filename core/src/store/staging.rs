@@ -15,7 +15,7 @@ use std::fmt;
 use super::file::{Contents, FileId, Name, UNFINISHED};
 use super::manifest::Manifest;
 use crate::disk::Files;
-use crate::fault::Fault;
+use crate::fault::{Fault, damage_as_none};
 use crate::model::{EntryId, Position};
 
 /// The bytes that a [`Staging`] wants next, for [`Checkpoint::read`](super::Checkpoint::read).
@@ -68,13 +68,13 @@ impl Staging {
         let (mut locals, mut newest) = (BTreeMap::<_, Vec<_>>::new(), 0);
         for file in files.list()? {
             if let Some(name) = Name::parse(&file)
-                && let Some(size) = unless_damaged(files.size(&file))?
+                && let Some(size) = damage_as_none(files.size(&file))?
             {
                 newest = name.generation.max(newest);
                 locals.entry(name.id).or_default().push(Local { file, size });
             }
         }
-        let live = match unless_damaged(Manifest::load(&files))? {
+        let live = match damage_as_none(Manifest::load(&files))? {
             Some(Some(live)) => live.generation,
             // Files without a manifest would look like damage if this transfer were cut short.
             Some(None) => Manifest::default().commit(&files).map(|()| 0)?,
@@ -150,7 +150,7 @@ impl Staging {
                     Ok(false)
                 }
             });
-            unless_damaged(checked).map(|whole| whole == Some(true))
+            damage_as_none(checked).map(|whole| whole == Some(true))
         };
         if is_whole(&target)? {
             return self.files.sync(&target).map(|()| true);
@@ -159,7 +159,7 @@ impl Staging {
         for local in self.settled(name.id) {
             if local.size == contents.length
                 && !local.file.ends_with(UNFINISHED)
-                && unless_damaged(self.files.link(&local.file, &target))?.is_some()
+                && damage_as_none(self.files.link(&local.file, &target))?.is_some()
             {
                 if is_whole(&target)? {
                     return self.files.sync(&target).map(|()| true);
@@ -173,10 +173,11 @@ impl Staging {
     /// Local files that may be `id` and that neither generation will append to. A run's number means
     /// nothing on another node, so any run may be.
     fn settled(&self, id: FileId) -> Vec<&Local> {
-        let FileId::Segment(log, first) = id else {
+        let FileId::Segment { log, first } = id else {
             return self.locals.range(..=FileId::Run(u64::MAX)).flat_map(|(_, locals)| locals).collect();
         };
-        let later = FileId::Segment(log, first.next())..=FileId::Segment(log, Position(u64::MAX));
+        let later =
+            FileId::Segment { log, first: first.next() }..=FileId::Segment { log, first: Position(u64::MAX) };
         let closed_there = self.wanted.get(self.staged + 1).is_some_and(|(next, _)| later.contains(&next.id));
         let generation = |local: &Local| Name::parse(&local.file).map(|name| name.generation);
         let closed_here = |local: &&Local| {
@@ -195,7 +196,7 @@ impl Staging {
         let target = unfinished(name);
         // Whatever had the final name was wrong, and is gone.
         let is_likely = |local: &&Local| match name.id {
-            FileId::Segment(..) => local.file != name.to_string(),
+            FileId::Segment { .. } => local.file != name.to_string(),
             FileId::Run(_) => local.file.ends_with(UNFINISHED),
         };
         let likely = self.locals.get(&name.id).into_iter().flatten().filter(is_likely);
@@ -210,7 +211,7 @@ impl Staging {
                     self.files.write(&target, at, piece)
                 })
             };
-            if let Some(written) = unless_damaged(copied)? {
+            if let Some(written) = damage_as_none(copied)? {
                 return Ok(Building { written, guessed: length > 0 });
             }
         }
@@ -246,12 +247,4 @@ impl fmt::Debug for Staging {
 
 fn unfinished(name: Name) -> String {
     format!("{name}{UNFINISHED}")
-}
-
-/// A local file that is damaged, or that the live store has deleted meanwhile, is merely of no use.
-fn unless_damaged<T>(result: Result<T, Fault>) -> Result<Option<T>, Fault> {
-    match result {
-        Err(Fault::Damaged { .. }) => Ok(None),
-        other => other.map(Some),
-    }
 }

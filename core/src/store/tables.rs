@@ -1,7 +1,7 @@
 //! Where rows are filed, which of them are still alive, and the store's own tables.
 //!
 //! A row's key is its scope as eight big-endian bytes, its table as one, and its [`Key`]. Its value is
-//! bincode. Every key in the store's own tables ends in a position, and its row dies when the tail passes it.
+//! bincode. In a log's scope, every key of the store's own tables ends in a position, and its row dies when the tail passes it.
 
 use rpds::RedBlackTreeMapSync;
 
@@ -48,7 +48,17 @@ impl Row for CurrentTags {
 /// A posting made by retagging. The index cannot take it, as its runs hold positions in order of age.
 pub(super) struct AddedTag;
 
+/// Says when an event gained a tag by retagging, so that an earlier search can be brought up to date.
+pub(super) struct Addition;
+
+impl Row for Addition {
+    const TABLE: Table = Table::store(4);
+    /// The term, the index of the entry, and the event.
+    type Key = (u64, u64, Position);
+}
+
 layout! {
+struct Addition {}
     struct LogState { tail: u64, head: u64, tail_offset: u64, head_offset: u64, retagged: bool }
     struct CurrentTags(Vec<Tag>)
     struct AddedTag {}

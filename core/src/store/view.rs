@@ -13,12 +13,13 @@ use super::flush::Frozen;
 use super::hot::HotRows;
 use super::layers::{self, Layers};
 use super::manifest::Stored;
-use super::recent::Recent;
+use super::recent::{Recent, UNPACK_EVENT_BYTES};
 use super::run::{Access, Tree};
 use super::tables::{self, Catalog, CurrentTags, LogState};
 use super::{Key, Row, Table};
 use crate::codec;
 use crate::fault::Fault;
+use crate::format::packed::PackedEvents;
 use crate::model::{EntryId, LogId, Position, StoredEvent};
 
 /// The events that a log keeps.
@@ -41,7 +42,8 @@ pub struct View {
     pub(super) applied: EntryId,
     pub(super) logs: Catalog,
     pub(super) active: Recent,
-    pub(super) frozen: Option<Arc<Frozen>>,
+    /// Oldest first.
+    pub(super) frozen: Arc<Vec<Frozen>>,
     pub(super) stored: Arc<Stored>,
     pub(super) hot: Arc<HotRows>,
 }
@@ -120,9 +122,27 @@ impl View {
         Ok(hasher.digest())
     }
 
+    /// Whether `events` are few enough to go through one by one in a slice of apply.
+    pub(crate) fn is_few(&self, events: &PackedEvents) -> bool {
+        events.count as usize * UNPACK_EVENT_BYTES + events.bytes.len() <= 2 * self.context.limits.slice_bytes
+    }
+
+    /// Whether reading the newest events of `log` would first have to unpack them.
+    pub(crate) fn has_queued(&self, log: LogId) -> bool {
+        self.recent().any(|recent| recent.has_queued(Some(log)))
+    }
+
+    /// Unpacks some of those, and says about how much work that was.
+    pub(crate) fn unpack_some(&self, log: LogId) -> usize {
+        self.recent()
+            .filter(|recent| recent.has_queued(Some(log)))
+            .map(|recent| recent.unpack_some(Some(log)))
+            .sum()
+    }
+
     /// The changes in memory, newest first.
     pub(super) fn recent(&self) -> impl DoubleEndedIterator<Item = &Recent> {
-        [&self.active].into_iter().chain(self.frozen.as_ref().map(|frozen| &frozen.recent))
+        [&self.active].into_iter().chain(self.frozen.iter().rev().map(|frozen| &frozen.recent))
     }
 
     /// The part of `range` that `log` keeps.

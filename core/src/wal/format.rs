@@ -34,6 +34,8 @@ pub(super) struct Header {
     pub sectors: u32,
     /// The sector at which the file before this one ends.
     pub previous_end: u32,
+    /// Every write ends at a multiple of this. Release 0.1 did not pad, and leaves the field's place zero.
+    pub page_sectors: u32,
 }
 
 /// A sector, less the magic, format and checksum of a sealed frame.
@@ -76,7 +78,8 @@ pub(super) struct EntryHead {
 }
 
 layout! {
-    struct Header { sequence: u64, sectors: u32, previous_end: u32 }
+    struct Header { sequence: u64, sectors: u32, previous_end: u32, page_sectors: u32 }
+
     struct Summary {
         hard_state: HardState,
         base: EntryId,

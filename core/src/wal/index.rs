@@ -10,7 +10,7 @@ use super::format::{EntryHead, file_name};
 use super::sector::{self, CHUNK_SECTORS, PAYLOAD_BYTES, SECTOR_BYTES, Sector};
 use crate::disk::Files;
 use crate::fault::Fault;
-use crate::model::{EntryId, RaftIndex, Term};
+use crate::model::{EntryId, RaftIndex, Term, Timestamp};
 
 /// What an entry costs in memory beyond its data, so that empty ones count too.
 const ENTRY_OVERHEAD_BYTES: usize = 64;
@@ -72,6 +72,17 @@ impl Index {
     pub fn term(&self, index: RaftIndex) -> Option<Term> {
         let count = index.0.checked_sub(self.base.index.0)?;
         (count <= self.slots.len() as u64).then(|| self.id_after(count as usize).term)
+    }
+
+    pub fn first_of(&self, term: Term) -> Option<RaftIndex> {
+        let before = self.slots.partition_point(|slot| slot.head.term < term);
+        let first = self.id_after(before).index.next();
+        (self.base.term < term && self.term(first) == Some(term)).then_some(first)
+    }
+
+    pub fn stamp(&self, index: RaftIndex) -> Option<Timestamp> {
+        let at = index.0.checked_sub(self.base.index.next().0)?;
+        self.slots.get(at as usize).map(|slot| slot.head.stamp)
     }
 
     pub fn queued_bytes(&self) -> usize {

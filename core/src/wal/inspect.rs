@@ -2,7 +2,7 @@
 
 use super::format::{Header, file_name};
 use super::sector::SECTOR_BYTES;
-use super::{Wal, recover, scan, sequences};
+use super::{Losses, Wal, recover, scan, sequences};
 use crate::disk::Files;
 use crate::fault::Fault;
 use crate::model::{EntryId, RaftIndex, Timestamp};
@@ -26,10 +26,10 @@ pub struct Inspected {
 
 impl Wal {
     /// Reads all that recovery would, and gives a fault for each file that fails. `None` if there is no WAL.
-    pub fn inspect(files: &Files) -> Result<Option<Inspected>, Vec<Fault>> {
+    pub fn inspect(files: &Files, losses: Losses) -> Result<Option<Inspected>, Vec<Fault>> {
         let found = sequences(files).map_err(|fault| vec![fault])?;
         let Some((&newest, closed)) = found.split_last() else { return Ok(None) };
-        whole(files, newest).map(Some).map_err(|first| {
+        whole(files, newest, losses).map(Some).map_err(|first| {
             // Recovery stops at the first fault, and there may be more behind it.
             let others = closed.iter().filter_map(|&sequence| check_closed(files, sequence).err());
             [first.clone()].into_iter().chain(others.filter(|fault| *fault != first)).collect()
@@ -37,8 +37,8 @@ impl Wal {
     }
 }
 
-fn whole(files: &Files, newest: u64) -> Result<Inspected, Fault> {
-    let recover::Recovered { summary, carried, slots, kept_files } = recover::recover(files, newest)?;
+fn whole(files: &Files, newest: u64, losses: Losses) -> Result<Inspected, Fault> {
+    let recover::Recovered { summary, carried, slots, kept_files } = recover::recover(files, newest, losses)?;
     let stamps = slots.iter().map(|slot| slot.head.stamp).chain(carried.iter().map(|entry| entry.stamp));
     let placed =
         slots.back().map_or(summary.base, |slot| EntryId { index: summary.kept, term: slot.head.term });

@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::Synced;
 use super::format::{Header, SPARE, file_name};
 use super::sector::{self, Stretch, byte_offset};
+use super::{FileUse, Synced, scan};
 use crate::disk::Files;
 use crate::fault::Fault;
 use crate::planted::{self, Bug};
@@ -82,6 +82,29 @@ impl WalJob {
     }
 }
 
+/// Reads back what a WAL has synced.
+pub struct WalCheck {
+    pub(super) files: Files,
+    pub(super) kept: Vec<FileUse>,
+}
+
+impl WalDone {
+    /// See [`WalJob::is_write`].
+    pub fn is_write(&self) -> bool {
+        matches!(self.task, Task::Write(_))
+    }
+}
+
+impl WalCheck {
+    /// Fails for the newest file that is damaged, or that has been released meanwhile.
+    pub fn run(&self) -> Result<(), Fault> {
+        self.kept
+            .iter()
+            .rev()
+            .try_for_each(|file| scan::closed_file(&self.files, file.sequence, file.end).map(drop))
+    }
+}
+
 impl Write {
     fn framed_after(&self, mut buffer: Vec<u8>) -> Vec<u8> {
         let parts = iter::once(&self.summary[..]).chain(self.data.iter().map(|data| &data[..]));
@@ -126,14 +149,18 @@ pub(super) fn close(files: &Files, file: u64, end: u32) -> Result<(), Fault> {
 
 /// Gives the spare all its blocks now, so that a sync on the write path has no metadata to flush.
 fn prepare(files: &Files, recycled: Option<u64>, sectors: u32) -> Result<(), Fault> {
-    match recycled.map(file_name) {
-        Some(name) if files.exists(&name)? => {
+    match recycled {
+        Some(sequence) if scan::is_reusable(files, sequence)? => {
+            let name = file_name(sequence);
             tracing::debug!(rare = "wal_recycle", file = name);
             files.rename(&name, SPARE)?;
             // Otherwise a crash could bring the old name back, on new contents.
             files.sync_dir()?;
         }
-        _ => files.create(SPARE)?,
+        unfit => {
+            unfit.map_or(Ok(()), |sequence| files.remove(&file_name(sequence)))?;
+            files.create(SPARE)?;
+        }
     }
     let filled = (files.size(SPARE)? / byte_offset(1)).min(u64::from(sectors)) as u32;
     files.truncate(SPARE, byte_offset(filled))?;

@@ -5,8 +5,8 @@
 //! the more each fsync carries.
 //!
 //! Writes go to numbered files that already have their full size, as zeros or as the contents of a
-//! released file. A write starts on a fresh sector, and a synced sector is never written again. So a
-//! crash can only leave sectors of the last write unused, and anything else is damage.
+//! released file. A write is padded to the end of a page, the unit that the system writes back, so no page is
+//! written again once it is synced. A crash can therefore harm only the last write, and anything else is damage.
 //!
 //! `sector` and `format` lay out the bytes, `job` writes them, and `scan` and `recover` read them back.
 //! `index` is what stays in memory. A disk that undoes its last synced write is outside the fault model.
@@ -26,7 +26,8 @@ use std::ops::{Range, RangeInclusive};
 
 pub use entry::{Entry, HardState, Synced};
 pub use inspect::Inspected;
-pub use job::{WalDone, WalJob};
+pub use job::{WalCheck, WalDone, WalJob};
+pub use recover::Losses;
 
 use self::format::{FIRST_WRITE, Header, SPARE, Summary, file_name, sequence_of};
 use self::index::Index;
@@ -37,7 +38,7 @@ use crate::codec;
 use crate::disk::Files;
 use crate::fault::Fault;
 use crate::limits::Limits;
-use crate::model::{EntryId, RaftIndex, Term};
+use crate::model::{EntryId, RaftIndex, Term, Timestamp};
 
 const SET_ASIDE_PREFIX: &str = "damaged-";
 
@@ -82,6 +83,7 @@ enum Spare {
 pub struct Wal {
     files: Files,
     file_sectors: u32,
+    page_sectors: u32,
     retained_bytes: u64,
     recycled_files: usize,
 
@@ -97,10 +99,16 @@ pub struct Wal {
     kept_files: VecDeque<FileUse>,
     /// The size of the last.
     newest_sectors: u32,
+    /// Where the last synced write ends.
+    synced: FileUse,
     /// Files that are no longer kept, oldest first.
     released: VecDeque<u64>,
     /// The oldest file that recovery would read. Released files stay untouched until this passes them.
     oldest_needed: u64,
+    /// The newest file in which a scrub has found damage. It and those before it go as soon as they can.
+    condemned: u64,
+    /// The commit index in the last write.
+    written_commit: RaftIndex,
     spare: Spare,
     is_housekeeping: bool,
 
@@ -139,16 +147,22 @@ impl Wal {
 
     /// Recovers the WAL, or makes an empty one. This blocks, and all that it returns is durable.
     pub fn open(files: Files, limits: &Limits) -> Result<Self, Fault> {
+        Self::open_despite(Losses::default(), files, limits)
+    }
+
+    /// As [`Wal::open`], leaving out damage that `losses` allows.
+    pub fn open_despite(losses: Losses, files: Files, limits: &Limits) -> Result<Self, Fault> {
         // The new file must not outlast a name that it builds on.
         files.sync_dir()?;
         let found = sequences(&files)?;
         let Recovered { summary, carried, slots, kept_files } = match found.last() {
-            Some(&newest) => recover::recover(&files, newest)?,
+            Some(&newest) => recover::recover(&files, newest, losses)?,
             None => Recovered::default(),
         };
         let mut wal = Self {
             files,
             file_sectors: u32::try_from(limits.wal_file_bytes / SECTOR_BYTES).unwrap_or(u32::MAX),
+            page_sectors: (limits.page_bytes / SECTOR_BYTES).max(1) as u32,
             retained_bytes: limits.wal_retained_bytes as u64,
             recycled_files: (limits.checkpoint_bytes / limits.wal_file_bytes.max(1) + 1)
                 .clamp(*RECYCLED_FILES.start(), *RECYCLED_FILES.end()),
@@ -160,8 +174,11 @@ impl Wal {
             kept_files,
             // With no room, the first write starts a new file.
             newest_sectors: 0,
+            synced: FileUse::default(),
             released: VecDeque::new(),
             oldest_needed: summary.oldest_file,
+            condemned: 0,
+            written_commit: summary.hard_state.commit,
             spare: Spare::Absent,
             is_housekeeping: false,
             fatal: None,
@@ -213,6 +230,16 @@ impl Wal {
         self.index.term(index)
     }
 
+    /// The first entry of `term`, if it is kept.
+    pub fn first_of(&self, term: Term) -> Option<RaftIndex> {
+        self.index.first_of(term)
+    }
+
+    /// The stamp of a kept entry.
+    pub fn stamp(&self, index: RaftIndex) -> Option<Timestamp> {
+        self.index.stamp(index)
+    }
+
     /// The first entries of `range` whose data fits in `max_bytes`, and at least one unless it is empty.
     ///
     /// # Panics
@@ -247,6 +274,30 @@ impl Wal {
         self.hard_state = new;
     }
 
+    /// Has the next write record the commit index, even if nothing else changes.
+    pub fn save_commit(&mut self) {
+        self.is_dirty |= self.hard_state.commit > self.written_commit;
+    }
+
+    /// A check of every synced write in the kept files, to run on any thread.
+    pub fn check(&self) -> WalCheck {
+        let closed = self.kept_files.iter().filter(|file| file.sequence < self.synced.sequence);
+        WalCheck { files: self.files.clone(), kept: closed.copied().chain([self.synced]).collect() }
+    }
+
+    /// Writes no more to a damaged file, and drops it once a checkpoint has its entries. False if that is no news.
+    pub fn condemn(&mut self, file: &str) -> bool {
+        let is_kept = |sequence: &u64| {
+            *sequence > self.condemned && self.kept_files.iter().any(|file| file.sequence == *sequence)
+        };
+        let Some(sequence) = sequence_of(file).filter(is_kept) else { return false };
+        self.condemned = sequence;
+        if self.kept_files.back().is_some_and(|newest| newest.sequence == sequence) {
+            (self.newest_sectors, self.is_dirty) = (0, true);
+        }
+        true
+    }
+
     /// Drops every entry, and goes on from `base`, which a durable checkpoint holds.
     pub fn reset(&mut self, base: EntryId) {
         self.index.reset(base);
@@ -262,7 +313,7 @@ impl Wal {
         self.release_but(self.retained_bytes, upto);
     }
 
-    /// As [`Wal::release`], for a node with no peer that could want the entries.
+    /// As [`Wal::release`], for a node with no peer that could want the entries, or no room for them.
     pub fn release_all(&mut self, upto: RaftIndex) {
         self.release_but(0, upto);
     }
@@ -274,7 +325,7 @@ impl Wal {
         let sizes: Vec<u64> = covered.map(|file| sector::byte_offset(file.end.max(least))).collect();
         let mut retained: u64 = sizes.iter().sum();
         for size in sizes {
-            if retained <= retained_bytes {
+            if retained <= retained_bytes && self.kept_files[0].sequence > self.condemned {
                 break;
             }
             retained -= size;
@@ -330,16 +381,21 @@ impl Wal {
         let count = u32::try_from((summary.len() + data_bytes).div_ceil(PAYLOAD_BYTES))
             .expect("a write is held in memory, so it is far below 2 TiB");
 
+        let page_sectors = self.page_sectors;
+        let padded =
+            |first: u32| Stretch { first, count: (first + count).next_multiple_of(page_sectors) - first };
+
         // A file's last sector stays unused, so that closing it always makes it shorter.
-        let (file, stretch, start) = if count < self.newest_sectors.saturating_sub(newest.end) {
+        let (file, stretch, start) = if padded(newest.end).end() < self.newest_sectors {
             self.kept_files.pop_back();
-            (newest.sequence, Stretch { first: newest.end, count }, None)
+            (newest.sequence, padded(newest.end), None)
         } else if self.spare == Spare::Busy {
             return None;
         } else {
-            let (sequence, stretch) = (newest.sequence + 1, Stretch { first: FIRST_WRITE, count });
+            let (sequence, stretch) = (newest.sequence + 1, padded(FIRST_WRITE));
             self.newest_sectors = self.file_sectors.max(stretch.end() + 1);
-            let header = Header { sequence, sectors: self.newest_sectors, previous_end: newest.end };
+            let header =
+                Header { sequence, sectors: self.newest_sectors, previous_end: newest.end, page_sectors };
             let spare_sectors = (self.spare == Spare::Ready).then_some(self.file_sectors);
             self.spare = Spare::Busy;
             (sequence, stretch, Some(FileStart { header, spare_sectors }))
@@ -347,7 +403,7 @@ impl Wal {
         self.kept_files.push_back(FileUse { sequence: file, end: stretch.end() });
         let data =
             self.index.place_queued(file, sector::payload_offset(stretch.first) + summary.len() as u64);
-        (self.is_dirty, self.writing) = (false, Writing::Out);
+        (self.is_dirty, self.writing, self.written_commit) = (false, Writing::Out, self.hard_state.commit);
         let synced = Synced { last: self.last(), hard_state: self.hard_state };
         Some(Write { file, stretch, summary, data, start, oldest_file, synced })
     }
@@ -358,8 +414,9 @@ impl Wal {
         }
         let unneeded = self.released.partition_point(|&file| file < self.oldest_needed);
         let is_half_full = self.kept_files.back().is_some_and(|file| file.end >= self.newest_sectors / 2);
-        // On a full disk, files kept for recycling only stand in the way.
-        let to_recycle = if self.is_short_of_room { 0 } else { self.recycled_files };
+        // On a full disk, files kept for recycling only stand in the way. A damaged one is of no use either.
+        let has_damage = self.released.front().is_some_and(|file| *file <= self.condemned);
+        let to_recycle = if self.is_short_of_room || has_damage { 0 } else { self.recycled_files };
         let task = if self.spare == Spare::Absent && is_half_full {
             self.spare = Spare::Busy;
             let recycled = self.released.pop_front_if(|file| *file < self.oldest_needed);
@@ -388,6 +445,8 @@ impl Wal {
                 }
                 (self.writing, self.oldest_needed) = (Writing::Nothing, write.oldest_file);
                 self.is_short_of_room = false;
+                self.synced = FileUse { sequence: write.file, end: write.stretch.end() };
+
                 self.index.mark_synced();
                 Ok(Some(write.synced))
             }

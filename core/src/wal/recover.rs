@@ -32,8 +32,17 @@ pub(super) struct Recovered {
     pub kept_files: VecDeque<FileUse>,
 }
 
-pub(super) fn recover(files: &Files, newest: u64) -> Result<Recovered, Fault> {
-    let mut scanned = scan::newest_file(files, newest)?;
+/// The damage that recovery may leave out. The default allows none.
+#[derive(Clone, Copy, Default)]
+pub struct Losses {
+    /// A durable checkpoint holds the entries up to here, so a file with no later one breaks no promise.
+    pub checkpointed: RaftIndex,
+    /// A garbled last write, which may have held promises.
+    pub last_write: bool,
+}
+
+pub(super) fn recover(files: &Files, newest: u64, losses: Losses) -> Result<Recovered, Fault> {
+    let mut scanned = scan::newest_file(files, newest, losses.last_write)?;
     // A file gets its name only once its first write is synced.
     let FoundWrite { stretch, summary, data_at } = scanned
         .writes
@@ -53,8 +62,16 @@ pub(super) fn recover(files: &Files, newest: u64) -> Result<Recovered, Fault> {
             break;
         }
         file = FileUse { sequence: file.sequence - 1, end: header.previous_end };
-        let earlier = scan::closed_file(files, file.sequence, file.end)?;
-        (header, writes) = (earlier.header, earlier.writes);
+        match scan::closed_file(files, file.sequence, file.end) {
+            Ok(earlier) => (header, writes) = (earlier.header, earlier.writes),
+            Err(fault @ Fault::Damaged { .. })
+                if recovered.start_after(file.sequence, losses.checkpointed) =>
+            {
+                tracing::warn!("{fault}; dropping it, as a checkpoint holds its entries");
+                break;
+            }
+            Err(fault) => return Err(fault),
+        }
     }
     if recovered.wanted() > recovered.summary.base.index {
         return Err(recovered.lacks_entry(file.sequence));
@@ -76,6 +93,18 @@ impl Recovered {
     /// The highest entry not found yet, or the base.
     fn wanted(&self) -> RaftIndex {
         RaftIndex(self.summary.kept.0 - self.slots.len() as u64)
+    }
+
+    /// Does without `file` and those before it, unless they hold an entry after `checkpointed`. The first entry
+    /// found becomes the base, since no earlier one's term is known.
+    fn start_after(&mut self, file: u64, checkpointed: RaftIndex) -> bool {
+        if self.wanted() > self.summary.base.index {
+            let index = self.wanted().next();
+            let Some(slot) = self.slots.pop_front_if(|_| index <= checkpointed) else { return false };
+            self.summary.base = EntryId { index, term: slot.head.term };
+        }
+        self.summary.oldest_file = file + 1;
+        true
     }
 
     /// Takes from `write` the entries that lie between the base and those found so far.

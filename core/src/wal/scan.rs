@@ -1,7 +1,9 @@
 //! Reads one file from start to end, a write at a time, and tells a torn tail from damage.
 //!
-//! A write begins only once the one before it is synced, so only the last can be torn. A crash leaves
-//! each of its sectors whole or untouched. Whatever else is found was never the work of a crash.
+//! A write begins only once the one before it is synced, so only the last can be torn. If one of its sectors
+//! is unused it never ended, so nothing in it was promised, whatever its other sectors hold. If each is whole
+//! or garbled, power may have failed during it, or it may have been acknowledged and have rotted since. Only
+//! the caller can decide to do without such a write.
 
 use super::format::{FIRST_WRITE, Header, Summary, file_name};
 use super::sector::{self, CHUNK_SECTORS, SECTOR_BYTES, Sector, Stretch, byte_offset};
@@ -35,17 +37,41 @@ pub(super) fn closed_file(files: &Files, sequence: u64, end: u32) -> Result<Scan
     }
 }
 
-/// Scans the newest file, whose last write may be torn.
-pub(super) fn newest_file(files: &Files, sequence: u64) -> Result<Scanned, Fault> {
+/// Scans the newest file, whose last write may be torn, or else garbled if that is allowed.
+pub(super) fn newest_file(files: &Files, sequence: u64, may_be_garbled: bool) -> Result<Scanned, Fault> {
     let (mut reader, mut scanned) = Reader::open(files, sequence)?;
     if files.size(&reader.name)? < byte_offset(reader.end) {
         let next = file_name(sequence + 1);
         return Err(Fault::damaged(&reader.name, format!("it has been cut short, or {next} is missing")));
     }
-    match reader.read_writes(&mut scanned).and_then(|stop| reader.check_tail(stop)) {
+    let stop = reader.read_writes(&mut scanned)?;
+    match reader.is_garbled(stop, scanned.header.page_sectors) {
         Err(Fault::Damaged { .. }) if planted::is_on(Bug::DamageTakenForTornTail) => Ok(scanned),
-        result => result.map(|()| scanned),
+        Ok(true) if !may_be_garbled => Err(Fault::damaged(
+            &reader.name,
+            format!(
+                "its last write, at byte {}, is garbled, and may have been acknowledged; `quorlog recover` drops that write alone",
+                byte_offset(stop)
+            ),
+        )),
+        result => result.map(|_| scanned),
     }
+}
+
+/// Whether a released file is there, with no damage that could later pass for a garbled write.
+pub(super) fn is_reusable(files: &Files, sequence: u64) -> Result<bool, Fault> {
+    let name = file_name(sequence);
+    if !files.exists(&name)? {
+        return Ok(false);
+    }
+    let end = (files.size(&name)? / byte_offset(1)) as u32;
+    let mut reader = Reader { files, name, sequence, end, chunk: Vec::new(), chunk_first: 0 };
+    for number in FIRST_WRITE..end {
+        if matches!(reader.sector(number)?, Sector::Bad) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 struct Reader<'a> {
@@ -69,7 +95,11 @@ impl<'a> Reader<'a> {
         let held = self.chunk_first..self.chunk_first + (self.chunk.len() / SECTOR_BYTES) as u32;
         if !held.contains(&number) {
             let count = (self.end - number).min(CHUNK_SECTORS);
-            self.chunk = self.files.read(&self.name, byte_offset(number), count as usize * SECTOR_BYTES)?;
+            self.chunk = self.files.read_around_damage(
+                &self.name,
+                byte_offset(number),
+                count as usize * SECTOR_BYTES,
+            )?;
             self.chunk_first = number;
         }
         let bytes = &self.chunk[(number - self.chunk_first) as usize * SECTOR_BYTES..][..SECTOR_BYTES];
@@ -89,13 +119,13 @@ impl<'a> Reader<'a> {
         Ok(next)
     }
 
-    /// The write that starts at `first`, unless a sector of it is unused.
+    /// The write that starts at `first`, unless a sector of it is unused or bad.
     fn read_write(&mut self, first: u32) -> Result<Option<(Stretch, Vec<u8>)>, Fault> {
         let mut known = None;
         let mut payload = Vec::new();
         for number in first..self.end {
             match self.sector(number)? {
-                Sector::Unused => break,
+                Sector::Unused | Sector::Bad => break,
                 Sector::Written(stretch, part)
                     if stretch.first == first && *known.get_or_insert(stretch) == stretch =>
                 {
@@ -104,35 +134,43 @@ impl<'a> Reader<'a> {
                         return Ok(Some((stretch, payload)));
                     }
                 }
-                Sector::Written(..) | Sector::Bad => return Err(sector::damaged(&self.name, number)),
+                Sector::Written(..) => return Err(sector::damaged(&self.name, number)),
             }
         }
         Ok(None)
     }
 
-    /// Checks that from sector `first` on there is at most part of one write.
-    fn check_tail(&mut self, first: u32) -> Result<(), Fault> {
-        let mut torn = None;
-        let mut first_bad = None;
+    /// Checks that from sector `first` on there is at most one write, and says whether it may have ended.
+    fn is_garbled(&mut self, first: u32, page_sectors: u32) -> Result<bool, Fault> {
+        let (mut last_write, mut first_unused) = (None, self.end);
         for number in first..self.end {
             match self.sector(number)? {
-                Sector::Unused => {}
-                Sector::Bad => first_bad = first_bad.or(Some(number)),
-                Sector::Written(stretch, _) if stretch.first == first => torn = Some(stretch),
+                Sector::Unused => first_unused = first_unused.min(number),
+                Sector::Bad => {}
+                Sector::Written(stretch, _) if stretch.first == first => last_write = Some(stretch),
                 // A later write proves that the one at `first` was synced.
                 Sector::Written(..) => return Err(self.incomplete(first)),
             }
         }
-        // Rot in space that no write has reached harms nothing.
-        let Some(torn) = torn else { return Ok(()) };
-        if let Some(number) = first_bad.filter(|&number| number < torn.end()) {
-            return Err(sector::damaged(&self.name, number));
+        // No write is shorter than a page. Rot in space that no write has reached harms nothing.
+        let end = last_write.map_or((first + 1).next_multiple_of(page_sectors.max(1)), Stretch::end);
+        if first_unused < end && last_write.is_some() {
+            tracing::debug!(rare = "torn_tail", file = self.name, sector = first);
         }
-        tracing::debug!(rare = "torn_tail", file = self.name, sector = first);
-        Ok(())
+        match last_write {
+            // A whole page past the write's end could be a later write.
+            Some(_) if first_unused >= end + page_sectors.max(1) => Err(self.incomplete(first)),
+            _ => Ok(first_unused >= end),
+        }
     }
 
     fn incomplete(&self, first: u32) -> Fault {
-        Fault::damaged(&self.name, format!("the synced write at byte {} is incomplete", byte_offset(first)))
+        Fault::damaged(
+            &self.name,
+            format!(
+                "the synced write at byte {} is not what was written, or cannot be read",
+                byte_offset(first)
+            ),
+        )
     }
 }

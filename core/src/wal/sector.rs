@@ -9,9 +9,9 @@
 //! | 20..512 | payload, padded with zeros |
 
 use crate::codec::checksum;
+pub(super) use crate::disk::SECTOR_BYTES;
 use crate::fault::Fault;
 
-pub(super) const SECTOR_BYTES: usize = 512;
 const CHECKSUM_BYTES: usize = 4;
 const FRAME_BYTES: usize = 20;
 pub(super) const PAYLOAD_BYTES: usize = SECTOR_BYTES - FRAME_BYTES;
@@ -101,5 +101,8 @@ pub(super) fn inspect(bytes: &[u8], sequence: u64, number: u32) -> Sector<'_> {
 
 /// The fault of finding something other than what was written at sector `number`.
 pub(super) fn damaged(file: &str, number: u32) -> Fault {
-    Fault::damaged(file, format!("the sector at byte {} is not what was written", byte_offset(number)))
+    Fault::damaged(
+        file,
+        format!("the sector at byte {} is not what was written, or cannot be read", byte_offset(number)),
+    )
 }

@@ -1,18 +1,21 @@
-//! The smallest driver there can be: nodes in one loop, with a perfect network and perfect disks.
+//! The smallest driver there can be: nodes in one loop, with no fault but those that a test sets.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use parking_lot::{Mutex, MutexGuard};
 use quorlog_core::backup::Checkpoint;
 use quorlog_core::disk::MemoryDisk;
 use quorlog_core::failure::Failure;
 use quorlog_core::limits::Limits;
 use quorlog_core::model::{Now, Timestamp, Uptime};
 use quorlog_core::node::{
-    Bootstrap, Config, Health, Input, Message, Node, Order, Output, RequestId, Status, Stop,
+    Bootstrap, Config, Health, Input, Job, Message, Node, Order, Output, RequestId, Status, Stop, Timing,
 };
 use quorlog_core::read::View;
 use quorlog_core::{Guarded, Outcome, Version};
+
+use crate::device::{Device, Mounted};
 
 const STEP_MS: u64 = 5;
 const DEADLINE_MS: u64 = 5000;
@@ -28,6 +31,20 @@ pub struct Cluster {
     pub cuts: BTreeSet<(usize, usize)>,
     /// If set, it gains a line for each message.
     pub trace: Option<Vec<String>>,
+    /// Messages whose description starts with this are lost on every link.
+    pub lost: Option<&'static str>,
+    /// The nodes whose writes to the WAL do not end.
+    pub hung: BTreeSet<usize>,
+    /// How long the other writes to a WAL take.
+    pub write_ms: u64,
+    /// How far every calendar is from the true time.
+    pub skew_ms: i64,
+    /// How often the machines have booted.
+    pub boots: u64,
+    pub timing: Timing,
+    pub devices: BTreeMap<usize, Arc<Mutex<Device>>>,
+    /// Each with its node, and the time before which it does not end.
+    held_jobs: Vec<(usize, Uptime, Job)>,
     founders: usize,
     nodes: Vec<Option<Node>>,
     now: Now,
@@ -57,6 +74,14 @@ impl Cluster {
             release: Version::NEWEST,
             cuts: BTreeSet::new(),
             trace: None,
+            lost: None,
+            hung: BTreeSet::new(),
+            write_ms: 0,
+            skew_ms: 0,
+            boots: 0,
+            timing: Timing::default(),
+            devices: BTreeMap::new(),
+            held_jobs: Vec::new(),
             founders,
             now: Now { uptime: Uptime(0), wall: Timestamp(1_700_000_000_000) },
             numbers: 0,
@@ -85,10 +110,30 @@ impl Cluster {
             bootstrap,
             limits: self.limits.clone(),
             version: self.release,
+            timing: self.timing,
+            boot: self.boots << 8 | node as u64,
             ..alone
         };
-        self.nodes[node] = Some(Node::open(config, self.disks[node].clone(), self.now)?);
+        self.kill(node);
+        let disk = Mounted(self.disks[node].clone(), self.devices.entry(node).or_default().clone());
+        self.nodes[node] = Some(Node::open(config, Arc::new(disk), self.clocks())?);
         Ok(())
+    }
+
+    pub fn device(&self, node: usize) -> MutexGuard<'_, Device> {
+        self.devices[&node].lock()
+    }
+
+    pub fn true_time(&self) -> Timestamp {
+        self.now.wall
+    }
+
+    fn clocks(&self) -> Now {
+        Now { wall: Timestamp(self.now.wall.0 + self.skew_ms), ..self.now }
+    }
+
+    pub fn is_answered(&self, id: RequestId) -> bool {
+        self.written.contains_key(&id)
     }
 
     pub fn running(&self) -> impl Iterator<Item = usize> {
@@ -97,6 +142,7 @@ impl Cluster {
 
     pub fn kill(&mut self, node: usize) {
         self.nodes[node] = None;
+        self.held_jobs.retain(|(owner, ..)| *owner != node);
     }
 
     pub fn status(&self, node: usize) -> Status {
@@ -127,8 +173,12 @@ impl Cluster {
         self.answer(id)
     }
 
+    pub fn begin_order(&mut self, node: usize, order: Order) -> RequestId {
+        self.ask(node, |id, deadline| Input::Order { id, order, deadline })
+    }
+
     pub fn order(&mut self, node: usize, order: Order) -> Result<Outcome, Failure> {
-        let id = self.ask(node, |id, deadline| Input::Order { id, order, deadline });
+        let id = self.begin_order(node, order);
         self.answer(id)
     }
 
@@ -165,24 +215,30 @@ impl Cluster {
     fn ask(&mut self, node: usize, input: impl FnOnce(RequestId, Uptime) -> Input) -> RequestId {
         let id = RequestId(self.number());
         let input = input(id, self.now.uptime.after_ms(DEADLINE_MS));
-        self.nodes[node].as_mut().expect("a running node").handle(self.now, input);
+        let now = self.clocks();
+        self.nodes[node].as_mut().expect("a running node").handle(now, input);
         id
     }
 
     /// Polls every node, and delivers what comes out until nothing does.
     fn settle(&mut self) {
         let mut work: VecDeque<_> = (0..self.nodes.len()).map(|node| (node, None)).collect();
+        let now = self.clocks();
+        let released =
+            self.held_jobs.extract_if(.., |(node, due, _)| *due <= now.uptime && !self.hung.contains(node));
+        work.extend(released.map(|(node, _, job)| (node, Some(Input::Done(job.run())))));
         while let Some((number, input)) = work.pop_front() {
             let Some(Some(node)) = self.nodes.get_mut(number) else { continue };
             if let Some(input) = input {
-                node.handle(self.now, input);
+                node.handle(now, input);
             }
-            while let Some(output) = node.poll(self.now) {
+            while let Some(output) = node.poll(now) {
                 match output {
                     Output::Send { to, message } => {
                         let message = Message::decode(&message.encode()).expect("a message opens");
                         let to = to.parse().expect("a number");
-                        let is_lost = self.cuts.contains(&(number, to));
+                        let is_lost = self.cuts.contains(&(number, to))
+                            || self.lost.is_some_and(|kind| message.to_string().starts_with(kind));
                         if let Some(trace) = &mut self.trace {
                             trace.push(format!(
                                 "n{number} {} n{to} {message}",
@@ -191,6 +247,13 @@ impl Cluster {
                         }
                         work.extend((!is_lost).then_some((to, Some(Input::Message(message)))));
                     }
+                    Output::Job(job)
+                        if job.is_urgent() && (self.write_ms > 0 || self.hung.contains(&number)) =>
+                    {
+                        self.held_jobs.push((number, now.uptime.after_ms(self.write_ms), job));
+                    }
+                    // Long work gives way, here until the next step.
+                    Output::Job(job) if job.can_give_way() => self.held_jobs.push((number, now.uptime, job)),
                     Output::Job(job) => work.push_back((number, Some(Input::Done(job.run())))),
                     Output::Written { id, result } => assert!(self.written.insert(id, result).is_none()),
                     Output::Readable { id, result } => assert!(self.readable.insert(id, result).is_none()),

@@ -1,7 +1,11 @@
 //! The node's behaviour with no faults but those that each test names. The simulator covers the rest.
 
 mod appends;
+mod clocks;
 mod cluster;
+mod costly;
+mod device;
+mod disks;
 mod edges;
 mod format_1;
 mod groups;
@@ -11,6 +15,7 @@ mod ingest;
 mod lives;
 mod members;
 mod offline;
+mod old_copies;
 mod retention;
 mod schemas;
 mod scripts;

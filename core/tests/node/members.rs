@@ -6,7 +6,7 @@ use quorlog_core::node::{Health, Order, Stop};
 
 use super::*;
 
-fn fill(cluster: &mut Cluster, node: usize) -> Vec<String> {
+pub fn fill(cluster: &mut Cluster, node: usize) -> Vec<String> {
     for number in 0..300 {
         store(cluster, node, append(&format!("event {number}"))).unwrap();
     }
@@ -120,4 +120,42 @@ fn a_removal_that_would_lose_the_quorum_is_refused() {
     let refused = cluster.order(0, Order::Remove("1".into())).unwrap_err();
     assert_eq!(refused.reason(), Some(Reason::FailedPrecondition));
     assert_eq!(cluster.order(1, Order::Remove("2".into())), Ok(Outcome::Done));
+}
+
+#[test]
+fn a_voter_that_is_left_alone_waits_for_its_disk_before_it_campaigns() {
+    let mut cluster = Cluster::found(2, Limits::default());
+    assert_eq!(cluster.order(0, Order::Transfer("0".into())), Ok(Outcome::Done));
+    cluster.run_for(1000);
+    // The leader dies with the removal in both logs, and not committed.
+    cluster.cuts.insert((1, 0));
+    cluster.begin_order(0, Order::Remove("1".into()));
+    cluster.run_for(50);
+    cluster.kill(0);
+    cluster.cuts.clear();
+    cluster.run_for(1200);
+    // The other node wins, and commits its own removal while later entries are on their way to the disks.
+    cluster.write_ms = 80;
+    cluster.start(0).unwrap();
+    cluster.run_until(|cluster| cluster.status(0).leader == Some(cluster.status(1).id));
+    while voters(&cluster, 0).len() > 1 {
+        cluster.begin_write(1, Append { log: LogRef::or_create("other"), ..append("busy") });
+        cluster.run_for(20);
+    }
+    assert_eq!(store(&mut cluster, 0, append("alone")), Ok(0));
+}
+
+#[test]
+fn every_node_says_which_members_it_reaches() {
+    let mut cluster = Cluster::found(3, Limits::default());
+    let dead = (cluster.leader() + 1) % 3;
+    let id = cluster.status(dead).id;
+    cluster.kill(dead);
+    cluster.run_for(3000);
+    for node in cluster.running() {
+        for contact in cluster.status(node).contacts {
+            assert_eq!(contact.is_reachable, contact.id != id);
+            assert_eq!(contact.silent_ms.unwrap() >= 3000, contact.id == id);
+        }
+    }
 }

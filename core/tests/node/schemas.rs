@@ -104,11 +104,28 @@ fn a_log_takes_only_what_fits_until_it_stops_enforcing() {
     assert_eq!(payloads(&mut cluster, 1), ["1", "x"]);
 }
 
+/// Three nodes that enforce [`INTEGER`], their leader, and a follower that hears no more from it.
+fn with_a_node_behind() -> (Cluster, usize, usize) {
+    let mut cluster = enforcing(3, INTEGER);
+    let (leader, behind) = (cluster.leader(), (cluster.leader() + 1) % 3);
+    cluster.read(behind).unwrap();
+    cluster.cuts.insert((leader, behind));
+    (cluster, leader, behind)
+}
+
+/// Lets the follower check its writes, and only then hear the news.
+fn catch_up(cluster: &mut Cluster) {
+    cluster.run_for(50);
+    cluster.cuts.clear();
+}
+
 #[test]
 fn a_verdict_for_or_against_by_an_outdated_version_does_not_count() {
-    let mut cluster = enforcing(1, INTEGER);
-    cluster.begin_write(0, version(STRING, Some(Mode::None)));
-    for racing in ["1", "\"a\""].map(|text| cluster.begin_write(0, append(text))) {
+    let (mut cluster, leader, behind) = with_a_node_behind();
+    cluster.write(leader, version(STRING, Some(Mode::None))).unwrap();
+    let racing = ["1", "\"a\""].map(|text| cluster.begin_write(behind, append(text)));
+    catch_up(&mut cluster);
+    for racing in racing {
         assert_eq!(position(cluster.answer(racing)), Err(Reason::Unavailable));
     }
     assert_eq!(store(&mut cluster, 0, append("1")), Err(Reason::Invalid));
@@ -233,8 +250,9 @@ fn an_earlier_text_comes_back_into_force_or_is_refused() {
 
 #[test]
 fn a_text_that_was_the_latest_when_it_was_checked_is_no_repeat_once_another_is() {
-    let mut cluster = enforcing(1, INTEGER);
-    let racing = [NUMBER, NUMBER, INTEGER].map(|text| cluster.begin_write(0, version(text, None)));
+    let (mut cluster, _, behind) = with_a_node_behind();
+    let racing = [NUMBER, NUMBER, INTEGER].map(|text| cluster.begin_write(behind, version(text, None)));
+    catch_up(&mut cluster);
     let answers = racing.map(|id| added(cluster.answer(id)).map(|(_, version, is_new)| (version, is_new)));
     assert_eq!(answers, [Ok((2, true)), Ok((2, false)), Err(Reason::Unavailable)]);
 }

@@ -1,4 +1,4 @@
-//! Runs the scenarios in `scripts/`, which show every message between the nodes but heartbeats.
+//! Runs the scenarios in `scripts/`, which show every message between the nodes but heartbeats and pulses.
 //!
 //! `n0 -> n1` is a message that arrives, and `n0 -x n1` one that is lost. After a deliberate change to the
 //! protocol, `UPDATE_GOLDENFILES=1` rewrites the expected output.
@@ -45,7 +45,12 @@ impl goldenscript::Runner for Script {
             })),
             other => return Err(format!("there is no command {other:?}").into()),
         }
-        let messages = cluster.trace.take().into_iter().flatten().filter(|line| !line.contains("Heartbeat"));
+        let messages = cluster
+            .trace
+            .take()
+            .into_iter()
+            .flatten()
+            .filter(|line| !line.contains("Heartbeat") && !line.contains("Pulse"));
         Ok(messages.chain(result).map(|line| line + "\n").collect())
     }
 }

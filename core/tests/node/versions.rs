@@ -77,6 +77,22 @@ fn an_older_release_that_asks_to_join_is_told_so_and_is_not_added() {
 }
 
 #[test]
+fn an_older_release_that_joins_during_the_last_upgrade_holds_the_version_back_or_is_not_added() {
+    for delay_ms in 0..30 {
+        let mut cluster = old_cluster();
+        (0..2).for_each(|node| install(&mut cluster, node, Version(2)));
+        cluster.start(2).unwrap();
+        cluster.run_for(delay_ms);
+        cluster.release = Version(1);
+        cluster.add();
+        cluster.run_for(3000);
+        let membership = cluster.status(0).membership.unwrap();
+        let outcome = (membership.version.0, membership.members.len());
+        assert!(matches!(outcome, (1, 4) | (2, 3)), "{outcome:?} after {delay_ms} ms");
+    }
+}
+
+#[test]
 fn founders_of_two_releases_found_the_older_version() {
     let mut cluster = Cluster::stopped(3, Vec::new(), Limits::default());
     for release in [2, 2, 1] {

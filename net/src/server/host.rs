@@ -7,6 +7,7 @@ use std::io;
 
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
+use quorlog_core::disk::Space;
 use quorlog_core::model::{Now, Timestamp, Uptime};
 use quorlog_core::node::{Done, Job};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -14,7 +15,7 @@ use tokio::sync::oneshot;
 
 /// A machine.
 pub trait Host: Send + Sync + 'static {
-    /// The clock that never steps. It runs at about the rate of tokio's.
+    /// The boot clock, which never steps. It runs at about the rate of tokio's.
     fn uptime(&self) -> Uptime;
 
     /// The calendar clock.
@@ -48,17 +49,9 @@ pub trait Host: Send + Sync + 'static {
     }
 
     /// The room on the node's disk, if that can be known. It may block.
-    fn disk_space(&self) -> Option<DiskSpace> {
+    fn disk_space(&self) -> Option<Space> {
         None
     }
-}
-
-/// The room on a disk.
-pub struct DiskSpace {
-    /// What the server may still use.
-    pub free_bytes: u64,
-    /// All of it.
-    pub size_bytes: u64,
 }
 
 /// One end of a connection. It sends small writes at once.

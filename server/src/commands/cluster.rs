@@ -81,7 +81,9 @@ fn to_json(status: &ClusterStatus) -> Value {
             "peer_address": member.peer_address,
             "client_address": known(&member.client_address),
             "matched_index": member.matched_index,
-        "supported_version": version(status, member.supported_version),
+            "reachable": member.reachable,
+            "last_contact_ms": member.last_contact_ms,
+            "supported_version": version(status, member.supported_version),
         })
     });
     json!({
@@ -90,7 +92,8 @@ fn to_json(status: &ClusterStatus) -> Value {
         "leader": known(&status.leader),
         "members": members.collect::<Vec<_>>(),
         "version": version(status, status.version),
-    "term": status.term,
+        "term": status.term,
+        "damaged_files": status.damaged_files,
         "committed_index": status.committed_index,
         "applied_index": status.applied_index,
         "checkpoint_index": status.checkpoint_index,
@@ -116,6 +119,9 @@ fn print(output: &mut Output, status: &ClusterStatus) -> io::Result<()> {
             format!("{committed_index} committed, {applied_index} applied, checkpoint at {checkpoint_index}"),
         ),
     ])?;
+    if !status.damaged_files.is_empty() {
+        output.fields([("repairing", status.damaged_files.join(", "))])?;
+    }
     output.bytes(b"\n")?;
     let rows = status.members.iter().map(|member| {
         [
@@ -126,12 +132,15 @@ fn print(output: &mut Output, status: &ClusterStatus) -> io::Result<()> {
             or_dash(&member.peer_address),
             member.matched_index.map_or("-".into(), |index| index.to_string()),
             shown_version(member.supported_version),
+            member.reachable.map_or("-", |reachable| if reachable { "yes" } else { "NO" }).into(),
+            member.last_contact_ms.map_or("-".into(), |ms| format!("{:.1}s ago", ms as f64 / 1000.0)),
         ]
     });
     output.table(
-        [["NAME", "ROLE", "ID", "CLIENTS", "PEERS", "MATCHED", "SUPPORTS"].map(String::from)]
-            .into_iter()
-            .chain(rows),
+        [["NAME", "ROLE", "ID", "CLIENTS", "PEERS", "MATCHED", "SUPPORTS", "REACHABLE", "LAST CONTACT"]
+            .map(String::from)]
+        .into_iter()
+        .chain(rows),
     )
 }
 

@@ -55,13 +55,14 @@ pub fn run(RecoverArgs { data_dir, yes }: RecoverArgs) -> anyhow::Result<()> {
 }
 
 fn print(survey: &Survey) -> io::Result<()> {
-    let Survey { id, membership, checkpointed, wal, last, latest } = survey;
+    let Survey { id, membership, checkpointed, wal, drops_last_write, last, latest } = survey;
     let describe = |member: &Member| {
         let own = if Some(member.peer.id) == *id { " (this node)" } else { "" };
         format!("{}{own}", member.peer.name)
     };
     let wal = wal.map_or("missing: only the checkpoint is kept".into(), |wal| {
-        format!("known to be committed up to entry {}", wal.committed.max(*checkpointed))
+        let dropped = if *drops_last_write { "; its last write is garbled, and is dropped" } else { "" };
+        format!("known to be committed up to entry {}{dropped}", wal.committed.max(*checkpointed))
     });
     let mut output = Output::new();
     output.fields([

@@ -16,6 +16,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
+use quorlog_core::fault::Fault;
+use quorlog_core::node::IDENTITY_FILE;
 
 use super::RealDisk;
 
@@ -83,6 +85,11 @@ impl DataDirectory {
     pub fn open_for(holding: Holding, path: &Path) -> anyhow::Result<Self> {
         create_durably(path).with_context(|| format!("cannot create the directory {path:?}"))?;
         let mut directory = Self::locked(path, File::try_lock)?;
+        if holding == Holding::Node && directory.has_damaged_marker() {
+            tracing::warn!("{:?} is damaged; writing it again", path.join(MARKER));
+            directory.mark(holding)?;
+        }
+
         match (directory.holding()?, holding) {
             (Some(found), Holding::UnfinishedRestore) => {
                 bail!("{path:?} is not empty: it is a {found}; give --data-dir an empty or a new directory")
@@ -165,6 +172,22 @@ impl DataDirectory {
                 Err(error).context(format!("cannot lock the directory {path:?}"))
             }
         }
+    }
+
+    /// Whether this is a node's directory, and its marker cannot be read or is nearly what it should be.
+    ///
+    /// A flipped bit can make format 1 read as 3, 5 or 9, so no layout will ever have those numbers.
+    fn has_damaged_marker(&self) -> bool {
+        let is_damaged = match fs::read(self.path.join(MARKER)) {
+            Ok(found) => {
+                let right = format!("{}{FORMAT}\n", Holding::Node.marker_text());
+                let flipped: u32 =
+                    found.iter().zip(right.bytes()).map(|(found, right)| (found ^ right).count_ones()).sum();
+                flipped == 1 || !found.starts_with(b"quorlog ")
+            }
+            Err(error) => Fault::is_unreadable(&error),
+        };
+        is_damaged && self.path.join(SHARD).join(IDENTITY_FILE).exists()
     }
 
     /// `None` if there is no marker.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 use quick_cache::sync::Cache;
-use quorlog_core::disk::Disk;
+use quorlog_core::disk::{Disk, Space};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::DataDirectory;
@@ -161,6 +161,30 @@ impl Disk for RealDisk {
     fn sync_dir(&self) -> io::Result<()> {
         self.directory.sync_all()
     }
+
+    fn space(&self) -> io::Result<Option<Space>> {
+        Ok(Some(space(&self.path)?).filter(|space| space.size_bytes > 0))
+    }
+
+    /// The file stays empty, so that copies of the directory do not carry the room along.
+    #[cfg(target_os = "linux")]
+    fn allocate(&self, file: &str, bytes: u64) -> io::Result<()> {
+        use rustix::fs::{FallocateFlags, fallocate};
+        use rustix::io::Errno;
+        match fallocate(&*self.file(file)?, FallocateFlags::KEEP_SIZE, 0, bytes) {
+            Err(error) if ![Errno::NOSPC, Errno::DQUOT].contains(&error) => {
+                tracing::warn!(%error, "this file system cannot set room aside, so a full disk may refuse even a trim");
+                Ok(())
+            }
+            other => Ok(other?),
+        }
+    }
+}
+
+/// The room on the device that holds `path`.
+pub(super) fn space(path: &Path) -> io::Result<Space> {
+    let device = rustix::fs::statvfs(path)?;
+    Ok(Space { free_bytes: device.f_bavail * device.f_frsize, size_bytes: device.f_blocks * device.f_frsize })
 }
 
 fn remove_if_there(path: &Path) -> io::Result<()> {

@@ -44,7 +44,7 @@ pub(super) struct Flags {
     /// Threads for the node and its connections. The disk has others [default: the cores less one]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
-    /// The pause between one file of the background scrub and the next
+    /// The pause between one step of the background scrub and the next
     #[arg(long, value_name = "TIME", value_parser = duration)]
     #[arg(default_value_t = Duration::from_millis(Timing::default().scrub_pause_ms).into())]
     scrub_pause: humantime::Duration,
@@ -226,6 +226,7 @@ impl Flags {
             peer_address: peer_address.to_owned(),
             client_address,
             bootstrap,
+            boot: super::host::boot_id().unwrap_or(seed),
             limits: self.limits(),
             timing: Timing {
                 election_ms: u64::from(*election_ms),

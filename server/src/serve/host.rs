@@ -11,11 +11,13 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
+use quorlog_core::disk::Space;
 use quorlog_core::model::{Timestamp, Uptime};
 use quorlog_core::node::{Done, Job};
 use quorlog_net::client::secure;
-use quorlog_net::server::host::{DiskSpace, Host, Listener, Socket};
+use quorlog_net::server::host::{Host, Listener, Socket};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::time::{ClockId, clock_gettime};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio_rustls::TlsConnector;
 
@@ -23,6 +25,18 @@ use super::allocator::{reclaim, reclaiming};
 
 /// Linux gives such a thread about a tenth of a core that another wants too.
 const LOW_PRIORITY_NICENESS: i32 = 10;
+
+/// It goes on while the machine sleeps.
+#[cfg(target_os = "linux")]
+const BOOT_CLOCK: ClockId = ClockId::Boottime;
+#[cfg(not(target_os = "linux"))]
+const BOOT_CLOCK: ClockId = ClockId::Monotonic;
+
+/// Names this boot of this machine, on systems that say.
+pub(super) fn boot_id() -> Option<u64> {
+    let id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    u128::from_str_radix(&id.trim().replace('-', ""), 16).ok().map(|id| id as u64)
+}
 
 /// The allocator keeps freed memory for the thread that took it, so work on large messages stays on a few threads.
 const HEAVY_THREADS: usize = 2;
@@ -36,7 +50,6 @@ type Work = Box<dyn FnOnce() + Send>;
 type Finish = Box<dyn FnOnce(Done) + Send>;
 
 pub(super) struct RealHost {
-    started: Instant,
     /// WAL writes have a thread of their own, so that they wait for nothing else.
     urgent: mpsc::Sender<(Job, Finish)>,
     heavy: mpsc::Sender<Work>,
@@ -79,7 +92,6 @@ impl RealHost {
         };
         std::thread::Builder::new().name("wal".into()).spawn(work)?;
         Ok(Self {
-            started: Instant::now(),
             urgent,
             heavy: heavy_threads()?,
             descriptors: most_descriptors(),
@@ -92,7 +104,8 @@ impl RealHost {
 
 impl Host for RealHost {
     fn uptime(&self) -> Uptime {
-        Uptime(self.started.elapsed().as_millis() as u64)
+        let since_boot = clock_gettime(BOOT_CLOCK);
+        Uptime(since_boot.tv_sec as u64 * 1000 + since_boot.tv_nsec as u64 / 1_000_000)
     }
 
     fn wall(&self) -> Timestamp {
@@ -148,12 +161,8 @@ impl Host for RealHost {
         self.descriptors
     }
 
-    fn disk_space(&self) -> Option<DiskSpace> {
-        let disk = rustix::fs::statvfs(&self.data_dir).ok()?;
-        Some(DiskSpace {
-            free_bytes: disk.f_bavail * disk.f_frsize,
-            size_bytes: disk.f_blocks * disk.f_frsize,
-        })
+    fn disk_space(&self) -> Option<Space> {
+        super::disk::space(&self.data_dir).ok()
     }
 }
 
@@ -165,6 +174,7 @@ fn heavy_threads() -> io::Result<mpsc::Sender<Work>> {
         std::thread::Builder::new().name("heavy".into()).spawn(move || {
             // The work is a part of a call, which may set timers and start tasks.
             let _runtime = runtime.enter();
+            give_way();
             loop {
                 let next = queue.lock().recv_timeout(RECLAIM_INTERVAL);
                 match next {
@@ -201,15 +211,19 @@ async fn bind(address: &str) -> io::Result<TcpListener> {
     listener
 }
 
+/// Lowers this thread's priority for good. Anywhere but on Linux, that would slow the whole process.
+fn give_way() {
+    if cfg!(target_os = "linux")
+        && let Err(error) = rustix::process::nice(LOW_PRIORITY_NICENESS)
+    {
+        tracing::debug!(%error, "long work runs at the usual priority");
+    }
+}
+
 /// A thread cannot take its priority back, so the job gets a new one.
 fn run_at_low_priority(job: Job) -> Done {
     let work = move || {
-        // Elsewhere, this would slow the whole process.
-        if cfg!(target_os = "linux")
-            && let Err(error) = rustix::process::nice(LOW_PRIORITY_NICENESS)
-        {
-            tracing::debug!(%error, "a merge runs at the usual priority");
-        }
+        give_way();
         job.run()
     };
     std::thread::spawn(work).join().expect("a panic ends the process")

@@ -22,6 +22,8 @@ pub enum Harm {
     Truncation,
     /// One sector gets the contents of another, of any file.
     MisdirectedWrite,
+    /// One sector gives EIO.
+    Unreadable,
     /// It vanishes.
     LostFile,
 }
@@ -68,6 +70,7 @@ impl Volume {
         let mut flipped = None;
         match harm {
             Harm::BitFlip => contents.durable[at] ^= flipped.insert((at, 1 << dice.below(8))).1,
+            Harm::Unreadable => contents.unreadable = Some(at / SECTOR_BYTES),
             Harm::Truncation => contents.durable.truncate(at),
             // A disk that undoes its last synced write is outside the fault model.
             Harm::MisdirectedWrite

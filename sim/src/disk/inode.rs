@@ -8,7 +8,7 @@ use crate::Dice;
 /// What the platter writes whole or not at all.
 pub(super) const SECTOR_BYTES: usize = 512;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Inode {
     /// What a read sees.
     pub cached: Vec<u8>,
@@ -19,6 +19,10 @@ pub(super) struct Inode {
     cut_to: Option<usize>,
     /// The sectors that the last sync wrote.
     pub last_synced: Range<usize>,
+    /// A sector that gives EIO until it is written again.
+    pub unreadable: Option<usize>,
+    /// The room that is set aside for it.
+    pub allocated: usize,
 }
 
 impl Inode {
@@ -28,6 +32,7 @@ impl Inode {
             self.cached.resize(self.cached.len().max(end), 0);
             self.cached[offset..end].copy_from_slice(bytes);
             self.dirty.extend(offset / SECTOR_BYTES..end.div_ceil(SECTOR_BYTES));
+            self.unreadable.take_if(|sector| self.dirty.contains(sector));
         }
     }
 
@@ -47,8 +52,9 @@ impl Inode {
         self.write_back(reaches);
     }
 
-    /// Each unsynced change has reached the platter with a chance of `percent`, whatever the others did.
-    pub fn lose_power(&mut self, percent: u64, dice: &Dice) {
+    /// Each unsynced change has reached the platter with a chance of `percent`, whatever the others did. The
+    /// system writes whole pages, and one that was being written may be left as zeros, its synced sectors too.
+    pub fn lose_power(&mut self, percent: u64, page_bytes: usize, dice: &Dice) {
         if let Some(cut) = self.cut_to.take().filter(|_| dice.chance(percent)) {
             self.durable.truncate(cut);
         }
@@ -57,7 +63,18 @@ impl Inode {
             let between = (old + dice.below(new - old)).next_multiple_of(SECTOR_BYTES).min(new);
             self.durable.resize(dice.pick(&[new, between]), 0);
         }
+        let torn = self
+            .dirty
+            .first()
+            .filter(|_| dice.chance(percent / 2))
+            .map(|sector| sector * SECTOR_BYTES / page_bytes);
         self.write_back(|| dice.chance(percent));
+        if let Some(page) = torn
+            .and_then(|page| self.durable.chunks_mut(page_bytes).nth(page))
+            .filter(|_| page_bytes > SECTOR_BYTES)
+        {
+            page.fill(0);
+        }
         self.cached.clone_from(&self.durable);
     }
 

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 pub use damage::{Harm, Part};
 use parking_lot::Mutex;
-use quorlog_core::disk::Disk;
+use quorlog_core::disk::{Disk, Space};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use self::damage::Wound;
@@ -44,9 +44,18 @@ pub(crate) struct Fuse {
 /// Whether a process still runs.
 pub(crate) type Life = Arc<Watched<bool>>;
 
+/// An old copy of a disk.
+pub(crate) struct Snapshot(Volume);
+
+/// The size that a disk claims to have, and the number of the error of a bad block.
+const DEVICE_BYTES: u64 = 1 << 40;
+const EIO: i32 = 5;
+
 pub(crate) struct FaultyDisk {
     volume: Volume,
     dice: Dice,
+    /// What a power cut can zero as one.
+    pub page_bytes: usize,
     wounds: Vec<Wound>,
     pub fuse: Option<Fuse>,
     /// The sync after this many more fails.
@@ -65,6 +74,7 @@ impl FaultyDisk {
         Self {
             volume: Volume::default(),
             dice,
+            page_bytes: inode::SECTOR_BYTES,
             wounds: Vec::new(),
             fuse: None,
             failing_sync: None,
@@ -80,7 +90,7 @@ impl FaultyDisk {
         life.update(|alive| *alive = false);
         self.fuse = None;
         if death == Death::PowerCut {
-            self.volume.lose_power(&self.dice);
+            self.volume.lose_power(self.page_bytes, &self.dice);
         }
     }
 
@@ -91,6 +101,21 @@ impl FaultyDisk {
 
     pub fn wipe(&mut self) {
         (self.volume, self.wounds) = (Volume::default(), Vec::new());
+    }
+
+    /// What a snapshot of the device would hold now.
+    pub fn snapshot(&self) -> Snapshot {
+        let mut volume = self.volume.clone();
+        volume.lose_power(self.page_bytes, &self.dice);
+        Snapshot(volume)
+    }
+
+    pub fn restore(&mut self, snapshot: Snapshot) {
+        (self.volume, self.wounds) = (snapshot.0, Vec::new());
+    }
+
+    fn free_bytes(&self) -> Option<usize> {
+        self.capacity_bytes.map(|capacity| capacity.saturating_sub(self.volume.used_bytes()))
     }
 
     /// Harms a file, and returns its name.
@@ -128,7 +153,7 @@ impl FaultyDisk {
     }
 
     fn write(&mut self, file: &str, offset: usize, bytes: &[u8]) -> io::Result<()> {
-        let free = self.capacity_bytes.map(|capacity| capacity.saturating_sub(self.volume.used_bytes()));
+        let free = self.free_bytes();
         let inode = self.volume.file(file)?;
         let room = free.map_or(usize::MAX, |free| (inode.cached.len() + free).saturating_sub(offset));
         let fitting = &bytes[..bytes.len().min(room)];
@@ -209,7 +234,12 @@ impl Disk for Mount {
 
     fn read(&self, file: &str, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
         self.call(|disk| {
-            let rest = disk.volume.file(file)?.cached.get(offset as usize..).unwrap_or_default();
+            let (inode, start) = (disk.volume.file(file)?, offset as usize);
+            let sectors = start / inode::SECTOR_BYTES..(start + buffer.len()).div_ceil(inode::SECTOR_BYTES);
+            if inode.unreadable.is_some_and(|sector| sectors.contains(&sector)) {
+                return Err(io::Error::from_raw_os_error(EIO));
+            }
+            let rest = inode.cached.get(start..).unwrap_or_default();
             buffer.copy_from_slice(rest.get(..buffer.len()).ok_or(io::ErrorKind::UnexpectedEof)?);
             Ok(())
         })
@@ -240,6 +270,25 @@ impl Disk for Mount {
 
     fn remove(&self, file: &str) -> io::Result<()> {
         self.relink(file, Some(file), None)
+    }
+
+    fn space(&self) -> io::Result<Option<Space>> {
+        let space = |free: Option<usize>| Space {
+            free_bytes: free.map_or(DEVICE_BYTES, |free| free as u64),
+            size_bytes: DEVICE_BYTES,
+        };
+        self.call(|disk| Ok(Some(space(disk.free_bytes()))))
+    }
+
+    fn allocate(&self, file: &str, bytes: u64) -> io::Result<()> {
+        self.change(|disk| {
+            let (free, inode) = (disk.free_bytes(), disk.volume.file(file)?);
+            if free.is_some_and(|free| inode.allocated + free < bytes as usize) {
+                return disk.fail(io::ErrorKind::StorageFull);
+            }
+            inode.allocated = bytes as usize;
+            Ok(())
+        })
     }
 
     fn sync_dir(&self) -> io::Result<()> {

@@ -9,6 +9,7 @@ use crate::Dice;
 pub(super) type InodeNumber = u64;
 
 /// One atomic change of names, all for one inode.
+#[derive(Clone)]
 struct Relink {
     inode: InodeNumber,
     from: Option<String>,
@@ -24,7 +25,7 @@ impl Relink {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Volume {
     pub names: BTreeMap<String, InodeNumber>,
     pub durable_names: BTreeMap<String, InodeNumber>,
@@ -60,11 +61,11 @@ impl Volume {
         self.settle_names(|| true);
     }
 
-    pub fn lose_power(&mut self, dice: &Dice) {
+    pub fn lose_power(&mut self, page_bytes: usize, dice: &Dice) {
         let percent = dice.pick(&[0, 30, 50, 50, 80]);
         self.settle_names(|| dice.chance(percent));
         self.names.clone_from(&self.durable_names);
-        self.inodes.values_mut().for_each(|inode| inode.lose_power(percent, dice));
+        self.inodes.values_mut().for_each(|inode| inode.lose_power(percent, page_bytes, dice));
     }
 
     fn settle_names(&mut self, reaches: impl Fn() -> bool) {
@@ -85,6 +86,6 @@ impl Volume {
 
     pub fn used_bytes(&self) -> usize {
         let named = self.inodes.iter().filter(|(number, _)| self.names.values().any(|each| each == *number));
-        named.map(|(_, inode)| inode.cached.len()).sum()
+        named.map(|(_, inode)| inode.cached.len() + inode.allocated).sum()
     }
 }

@@ -11,7 +11,7 @@ use quorlog_core::Version;
 use quorlog_core::node::Order;
 use tokio::sync::oneshot;
 
-use super::{Fault, Step, Who, tolerance};
+use super::{Fault, Step, Who, old_copy, tolerance};
 use crate::disk::{Death, FaultyDisk, Fuse};
 use crate::machine::{Duty, Machine, State};
 use crate::network::{Link, Network};
@@ -34,9 +34,13 @@ pub(crate) async fn play(world: Arc<World>, step: Step) {
         world.traps.lock().push(Trap { path, death, sprung });
         culprit = passer.await.ok();
     }
+    world.calm.until(|calm| !calm.is_needed).await;
     if world.stage() == Stage::Faults {
         let injection = Injection { world: &world, step, dice: Dice::new(step.seed, "fault") };
+        let disturbs = u32::from(step.fault != Fault::OldCopy);
+        world.calm.update(|calm| calm.faults += disturbs);
         injection.strike(&injection.victims(culprit)).await;
+        world.calm.update(|calm| calm.faults -= disturbs);
     }
 }
 
@@ -119,6 +123,7 @@ impl<'a> Injection<'a> {
                 self.last(victim).await;
                 victim.state.peek().slowness_ms -= extra_ms;
             }
+            Fault::HungDisk => self.count(victim, |state| &mut state.hung, self.last(victim)).await,
             Fault::FailedSync => self.fail_call(victim, |disk| &mut disk.failing_sync, 10).await,
             Fault::IoError => self.fail_call(victim, |disk| &mut disk.failing_call, 60).await,
             Fault::FullDisk => {
@@ -129,6 +134,13 @@ impl<'a> Injection<'a> {
             Fault::Damage(part, harm) => self.damage(victim, part, harm).await,
             Fault::Wipe if tolerance::can_lose(world, victim) => {
                 self.down(victim, async { wipe(victim) }).await
+            }
+            Fault::OldCopy if old_copy::strike(world, victim, self.step.lasts_ms).await => {
+                self.shown(&[victim], async {}).await
+            }
+            Fault::Move if tolerance::can_move(world, victim) => {
+                victim.state.update(|state| (state.moves, state.is_moving) = (state.moves + 1, true));
+                self.down(victim, async { victim.kill(Death::Crash) }).await;
             }
             Fault::ClockStep => {
                 let size_ms = dice.pick(&[20, 1000, 30_000, 3_600_000]);

@@ -1,11 +1,13 @@
 //! What can go wrong, to whom, and when. `inject` does it, and `tolerance` keeps it survivable.
 
 mod inject;
+mod old_copy;
 pub(crate) mod tolerance;
 
 use std::fmt;
 
 pub(crate) use inject::play;
+pub(crate) use old_copy::Calm;
 
 use crate::{Harm, Part};
 
@@ -48,6 +50,8 @@ pub enum Fault {
 
     /// Disk jobs take as long as several elections.
     SlowDisk,
+    /// No job ends, until the fault does.
+    HungDisk,
     /// A sync fails, and drops the pages that it should have written.
     FailedSync,
     /// A call to the disk fails.
@@ -58,6 +62,8 @@ pub enum Fault {
     Damage(Part, Harm),
     /// The machine gets an empty disk.
     Wipe,
+    /// The machine's disk is copied, and at the end of the fault is put back to that copy.
+    OldCopy,
 
     /// The calendar clock is wrong by anything from milliseconds to an hour, and later set right.
     ClockStep,
@@ -68,6 +74,8 @@ pub enum Fault {
     Join,
     /// An operator removes a member.
     Remove,
+    /// The machine restarts at a new peer address.
+    Move,
     /// An operator moves leadership.
     Transfer,
     /// An operator installs the newest release, and restarts the node.

@@ -44,7 +44,14 @@ fn is_quorum<'a>(world: &World, machines: impl Iterator<Item = &'a Machine>) -> 
 
 /// Whether the cluster can do without `victim`'s disk.
 pub(super) fn can_lose(world: &World, victim: &Machine) -> bool {
-    is_quorum(world, world.machines.iter().filter(|machine| machine.index != victim.index))
+    // A new disk at an address that the cluster does not know needs an operator.
+    let is_moving = victim.state.peek().is_moving;
+    !is_moving && is_quorum(world, world.machines.iter().filter(|machine| machine.index != victim.index))
+}
+
+/// Whether `victim` may change its address.
+pub(super) fn can_move(world: &World, victim: &Machine) -> bool {
+    is_founded(world) && sound_id(victim).is_some()
 }
 
 /// Whether `victim` may be told to leave. With nothing else wrong, even one of two may.

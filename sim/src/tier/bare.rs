@@ -123,9 +123,8 @@ impl Driver {
         while let Some(output) = self.node.poll(now).filter(|_| process.is_alive()) {
             match output {
                 Output::Send { to, message } => {
-                    let name = to.split(':').next();
-                    let to = world.machines.iter().position(|machine| Some(&*machine.name) == name);
-                    datagrams.push((to.expect("nodes send only to each other"), message.encode()));
+                    let to = world.machines.iter().position(|machine| machine.peer_address() == *to);
+                    datagrams.extend(to.map(|to| (to, message.encode())));
                 }
                 Output::Job(job) => {
                     let owner = process.clone();

@@ -19,6 +19,7 @@ const REGRESSIONS: &[Regression] = &[
     (Tier::Core, 5104, Some("appends"), "late messages from a wiped disk got its successor removed"),
     (Tier::Stack, 267, None, "a node that was elected with its own removal in its log panicked"),
     (Tier::Core, 487, None, "a request that arrived as the node stopped was answered after the stop"),
+    (Tier::Core, 347, None, "an older release was added as the version rose"),
     (Tier::Core, 900_412, None, "new nodes founded an old version when one answer overtook another"),
 ];
 

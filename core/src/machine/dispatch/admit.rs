@@ -1,14 +1,21 @@
 //! What the node that takes a command does before it proposes it.
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::command::Command;
 use crate::codec::{self, Version};
 use crate::failure::{Failure, Refusal};
+use crate::fault::Fault;
 use crate::limits::Limits;
 use crate::machine::append::Append;
-use crate::machine::schemas::enforcement::{RejectAppend, Verdict};
+use crate::machine::dedup::AppendUnique;
+use crate::machine::ingest::StoreRecords;
+use crate::machine::logs::Log;
+use crate::machine::schemas::enforcement::{Enforces, RejectAppend, Verdict};
 use crate::machine::schemas::validators::Validators;
 use crate::machine::sessions::commands::RefuseAppend;
-use crate::model::{Criterion, Event};
+use crate::machine::timers::ScheduleTimer;
+use crate::model::{Criterion, Event, LogId};
 use crate::store::View;
 
 impl Command {
@@ -25,6 +32,69 @@ impl Command {
         let Self::Append(Append { log, session: Some(step), .. }) = self else { return Err(refusal) };
         log.check().and(step.check())?;
         Ok(RefuseAppend { log, step, refusal }.into())
+    }
+
+    /// Whether checking it means compiling or running a schema or a filter.
+    pub(crate) fn needs_validation(&self, view: &View) -> Result<bool, Fault> {
+        let log = match self {
+            Self::Append(Append { log, .. })
+            | Self::ScheduleTimer(ScheduleTimer { log, .. })
+            | Self::AppendUnique(AppendUnique { log, .. })
+            | Self::StoreRecords(StoreRecords { log, .. }) => view.get::<Log>(LogId::CLUSTER, &log.name)?,
+            Self::AddVersion(_) | Self::CreateGroup(_) | Self::CreateOwnGroup(_) => return Ok(true),
+            _ => return Ok(false),
+        };
+        log.map_or(Ok(false), |log| Ok(view.get::<Enforces>(log.id, &())?.is_some()))
+    }
+
+    /// Names the commands that must keep their order, and that share one log's turns at being proposed.
+    pub(crate) fn lane(&self) -> u64 {
+        let name = match self {
+            Self::Append(it) => &it.log.name,
+            Self::RefuseAppend(it) => &it.log.name,
+            Self::RejectAppend(it) => &it.log.name,
+            Self::AppendUnique(it) => &it.log.name,
+            Self::StoreRecords(it) => &it.log.name,
+            Self::ScheduleTimer(it) => &it.log.name,
+            Self::CancelTimer(it) => &it.log.name,
+            Self::AddSnapshot(it) => &it.log.name,
+            Self::DeleteSnapshots(it) => &it.log.name,
+            Self::AddTags(it) => &it.log.name,
+            Self::RemoveTags(it) => &it.log.name,
+            Self::CreateGroup(it) => &it.group.log.name,
+            Self::CreateOwnGroup(it) => &it.create.group.log.name,
+            Self::AddVersion(it) => &it.subject,
+            _ => return 0,
+        };
+        xxh3_64(name.as_bytes())
+    }
+
+    /// The work of applying it that its size does not show, in as many bytes of events.
+    pub(crate) fn work_bytes(&self) -> usize {
+        match self {
+            // These read an event, which may be large.
+            Self::AddTags(_) | Self::RemoveTags(_) => 32 << 10,
+            Self::Append(Append { condition: Some(condition), .. }) => 64 * condition.query.terms(),
+            _ => 0,
+        }
+    }
+
+    /// Whether it is taken while the disk is full: it deletes, it is needed before that, or it shuts a caller out.
+    pub(crate) fn may_use_reserve(&self) -> bool {
+        matches!(
+            self,
+            Self::TrimLog(_)
+                | Self::DestroyLog(_)
+                | Self::SetRetention(_)
+                | Self::DeclareTrimmed(_)
+                | Self::DeleteSnapshots(_)
+                | Self::DeleteGroup(_)
+                | Self::DeleteSession(_)
+                | Self::LeaveGroup(_)
+                | Self::RevokeToken(_)
+                | Self::TakeCheckpoint(_)
+                | Self::Announce(_)
+        )
     }
 
     /// Judges the command by the schemas in `view`, and returns what to propose. `format` is the cluster's.
@@ -59,11 +129,21 @@ impl Command {
     /// About the memory that the command takes while it waits.
     pub fn size_bytes(&self) -> usize {
         const REQUEST_BYTES: usize = 512;
-        let Self::Append(append) = self else {
-            let mut bytes = Vec::new();
-            codec::encode_as(Version::NEWEST, self, &mut bytes)
-                .expect("the newest format holds every command");
-            return REQUEST_BYTES + bytes.len();
+        let append = match self {
+            Self::Append(append) => append,
+            Self::StoreRecords(batch) => {
+                let flaws = batch.records.iter().flat_map(|record| &record.flaw).map(String::len);
+                return REQUEST_BYTES
+                    + batch.size_bytes()
+                    + size_of_val(&batch.records[..])
+                    + flaws.sum::<usize>();
+            }
+            _ => {
+                let mut bytes = Vec::new();
+                codec::encode_as(Version::NEWEST, self, &mut bytes)
+                    .expect("the newest format holds every command");
+                return REQUEST_BYTES + bytes.len();
+            }
         };
         let event_bytes = |event: &Event| size_of::<Event>() + event.size_bytes();
         let criterion_bytes = |criterion: &Criterion| {

@@ -3,7 +3,7 @@
 use crate::fault::Fault;
 use crate::machine::sessions::session;
 use crate::machine::state::agenda::{Alarm, Owner};
-use crate::machine::state::apply::Apply;
+use crate::machine::state::apply::{Apply, Slice};
 use crate::machine::{groups, retention, snapshots, timers};
 use crate::model::LogId;
 
@@ -11,7 +11,7 @@ use crate::model::LogId;
 const ALARMS_PER_TICK: usize = 512;
 const BYTES_PER_TICK: usize = 4 << 20;
 
-pub(super) fn ring(apply: &mut Apply) -> Result<(), Fault> {
+pub(super) fn ring(apply: &mut Apply, slice: &mut Slice) -> Result<(), Fault> {
     let mut added_bytes = 0;
     for _ in 0..ALARMS_PER_TICK {
         // One at a time, because an owner may set or clear other alarms.
@@ -22,10 +22,12 @@ pub(super) fn ring(apply: &mut Apply) -> Result<(), Fault> {
             break;
         };
         apply.clear_alarm(&alarm);
+        slice.spend(Slice::COMMAND);
         if alarm.log == LogId::CLUSTER || apply.view().span(alarm.log).is_some() {
             added_bytes += dispatch(apply, &alarm)?;
         }
     }
+    slice.spend(added_bytes);
     Ok(())
 }
 

@@ -1,40 +1,138 @@
-//! Applies a batch of commands, if it is its node's next.
+//! Applies a batch of commands, if it is its node's next, and stops wherever its slice runs out.
 
 use super::command::Outcome;
+use super::guard::Guard;
 use super::origin::{self, ANSWER_SLOTS, Answers, Origin};
-use super::proposal::{BatchHeader, Commands};
+use super::proposal::{BatchHeader, Commands, Decoded};
+use super::{needs, pieces};
 use crate::fault::Fault;
+use crate::format::packed::PackedEvents;
+use crate::machine::append::{Append, Appending};
 use crate::machine::groups::members::end_members_of;
-use crate::machine::sessions::answers::SessionCache;
 use crate::machine::state::answer::Answer;
-use crate::machine::state::apply::Apply;
+use crate::machine::state::apply::{Apply, Slice, State};
 use crate::model::LogId;
 use crate::planted::{self, Bug};
 
-/// Returns an answer for each command, or `None` if the batch is out of turn and has done nothing.
-pub(super) fn apply(
-    apply: &mut Apply,
-    header: BatchHeader,
+/// A batch that is being applied.
+pub(super) struct Batch {
+    pub header: BatchHeader,
+    /// Its node's session, as it will be afterwards.
+    origin: Origin,
     commands: Commands,
-) -> Result<Option<Vec<Answer<Outcome>>>, Fault> {
-    let BatchHeader { origin, epoch, number, rules } = header;
-    let before = origin::progress(apply.view(), origin)?;
-    let expected = if epoch > before.epoch { 0 } else { before.next_batch };
-    let in_turn = number == expected || planted::is_on(Bug::BatchOvertakes) && number > expected;
-    if epoch < before.epoch || !in_turn || apply.state.membership.member(origin).is_none() {
-        tracing::debug!(rare = "batch_repeated");
-        return Ok(None);
+    /// The held pieces that have been put together so far, and how many, if this batch is the last piece.
+    gathered: Option<(Vec<u8>, u32)>,
+    /// The next append, while its condition is being searched.
+    searching: Option<(Guard, Append<PackedEvents>)>,
+    appending: Appending,
+    answers: Answers,
+    events_before: u64,
+}
+
+impl Batch {
+    /// `None` if the batch is out of turn, and does nothing. `data` is the whole of its entry.
+    pub fn begin(
+        apply: &mut Apply,
+        header: BatchHeader,
+        mut commands: Commands,
+        data: &[u8],
+    ) -> Result<Option<Self>, Fault> {
+        let BatchHeader { origin: node, epoch, number, piece, .. } = header;
+        let mut origin = origin::progress(apply.view(), node)?;
+        let is_new_epoch = epoch > origin.epoch;
+        let (expected, hash) = if is_new_epoch { (0, 0) } else { (origin.next_batch, origin.hash) };
+        let in_turn = number == expected || planted::is_on(Bug::BatchOvertakes) && number > expected;
+        if epoch < origin.epoch || !in_turn || apply.state.membership.member(node).is_none() {
+            tracing::debug!(rare = "batch_repeated");
+            return Ok(None);
+        }
+        if is_new_epoch {
+            end_members_of(apply, node)?;
+        }
+        if is_new_epoch || piece.is_some_and(|piece| piece.number == 0) {
+            pieces::drop_all(apply, node, &mut origin);
+        }
+        let mut gathered = None;
+        match piece {
+            Some(piece) if piece.is_last => {
+                gathered = Some((Vec::with_capacity(origin.piece_bytes + commands.data.len()), 0));
+            }
+            Some(_) => pieces::hold(apply, node, &mut origin, std::mem::take(&mut commands.data)),
+            None => {}
+        }
+        Ok(Some(Self {
+            header,
+            origin: Origin {
+                epoch,
+                next_batch: number + 1,
+                present: true,
+                hash: origin::chain(hash, data),
+                ..origin
+            },
+            commands,
+            gathered,
+            searching: None,
+            appending: Appending::default(),
+            answers: Answers(Vec::new()),
+            events_before: apply.state.counters.events,
+        }))
     }
-    if epoch > before.epoch {
-        end_members_of(apply, origin)?;
+
+    /// Goes on until `slice` is spent, and gives an answer for each command once all are applied.
+    pub fn resume(
+        &mut self,
+        state: &mut State,
+        slice: &mut Slice,
+    ) -> Result<Option<Vec<Answer<Outcome>>>, Fault> {
+        let BatchHeader { origin: node, number, rules, .. } = self.header;
+        let apply = &mut Apply { state, rules, origin: Some(node), events_before_entry: self.events_before };
+        while self.appending.digest_more(slice) {
+            if self.gathered.is_none() && self.searching.is_none() && self.commands.data.is_empty() {
+                self.appending.session.flush(apply);
+                apply.store().put(LogId::CLUSTER, &(node, number % ANSWER_SLOTS), &self.answers);
+                apply.store().put(LogId::CLUSTER, &node, &self.origin);
+                return Ok(Some(std::mem::take(&mut self.answers.0)));
+            }
+            if slice.is_spent() {
+                break;
+            }
+            self.step(apply, slice)?;
+        }
+        Ok(None)
     }
-    (apply.origin, apply.rules) = (Some(origin), rules);
-    let (mut answers, mut session) = (Answers(Vec::new()), SessionCache::default());
-    for command in commands {
-        answers.0.push(Answer::of(command?.apply(apply, &mut session))?);
+
+    fn step(&mut self, apply: &mut Apply, slice: &mut Slice) -> Result<(), Fault> {
+        if let Some((mut whole, count)) = self.gathered.take() {
+            if count < self.origin.pieces {
+                let piece = pieces::get(apply.view(), self.header.origin, count)?;
+                slice.spend(piece.len());
+                whole.extend_from_slice(&piece);
+                self.gathered = Some((whole, count + 1));
+            } else {
+                tracing::debug!(rare = "pieces_joined");
+                whole.extend_from_slice(&self.commands.data);
+                self.commands.data = whole.into();
+                pieces::drop_all(apply, self.header.origin, &mut self.origin);
+            }
+        } else if let Some((guard, mut append)) = self.searching.take() {
+            if !append.clear_in_apply(apply, slice)? {
+                self.searching = Some((guard, append));
+                return Ok(());
+            }
+            let appended = (guard.check(apply.view(), || needs::appending(&append, apply.view())))
+                .and_then(|()| self.appending.apply(apply, &append));
+            self.answers.0.push(Answer::of(appended.map(Outcome::from))?);
+        } else if let Some((decoded, bytes)) = self.commands.next()? {
+            slice.spend(Slice::COMMAND + bytes);
+            match decoded {
+                Decoded::Append(guard, append) => self.searching = Some((guard, append)),
+                Decoded::Other(guarded) => {
+                    slice.spend(guarded.command.work_bytes());
+                    self.appending.session.flush(apply);
+                    self.answers.0.push(Answer::of(guarded.apply(apply))?);
+                }
+            }
+        }
+        Ok(())
     }
-    session.flush(apply);
-    apply.store().put(LogId::CLUSTER, &(origin, number % ANSWER_SLOTS), &answers);
-    apply.store().put(LogId::CLUSTER, &origin, &Origin { epoch, next_batch: number + 1, present: true });
-    Ok(Some(answers.0))
 }

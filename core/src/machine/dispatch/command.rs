@@ -55,7 +55,10 @@ macro_rules! commands {
     ($($command:ident -> $answer:ty,)*) => {
         /// One atomic change.
         #[derive(Clone, Debug, PartialEq)]
-        pub enum Command {$(
+        pub enum Command {
+            /// See [`Append`], which is applied in slices and so is no [`Change`].
+            Append(Append),
+            $(
             #[doc = concat!("See [`", stringify!($command), "`].")]
             $command($command),
         )*}
@@ -63,12 +66,14 @@ macro_rules! commands {
         impl Command {
             pub(super) fn check(&self, limits: &Limits) -> Result<(), Refusal> {
                 match self {
+                    Self::Append(append) => append.check(limits),
                     $(Self::$command(command) => command.check(limits),)*
                 }
             }
 
             pub(super) fn apply(self, apply: &mut Apply) -> Result<Outcome, Failure> {
                 match self {
+                    Self::Append(_) => unreachable!("an entry gives its appends packed"),
                     $(Self::$command(command) => command.apply(apply).map(<Outcome as From<$answer>>::from),)*
                 }
             }
@@ -116,8 +121,17 @@ macro_rules! outcomes {
     };
 }
 
+impl From<Append> for Command {
+    fn from(append: Append) -> Self {
+        Self::Append(append)
+    }
+}
+
+impl Request for Append {
+    type Answer = Appended;
+}
+
 commands! {
-    Append -> Appended,
     CreateLog -> LogInfo,
     ArchiveLog -> LogInfo,
     DestroyLog -> (),

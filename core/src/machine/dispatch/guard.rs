@@ -7,9 +7,10 @@ use super::calls::{self, CallId};
 use super::command::{Command, Outcome};
 use super::needs::needs;
 use crate::failure::Failure;
-use crate::machine::sessions::answers::SessionCache;
+use crate::fault::Fault;
 use crate::machine::state::apply::Apply;
-use crate::machine::tokens::{Access, SecretHash};
+use crate::machine::tokens::{Access, Need, SecretHash};
+use crate::store::View;
 
 /// The conditions of a command. The default has none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,19 +36,24 @@ impl<T: Into<Command>> From<T> for Guarded {
     }
 }
 
+impl Guard {
+    /// Refuses unless the caller's token, if it has one, grants all the `needs` of its command.
+    pub(super) fn check(
+        &self,
+        view: &View,
+        needs: impl FnOnce() -> Result<Vec<Need>, Fault>,
+    ) -> Result<(), Failure> {
+        let Some(token) = self.token else { return Ok(()) };
+        let access =
+            Access::granted_by(token, view).inspect_err(|_| tracing::debug!(rare = "revoked_in_flight"))?;
+        Ok(needs()?.iter().try_for_each(|need| access.check(need))?)
+    }
+}
+
 impl Guarded {
-    /// `session` holds the session of the append before, if this entry has one.
-    pub(super) fn apply(self, apply: &mut Apply, session: &mut SessionCache) -> Result<Outcome, Failure> {
+    pub(super) fn apply(self, apply: &mut Apply) -> Result<Outcome, Failure> {
         let Self { guard, command } = self;
-        if let Some(token) = guard.token {
-            let access = Access::granted_by(token, apply.view())
-                .inspect_err(|_| tracing::debug!(rare = "revoked_in_flight"))?;
-            needs(&command, apply.view())?.iter().try_for_each(|need| access.check(need))?;
-        }
-        if let Command::Append(append) = command {
-            return append.apply_cached(apply, session).map(Outcome::from);
-        }
-        session.flush(apply);
+        guard.check(apply.view(), || needs(&command, apply.view()))?;
         match guard.call {
             Some(call) => calls::apply_in_turn(apply, call, command),
             None => command.apply(apply),

@@ -10,4 +10,6 @@ pub(crate) mod machine;
 pub(crate) mod members;
 pub(crate) mod needs;
 pub(crate) mod origin;
+pub(crate) mod pieces;
 pub(crate) mod proposal;
+pub(crate) mod terms;

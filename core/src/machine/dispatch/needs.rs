@@ -5,6 +5,7 @@ use quorlog_model::tokens::Right::{Admin, Read, Write};
 use super::command::Command;
 use crate::failure::Failure;
 use crate::fault::Fault;
+use crate::machine::append::Append;
 use crate::machine::dedup::{AppendUnique, CreateDedupLog, SetDedupPolicy};
 use crate::machine::edges::{DeleteEdge, RegisterEdge, ResetEdge};
 use crate::machine::groups::commands::{
@@ -29,10 +30,7 @@ use crate::store::View;
 /// All that a caller must have been granted to give `command`. `view` names the logs that it gives by id.
 pub fn needs(command: &Command, view: &View) -> Result<Vec<Need>, Fault> {
     let need = match command {
-        Command::Append(append) => {
-            let ack = append.ack.as_ref().map(|ack| consuming(&ack.group, view)).transpose()?;
-            return Ok([Need::to(Write, &append.log.name)].into_iter().chain(ack).collect());
-        }
+        Command::Append(append) => return appending(append, view),
         Command::OpenSession(OpenSession { log, .. })
         | Command::RefuseAppend(RefuseAppend { log, .. })
         | Command::RejectAppend(RejectAppend { log, .. })
@@ -100,6 +98,11 @@ pub fn on_behalf(command: Command, access: &Access, secret: SecretHash) -> Comma
         }
         other => other,
     }
+}
+
+pub(super) fn appending<Events>(append: &Append<Events>, view: &View) -> Result<Vec<Need>, Fault> {
+    let ack = append.ack.as_ref().map(|ack| consuming(&ack.group, view)).transpose()?;
+    Ok([Need::to(Write, &append.log.name)].into_iter().chain(ack).collect())
 }
 
 /// Stock consumers create their group as they connect, so reading is enough unless that makes the log too.

@@ -4,7 +4,11 @@
 //! ever applied, so a repeat does nothing and no batch overtakes a lost one. The answers stay in the
 //! state, because the node may learn of its batch from a checkpoint and never see the entry.
 
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
 use super::command::Outcome;
+use super::pieces;
+use super::proposal::Proposal;
 use crate::fault::Fault;
 use crate::machine::groups::members::end_members_of;
 use crate::machine::state::answer::Answer;
@@ -23,6 +27,11 @@ pub(crate) struct Origin {
     pub next_batch: u64,
     /// False from when the leader finds the node silent until its next batch.
     pub present: bool,
+    /// Of all the epoch's batches; see [`chain`].
+    pub hash: u64,
+    /// How many [`pieces`] are held for the node, and their size.
+    pub pieces: u32,
+    pub piece_bytes: usize,
 }
 
 impl Row for Origin {
@@ -35,6 +44,12 @@ pub(crate) struct Answers(pub Vec<Answer<Outcome>>);
 impl Row for Answers {
     const TABLE: Table = Table::cluster(3);
     type Key = (NodeId, u64);
+}
+
+/// The hash of an epoch's batches after the one with this `data`. By it a node knows that the answers are to
+/// its own batches, and not to those of a copy of itself. Format 1 keeps none.
+pub(crate) fn chain(before: u64, data: &[u8]) -> u64 {
+    if Proposal::version_of(data).is_first() { 0 } else { xxh3_64_with_seed(data, before) }
 }
 
 pub(crate) fn progress(view: &View, node: NodeId) -> Result<Origin, Fault> {
@@ -57,6 +72,8 @@ pub(super) fn mark_silent(apply: &mut Apply, node: NodeId) -> Result<(), Fault> 
 
 /// Drops the session of a node that has left the cluster.
 pub(super) fn forget(apply: &mut Apply, node: NodeId) -> Result<(), Fault> {
+    let mut origin = progress(apply.view(), node)?;
+    pieces::drop_all(apply, node, &mut origin);
     apply.store().delete::<Origin>(LogId::CLUSTER, &node);
     for slot in 0..ANSWER_SLOTS {
         apply.store().delete::<Answers>(LogId::CLUSTER, &(node, slot));

@@ -1,11 +1,18 @@
 //! What a Raft entry holds: the mark of its format, a [`Proposal`], and for a batch its commands.
 
-use super::guard::Guarded;
-use crate::codec::{self, Version};
+use bytes::{Buf, Bytes};
+
+use super::guard::{Guard, Guarded};
+use super::pieces::Piece;
+use crate::codec::{self, Reader, Version};
 use crate::fault::Fault;
+use crate::format::packed::PackedEvents;
+use crate::machine::append::Append;
+use crate::machine::clock::Anchor;
 use crate::machine::state::apply::Rules;
 use crate::machine::state::membership::MemberChange;
 use crate::model::{EntryId, NodeId};
+use crate::wal::Entry;
 
 /// The start of an entry's data.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,17 +25,21 @@ pub(crate) enum Proposal {
     Silent(NodeId),
     /// The members change.
     Members(MemberChange),
+    /// The leader's boot clock read this at the entry's stamp.
+    Anchor(Anchor),
 }
 
 /// A batch's place in the session of the node that made it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct BatchHeader {
     pub origin: NodeId,
-    /// Rises with each start of the node.
+    /// Rises with each start of the node, by a random amount.
     pub epoch: u64,
     /// From 0 in each epoch, with no gap.
     pub number: u64,
     pub rules: Rules,
+    /// Set if the batch holds part of a command in place of whole ones.
+    pub piece: Option<Piece>,
 }
 
 impl Proposal {
@@ -44,32 +55,47 @@ impl Proposal {
     }
 
     /// The proposal at the start of an entry's data, if there is one.
-    pub fn peek(data: &[u8]) -> Option<Self> {
-        Self::read(EntryId::default(), data).ok().map(|(proposal, _)| proposal)
+    pub fn peek(mut data: &[u8]) -> Option<Self> {
+        Self::take(&mut data).map(|(proposal, _)| proposal)
     }
 
-    /// The proposal of the entry `id`, and the commands that follow it.
-    pub fn read(id: EntryId, mut data: &[u8]) -> Result<(Self, Commands<'_>), Fault> {
-        let version = codec::take_mark(&mut data).filter(|version| *version <= Version::NEWEST);
-        let version = version.ok_or_else(|| unreadable(id))?;
-        let proposal = codec::decode_next_as(version, &mut data).ok_or_else(|| unreadable(id))?;
-        Ok((proposal, Commands { id, version, data }))
+    /// The proposal of `entry`, and the commands that follow it.
+    pub fn read(entry: &Entry) -> Result<(Self, Commands), Fault> {
+        let mut rest = &entry.data[..];
+        let (proposal, version) = Self::take(&mut rest).ok_or_else(|| unreadable(entry.id))?;
+        Ok((proposal, Commands { id: entry.id, version, data: entry.data.slice_ref(rest) }))
+    }
+
+    fn take(data: &mut &[u8]) -> Option<(Self, Version)> {
+        let version = codec::take_mark(data).filter(|version| *version <= Version::NEWEST)?;
+        Some((codec::decode_next_as(version, data)?, version))
     }
 }
 
 /// The commands of a batch, decoded one at a time.
-pub(crate) struct Commands<'a> {
+pub(crate) struct Commands {
     id: EntryId,
     pub version: Version,
-    data: &'a [u8],
+    pub data: Bytes,
 }
 
-impl Iterator for Commands<'_> {
-    type Item = Result<Guarded, Fault>;
+/// A command as apply takes it.
+pub(crate) enum Decoded {
+    Append(Guard, Append<PackedEvents>),
+    Other(Guarded),
+}
 
-    fn next(&mut self) -> Option<Self::Item> {
-        (!self.data.is_empty())
-            .then(|| codec::decode_next_as(self.version, &mut self.data).ok_or_else(|| unreadable(self.id)))
+impl Commands {
+    /// The next command, and its size.
+    pub(super) fn next(&mut self) -> Result<Option<(Decoded, usize)>, Fault> {
+        if self.data.is_empty() {
+            return Ok(None);
+        }
+        let mut input = Reader { bytes: &self.data, version: self.version };
+        let decoded = Decoded::decode(&self.data, &mut input).ok_or_else(|| unreadable(self.id))?;
+        let size = self.data.len() - input.bytes.len();
+        self.data.advance(size);
+        Ok(Some((decoded, size)))
     }
 }
 

@@ -5,13 +5,15 @@
 
 use quorlog_model::sessions::Digest;
 
-use super::session::{AnswerBlock, BLOCK_ANSWERS, Kind, Session, SessionStep, alive, check_turn, fenced};
+use super::session::{
+    AnswerBlock, BLOCK_ANSWERS, EventsHash, Kind, Session, SessionStep, alive, check_turn, fenced,
+};
 use crate::failure::{Failure, Reason};
 use crate::fault::Fault;
 use crate::machine::events::Appended;
 use crate::machine::state::answer::Answer;
 use crate::machine::state::apply::Apply;
-use crate::model::{Event, LogId, Position, Query};
+use crate::model::{Event, LogId, Query};
 use crate::planted::{self, Bug};
 use crate::store::{Budget, View};
 
@@ -41,7 +43,7 @@ impl CachedSession {
         &mut self,
         apply: &mut Apply,
         step: &SessionStep,
-        events: Option<&[Event]>,
+        events: EventsHash,
         append: impl FnOnce(&mut Apply) -> Result<Appended, Failure>,
     ) -> Result<Appended, Failure> {
         let result =
@@ -51,15 +53,15 @@ impl CachedSession {
             self.block.0.clear();
         }
         let session = &mut self.session;
-        if let (Ok(appended), Some(events)) = (&result, events) {
+        if let Ok(appended) = &result {
             session.digest = session.digest();
-            events.iter().for_each(|event| session.digest.push(event));
-            (session.events, session.head) = (session.digest.end(), Some(appended.head));
+            session.events += appended.head.0 - appended.first.0;
+            session.head = Some(appended.head);
         }
         (session.last_seq_no, session.last_used, session.halted) =
             (step.seq_no, apply.now(), result.is_err());
         let answer = Answer::of(result)?;
-        self.block.0.push((step.epoch, answer.clone()));
+        self.block.0.push((step.epoch, answer.clone(), events));
 
         answer.into_result()
     }
@@ -73,15 +75,18 @@ impl SessionCache {
         }
     }
 
+    /// The digest of the session that has just taken a step. Whoever stores that step's events extends it.
+    pub fn digest(&mut self) -> Option<&mut Digest> {
+        self.0.as_mut().map(|cached| &mut cached.session.digest)
+    }
+
     /// Runs `append` if `step` is the session's next, and keeps its answer. A used step gets the kept answer.
-    ///
-    /// `events` are those that `append` stores, or `None` if it only refuses.
     pub fn once(
         &mut self,
         apply: &mut Apply,
         log: LogId,
         step: &SessionStep,
-        events: Option<&[Event]>,
+        events: EventsHash,
         append: impl FnOnce(&mut Apply) -> Result<Appended, Failure>,
     ) -> Result<Appended, Failure> {
         if let Some(cached) = self.0.as_mut().filter(|cached| cached.goes_on_with(log, step)) {
@@ -99,11 +104,8 @@ impl SessionCache {
             if planted::is_on(Bug::NoDedup) {
                 return append(apply);
             }
-            let appended = kept_answer(apply.view(), log, &session, step)?;
-            if let Some(events) = events
-                && session.head.is_some()
-                && !is_repeat(apply.view(), log, appended, events)?
-            {
+            let (appended, stored) = kept_answer(apply.view(), log, &session, step)?;
+            if stored.xxh3.zip(events.xxh3).is_some_and(|(stored, sent)| stored != sent) {
                 return Reason::FailedPrecondition.refuse(format!(
                     "the session {name:?} has stored other events under seq_no {}; go on from {}",
                     step.seq_no,
@@ -143,34 +145,18 @@ impl SessionCache {
 
 const PAGE: Budget = Budget { events: 1000, bytes: 1 << 20 };
 
-/// Whether `events` are those that the log holds at `appended`, as far as it still holds them.
-fn is_repeat(view: &View, log: LogId, appended: Appended, events: &[Event]) -> Result<bool, Fault> {
-    if appended.head.0 - appended.first.0 != events.len() as u64 {
-        return Ok(false);
-    }
-    let mut is_equal = true;
-    visit_backwards(view, log, appended, |position, mut stored| {
-        let sent = &events[(position.0 - appended.first.0) as usize];
-        if view.is_retagged(log) {
-            stored.tags.clone_from(&sent.tags);
-        }
-        is_equal &= stored == *sent;
-    })?;
-    Ok(is_equal)
-}
-
 /// Gives `visit` those of an append's events that the log keeps, newest first.
 fn visit_backwards(
     view: &View,
     log: LogId,
     appended: Appended,
-    mut visit: impl FnMut(Position, Event),
+    mut visit: impl FnMut(Event),
 ) -> Result<(), Fault> {
     let mut range = appended.first.max(view.span(log).unwrap_or_default().tail)..appended.head;
     while range.start < range.end {
         for stored in view.read_backwards(log, &Query::all(), range.clone(), PAGE)?.events {
             range.end = stored.position;
-            visit(stored.position, stored.event);
+            visit(stored.event);
         }
     }
     Ok(())
@@ -188,13 +174,13 @@ pub fn older_digest(view: &View, log: LogId, name: &String) -> Result<Digest, Fa
         if digest.from == 0 || bytes > MOST_BYTES {
             break;
         }
-        let Some((_, answer)) = find_answer(view, log, &session, seq_no)? else { break };
+        let Some((_, answer, _)) = find_answer(view, log, &session, seq_no)? else { break };
         let Answer::Done(appended) = answer else { continue };
         if newer > 0 {
             newer -= appended.head.0 - appended.first.0;
             continue;
         }
-        visit_backwards(view, log, appended, |_, event| {
+        visit_backwards(view, log, appended, |event| {
             bytes += event.size_bytes();
             digest.push_front(&event);
         })?;
@@ -208,28 +194,33 @@ fn find_answer(
     log: LogId,
     session: &Session,
     seq_no: u64,
-) -> Result<Option<(u64, Answer<Appended>)>, Fault> {
+) -> Result<Option<(u64, Answer<Appended>, EventsHash)>, Fault> {
     let is_kept = seq_no > 0 && session.last_seq_no - seq_no < session.answers_kept.into();
     let block = if is_kept { view.get::<AnswerBlock>(log, &session.block_of(seq_no))? } else { None };
     Ok(block.and_then(|block| block.0.into_iter().nth(((seq_no - 1) % BLOCK_ANSWERS) as usize)))
 }
 
-fn chain_broken(session: &str) -> Result<Appended, Failure> {
+fn chain_broken<T>(session: &str) -> Result<T, Failure> {
     Reason::FailedPrecondition.refuse(format!("an earlier append of the session {session:?} was refused"))
 }
 
-fn kept_answer(view: &View, log: LogId, session: &Session, step: &SessionStep) -> Result<Appended, Failure> {
+fn kept_answer(
+    view: &View,
+    log: LogId,
+    session: &Session,
+    step: &SessionStep,
+) -> Result<(Appended, EventsHash), Failure> {
     let kept = |seq_no| find_answer(view, log, session, seq_no);
     match kept(step.seq_no)? {
         // A kept answer has no words, and these would otherwise not say that the cause lies earlier.
-        Some((epoch, Answer::Refused { reason: Reason::FailedPrecondition, .. }))
+        Some((epoch, Answer::Refused { reason: Reason::FailedPrecondition, .. }, _))
             if epoch == step.epoch
                 && step.chained
-                && !matches!(kept(step.seq_no - 1)?, Some((_, Answer::Done(_)))) =>
+                && !matches!(kept(step.seq_no - 1)?, Some((_, Answer::Done(_), _))) =>
         {
             chain_broken(&step.name)
         }
-        Some((epoch, answer)) if epoch == step.epoch => answer.into_result(),
+        Some((epoch, answer, events)) if epoch == step.epoch => Ok((answer.into_result()?, events)),
         // Another holder used this number, so this holder's append under it was never stored.
         Some(_) if step.epoch != session.epoch => fenced(&step.name),
         Some(_) => Reason::FailedPrecondition.refuse(format!(

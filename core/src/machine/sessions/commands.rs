@@ -3,7 +3,7 @@
 use quorlog_model::sessions::Digest;
 
 use super::answers::SessionCache;
-use super::session::{self, Kind, Session, SessionStep};
+use super::session::{self, EventsHash, Kind, Session, SessionStep};
 use crate::failure::{Failure, Refusal};
 use crate::limits::Limits;
 use crate::machine::events::Appended;
@@ -99,7 +99,8 @@ impl Change for RefuseAppend {
 
     fn apply(self, apply: &mut Apply) -> Result<Appended, Failure> {
         let (log, mut session) = (apply.existing_log(&self.log)?.id, SessionCache::default());
-        let result = session.once(apply, log, &self.step, None, |_| Err(self.refusal.clone().into()));
+        let result =
+            session.once(apply, log, &self.step, EventsHash::default(), |_| Err(self.refusal.clone().into()));
         session.flush(apply);
         match result {
             // A kept refusal has no words, and a retry brings them again.

@@ -68,7 +68,7 @@ pub struct Session {
     pub lasting: bool,
     /// Of the events that its appends have stored in format 2.
     pub(crate) digest: Digest,
-    /// All its events are below this. `None` while its row has format 1, which skips repeats by number alone.
+    /// All its events are below this. `None` while its row has format 1.
     pub(crate) head: Option<Position>,
     /// Its last use in format 1, if it had one. Opening it moves `last_used` before any record is judged.
     pub(crate) last_used_in_format_1: Option<Timestamp>,
@@ -226,7 +226,7 @@ const REVIEW_PAUSE_MS: u64 = 1000;
 pub(crate) fn expire(apply: &mut Apply, alarm: &Alarm) -> Result<usize, Fault> {
     let name = String::from_utf8_lossy(&alarm.subject).into_owned();
     let Some(mut session) = apply.view().get::<Session>(alarm.log, &name)? else { return Ok(0) };
-    session.review = session.last_used.after_ms(session.idle_ms);
+    session.review = apply.state.clock.no_earlier_than_last_step(session.last_used).after_ms(session.idle_ms);
     if session.review <= apply.now() {
         if !session.is_needed(apply.view(), alarm.log) {
             tracing::debug!(rare = "session_expired");
@@ -262,9 +262,16 @@ fn delete(apply: &mut Apply, log: LogId, name: &String, session: &Session) -> us
 
 pub(super) const BLOCK_ANSWERS: u64 = 16;
 
-/// The answers to consecutive seq_nos, each with the epoch that asked.
+/// The answers to consecutive seq_nos, each with the epoch that asked, and what it asked to store.
 #[derive(Default)]
-pub(crate) struct AnswerBlock(pub Vec<(u64, Answer<Appended>)>);
+pub(crate) struct AnswerBlock(pub Vec<(u64, Answer<Appended>, EventsHash)>);
+
+/// Tells a retry from other events under the same seq_no.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct EventsHash {
+    /// Of the encoded events. Format 1 keeps none, and skips repeats by number alone.
+    pub xxh3: Option<u64>,
+}
 
 impl Row for AnswerBlock {
     const TABLE: Table = Table::sessions(1);

@@ -8,6 +8,7 @@ use super::signal::Signal;
 use crate::failure::{Failure, Refusal};
 use crate::fault::Fault;
 use crate::limits::Limits;
+use crate::machine::clock::Clock;
 use crate::model::{ClusterId, LogId, LogUid, NodeId, Timestamp};
 use crate::store::{Row, Store, Table, View};
 
@@ -43,12 +44,22 @@ pub struct Rules {
     pub event_bytes: usize,
     /// Whether the rules of [`crate::machine::history`] hold, which they do in every batch after format 1.
     pub whole_history: bool,
+    /// See [`Limits::condition_steps`]. A condition of format 1 takes as many as it needs.
+    pub condition_steps: Option<u64>,
 }
 
 impl From<&Limits> for Rules {
     fn from(limits: &Limits) -> Self {
         let Limits { logs, session_results, session_idle_ms, tags_per_event, event_bytes, .. } = *limits;
-        Self { logs, session_results, session_idle_ms, tags_per_event, event_bytes, whole_history: true }
+        Self {
+            logs,
+            session_results,
+            session_idle_ms,
+            tags_per_event,
+            event_bytes,
+            whole_history: true,
+            condition_steps: Some(limits.condition_steps),
+        }
     }
 }
 
@@ -57,7 +68,7 @@ impl From<&Limits> for Rules {
 pub(crate) struct Counters {
     /// The last entry's stamp. It steps back when a wrong clock is mended.
     pub stamp: Timestamp,
-    /// The last commit time given to an event. It never steps back.
+    /// The last commit time given to an event. It steps back only with the [`Clock`].
     pub committed: Timestamp,
     /// Events ever appended, to all logs.
     pub events: u64,
@@ -86,11 +97,32 @@ pub(crate) struct State {
     pub membership: Membership,
     pub counters: Counters,
     pub agenda: Agenda,
+    pub clock: Clock,
     /// For each log with a retention policy, the size above which an append calls for a review.
     pub review_above_bytes: BTreeMap<LogId, u64>,
     /// What has changed since the node last told its readers.
     pub signals: Vec<Signal>,
     pub checkpoint_wanted: bool,
+    /// Bytes of entries since the last freeze, which a restart would have to replay.
+    pub replay_bytes: usize,
+}
+
+/// What is left of one turn at applying, in bytes of entries or as much work.
+pub(crate) struct Slice(pub usize);
+
+impl Slice {
+    /// What a command, an event and a step of a search cost, beyond any bytes.
+    pub const COMMAND: usize = 512;
+    pub const EVENT: usize = 64;
+    pub const STEP: usize = 16;
+
+    pub fn spend(&mut self, bytes: usize) {
+        self.0 = self.0.saturating_sub(bytes);
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.0 == 0
+    }
 }
 
 /// The state, while one entry is applied to it.

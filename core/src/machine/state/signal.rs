@@ -38,14 +38,15 @@ impl Signal {
             Some(tag) => vec![tag_term(tag)],
             None => criterion.kinds.iter().map(|kind| kind_term(kind)).collect(),
         });
-        terms.map(|term| Self::term(log, term)).collect()
+        terms.map(|term| Self::term(log, term)).chain([Self::flooded(log)]).collect()
     }
 
-    pub(crate) fn of_append(log: LogId, events: &[Event], signals: &mut Vec<Self>) {
-        signals.push(Self::appended(log));
-        for event in events {
-            signals.push(Self::term(log, kind_term(&event.kind)));
-            signals.extend(event.tags.iter().map(|tag| Self::term(log, tag_term(tag))));
-        }
+    /// So many events are appended to `log` that their tags and types raise no signals of their own.
+    pub(crate) fn flooded(log: LogId) -> Self {
+        Self::term(log, 1)
+    }
+
+    pub(crate) fn of_event(log: LogId, event: &Event) -> impl Iterator<Item = Self> {
+        event.tags.iter().map(tag_term).chain([kind_term(&event.kind)]).map(move |term| Self::term(log, term))
     }
 }

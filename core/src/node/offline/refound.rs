@@ -14,7 +14,7 @@ use crate::machine::state::membership::{Founding, Membership, Peer};
 use crate::model::{ClusterId, EntryId, LogId, NodeId, RaftIndex, Term, Timestamp};
 use crate::node::identity::{Affiliation, Identity};
 use crate::store::{Store, View};
-use crate::wal::{Inspected, Wal};
+use crate::wal::{Inspected, Losses, Wal};
 
 /// The member's name until its first start announces the real one.
 const UNANNOUNCED: &str = "unnamed";
@@ -30,6 +30,8 @@ pub struct Survey {
     pub checkpointed: RaftIndex,
     /// Its WAL, unless that is missing.
     pub wal: Option<Inspected>,
+    /// Whether the WAL's last write is garbled, and is left out.
+    pub drops_last_write: bool,
     /// Its last entry. Of two nodes, the one with the later term, and then the higher index, has more.
     pub last: EntryId,
     /// Log time at its last entry.
@@ -50,9 +52,16 @@ pub struct Refounded {
 /// Checks a stopped node's files and says what [`recover`] would keep. It writes nothing.
 pub fn survey(files: &Files) -> Result<Survey, Error> {
     sound(Store::verify(files))?;
-    let wal = Wal::inspect(files).map_err(|mut faults| Error::UnsoundWal(faults.swap_remove(0)))?;
     let (view, identity) = (Store::inspect(files)?.1, identity(files)?);
     let applied = view.applied();
+    let losses = Losses { checkpointed: applied.index, last_write: false };
+    let (wal, drops_last_write) = match Wal::inspect(files, losses) {
+        Ok(wal) => (wal, false),
+        Err(mut faults) => {
+            let wal = Wal::inspect(files, Losses { last_write: true, ..losses });
+            (wal.map_err(|_| Error::UnsoundWal(faults.swap_remove(0)))?, true)
+        }
+    };
     if wal.is_some_and(|wal| applied.index < wal.base) {
         return Err(older_than_wal().into());
     }
@@ -62,6 +71,7 @@ pub fn survey(files: &Files) -> Result<Survey, Error> {
         membership: membership(&view, identity)?,
         checkpointed: applied.index,
         wal,
+        drops_last_write,
         last: last.unwrap_or(applied),
         latest: log_time(&view)?.max(wal.map(|wal| wal.latest).unwrap_or_default()),
     })
@@ -78,7 +88,7 @@ pub(super) fn refound(files: &Files, limits: &Limits, seed: u64) -> Result<Refou
     let store = Store::open(files.clone(), limits)?;
     let Membership { cluster, version, members, .. } = membership(store.view(), identity(files)?)?;
     let voters = members.into_iter().map(|member| member.peer).collect();
-    let mut machine = Machine::open(store, &Founding { cluster, voters, version })?;
+    let mut machine = Machine::open(store, &Founding { cluster, voters, version }, limits)?;
     // Until a node's first checkpoint, only the identity that is about to go knows the old members.
     checkpoint(&mut machine.state.store)?;
 
@@ -91,7 +101,8 @@ pub(super) fn refound(files: &Files, limits: &Limits, seed: u64) -> Result<Refou
     identity.affiliation = Affiliation::Member(founding.clone());
     identity.save(files)?;
 
-    let wal = Wal::open(files.clone(), limits)?;
+    let losses = Losses { checkpointed: machine.state.store.checkpointed().index, last_write: true };
+    let wal = Wal::open_despite(losses, files.clone(), limits)?;
     replay(&mut machine, &wal, limits)?;
     let kept = machine.state.store.view().applied();
     // An entry that no WAL has: this node starts its own afresh, and whoever joins fetches the checkpoint.

@@ -5,7 +5,7 @@ use crate::disk::Files;
 use crate::fault::Fault;
 use crate::node::identity::{self, Identity};
 use crate::store::{Store, Verified};
-use crate::wal::Wal;
+use crate::wal::{Losses, Wal};
 
 /// Checks the files of a backup.
 pub fn verify_backup(files: &Files) -> Result<Verified, Error> {
@@ -17,7 +17,7 @@ pub fn verify_node(files: &Files) -> Verified {
     let mut verified = Store::verify(files);
     let store_is_sound = verified.faults.is_empty();
     let identity = verified.note(files.size(identity::FILE).unwrap_or_default(), Identity::read(files));
-    match Wal::inspect(files) {
+    match Wal::inspect(files, Losses::default()) {
         Ok(Some(wal)) => {
             (verified.files, verified.bytes) = (verified.files + wal.files, verified.bytes + wal.bytes);
             match store_is_sound.then(|| Store::inspect(files)) {

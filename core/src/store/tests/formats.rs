@@ -4,6 +4,7 @@ use fastrand::Rng;
 
 use super::model::{EVERYTHING, Note};
 use super::world::{World, for_seeds};
+use crate::format::packed::PackedEvents;
 use crate::model::{EntryId, Event, LogId, Position, Query, RaftIndex, Tag, Term, Timestamp};
 
 /// One line for each file: its name, and its bytes in hexadecimal.
@@ -23,7 +24,7 @@ fn sample() -> World {
     store.create_log(LOG);
     store.append(
         LOG,
-        &[event(b"trimmed"), event(b"plain"), event(&[b'z'; 200]), event(b"")],
+        PackedEvents::of(&[event(b"trimmed"), event(b"plain"), event(&[b'z'; 200]), event(b"")]),
         Timestamp(2000),
         40,
     );
@@ -73,7 +74,7 @@ fn equal_checkpoints_make_equal_segments_whatever_the_merges_and_restarts() {
         for _ in 0..10 {
             (0..20).for_each(|_| erratic.change());
             erratic.store.freeze();
-            while !erratic.store.can_freeze() {
+            while erratic.store.is_flushing() {
                 erratic.stir(&mut rng);
             }
             if rng.u8(..3) == 0 {

@@ -4,6 +4,7 @@ use fastrand::Rng;
 
 use super::model::{EVERYTHING, Note, read_all};
 use super::world::{World, for_seeds};
+use crate::format::packed::PackedEvents;
 use crate::limits::Limits;
 use crate::model::{Criterion, Event, LogId, Position, Query, Tag, Timestamp};
 use crate::store::{Budget, Checkpoint, Staging, Store, StoreDone, StoreJob, View};
@@ -58,7 +59,7 @@ fn with_events(count: u64, tags: impl Fn(u64) -> Vec<Tag>) -> World {
     world.store.create_log(LOG);
     for position in 0..count {
         let event = Event { tags: tags(position), ..Event::default() };
-        world.store.append(LOG, &[event], Timestamp(0), position);
+        world.store.append(LOG, PackedEvents::of(&[event]), Timestamp(0), position);
         if (position + 1) % (count / 5) == 0 {
             world.store.freeze();
             world.settle();

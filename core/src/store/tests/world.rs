@@ -7,7 +7,9 @@ use quickcheck::{Gen, QuickCheck};
 
 use super::disk::TestDisk;
 use super::model::{self, KEYS, Model, ModelLog, Note};
+use crate::codec::Version;
 use crate::disk::Files;
+use crate::format::packed::PackedEvents;
 use crate::limits::Limits;
 use crate::model::{Event, LogId, Position, StoredEvent, Timestamp};
 use crate::store::{Store, StoreDone, StoreJob};
@@ -32,7 +34,8 @@ impl World {
     pub fn new(seed: u64) -> Self {
         let disk = Arc::new(TestDisk::default());
         let files = Files::new(disk.clone());
-        let store = Store::open(files.clone(), &Limits::tiny()).unwrap();
+        let mut store = Store::open(files.clone(), &Limits::tiny()).unwrap();
+        store.set_version(if seed.is_multiple_of(4) { Version::FIRST } else { Version::NEWEST });
         let changes = Rng::with_seed(seed);
         Self { disk, files, store, model: Model::default(), changes, jobs: Vec::new(), done: Vec::new() }
     }
@@ -154,7 +157,7 @@ fn append(store: &mut Store, log: LogId, kept: &mut ModelLog, rng: &mut Rng) {
         ..Event::default()
     };
     let events: Vec<_> = (0..counter % 7).map(event).collect();
-    assert_eq!(store.append(log, &events, committed, counter), Position(head));
+    assert_eq!(store.append(log, PackedEvents::of(&events), committed, counter), Position(head));
     for (event, nth) in events.into_iter().zip(0..) {
         let stored = StoredEvent { position: Position(head + nth), committed, counter: counter + nth, event };
         kept.events.push((stored.clone(), model::stored_bytes(&stored)));

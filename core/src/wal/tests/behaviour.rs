@@ -176,6 +176,10 @@ fn format_1_has_these_bytes() {
     for (at, bytes) in parts {
         golden[at..at + bytes.len()].copy_from_slice(bytes);
     }
-    assert_eq!(files.read_all("wal-0000000001").unwrap(), golden);
+    // The header now has the size of a page too, in a place that release 0.1 leaves zero and never reads.
+    let written = files.read_all("wal-0000000001").unwrap();
+    assert_eq!((&written[..9], written[9], &written[10..508]), (&golden[..9], 1, &golden[10..508]));
+    assert_eq!(written[512..], golden[512..]);
+    files.replace("wal-0000000001", &golden).unwrap();
     assert_eq!(Contents::of(&open(&files)), Contents::of(&wal));
 }

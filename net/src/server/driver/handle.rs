@@ -200,7 +200,7 @@ impl Handle {
 
     /// Waits until [`Handle::has_caught_up`], unless the node would refuse a write anyway.
     pub async fn catch_up(&self, deadline: Uptime) -> Result<(), Failure> {
-        if let health @ (Health::Stopping | Health::DiskFull) = self.health() {
+        if let health @ Health::Stopping = self.health() {
             return Err(health.refusal().into());
         }
         self.read(deadline).await?;

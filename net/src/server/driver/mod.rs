@@ -201,7 +201,14 @@ impl Driver {
         }
         self.next_health_check = now.after_ms(self.handle.config().timing.tick_ms() / 2);
         let health = self.node.status().health;
-        let cut_off = matches!(health, Health::Searching | Health::NoLeader | Health::Repairing(_));
+        let cut_off = matches!(
+            health,
+            Health::Searching
+                | Health::NoLeader
+                | Health::Repairing(_)
+                | Health::DiskHung(_)
+                | Health::Misplaced(_)
+        );
         self.cut_off_since = cut_off.then(|| self.cut_off_since.unwrap_or(now));
         let for_long = self.cut_off_since.is_some_and(|since| now.ms_since(since) >= CUT_OFF_MS);
         self.handle.publish_health(health, for_long);

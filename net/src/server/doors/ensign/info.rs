@@ -116,7 +116,11 @@ fn status(health: &Health) -> Status {
     match health {
         Health::Ready => Status::Healthy,
         Health::Searching | Health::NoLeader | Health::CatchingUp => Status::Unhealthy,
-        Health::DiskFull | Health::Repairing(_) => Status::Danger,
+        Health::DiskFull
+        | Health::PeersFull
+        | Health::DiskHung(_)
+        | Health::Repairing(_)
+        | Health::Misplaced(_) => Status::Danger,
         Health::Stopping => Status::Offline,
     }
 }

@@ -34,6 +34,7 @@ impl Cluster for Door {
             ready,
             health: status.health.to_string(),
             checkpoints_installed: status.checkpoints_installed,
+            damaged_files: status.damaged_files.clone(),
             version: membership.map_or(0, |membership| membership.version.0.into()),
         }))
     }
@@ -68,8 +69,11 @@ impl Cluster for Door {
 }
 
 fn describe(member: &Member, status: &node::Status) -> native::Member {
+    let contact = status.contacts.iter().find(|contact| contact.id == member.peer.id);
     let matched = status.matched.iter().find(|(id, _)| *id == member.peer.id);
     native::Member {
+        reachable: contact.map(|contact| contact.is_reachable),
+        last_contact_ms: contact.and_then(|contact| contact.silent_ms),
         name: member.peer.name.clone(),
         role: if member.role.votes() { Role::Voter } else { Role::Learner }.into(),
         id: member.peer.id.to_string(),

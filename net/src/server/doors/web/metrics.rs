@@ -121,8 +121,29 @@ impl Exposition {
         self.gauge(
             "disk_full",
             "1 if writes are refused for lack of room",
-            (status.health == Health::DiskFull).into(),
+            matches!(status.health, Health::DiskFull | Health::PeersFull).into(),
         );
+        self.gauge(
+            "disk_hung",
+            "1 if a write or fsync has not returned in time",
+            matches!(status.health, Health::DiskHung(_)).into(),
+        );
+        self.gauge("damaged_files", "Files that wait for a peer's copy", status.damaged_files.len() as u64);
+        self.gauge(
+            "waiting_writes",
+            "Writes that are being checked, or wait their turn",
+            status.waiting_writes as u64,
+        );
+        let reachable = self.family("member_reachable", "1 if this node has heard from the member lately");
+        let silence =
+            self.family("member_silence_seconds", "How long ago this node last heard from the member");
+        for (member, contact) in
+            status.membership.iter().flat_map(|membership| &membership.members).zip(&status.contacts)
+        {
+            let member = labels([("member", &member.peer.name)]);
+            reachable(&member, f64::from(contact.is_reachable));
+            contact.silent_ms.inspect(|ms| silence(&member, *ms as f64 / 1000.0));
+        }
         self.gauge("term", "The Raft term, which rises with each election", status.term.0);
         self.gauge("committed_index", "The last entry known to be committed", status.committed.0);
         self.gauge("applied_index", "The last entry applied", status.applied.0);

@@ -71,11 +71,13 @@ async fn status(State(local): State<Local>, headers: HeaderMap) -> Answer {
     let view = call.latest_for(Need::to(Right::Monitor, ALL_LOGS)).ok();
     let members = status.membership.iter().flat_map(|membership| &membership.members).map(|member| {
         let matched = status.matched.iter().find(|(id, _)| *id == member.peer.id);
+        let contact = status.contacts.iter().find(|contact| contact.id == member.peer.id);
         let role = if member.role.votes() { "voter" } else { "learner" };
         json!({
             "name": member.peer.name,
             "role": if status.leader == Some(member.peer.id) { "leader" } else { role },
             "address": member.client_address,
+            "reachable": contact.is_some_and(|contact| contact.is_reachable),
             "lag": matched.map(|(_, matched)| status.committed.0.saturating_sub(matched.0)),
         })
     });

@@ -4,7 +4,7 @@
 /** @typedef {Node | string} Child */
 /** @typedef {Record<string, string>} Fields */
 /** @typedef {{ type: string, tags: string[], payload: string }} ShownEvent */
-/** @typedef {{ name: string, role: string, address: string, lag: number | null }} Member */
+/** @typedef {{ name: string, role: string, address: string, reachable: boolean, lag: number | null }} Member */
 /** @typedef {{ events: number | null, writes: number, reads: number }} Totals */
 /** @typedef {Totals & { node: string, ready: boolean, health: string, term: number, applied: number, members: Member[] }} Status */
 /** @typedef {{ name: string, tail: number, head: number, bytes: number, archived: boolean }} Log */
@@ -130,14 +130,16 @@ const PAGES = {
       const status = /** @type {Status} */ (await ask("status", {}));
       samples = [...samples.slice(-SAMPLES), { ...status, at: performance.now() }];
       const health = make("span", { class: status.ready ? "good" : "bad" }, status.health);
-      const members = status.members.map(({ name, role, address, lag }) => [name, role, address, lag === null ? "–" : count(lag)]);
+      const members = status.members.map(({ name, role, address, reachable, lag }) => [
+        name, role, reachable ? "yes" : make("span", { class: "bad" }, "no"), address, lag === null ? "–" : count(lag),
+      ]);
       return [
         make("h2", {}, "Health"),
         make("div", { class: "cards" }, card(`Node ${status.node}`, health), card("Term", count(status.term)), card("Entries applied", count(status.applied))),
         make("h2", {}, "Throughput"),
         make("div", { class: "cards" }, plot("Events a second, whole cluster", "events"), plot("Writes a second, this node", "writes"), plot("Reads a second, this node", "reads")),
         make("h2", {}, "Members"),
-        table(["Name", "Role", "Address", "Entries behind (the leader knows)"], members),
+        table(["Name", "Role", "Reachable", "Address", "Entries behind (the leader knows)"], members),
       ];
     },
   },

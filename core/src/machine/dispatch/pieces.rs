@@ -1,0 +1,47 @@
+//! Commands that are too large for one entry.
+//!
+//! Every later entry waits while one is sent, synced and applied. So a node cuts a large command into pieces, and
+//! sends each as a batch, with other commands' batches between them. The pieces wait in rows, and the last one
+//! applies the whole command. A node has one such command on its way at a time.
+
+use bytes::Bytes;
+
+use super::origin::Origin;
+use crate::fault::Fault;
+use crate::machine::state::apply::Apply;
+use crate::model::{LogId, NodeId};
+use crate::store::{Row, Table, View};
+
+/// Says that a batch holds part of one command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Piece {
+    /// From 0, which also drops the pieces of a command that its node has given up.
+    pub number: u32,
+    pub is_last: bool,
+}
+
+pub(crate) struct HeldPiece(pub Bytes);
+
+impl Row for HeldPiece {
+    const TABLE: Table = Table::cluster(9);
+    type Key = (NodeId, u32);
+}
+
+/// Keeps the next piece from `node`. It counts toward a checkpoint only when it goes, so that few are ever written.
+pub(super) fn hold(apply: &mut Apply, node: NodeId, origin: &mut Origin, bytes: Bytes) {
+    origin.piece_bytes += bytes.len();
+    apply.state.replay_bytes = apply.state.replay_bytes.saturating_sub(bytes.len());
+    apply.store().put_briefly(LogId::CLUSTER, &(node, origin.pieces), &HeldPiece(bytes));
+    origin.pieces += 1;
+}
+
+pub(super) fn get(view: &View, node: NodeId, number: u32) -> Result<Bytes, Fault> {
+    Ok(view.get::<HeldPiece>(LogId::CLUSTER, &(node, number))?.expect("an origin counts its pieces").0)
+}
+
+pub(super) fn drop_all(apply: &mut Apply, node: NodeId, origin: &mut Origin) {
+    for number in 0..std::mem::take(&mut origin.pieces) {
+        apply.store().delete::<HeldPiece>(LogId::CLUSTER, &(node, number));
+    }
+    apply.state.replay_bytes += std::mem::take(&mut origin.piece_bytes);
+}
