@@ -109,7 +109,7 @@ pub(super) fn judge<Events>(
     budgets: &mut Budgets,
 ) -> Result<(), Failure> {
     let Some(condition) = &append.condition else { return Ok(()) };
-    let span = apply.view().span(log.id).expect("a log in the catalog is in the store");
+    let span = apply.view().require_span(log.id)?;
     check_since(apply, condition.since, span.head)?;
     let (mut since, mut head) = (start(apply, &append.log.name, log, condition.since, span.tail)?, span.head);
     let mut cleared = append.cleared;

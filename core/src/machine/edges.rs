@@ -414,7 +414,7 @@ pub(super) fn subject_changed(apply: &mut Apply, subject: &str) -> Result<(), Fa
 }
 
 fn raise_version(apply: &mut Apply, name: &String) -> Result<u64, Fault> {
-    let mut edge: Edge = apply.view().get(LogId::CLUSTER, name)?.expect("a registered topic has its edge");
+    let mut edge: Edge = apply.view().require(LogId::CLUSTER, name)?;
     edge.version += 1;
     apply.store().put(LogId::CLUSTER, name, &edge);
     Ok(edge.version)

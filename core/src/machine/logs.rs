@@ -136,6 +136,8 @@ pub struct LogInfo {
 /// The log that `log` means, or `None` if the name is free and no particular log was expected.
 fn find(view: &View, cluster: ClusterId, log: &LogRef) -> Result<Option<Log>, Failure> {
     let found = view.get::<Log>(LogId::CLUSTER, &log.name)?;
+    found.map(|found| view.require_span(found.id)).transpose()?;
+
     match log.expect {
         Expect::Exactly(uid) if uid.cluster != cluster => Reason::LogReplaced.refuse(format!(
             "the id of log {:?} is from another cluster, or from before a restore; its positions mean nothing here",
@@ -148,7 +150,7 @@ fn find(view: &View, cluster: ClusterId, log: &LogRef) -> Result<Option<Log>, Fa
 }
 
 fn describe(view: &View, cluster: ClusterId, name: String, log: Log) -> Result<LogInfo, Fault> {
-    let span = view.span(log.id).expect("a log in the catalog is in the store");
+    let span = view.require_span(log.id)?;
     let (uid, Log { archived, created, retention, trimmed, .. }) = (LogUid { cluster, log: log.id }, log);
     Ok(LogInfo {
         name,

@@ -54,7 +54,7 @@ impl Change for TrimLog {
 
     fn apply(self, apply: &mut Apply) -> Result<LogInfo, Failure> {
         let (log, tail) = (apply.existing_log(&self.log)?, self.below);
-        let span = apply.view().span(log.id).expect("a log in the catalog is in the store");
+        let span = apply.view().require_span(log.id)?;
         if tail > span.head {
             let head = span.head;
             return Reason::OutOfRange { head }

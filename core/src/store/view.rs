@@ -48,6 +48,10 @@ pub struct View {
     pub(super) hot: Arc<HotRows>,
 }
 
+fn lacks(what: &str) -> Fault {
+    Fault::damaged("the store", format!("it lacks {what} that it should hold"))
+}
+
 impl View {
     /// The last entry whose changes it shows.
     pub fn applied(&self) -> EntryId {
@@ -95,6 +99,16 @@ impl View {
             return Ok(None);
         }
         self.context.noted(self.find(&tables::key::<T>(scope, key)))
+    }
+
+    /// The row under `key`, which another row names or every store has.
+    pub fn require<T: Row>(&self, scope: LogId, key: &T::Key) -> Result<T, Fault> {
+        self.get(scope, key)?.ok_or_else(|| lacks("a row"))
+    }
+
+    /// The span of a log that a row names.
+    pub fn require_span(&self, log: LogId) -> Result<Span, Fault> {
+        self.span(log).ok_or_else(|| lacks("a log"))
     }
 
     /// The rows whose keys are in `range`, in order. They are read as they are asked for.

@@ -12,7 +12,7 @@ use crate::machine::state::apply::{Apply, Slice, State};
 use crate::machine::state::membership::{self, Founding, MemberChange, Membership};
 use crate::machine::state::signal::Signal;
 use crate::machine::{clock, history, retention};
-use crate::model::{EntryId, LogId, Term, Timestamp};
+use crate::model::{EntryId, LogId, RaftIndex, Term, Timestamp};
 use crate::store::Store;
 use crate::wal::Entry;
 
@@ -40,12 +40,13 @@ impl Machine {
     /// Takes up where the store's checkpoint left off. An empty store starts from the founding.
     pub fn open(mut store: Store, founding: &Founding, limits: &Limits) -> Result<Self, Fault> {
         let membership = match store.view().get(LogId::CLUSTER, &())? {
-            Some(membership) => membership,
-            None => {
+            Some(membership) if Membership::is_sound(&membership) => membership,
+            None if store.view().applied().index == RaftIndex(0) => {
                 let membership = Membership::founded(founding);
                 membership::install(&mut store, &membership);
                 membership
             }
+            _ => return Err(Fault::damaged("the store", "it has no valid list of members")),
         };
         let state = State {
             membership,
@@ -88,7 +89,10 @@ impl Machine {
             return Ok(Some(Applied::Other));
         }
         let (proposal, commands) = Proposal::read(entry)?;
-        assert!(commands.version <= state.membership.version, "an entry follows the rise to its version");
+        if commands.version > state.membership.version {
+            return Err(Fault::damaged("the store", "its version is older than that of the next entry"));
+        }
+
         let before = std::mem::replace(&mut state.counters.stamp, entry.stamp);
         let (apply, mut applied) = (&mut Apply::new(state), Applied::Other);
         match proposal {
@@ -178,5 +182,30 @@ impl Machine {
 
     pub fn take_signals(&mut self) -> Vec<Signal> {
         std::mem::take(&mut self.state.signals)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::codec::Version;
+    use crate::disk::{Files, MemoryDisk};
+    use crate::machine::state::membership::Peer;
+    use crate::model::{ClusterId, NodeId};
+
+    #[test]
+    fn a_store_that_lacks_its_members_or_has_no_voter_is_damaged() {
+        let voters = vec![Peer { id: NodeId(1), name: "n1".into(), address: String::new() }];
+        let founding = Founding { cluster: ClusterId(1), voters, version: Version::NEWEST };
+        let no_voter = Membership { members: Vec::new(), ..Membership::founded(&founding) };
+        for members in [None, Some(no_voter)] {
+            let limits = Limits::tiny();
+            let mut store = Store::open(Files::new(Arc::new(MemoryDisk::default())), &limits).unwrap();
+            store.set_applied(EntryId { index: RaftIndex(5), term: Term(1) });
+            members.iter().for_each(|members| membership::install(&mut store, members));
+            assert!(matches!(Machine::open(store, &founding, &limits), Err(Fault::Damaged { .. })));
+        }
     }
 }

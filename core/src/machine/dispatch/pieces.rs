@@ -36,7 +36,7 @@ pub(super) fn hold(apply: &mut Apply, node: NodeId, origin: &mut Origin, bytes: 
 }
 
 pub(super) fn get(view: &View, node: NodeId, number: u32) -> Result<Bytes, Fault> {
-    Ok(view.get::<HeldPiece>(LogId::CLUSTER, &(node, number))?.expect("an origin counts its pieces").0)
+    Ok(view.require::<HeldPiece>(LogId::CLUSTER, &(node, number))?.0)
 }
 
 pub(super) fn drop_all(apply: &mut Apply, node: NodeId, origin: &mut Origin) {

@@ -45,7 +45,7 @@ impl Group {
 
     /// The rows of a group whose name has just been found.
     pub(crate) fn rows(self, view: &View) -> Result<(Definition, GroupState), Fault> {
-        Ok(view.get(self.log, &self.id)?.zip(self.state(view)?).expect("a group with a name has its rows"))
+        Ok((view.require(self.log, &self.id)?, view.require(self.log, &self.id)?))
     }
 }
 

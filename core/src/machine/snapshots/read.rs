@@ -21,7 +21,7 @@ fn find(view: &View, log: &LogRef, key: &[u8]) -> Result<Option<(LogId, Series)>
 }
 
 fn fetch(view: &View, log: LogId, series: u64, position: Position) -> Result<StoredSnapshot, Fault> {
-    let snapshot = view.get(log, &slot(series, position))?.expect("a series holds what it lists");
+    let snapshot = view.require(log, &slot(series, position))?;
     Ok(StoredSnapshot { position, snapshot })
 }
 

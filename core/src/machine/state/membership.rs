@@ -105,6 +105,14 @@ impl Membership {
         Self { cluster, version, members, removed: BTreeSet::new(), changed_at: RaftIndex(0) }
     }
 
+    /// Whether Raft can run with these members.
+    pub(crate) fn is_sound(&self) -> bool {
+        let ids = BTreeSet::from_iter(self.members.iter().map(|member| member.peer.id));
+        ids.len() == self.members.len()
+            && !ids.contains(&NodeId(0))
+            && self.voter_sets().iter().all(|voters| !voters.is_empty())
+    }
+
     /// The member with this id.
     pub fn member(&self, id: NodeId) -> Option<&Member> {
         self.members.iter().find(|member| member.peer.id == id)
@@ -147,7 +155,7 @@ impl Member {
 
 /// The members as of `view`.
 pub fn current(view: &View) -> Result<Membership, Fault> {
-    Ok(view.get(LogId::CLUSTER, &())?.expect("a machine's store holds its members"))
+    view.require(LogId::CLUSTER, &())
 }
 
 /// The cluster's id again, in a row that is cheap to read.
@@ -160,7 +168,7 @@ impl Row for Cluster {
 
 /// The id of the cluster that `view` belongs to.
 pub fn cluster_id(view: &View) -> Result<ClusterId, Fault> {
-    Ok(view.get::<Cluster>(LogId::CLUSTER, &())?.expect("a machine's store holds its cluster's id").0)
+    Ok(view.require::<Cluster>(LogId::CLUSTER, &())?.0)
 }
 
 /// Writes the members that a store starts from.

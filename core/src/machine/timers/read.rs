@@ -87,7 +87,7 @@ pub fn list(view: &View, log: &LogRef, from: Option<Cursor>, budget: Budget) -> 
     // Stopping at the count skips the tombstones of later timers that were cancelled.
     for row in rows.take(usize::try_from(pending + parked).unwrap_or(usize::MAX)) {
         let (place, Waiting) = row?;
-        let record = view.get(log, &place.1)?.expect("a listed timer has its record");
+        let record = view.require(log, &place.1)?;
         let timer = describe(view, log, record)?;
         bytes += timer.event.as_ref().map_or(0, Event::size_bytes) + timer.id.as_ref().map_or(0, String::len);
         if !page.timers.is_empty() && (page.timers.len() >= budget.events || bytes > budget.bytes) {

@@ -103,7 +103,7 @@ impl Record {
 
     /// The event of a timer that is waiting.
     pub fn event(&self, view: &View, log: LogId) -> Result<Event, Fault> {
-        Ok(view.get::<Body>(log, &self.body)?.expect("a waiting timer has its event").0)
+        Ok(view.require::<Body>(log, &self.body)?.0)
     }
 
     /// Stores a pending timer, whose body is in place.
