@@ -5,6 +5,10 @@
 //! hundreds of megabytes resident. The direct call for this is `unsafe`, which the workspace forbids.
 
 use std::hint::black_box;
+use std::time::Duration;
+
+/// How long a thread of the pool waits for more work. Until it ends, it keeps the megabytes that its last work freed.
+pub(super) const IDLE_THREAD_LIFE: Duration = Duration::from_millis(5);
 
 const ALLOCATIONS: usize = 100;
 const ALLOCATION_BYTES: usize = 2 << 10;

@@ -50,11 +50,10 @@ pub fn run(args: ServeArgs) -> anyhow::Result<()> {
 /// work from one's cache to another's.
 fn runtime(threads: Option<u16>) -> std::io::Result<Runtime> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    match threads.map_or((cores - 1).max(1), usize::from) {
-        // It runs tasks strictly in turn, so many answers share one write to their socket.
-        1 => Builder::new_current_thread().enable_all().build(),
-        threads => Builder::new_multi_thread().worker_threads(threads).enable_all().build(),
-    }
+    let threads = threads.map_or((cores - 1).max(1), usize::from);
+    // One thread runs tasks strictly in turn, so many answers share one write to their socket.
+    let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    builder.worker_threads(threads).thread_keep_alive(allocator::IDLE_THREAD_LIFE).enable_all().build()
 }
 
 async fn serve(flags: &Flags) -> anyhow::Result<()> {
