@@ -23,9 +23,11 @@ fn find_protos(folder: &Path, found: &mut Vec<PathBuf>) -> std::io::Result<()> {
 }
 
 /// Fields whose messages are left as bytes, which changes nothing on the wire.
-const RAW_FIELDS: [(&str, &str, &str); 4] = [
+const RAW_FIELDS: [(&str, &str, &str); 5] = [
     // Ensign's two revisions put a message or text here.
     ("ensign.v1beta1", "Subscription", "query"),
+    // A list of decoded events would take twice its memory as it grows.
+    ("quorlog.v1", "AppendRequest", "events"),
     // These are converted directly, for speed.
     ("quorlog.v1", "ReadResponse", "events"),
     ("quorlog.v1", "SubscribeResponse", "events"),

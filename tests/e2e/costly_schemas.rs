@@ -64,7 +64,8 @@ fn the_largest_payload_of_tiny_values_takes_little_memory() {
     enforce(&cluster, "l", &json!({"items": {"type": ["object", "integer"]}}));
     for item in [r#"{"a":0},"#, "0,"] {
         let payload = |last| format!("[{}{last}]", item.repeat(4_180_000 / item.len()));
-        cluster.pipe(payload("0"), &["append", "l"]).ok();
+        // Validation gives way to the other tests, so it can take long.
+        cluster.pipe(payload("0"), &["append", "l", "--timeout", "5m"]).ok();
     }
     assert_peak_below(&cluster, 192);
 }

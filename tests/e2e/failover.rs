@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::future::try_join_all;
 use quorlog_net::client::{Client, Event, Query, StoredEvent, WriterOptions};
-use quorlog_net::wire::{Wire, packed};
+use quorlog_net::wire::packed;
+use quorlog_net::wire::packed::pack_new;
 use quorlog_proto::native::events_client::EventsClient;
 use quorlog_proto::native::{AppendRequest, ReadRequest};
 use quorlog_tests::{Cluster, Node, PATIENCE};
@@ -25,11 +26,8 @@ async fn raw_calls(channel: Channel, name: String, stop: Arc<AtomicBool>) -> Ack
     let (mut events, mut acknowledged) = (EventsClient::new(channel), Vec::new());
     while !stop.load(Ordering::Relaxed) {
         let payload = format!("{name} {}", acknowledged.len());
-        let append = AppendRequest {
-            log: LOG.into(),
-            events: vec![event(&payload).into_wire()],
-            ..Default::default()
-        };
+        let append =
+            AppendRequest { log: LOG.into(), events: pack_new(&[event(&payload)]), ..Default::default() };
         let first = events.append(append).await.expect("an append to a surviving node").into_inner().first;
         let read = ReadRequest { log: LOG.into(), from: Some(first), limit: Some(1), ..Default::default() };
         let mut responses = events.read(read).await.expect("a read on a surviving node").into_inner();

@@ -15,7 +15,7 @@ const EVENTS: usize = 8;
 fn largest_append(limits: &Limits) -> Bytes {
     let mut payload = vec![0; limits.event_bytes.min(limits.append_bytes / EVENTS) - 64];
     fastrand::Rng::with_seed(1).fill(&mut payload);
-    let events = vec![Event { payload: payload.into(), ..Event::default() }; EVENTS];
+    let events = vec![Event { payload: payload.into(), ..Event::default() }.encode_to_vec().into(); EVENTS];
     let request = AppendRequest { log: "flood".into(), events, ..AppendRequest::default() };
     let mut frame = vec![0];
     frame.put_u32(request.encoded_len() as u32);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use quorlog_net::client::{Client, Code, Config, Query};
-use quorlog_net::wire::Wire;
+use quorlog_net::wire::packed::pack_new;
 use quorlog_proto::native::AppendRequest;
 use quorlog_proto::native::events_client::EventsClient;
 use quorlog_tests::{Node, PATIENCE, wait_for};
@@ -14,8 +14,7 @@ use crate::{event, payloads, quorlog};
 const DEADLINE: Duration = Duration::from_secs(2);
 
 async fn raw_append(node: &Node, payload: &str) -> Code {
-    let append =
-        AppendRequest { log: "l".into(), events: vec![event(payload).into_wire()], ..Default::default() };
+    let append = AppendRequest { log: "l".into(), events: pack_new(&[event(payload)]), ..Default::default() };
     let mut request = tonic::Request::new(append);
     request.set_timeout(DEADLINE);
     let status = EventsClient::new(node.channel()).append(request).await.unwrap_err();

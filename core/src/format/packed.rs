@@ -5,7 +5,7 @@
 use bytes::{Buf, Bytes};
 
 use crate::codec::{self, decode_next};
-use crate::model::{Event, Tag, Timestamp};
+use crate::model::{Event, Tag};
 
 /// A list of events, as an entry has it. Each is known to decode.
 #[derive(Clone, Debug)]
@@ -57,13 +57,13 @@ fn skip(bytes: &mut &[u8]) -> Option<usize> {
         })
     };
     skip_texts(3, bytes)?;
-    decode_next::<Timestamp>(bytes)?;
+    take_number(bytes)?;
     skip_texts(1, bytes)?;
     skip_bytes(1, bytes)?;
     skip_texts(take_length(bytes)?.checked_mul(2)?, bytes)?;
     let tags = take_length(bytes)?;
     skip_bytes(tags.checked_mul(2)?.checked_add(1)?, bytes)?;
-    if decode_next(bytes)? {
+    if *bytes.split_off_first().filter(|&&has_envelope| has_envelope <= 1)? == 1 {
         skip_texts(1, bytes)?;
         skip_bytes(1, bytes)?;
     }
@@ -91,11 +91,16 @@ pub(crate) fn decode_over(event: &mut Event, bytes: &mut &[u8]) -> Option<()> {
 
 /// Bincode writes a number below 251 as that one byte, and most lengths are.
 #[inline(always)]
-fn take_length(bytes: &mut &[u8]) -> Option<usize> {
+fn take_number(bytes: &mut &[u8]) -> Option<u64> {
     match bytes.first()? {
-        ..251 => bytes.split_off_first().map(|&length| length.into()),
+        ..251 => bytes.split_off_first().map(|&number| number.into()),
         _ => decode_next(bytes),
     }
+}
+
+#[inline(always)]
+fn take_length(bytes: &mut &[u8]) -> Option<usize> {
+    take_number(bytes)?.try_into().ok()
 }
 
 #[inline]

@@ -170,7 +170,7 @@ impl Checker {
         if let Some(view) = view.filter(|_| validates) {
             command = command.validate(&mut self.validators, view, version)?;
         }
-        let bytes = if validates { command.size_bytes() } else { bytes };
+        let bytes = if validates || bytes > self.limits.large_bytes() { command.size_bytes() } else { bytes };
         let command = Guarded { guard, command };
         if bytes <= self.limits.large_bytes() || version < Version::NEWEST {
             return Ok(Checked::Ready(Prepared::Whole(command, bytes)));
@@ -219,7 +219,8 @@ impl Admission {
         outbox: &mut Outbox,
     ) {
         let key = command.command.lane();
-        let mut waiting = Waiting { bytes: command.command.size_bytes(), command, effort: Effort::Small };
+        let bytes = command.command.size_up_to(self.checker.limits.large_bytes());
+        let mut waiting = Waiting { bytes, command, effort: Effort::Small };
         if !self.lanes.contains_key(&key) {
             let checked = self.checker.check(waiting, basis, None, &mut self.slice);
             let Some(unfinished) = pass_on(checked, caller, key, writer, outbox) else { return };

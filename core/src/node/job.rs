@@ -47,6 +47,11 @@ impl Job {
         matches!(&*self.0, Work::Wal(job) if job.is_write())
     }
 
+    /// Whether it looks after the WAL's files. Acknowledgements soon wait for such a job too.
+    pub fn keeps_wal(&self) -> bool {
+        matches!(&*self.0, Work::Wal(job) if !job.is_write())
+    }
+
     /// Whether it needs a core for long, and should leave that to any other work that wants it.
     pub fn can_give_way(&self) -> bool {
         match &*self.0 {

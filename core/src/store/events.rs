@@ -38,10 +38,10 @@ impl View {
         let stored = self.context.noted(self.stored_position_at(log, time, clock, kept.start))?;
         let in_memory = || {
             self.recent().rev().find_map(|recent| {
-                let logs = recent.logs(Some(log));
-                let recent = logs.get(&log)?;
-                overlap(recent.records.positions(), &kept)
-                    .find(|&position| recent.times(position).by(clock) >= time)
+                recent.find(log, |recent| {
+                    overlap(recent.records.positions(), &kept)
+                        .find(|&position| recent.times(position).by(clock) >= time)
+                })
             })
         };
         Ok(Position(stored.or_else(in_memory).unwrap_or(kept.end)))
@@ -184,8 +184,7 @@ impl<'a> EventReader<'a> {
         let holds = |records: &Records| records.positions().contains(&position);
         if position >= self.stored_head {
             let found = self.view.recent().find_map(|recent| {
-                let logs = recent.logs(Some(self.log));
-                logs.get(&self.log).map(|log| &log.records).filter(|records| holds(records)).map(&mut action)
+                recent.find(self.log, |log| holds(&log.records).then(|| action(&log.records)))
             });
             return Ok(found.expect("a kept event that no checkpoint holds is in memory"));
         }

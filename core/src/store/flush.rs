@@ -106,7 +106,8 @@ impl Frozen {
     /// Returns the frozen rows, with those of the new extents and shared blocks.
     fn write_events(&self, context: &Context, segments: &mut Segments) -> Result<Overlay, Fault> {
         let (limits, mut rows, mut small_segments) = (&context.limits, self.recent.rows.clone(), 0);
-        for (&log, recent) in self.recent.logs(None).iter() {
+        for (log, recent) in self.recent.all_logs() {
+            let recent = &*recent.read();
             let Some(state) = self.logs.get(&log) else { continue };
             // A tail past the first recent event has dropped every older block, so this leaves no gap.
             let next = recent.records.positions().start.max(state.tail);
@@ -162,7 +163,8 @@ impl Frozen {
 
     fn write_index(&self, context: &Context) -> Result<Option<Arc<Run>>, Fault> {
         let mut writer = PostingWriter::new(context, self.run_numbers[Tree::Index as usize]);
-        for (&log, recent) in self.recent.logs(None).iter() {
+        for (log, recent) in self.recent.all_logs() {
+            let recent = &*recent.read();
             let Some(state) = self.logs.get(&log) else { continue };
             for (term, position) in recent.all_postings() {
                 writer.add(log, term, &[position], state.tail)?;

@@ -94,7 +94,7 @@ impl StoreJob {
         let outcome = match work {
             Work::Unpack(layers) => {
                 tracing::debug!(rare = "unpacked_later");
-                layers.iter().for_each(|recent| drop(recent.logs(None)));
+                layers.iter().for_each(Recent::unpack_all);
                 Outcome::Unpacked
             }
             Work::Delete(mut files) => {
@@ -211,7 +211,8 @@ impl Store {
     }
 
     fn due_unpack(&self) -> Option<(Slot, Work)> {
-        let is_due = self.is_free(Slot::Unpack) && self.view.recent().any(|recent| recent.has_queued(None));
+        let is_due =
+            self.is_free(Slot::Unpack) && self.view.recent().any(|recent| recent.first_queued().is_some());
         is_due.then(|| (Slot::Unpack, Work::Unpack(self.view.recent().rev().cloned().collect())))
     }
 

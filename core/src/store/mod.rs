@@ -55,7 +55,7 @@ use crate::disk::Files;
 use crate::fault::Fault;
 use crate::format::packed::PackedEvents;
 use crate::limits::Limits;
-use crate::model::{EntryId, LogId, Position, StoredEvent, Tag, Timestamp};
+use crate::model::{EntryId, Event, LogId, Position, StoredEvent, Tag, Timestamp};
 use context::Context;
 use events::EventReader;
 use flush::Frozen;
@@ -96,6 +96,8 @@ pub struct Store {
     pending_bytes: usize,
     next_run: u64,
     schedule: Schedule,
+    /// They serve for one event after another, as apply unpacks them.
+    buffers: Event,
 }
 
 impl Store {
@@ -140,6 +142,7 @@ impl Store {
             pending_bytes: 0,
             next_run: manifest.runs.iter().flatten().map(|run| run.number + 1).fold(0, u64::max),
             schedule: Schedule::default(),
+            buffers: Event::default(),
         }
     }
 
@@ -222,7 +225,7 @@ impl Store {
         committed: Timestamp,
         first_counter: u64,
     ) -> Position {
-        let unpacks = self.view.is_few(&events);
+        let buffers = self.view.is_few(&events).then_some(&mut self.buffers);
         let state = self.view.logs.get_mut(&log).expect("events are appended only to a log that exists");
         let (before, count, bytes) =
             (*state, events.count, Records::size_of(&events, committed, first_counter));
@@ -233,11 +236,11 @@ impl Store {
         let start = || {
             self.pending_bytes += LOG_OVERHEAD_BYTES;
             let mut recent = RecentLog::new(before.head, before.head_offset);
-            let earlier_bytes = self.view.frozen.last().map_or(0, |frozen| frozen.recent.unpacked_bytes(log));
-            recent.records.reserve(earlier_bytes.max(bytes as usize));
+            let earlier_bytes = self.view.frozen.last().and_then(|frozen| frozen.recent.unpacked_bytes(log));
+            recent.records.reserve(earlier_bytes.unwrap_or(0).max(bytes as usize));
             recent
         };
-        self.view.active.push(log, Queued { events, committed, counter: first_counter }, start, unpacks);
+        self.view.active.push(log, Queued { events, committed, counter: first_counter }, start, buffers);
         Position(before.head)
     }
 
@@ -287,8 +290,10 @@ impl Store {
 
     /// Whether changes come faster than checkpoints take them. Large writers should then wait.
     pub fn is_congested(&self) -> bool {
+        let (frozen_bytes, usual_bytes) = (self.frozen_bytes(), self.view.context.limits.checkpoint_bytes);
+        // Only one very large command takes a checkpoint far past its size, and a second would follow as quickly.
         self.is_flushing()
-            && self.frozen_bytes() + self.pending_bytes >= 2 * self.view.context.limits.checkpoint_bytes
+            && (frozen_bytes + self.pending_bytes >= 2 * usual_bytes || frozen_bytes >= usual_bytes / 8 * 9)
     }
 
     /// Whether there is room for more changes to wait for a checkpoint. There is more than a congested store has,

@@ -6,10 +6,11 @@
 //! An append only queues its events, still encoded, so that even the largest is applied at once. Whoever needs them
 //! first unpacks them, a few at a time: apply itself if they are few, and otherwise a job.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 use rpds::RedBlackTreeMapSync;
 
 use super::postings::{self, Chunk};
@@ -24,16 +25,17 @@ pub(super) type Overlay = RedBlackTreeMapSync<Vec<u8>, Option<Vec<u8>>>;
 #[derive(Clone, Default)]
 pub(super) struct Recent {
     pub rows: Overlay,
-    logs: Arc<RwLock<Logs>>,
+    logs: Arc<Logs>,
 }
 
+pub(super) type SharedLog = Arc<RwLock<RecentLog>>;
+
+/// These two locks are held only for a lookup. Each log has its own, so unpacking one holds up no other.
 #[derive(Default)]
 struct Logs {
-    unpacked: BTreeMap<LogId, RecentLog>,
-    /// The events that follow those, for each log that has any.
-    queued: BTreeMap<LogId, VecDeque<Queued>>,
-    /// Its buffers serve for one event after another.
-    event: Event,
+    unpacked: RwLock<BTreeMap<LogId, SharedLog>>,
+    /// The events that follow those. A log stays here, perhaps with an empty queue, until all are unpacked.
+    queued: RwLock<BTreeMap<LogId, VecDeque<Queued>>>,
 }
 
 /// The events of one append.
@@ -43,63 +45,94 @@ pub(super) struct Queued {
     pub counter: u64,
 }
 
-/// How much is unpacked while others wait for the lock. An event counts as this many bytes more than it has.
+/// How much is unpacked while others wait for the log. An event counts as this many bytes more than it has.
 const UNPACK_BYTES: usize = 256 << 10;
 pub(super) const UNPACK_EVENT_BYTES: usize = 256;
 
 impl Recent {
-    /// Queues events for `log`. `start` makes its part of this layer, if these are its first.
-    pub fn push(&self, log: LogId, queued: Queued, start: impl FnOnce() -> RecentLog, unpacks: bool) {
-        let Logs { unpacked, queued: queues, event } = &mut *self.logs.write();
-        let recent = unpacked.entry(log).or_insert_with(start);
-        match queued {
-            mut queued if unpacks && !queues.contains_key(&log) => {
-                while recent.unpack_one(&mut queued, event).is_some() {}
+    /// Queues events for `log`, or given `buffers` unpacks them at once if none are queued before them. `start`
+    /// makes the log's part of this layer, if these are its first.
+    pub fn push(
+        &self,
+        log: LogId,
+        mut queued: Queued,
+        start: impl FnOnce() -> RecentLog,
+        buffers: Option<&mut Event>,
+    ) {
+        let recent = self.log(log).unwrap_or_else(|| {
+            let recent = Arc::new(RwLock::new(start()));
+            self.logs.unpacked.write().insert(log, recent.clone());
+            recent
+        });
+        match buffers.filter(|_| !self.has_queued(log)) {
+            Some(buffers) => {
+                let mut recent = recent.write();
+                while recent.unpack_one(&mut queued, buffers).is_some() {}
             }
-            queued => queues.entry(log).or_default().push_back(queued),
+            None => self.logs.queued.write().entry(log).or_default().push_back(queued),
         }
     }
 
-    /// Whether any events of `log`, or with `None` of any log, are queued.
-    pub fn has_queued(&self, log: Option<LogId>) -> bool {
-        let queued = &self.logs.read().queued;
-        log.map_or(!queued.is_empty(), |log| queued.contains_key(&log))
+    fn log(&self, log: LogId) -> Option<SharedLog> {
+        self.logs.unpacked.read().get(&log).cloned()
     }
 
-    /// Unpacks some of those, and says about how much work that was.
-    pub fn unpack_some(&self, log: Option<LogId>) -> usize {
-        let mut logs = self.logs.write();
-        let Logs { unpacked, queued, event } = &mut *logs;
-        let (log, mut bytes) = (log.or(queued.keys().next().copied()).unwrap_or_default(), 0);
-        let Some((queue, recent)) = queued.get_mut(&log).zip(unpacked.get_mut(&log)) else { return 0 };
-        while let Some(next) = queue.front_mut().filter(|_| bytes < UNPACK_BYTES) {
-            match recent.unpack_one(next, event) {
-                Some(event_bytes) => bytes += UNPACK_EVENT_BYTES + event_bytes,
-                None => drop(queue.pop_front()),
+    pub fn has_queued(&self, log: LogId) -> bool {
+        self.logs.queued.read().contains_key(&log)
+    }
+
+    /// Some log that has events queued.
+    pub fn first_queued(&self) -> Option<LogId> {
+        self.logs.queued.read().keys().next().copied()
+    }
+
+    /// Unpacks some of the queued events of `log`, and says about how much work that was.
+    pub fn unpack_some(&self, log: LogId) -> usize {
+        let Some(recent) = self.log(log) else { return 0 };
+        // Whoever takes events from a queue holds the log until they are unpacked or back, which keeps their order.
+        let (mut recent, mut buffers, mut bytes) = (recent.write(), Event::default(), 0);
+        let next = self.logs.queued.write().get_mut(&log).and_then(VecDeque::pop_front);
+        let rest = next.and_then(|mut queued| {
+            while bytes < UNPACK_BYTES {
+                bytes += UNPACK_EVENT_BYTES + recent.unpack_one(&mut queued, &mut buffers)?;
+            }
+            Some(queued)
+        });
+        if let Entry::Occupied(mut queue) = self.logs.queued.write().entry(log) {
+            match rest {
+                Some(rest) => queue.get_mut().push_front(rest),
+                None if queue.get().is_empty() => drop(queue.remove()),
+                None => {}
             }
         }
-        if queue.is_empty() {
-            queued.remove(&log);
-        }
-        RwLockWriteGuard::unlock_fair(logs);
+        RwLockWriteGuard::unlock_fair(recent);
         bytes
     }
 
-    /// The logs, once `log` has no events queued, or with `None` once none has.
-    pub fn logs(&self, log: Option<LogId>) -> MappedRwLockReadGuard<'_, BTreeMap<LogId, RecentLog>> {
-        loop {
-            let logs = self.logs.read();
-            if log.map_or(logs.queued.is_empty(), |log| !logs.queued.contains_key(&log)) {
-                return RwLockReadGuard::map(logs, |logs| &logs.unpacked);
-            }
-            drop(logs);
+    pub fn unpack_all(&self) {
+        while let Some(log) = self.first_queued() {
             self.unpack_some(log);
         }
     }
 
-    /// How many bytes of the records of `log` have been unpacked.
-    pub fn unpacked_bytes(&self, log: LogId) -> usize {
-        self.logs.read().unpacked.get(&log).map_or(0, |recent| recent.records.size_bytes())
+    /// What `look` finds in this layer's part of `log`, once that is all unpacked.
+    pub fn find<T>(&self, log: LogId, look: impl FnOnce(&RecentLog) -> Option<T>) -> Option<T> {
+        let recent = self.log(log)?;
+        while self.has_queued(log) {
+            self.unpack_some(log);
+        }
+        look(&recent.read())
+    }
+
+    /// Every log of a layer that is frozen, all unpacked.
+    pub fn all_logs(&self) -> BTreeMap<LogId, SharedLog> {
+        self.unpack_all();
+        self.logs.unpacked.read().clone()
+    }
+
+    /// How many bytes of the records of `log` have been unpacked, unless finding out would mean a wait.
+    pub fn unpacked_bytes(&self, log: LogId) -> Option<usize> {
+        Some(self.log(log)?.try_read()?.records.size_bytes())
     }
 }
 

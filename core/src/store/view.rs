@@ -143,15 +143,12 @@ impl View {
 
     /// Whether reading the newest events of `log` would first have to unpack them.
     pub(crate) fn has_queued(&self, log: LogId) -> bool {
-        self.recent().any(|recent| recent.has_queued(Some(log)))
+        self.recent().any(|recent| recent.has_queued(log))
     }
 
     /// Unpacks some of those, and says about how much work that was.
     pub(crate) fn unpack_some(&self, log: LogId) -> usize {
-        self.recent()
-            .filter(|recent| recent.has_queued(Some(log)))
-            .map(|recent| recent.unpack_some(Some(log)))
-            .sum()
+        self.recent().filter(|recent| recent.has_queued(log)).map(|recent| recent.unpack_some(log)).sum()
     }
 
     /// The changes in memory, newest first.

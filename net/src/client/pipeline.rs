@@ -21,8 +21,8 @@ use super::retry::{Effect, Tries};
 use super::session::{AppendStream, Session};
 use super::window::{Entry, MOST_UNANSWERED, Mode, Setback, Window};
 use super::{Append, Pending, id_bytes};
-use crate::wire::Wire;
 use crate::wire::groups::ack_message;
+use crate::wire::{Wire, packed};
 
 /// The most that unanswered appends may hold. A larger append travels alone.
 const ROOM_BYTES: usize = 32 << 20;
@@ -57,7 +57,7 @@ impl Pipeline {
         let event_bytes: usize = events.iter().map(Event::size_bytes).sum();
         let request = AppendRequest {
             log_id: id_bytes(log_id),
-            events: events.into_wire(),
+            events: packed::pack_new(&events),
             condition: condition.into_wire(),
             ack: ack.map(ack_message),
             ..AppendRequest::default()

@@ -11,6 +11,7 @@ use quorlog_core::disk::Space;
 use quorlog_core::model::{Now, Timestamp, Uptime};
 use quorlog_core::node::{Done, Job};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::runtime;
 use tokio::sync::oneshot;
 
 /// A machine.
@@ -26,6 +27,12 @@ pub trait Host: Send + Sync + 'static {
 
     /// Connects to a `HOST:PORT`. The caller sets the time-out.
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Socket>>>;
+
+    /// Where a node that has peers runs, with its links to them. On a thread of its own, no crowd of calls can delay
+    /// a heartbeat.
+    fn node_runtime(&self) -> runtime::Handle {
+        runtime::Handle::current()
+    }
 
     /// Runs `job` without holding up the caller, then calls `done`. An urgent job waits for no other kind.
     fn run_job(&self, job: Job, done: Box<dyn FnOnce(Done) + Send>);

@@ -32,6 +32,7 @@ use std::time::Duration;
 
 use quorlog_core::disk::Disk;
 use quorlog_core::node::{Config, Node, Status, Stop};
+use tokio::runtime;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -112,15 +113,17 @@ impl Server {
     ) -> Result<Self, Stop> {
         let (nodes_config, now) = (config.clone(), host.now());
         let node = host.blocking(move || Node::open(nodes_config, disk, now)).await?;
+        // A lone node has no heartbeat to keep, and answers sooner on its callers' thread.
+        let runtime = if ports.peer.is_some() { host.node_runtime() } else { runtime::Handle::current() };
         let (node, handle) = Driver::new(node, config, host);
         let (mut driver, mut client_port, mut peer_port) = (JoinSet::new(), JoinSet::new(), JoinSet::new());
         let closing = CancellationToken::new();
 
-        driver.spawn(node.run());
+        driver.spawn_on(node.run(), &runtime);
         client_port.spawn(doors::serve(ports.client, Local::new(handle.clone()), settings, closing.clone()));
         if let Some(listener) = ports.peer {
             let port = peer::port(handle.clone(), handle.host().clone(), handle.account().clone());
-            peer_port.spawn(port.serve(listener, closing.clone()));
+            peer_port.spawn_on(port.serve(listener, closing.clone()), &runtime);
         }
         Ok(Self { handle, driver, client_port, closing, _peer_port: peer_port })
     }

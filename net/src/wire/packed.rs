@@ -33,8 +33,12 @@ impl Packed {
 
     /// Adds one.
     pub fn push(&mut self, stored: &StoredEvent) {
+        self.add(|buffer| write_stored(stored, buffer));
+    }
+
+    fn add(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         let start = self.buffer.len();
-        write_stored(stored, &mut self.buffer);
+        write(&mut self.buffer);
         self.lengths.push(self.buffer.len() - start);
     }
 
@@ -54,6 +58,14 @@ impl Packed {
 pub fn pack<'a>(events: impl IntoIterator<Item = &'a StoredEvent>) -> Vec<Bytes> {
     let mut packed = Packed::default();
     events.into_iter().for_each(|stored| packed.push(stored));
+    packed.into_messages()
+}
+
+/// The message of each event of an append.
+pub fn pack_new(events: &[Event]) -> Vec<Bytes> {
+    let mut packed = Packed::default();
+    packed.buffer.reserve(events.iter().map(Event::size_bytes).sum());
+    events.iter().for_each(|event| packed.add(|buffer| write_event(event, buffer)));
     packed.into_messages()
 }
 

@@ -27,7 +27,7 @@ fn about(value: &str) -> Option<Query> {
 
 fn append(value: &str, payload_bytes: usize) -> AppendRequest {
     let event = Event { tags: tagged(value), payload: vec![7; payload_bytes].into(), ..Event::default() };
-    AppendRequest { events: vec![event], ..AppendRequest::default() }
+    AppendRequest { events: vec![event.encode_to_vec().into()], ..AppendRequest::default() }
 }
 
 fn append_once(value: &str) -> AppendRequest {
@@ -260,8 +260,11 @@ async fn a_gzip_request_is_served_within_the_limits_of_a_plain_one() {
     let mut client =
         EventsClient::new(server.channel()).send_compressed(tonic::codec::CompressionEncoding::Gzip);
     let mut random = fastrand::Rng::with_seed(1);
-    let mut noise = append("noise", 300_000);
-    noise.events[0].payload = std::iter::repeat_with(|| random.u8(..)).take(300_000).collect();
+    let noise = Event {
+        payload: std::iter::repeat_with(|| random.u8(..)).take(300_000).collect(),
+        ..Event::default()
+    };
+    let noise = AppendRequest { events: vec![noise.encode_to_vec().into()], ..AppendRequest::default() };
     let sent = [append("small", 10), append("large", 1 << 20), noise];
     client.append(sent[0].clone()).await.unwrap();
     let answers = client.append_stream(stream::iter(sent[1..].to_vec())).await.unwrap().into_inner();
@@ -270,8 +273,18 @@ async fn a_gzip_request_is_served_within_the_limits_of_a_plain_one() {
     let stored = pages
         .iter()
         .flat_map(|page| &page.events)
-        .map(|bytes| StoredEvent::decode(&**bytes).unwrap().event.unwrap());
+        .map(|bytes| StoredEvent::decode(&**bytes).unwrap().event.unwrap().encode_to_vec());
     assert!(stored.eq(sent.map(|mut request| request.events.remove(0))));
+
+    let malformed = AppendRequest {
+        events: vec![Bytes::new(), Bytes::from_static(b"\x0a\x01\xff")],
+        ..Default::default()
+    };
+    let refusal = error(&client.append(malformed).await.unwrap_err());
+    assert!(
+        refusal.code() == Code::InvalidArgument && refusal.message.contains("event 2 is malformed"),
+        "{refusal:?}"
+    );
 
     let refusal = error(&client.append(append("bomb", 6 << 20)).await.unwrap_err());
     assert_eq!(refusal.code(), Code::LimitExceeded);

@@ -24,8 +24,6 @@ use raw::{APPEND, Connection, End, field, framed};
 use rows::{ROWS, Setting};
 
 const WRITE_PAUSE: Duration = Duration::from_millis(10);
-/// One write in this many is made on a new connection.
-const NEW_CONNECTION_EVERY: usize = 10;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
@@ -67,10 +65,12 @@ async fn main() -> anyhow::Result<()> {
         show(&ends);
     }
     for (address, writer) in addresses.iter().zip(writers) {
-        let (longest, ends) = writer.join().expect("a writer does not panic");
+        let ([longest, connecting], ends) = writer.join().expect("a writer does not panic");
         let name =
             &cluster.nodes.iter().find(|node| node.address() == *address).expect("it is a node's").name;
-        println!("writer through {name}: longest wait {longest:.1?}");
+        println!(
+            "writer through {name}: longest wait {longest:.1?}, and on a new connection {connecting:.1?}"
+        );
         show(&ends);
     }
     for node in &cluster.nodes {
@@ -92,20 +92,27 @@ fn term(nodes: &[Node]) -> u64 {
     nodes.iter().filter_map(term).map(|term| term as u64).max().unwrap_or_default()
 }
 
-/// Makes small writes, and gives the longest that one took.
+/// Makes small writes on one connection, and now and then on a new one. Gives the longest that one of each took.
 #[tokio::main(flavor = "current_thread")]
-async fn write_until(address: &str, is_over: &AtomicBool) -> (Duration, Vec<End>) {
+async fn write_until(address: &str, is_over: &AtomicBool) -> ([Duration; 2], Vec<End>) {
     let request = framed([field(1, "bystander"), field(3, field(9, "x"))].concat());
-    let (open, mut longest, mut ends) = (Connection::open(address).await, Duration::ZERO, Vec::new());
-    while !is_over.load(Relaxed) {
-        let started = Instant::now();
-        let is_new = ends.len() % NEW_CONNECTION_EVERY == 1;
-        let connection = if is_new { Connection::open(address).await } else { open.clone() };
-        ends.push(connection.call(APPEND, &[], request.clone()).await);
-        longest = longest.max(started.elapsed());
-        tokio::time::sleep(WRITE_PAUSE).await;
-    }
-    (longest, ends)
+    let write = async |open: Option<Connection>, pause| {
+        let (mut longest, mut ends) = (Duration::ZERO, Vec::new());
+        while !is_over.load(Relaxed) {
+            let started = Instant::now();
+            let connection = match &open {
+                Some(open) => open.clone(),
+                None => Connection::open(address).await,
+            };
+            ends.push(connection.call(APPEND, &[], request.clone()).await);
+            longest = longest.max(started.elapsed());
+            tokio::time::sleep(pause).await;
+        }
+        (longest, ends)
+    };
+    let open = Connection::open(address).await;
+    let (steady, new) = tokio::join!(write(Some(open), WRITE_PAUSE), write(None, 10 * WRITE_PAUSE));
+    ([steady.0, new.0], steady.1.into_iter().chain(new.1).collect())
 }
 
 /// Prints how many calls ended in each way.

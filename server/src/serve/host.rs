@@ -1,16 +1,14 @@
-//! The real clocks, sockets and threads.
+//! The real machine, as a server sees it.
 
 use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
-use parking_lot::Mutex;
 use quorlog_core::disk::Space;
 use quorlog_core::model::{Timestamp, Uptime};
 use quorlog_core::node::{Done, Job};
@@ -19,12 +17,11 @@ use quorlog_net::server::host::{Host, Listener, Socket};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
+use tokio::runtime;
 use tokio_rustls::TlsConnector;
 
-use super::allocator::{reclaim, reclaiming};
-
-/// Linux gives such a thread about a tenth of a core that another wants too.
-const LOW_PRIORITY_NICENESS: i32 = 10;
+use super::allocator::reclaim;
+use super::threads::{self, Work};
 
 /// It goes on while the machine sleeps.
 #[cfg(target_os = "linux")]
@@ -38,21 +35,16 @@ pub(super) fn boot_id() -> Option<u64> {
     u128::from_str_radix(&id.trim().replace('-', ""), 16).ok().map(|id| id as u64)
 }
 
-/// The allocator keeps freed memory for the thread that took it, so work on large messages stays on a few threads.
-const HEAVY_THREADS: usize = 2;
-/// How often an idle one of them takes back what has been freed.
-const RECLAIM_INTERVAL: Duration = Duration::from_millis(200);
-
 /// Connections that wait to be accepted. A caller past these is made to try again a second later.
 const BACKLOG: u32 = 4096;
 
-type Work = Box<dyn FnOnce() + Send>;
 type Finish = Box<dyn FnOnce(Done) + Send>;
 
 pub(super) struct RealHost {
     /// WAL writes have a thread of their own, so that they wait for nothing else.
     urgent: mpsc::Sender<(Job, Finish)>,
     heavy: mpsc::Sender<Work>,
+    node_runtime: runtime::Handle,
     descriptors: usize,
     pace: Arc<Pace>,
     to_peers: Option<TlsConnector>,
@@ -93,7 +85,8 @@ impl RealHost {
         std::thread::Builder::new().name("wal".into()).spawn(work)?;
         Ok(Self {
             urgent,
-            heavy: heavy_threads()?,
+            heavy: threads::heavy()?,
+            node_runtime: threads::node_runtime()?,
             descriptors: most_descriptors(),
             pace,
             to_peers,
@@ -135,13 +128,19 @@ impl Host for RealHost {
         })
     }
 
+    fn node_runtime(&self) -> runtime::Handle {
+        self.node_runtime.clone()
+    }
+
     fn run_job(&self, job: Job, done: Finish) {
         if job.is_urgent() {
             self.urgent.send((job, done)).expect("the WAL's thread lives as long as the host");
+        } else if job.keeps_wal() {
+            std::thread::spawn(move || done(job.run()));
         } else if job.can_give_way() {
-            tokio::task::spawn_blocking(move || done(run_at_low_priority(job)));
+            threads::run_long(move || done(job.run()));
         } else {
-            tokio::task::spawn_blocking(move || done(reclaiming(|| job.run())));
+            threads::run_in_pool(move || done(job.run()));
         }
     }
 
@@ -150,7 +149,7 @@ impl Host for RealHost {
     }
 
     fn run_blocking(&self, work: Box<dyn FnOnce() + Send>) {
-        tokio::task::spawn_blocking(|| reclaiming(work));
+        threads::run_in_pool(work);
     }
 
     fn run_heavy(&self, work: Work) {
@@ -164,28 +163,6 @@ impl Host for RealHost {
     fn disk_space(&self) -> Option<Space> {
         super::disk::space(&self.data_dir).ok()
     }
-}
-
-fn heavy_threads() -> io::Result<mpsc::Sender<Work>> {
-    let (heavy, queue) = mpsc::channel::<Work>();
-    let queue = Arc::new(Mutex::new(queue));
-    for _ in 0..HEAVY_THREADS {
-        let (queue, runtime) = (queue.clone(), tokio::runtime::Handle::current());
-        std::thread::Builder::new().name("heavy".into()).spawn(move || {
-            // The work is a part of a call, which may set timers and start tasks.
-            let _runtime = runtime.enter();
-            give_way();
-            loop {
-                let next = queue.lock().recv_timeout(RECLAIM_INTERVAL);
-                match next {
-                    Ok(work) => reclaiming(work),
-                    Err(RecvTimeoutError::Timeout) => reclaim(),
-                    Err(RecvTimeoutError::Disconnected) => return,
-                }
-            }
-        })?;
-    }
-    Ok(heavy)
 }
 
 /// Raises the limit on descriptors as far as is allowed.
@@ -209,24 +186,6 @@ async fn bind(address: &str) -> io::Result<TcpListener> {
         });
     }
     listener
-}
-
-/// Lowers this thread's priority for good. Anywhere but on Linux, that would slow the whole process.
-fn give_way() {
-    if cfg!(target_os = "linux")
-        && let Err(error) = rustix::process::nice(LOW_PRIORITY_NICENESS)
-    {
-        tracing::debug!(%error, "long work runs at the usual priority");
-    }
-}
-
-/// A thread cannot take its priority back, so the job gets a new one.
-fn run_at_low_priority(job: Job) -> Done {
-    let work = move || {
-        give_way();
-        job.run()
-    };
-    std::thread::spawn(work).join().expect("a panic ends the process")
 }
 
 fn undelayed(socket: TcpStream) -> io::Result<Box<dyn Socket>> {

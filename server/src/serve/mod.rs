@@ -6,12 +6,12 @@ mod disk;
 #[cfg(feature = "test-faults")]
 mod faults;
 mod flags;
-
 mod host;
 mod logging;
 mod mistakes;
 mod security;
 mod settings;
+mod threads;
 mod tls;
 pub(crate) mod values;
 
@@ -19,7 +19,6 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use quorlog_net::server::{Handle, Ports, Server};
-use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub use directory::{DataDirectory, Holding};
@@ -39,21 +38,11 @@ pub fn run(args: ServeArgs) -> anyhow::Result<()> {
     abort_on_panic();
     #[cfg(feature = "planted-bugs")]
     plant_bug()?;
-    let runtime = runtime(flags.threads).context("cannot start the runtime")?;
+    let runtime = threads::runtime(flags.threads).context("cannot start the runtime")?;
     let result = runtime.block_on(serve(&flags));
     // A merge may take minutes, and the files are safe wherever it is cut off.
     runtime.shutdown_background();
     result.map_err(mistakes::judged)
-}
-
-/// One core is left to the WAL, checkpoints and long reads. Threads that outnumber the free cores only pass
-/// work from one's cache to another's.
-fn runtime(threads: Option<u16>) -> std::io::Result<Runtime> {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let threads = threads.map_or((cores - 1).max(1), usize::from);
-    // One thread runs tasks strictly in turn, so many answers share one write to their socket.
-    let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    builder.worker_threads(threads).thread_keep_alive(allocator::IDLE_THREAD_LIFE).enable_all().build()
 }
 
 async fn serve(flags: &Flags) -> anyhow::Result<()> {
@@ -62,8 +51,8 @@ async fn serve(flags: &Flags) -> anyhow::Result<()> {
     let hangups = signal(SignalKind::hangup()).context("cannot listen for signals")?;
     check_places(flags).map_err(mistakes::certain)?;
     let tls = flags.security.tls().map_err(mistakes::certain)?;
-    let host = RealHost::new(tls.to_peers(), flags.data_dir.clone())
-        .context("cannot start the thread that writes the WAL")?;
+    let host =
+        RealHost::new(tls.to_peers(), flags.data_dir.clone()).context("cannot start the server's threads")?;
     let host = Arc::new(host);
     let ports = tls.protect(Ports::bind(&*host, &flags.listen, flags.peer_listen()).await?);
     flags.security.check_exposure(&ports).map_err(mistakes::certain)?;

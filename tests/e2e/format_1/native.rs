@@ -2,6 +2,7 @@
 
 use std::slice;
 
+use prost::Message;
 use quorlog_net::client::groups::{
     Consume, Consumer, Fallback, FilterSource, GroupUpdate, Guarantee, Kind, LanePolicy, Language, Ordered,
     Property, Settings, Shared, Start,
@@ -62,7 +63,7 @@ async fn send_steps(node: &Node, half: &str) {
         let session = Some(SessionStep { name: "steps".into(), epoch, seq_no, chained: false });
         let request = AppendRequest {
             log: format!("{half}_steps"),
-            events: vec![event],
+            events: vec![event.encode_to_vec().into()],
             condition,
             session,
             ..Default::default()

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use parking_lot::Mutex;
+use prost::Message;
 use quorlog_net::client::groups::{Consume, Kind, LanePolicy, Ordered, Settings, Shared, Start};
 use quorlog_net::client::{
     Append, Client, Code, Condition, Config, Event, Query, Tag, Timestamp, WriterOptions,
@@ -156,7 +157,11 @@ impl Worker {
         tokio::spawn(async move {
             while self.goes_on().await {
                 let plain = native::Event { payload: self.name.clone().into(), ..Default::default() };
-                let append = AppendRequest { log: PLAIN.into(), events: vec![plain], ..Default::default() };
+                let append = AppendRequest {
+                    log: PLAIN.into(),
+                    events: vec![plain.encode_to_vec().into()],
+                    ..Default::default()
+                };
                 let first = events.append(append).await.expect(&self.name).into_inner().first;
                 self.note(PLAIN, first, [self.name.clone()]);
 

@@ -126,6 +126,15 @@ impl Command {
         Ok(self)
     }
 
+    /// As [`Command::size_bytes`], but it may give any size above `most` for a command that is larger, and then does
+    /// not look at each of its events.
+    pub(crate) fn size_up_to(&self, most: usize) -> usize {
+        match self {
+            Self::Append(append) if size_of_val(&append.events[..]) > most => size_of_val(&append.events[..]),
+            _ => self.size_bytes(),
+        }
+    }
+
     /// About the memory that the command takes while it waits.
     pub fn size_bytes(&self) -> usize {
         const REQUEST_BYTES: usize = 512;

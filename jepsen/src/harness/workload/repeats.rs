@@ -1,6 +1,8 @@
 //! Appends that are sent twice in their session, each time to any node. Faults alone make the Rust client
 //! repeat a stored append only now and then, which would leave dedup unchecked in a short run.
 
+use quorlog_net::client::Event;
+use quorlog_net::wire::packed::pack_new;
 use quorlog_proto::native::events_client::EventsClient;
 use quorlog_proto::native::{self, AppendRequest, OpenSessionRequest};
 use tonic::{Code, Status};
@@ -20,10 +22,7 @@ pub(super) async fn work(context: &Context<'_>) {
         let Some(epoch) = open(context, caller, &name).await else { continue };
         let request = AppendRequest {
             log: LOG.into(),
-            events: vec![native::Event {
-                payload: calls::event(&event).payload.into(),
-                ..Default::default()
-            }],
+            events: pack_new(&[Event { payload: calls::event(&event).payload, ..Event::default() }]),
             session: Some(native::SessionStep { name: name.clone(), epoch, seq_no: 1, chained: false }),
             ..Default::default()
         };

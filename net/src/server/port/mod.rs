@@ -42,6 +42,9 @@ const GOODBYE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long requests that are told to give up have to do so, before connections are closed.
 const SHEDDING_TIME: Duration = Duration::from_millis(10);
 
+/// How many calls of one connection begin before those of others have a turn.
+const CALLS_PER_TURN: usize = 64;
+
 /// The most that HTTP/1.1 buffers of a request's head or of a response.
 const HTTP_1_BUFFER_BYTES: usize = 32 << 10;
 
@@ -148,8 +151,8 @@ impl Port {
         closing: CancellationToken,
     ) -> BoxFuture<'static, ()> {
         let socket = TokioIo::new(CountedSocket::new(socket, connection.clone()));
-        let (port, caller) = (self.clone(), connection.clone());
-        let service = service_fn(move |request| port.answer(request, &caller));
+        let (port, caller, burst) = (self.clone(), connection.clone(), Arc::new(()));
+        let service = service_fn(move |request| in_turn(burst.clone(), port.answer(request, &caller)));
         let served = builder.serve_connection(socket, service).into_owned();
         Box::pin(async move {
             let mut served = pin!(served);
@@ -196,6 +199,19 @@ impl Port {
             Ok(response
                 .map(|body| Outlet::new(body, is_grpc, port.host.clone(), borrower, port.responses.clone())))
         })
+    }
+}
+
+/// Lets other connections be served between the parts of a burst of calls. Each call that has yet to begin holds a
+/// clone of its connection's `burst`.
+fn in_turn<T>(burst: Arc<()>, call: impl Future<Output = T>) -> impl Future<Output = T> {
+    let turns = Arc::strong_count(&burst) / CALLS_PER_TURN;
+    async move {
+        for _ in 0..turns {
+            tokio::task::yield_now().await;
+        }
+        drop(burst);
+        call.await
     }
 }
 

@@ -61,9 +61,12 @@ impl Open {
             self.complain(
                 "there are too many connections, so idle ones give way, or else new ones are refused",
             );
-            self.account.evictions.inc();
-            let Some(number) = self.least_needed() else { return false };
-            self.close(number);
+            let least_needed = self.least_needed();
+            self.account.evictions.inc_by(least_needed.len().max(1) as u64);
+            if least_needed.is_empty() {
+                return false;
+            }
+            least_needed.into_iter().for_each(|number| self.close(number));
         }
         // A connection has its descriptor until its task has ended.
         while self.tasks.len() >= self.account.most {
@@ -72,14 +75,15 @@ impl Open {
         true
     }
 
-    /// The longest idle. While many have never made a trusted call it is one of those, so that a flood of them
-    /// displaces no known client.
-    fn least_needed(&self) -> Option<u64> {
+    /// The longest idle. While many have never made a trusted call it is several of those, so that a flood of them
+    /// displaces no known client, and is taken in faster than it comes.
+    fn least_needed(&self) -> Vec<u64> {
         let all = self.connections.iter().map(|(&number, (connection, _))| (number, connection.usage()));
-        let idle: Vec<_> = all.filter(|(_, usage)| usage.trusted_calls == 0).collect();
+        let mut idle: Vec<_> = all.filter(|(_, usage)| usage.trusted_calls == 0).collect();
         let is_flooded = idle.iter().filter(|(_, usage)| !usage.is_known).count() > self.account.most / 8;
-        let least = idle.iter().min_by_key(|(_, usage)| (is_flooded && usage.is_known, usage.idle_since));
-        least.map(|&(number, _)| number)
+        idle.sort_by_key(|(_, usage)| (is_flooded && usage.is_known, usage.idle_since));
+        let count = if is_flooded { self.account.most.div_ceil(32) } else { 1 };
+        idle.into_iter().take(count).map(|(number, _)| number).collect()
     }
 
     /// Closes the connections that hold the most, until the rest are within their share.

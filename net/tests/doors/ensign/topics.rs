@@ -104,7 +104,7 @@ async fn an_archived_topic_can_be_read_and_takes_no_write_by_any_door() {
     let archived = ensign.client().retrieve_topic(topic).await.unwrap().into_inner();
     assert_eq!((archived.readonly, archived.status(), archived.offset), (true, TopicState::Readonly, 1));
     assert_eq!(texts(&ensign.all("t").await), ["kept"]);
-    let events = vec![quorlog_proto::native::Event::default()];
+    let events = vec![bytes::Bytes::new()];
     let append = quorlog_proto::native::AppendRequest { log: "t".into(), events, ..Default::default() };
     let mut native = quorlog_proto::native::events_client::EventsClient::new(ensign.server.channel());
     assert_eq!(code(native.append(append).await), Code::FailedPrecondition);

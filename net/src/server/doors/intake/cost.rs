@@ -255,7 +255,7 @@ mod tests {
     #[test]
     fn an_empty_item_counts_as_its_struct_or_a_little_more() {
         const COUNT: usize = 1000;
-        let native = AppendRequest { events: vec![Event::default(); COUNT], ..Default::default() };
+        let native = AppendRequest { events: vec![Default::default(); COUNT], ..Default::default() };
         let axon = AppendEventsRequest { event: vec![TaggedEvent::default(); COUNT], condition: None };
         let danube = ReplicateBatch { messages: vec![StreamMessage::default(); COUNT], ..Default::default() };
         for (counted, real) in [

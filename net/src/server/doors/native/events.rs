@@ -2,8 +2,9 @@
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use prost::Message;
 use quorlog_core::append::{Append, Appended};
-use quorlog_core::failure::{Failure, Refusal};
+use quorlog_core::failure::{Failure, Reason, Refusal};
 use quorlog_core::logs::{DEFAULT_LOG, Expect, LogRef};
 use quorlog_core::model::{Position, Query};
 use quorlog_core::read::{Direction, Scan, ScanRequest};
@@ -129,11 +130,17 @@ pub(super) fn append_command(request: AppendRequest) -> Result<Append, Refusal> 
     let step =
         |native::SessionStep { name, epoch, seq_no, chained }| SessionStep { name, epoch, seq_no, chained };
     let log = log_or_default(request.log, &request.log_id, Expect::OrCreate)?;
+    let mut events = Vec::with_capacity(request.events.len());
+    for message in request.events {
+        let malformed =
+            |error| Reason::Invalid.refusal(format!("event {} is malformed: {error}", events.len() + 1));
+        events.push(Wire::from_wire(native::Event::decode(message).map_err(malformed)?));
+    }
     Ok(Append {
         condition: Wire::from_wire(request.condition),
         session: request.session.map(step),
         ack: request.ack.map(wire::ack).transpose()?,
-        ..Append::new(log, Wire::from_wire(request.events))
+        ..Append::new(log, events)
     })
 }
 
