@@ -1,9 +1,9 @@
-//! What workloads check beyond the history: seats, deliveries and copies. Each gives the number of things
-//! that it judged, or says what is wrong.
+//! What workloads check beyond the history: seats, publications, deliveries and copies. Each gives the number
+//! of things that it judged, or says what is wrong.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::history::{EventId, Position, Stored};
+use crate::history::{EventId, Position, Seen, Stored};
 
 pub(super) const BOOKED: &str = "Booked";
 pub(super) const RELEASED: &str = "Released";
@@ -23,6 +23,58 @@ pub(super) fn seats(log: &[Stored]) -> Result<usize, String> {
         }
     }
     Ok(log.len())
+}
+
+/// The events of one stream of a publisher that never retries, and their answers.
+#[derive(Debug, Default)]
+pub(super) struct Burst {
+    pub sent: Vec<EventId>,
+    pub acked: Vec<EventId>,
+    pub refused: Vec<EventId>,
+}
+
+impl Burst {
+    pub fn of(sent: impl IntoIterator<Item = EventId>) -> Self {
+        Self { sent: Vec::from_iter(sent), ..Self::default() }
+    }
+}
+
+/// The log has each acked event and no refused one, once and in its stream's order, and nothing that was not sent.
+/// Each of `subscriptions` is a stretch of the log with no gap.
+pub(super) fn published(
+    log: &[Stored],
+    bursts: &[Burst],
+    subscriptions: &[Vec<Seen>],
+) -> Result<usize, String> {
+    let positions = BTreeMap::from_iter(log.iter().map(|stored| (stored.event.id, stored.position)));
+    let mut found = 0;
+    for Burst { sent, acked, refused } in bursts {
+        let places = Vec::from_iter(sent.iter().filter_map(|id| positions.get(id)));
+        if !places.is_sorted() {
+            return Err(format!("the events {sent:?} of one stream are at {places:?}"));
+        }
+        if let Some(id) = acked.iter().find(|id| !positions.contains_key(id)) {
+            return Err(format!("event {id} was acked, and is lost"));
+        }
+        if let Some(id) = refused.iter().find(|id| positions.contains_key(id)) {
+            return Err(format!("event {id} was refused, and is at {}", positions[id]));
+        }
+        found += places.len();
+    }
+    if found != log.len() {
+        return Err(format!("the log has {} events, and only {found} of those that were sent", log.len()));
+    }
+    for stream in subscriptions {
+        let due = stream.first().map_or(0, |first| first.position)..;
+        for (due, Seen { position, id, .. }) in due.zip(stream) {
+            if *position != due || positions.get(id) != Some(&due) {
+                return Err(format!(
+                    "a subscriber was due position {due}, and was sent event {id} at {position}"
+                ));
+            }
+        }
+    }
+    Ok(found + subscriptions.iter().map(Vec::len).sum::<usize>())
 }
 
 /// Something that a group's clients did or learnt.
@@ -123,6 +175,20 @@ mod tests {
         assert_eq!(seats(&log(&[(BOOKED, "a"), (BOOKED, "b"), (RELEASED, "a"), (BOOKED, "a")])), Ok(4));
         assert!(seats(&log(&[(BOOKED, "a"), (BOOKED, "b"), (BOOKED, "a")])).is_err());
         assert!(seats(&log(&[(RELEASED, "a")])).is_err());
+    }
+
+    #[test]
+    fn a_publication_that_is_lost_invented_reordered_or_skipped_is_rejected() {
+        let check = |burst, seen: &[u64]| {
+            let seen = seen.iter().map(|&id| Seen { position: id, id, tags: None }).collect();
+            published(&log(&[("", ""); 3]), &[burst], &[seen])
+        };
+        assert_eq!(check(Burst { acked: vec![0], refused: vec![3], ..Burst::of(0..5) }, &[1, 2]), Ok(5));
+        assert!(check(Burst { acked: vec![3], ..Burst::of(0..5) }, &[]).is_err());
+        assert!(check(Burst { refused: vec![2], ..Burst::of(0..5) }, &[]).is_err());
+        assert!(check(Burst::of(0..2), &[]).is_err());
+        assert!(check(Burst::of([1, 0, 2]), &[]).is_err());
+        assert!(check(Burst::of(0..3), &[0, 2]).is_err());
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use futures::future::join_all;
-use quorlog_net::client::{self, Client, Code, Config, Error, Query, Selection};
+use quorlog_net::client::{self, Client, Code, Config, Query, Selection};
 use tokio::time::sleep;
 use tonic::transport::{Channel, Endpoint};
 
@@ -127,7 +127,7 @@ impl<'a> Context<'a> {
     }
 
     /// Counts a call of a kind that the history does not hold.
-    pub fn count<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
+    pub fn count<T, E>(&self, result: Result<T, E>) -> Result<T, E> {
         let Tally { ok, conflicts, failed } = self.tally.get();
         let succeeded = u64::from(result.is_ok());
         self.tally.set(Tally { ok: ok + succeeded, conflicts, failed: failed + 1 - succeeded });

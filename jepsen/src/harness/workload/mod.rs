@@ -2,8 +2,10 @@
 //! logs, and checks whatever the history cannot hold.
 
 mod appends;
+mod axon;
 mod calls;
 mod context;
+mod ensign;
 mod groups;
 mod ingest;
 mod repeats;
@@ -25,6 +27,10 @@ pub enum Workload {
     Appends,
     /// Read, decide and append: no seat is booked twice
     Seats,
+    /// The same through the Axon door
+    Axon,
+    /// Publishers and a subscriber of the Ensign door
+    Ensign,
     /// A session through the Unified Agent door
     Agent,
     /// A session through the Danube door
@@ -44,6 +50,8 @@ impl Workload {
         match self {
             Self::Appends => "appends",
             Self::Seats => "seats",
+            Self::Axon => "axon",
+            Self::Ensign => "ensign",
             Self::Agent => "agent",
             Self::Danube => "danube",
             Self::Ordered => "ordered",
@@ -57,6 +65,8 @@ impl Workload {
         match self {
             Self::Appends => appends::run(context).await,
             Self::Seats => seats::run(context).await,
+            Self::Axon => axon::run(context).await,
+            Self::Ensign => ensign::run(context).await,
             Self::Agent => ingest::run(context, ingest::Door::Agent).await,
             Self::Danube => ingest::run(context, ingest::Door::Danube).await,
             Self::Ordered | Self::Shared | Self::Transform => groups::run(context, self).await,
