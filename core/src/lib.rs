@@ -28,7 +28,7 @@ pub mod limits;
 mod machine;
 pub mod model;
 pub mod node;
-pub mod planted;
+
 mod schema;
 mod store;
 mod wal;

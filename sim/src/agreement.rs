@@ -44,14 +44,26 @@ impl Agreement {
         })
     }
 
-    pub fn wants_digest(&self, index: RaftIndex) -> bool {
-        index.0.is_multiple_of(DIGEST_INTERVAL) || self.digests.contains_key(&index)
+    /// Whether to digest a view of `index`. In a run that `digests_all`, the first node to get there does, and after
+    /// that only one that `has_replayed` its way there.
+    pub fn wants_digest(&self, index: RaftIndex, digests_all: bool, has_replayed: bool) -> bool {
+        index.0.is_multiple_of(DIGEST_INTERVAL)
+            || if self.has_digest(index) { has_replayed || !digests_all } else { digests_all }
+    }
+
+    pub fn has_digest(&self, index: RaftIndex) -> bool {
+        self.digests.contains_key(&index)
     }
 
     pub fn digest(&mut self, witness: &str, index: RaftIndex, digest: u64) -> Result<(), String> {
         dissent(&mut self.digests, index, digest, witness).map_or(Ok(()), |(_, first)| {
             Err(format!("at index {index}, the state of {witness} differs from the one that {first} had"))
         })
+    }
+
+    /// The highest index that any node has shown.
+    pub fn newest(&self) -> RaftIndex {
+        self.terms.keys().next_back().copied().unwrap_or_default()
     }
 
     /// The leader of the latest term that has one.
@@ -78,7 +90,7 @@ mod tests {
         let (mut agreement, index) = (Agreement::default(), RaftIndex(7));
         assert!(agreement.applied("n1", EntryId { index, term: Term(1) }).is_ok());
         assert!(agreement.applied("n1", EntryId { index, term: Term(2) }).is_err());
-        assert!(agreement.digest("n1", index, 1).is_ok() && agreement.wants_digest(index));
+        assert!(agreement.digest("n1", index, 1).is_ok() && agreement.wants_digest(index, false, false));
         assert!(agreement.digest("n2", index, 1).is_ok());
         assert!(agreement.digest("n1", index, 2).is_err());
     }

@@ -35,6 +35,7 @@ pub(crate) async fn direct(world: &Arc<World>) {
         let (drained, ()) = futures::future::join(unless(overdue_drain(world), workloads), heal(world)).await;
         world.check("progress", drained.map(drop).ok_or_else(|| stuck(world, "the workloads did not drain")));
         demand(world, "the nodes did not reach one state", converge(world)).await;
+        demand(world, "memory was still lent after the clients had gone", repaid(world)).await;
     };
     unless(world.reached(Stage::Over), course).await;
     world.ledger.lock().ended_ms = now_ms();
@@ -84,17 +85,48 @@ async fn demand(world: &World, failure: &str, step: impl Future<Output = ()>) {
     }
 }
 
+/// Says what is awaited, and all that could be holding it up.
 fn stuck(world: &World, failure: &str) -> String {
-    let describe = |machine: &Machine| match &machine.state.peek().status {
-        Some(status) => format!(
-            "{} is {} (term {}, applied {})",
-            machine.name, status.health, status.term, status.applied
-        ),
-        None => format!("{} is down", machine.name),
-    };
+    let machines = world.machines.iter().filter(|machine| machine.is_in_use());
     let machines: Vec<_> =
-        world.machines.iter().filter(|machine| machine.is_in_use()).map(describe).collect();
-    format!("{failure} within {} ms: {}", world.beats(BUDGET_BEATS), machines.join("; "))
+        machines.map(|machine| format!("\n  {} {}", machine.name, describe(world, machine))).collect();
+    let unfinished = Vec::from_iter(world.ledger.lock().unfinished.clone());
+    format!(
+        "{failure} within {} ms; the workloads {unfinished:?} are unfinished{}",
+        world.beats(BUDGET_BEATS),
+        machines.concat()
+    )
+}
+
+fn describe(world: &World, machine: &Machine) -> String {
+    let name = |id| {
+        let owner = world.machines.iter().find(|machine| machine.state.peek().id == Some(id));
+        owner.map_or_else(|| format!("the old id {id}"), |machine| machine.name.clone())
+    };
+    let (status, loans) = {
+        let state = machine.state.peek();
+        (state.status.clone(), state.loans.clone())
+    };
+    let Some(status) = status else { return "is down".to_owned() };
+    let members = status.membership.iter().flat_map(|membership| &membership.members);
+    let members: Vec<_> =
+        members.map(|member| format!("{} {:?}", name(member.peer.id), member.role)).collect();
+    let leader = status.leader.map_or("nobody".to_owned(), name);
+    let mut text = format!(
+        "is {}; {leader} leads term {}; it has applied {} of {}; its members are {}",
+        status.health,
+        status.term,
+        status.applied,
+        status.committed,
+        members.join(", ")
+    );
+    let notes = [
+        (status.waiting_writes > 0, format!("; {} writes wait", status.waiting_writes)),
+        (!status.damaged_files.is_empty(), format!("; {:?} are damaged", status.damaged_files)),
+        (!loans.is_empty(), format!("; {loans:?} have lent memory")),
+    ];
+    text.extend(notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)));
+    text
 }
 
 fn members(world: &World) -> impl Iterator<Item = &Machine> {
@@ -172,6 +204,15 @@ fn is_whole(world: &World) -> bool {
                 && membership.members.iter().all(|member| ids.contains(&Some((member.peer.id, member.role))))
         })
     })
+}
+
+/// Waits until each member has been seen with nothing lent.
+async fn repaid(world: &World) {
+    for machine in members(world) {
+        while !machine.state.peek().loans.is_empty() {
+            sleep_ms(world.plan.timing.tick_ms()).await;
+        }
+    }
 }
 
 /// Waits until all members show the same index, and compares their whole state there.

@@ -10,14 +10,17 @@ use jepsen::history::{NoteId, NoteKind};
 use parking_lot::Mutex;
 use quorlog_core::Version;
 use quorlog_core::fault::Fault;
+use quorlog_core::limits::Limits;
 use quorlog_core::membership::Membership;
 use quorlog_core::model::NodeId;
 use quorlog_core::node::{Bootstrap, Config, Health, Status, Stop};
+use quorlog_core::tokens::SecretHash;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::clock::Clock;
+use crate::cost::Cost;
 use crate::disk::{Death, FaultyDisk, Life};
-use crate::process::{Mail, Process};
+use crate::process::{Mail, Process, REPLAYED_VIEWS};
 use crate::runtime::{self, PEER_PORT, sleep_ms, unless};
 use crate::watched::Watched;
 use crate::world::World;
@@ -25,6 +28,8 @@ use crate::{Dice, Part, Plan, plan};
 
 /// The port of the doors, in the stack tier.
 pub(crate) const CLIENT_PORT: u16 = 8124;
+
+pub(crate) const ROOT_TOKEN: &str = "the-root-token-of-a-simulation";
 
 /// A machine's place in the operator's plans.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,9 +74,16 @@ pub(crate) struct State {
     pub has_joined: bool,
     /// The parts of its disk that have ever been harmed.
     pub harmed: Vec<Part>,
+    /// How many of those harms came before the running process started.
+    pub harms_at_start: usize,
     /// Whether it may have damage that it has not got over.
     pub is_unsound: bool,
     term_note: Option<NoteId>,
+    cost: Cost,
+    /// In the stack tier, the shares of memory that had lent anything at the last look.
+    pub loans: Vec<&'static str>,
+    /// Those of the running process.
+    pub limits: Limits,
 }
 
 pub(crate) struct Machine {
@@ -119,6 +131,19 @@ impl Machine {
         matches!(self.duty(), Duty::Member | Duty::Leaving)
     }
 
+    /// Whether it is meant to stay, and has no damage that it has not got over.
+    pub fn is_sound_member(&self) -> bool {
+        self.duty() == Duty::Member && !self.state.peek().is_unsound
+    }
+
+    pub fn note_harm(&self, world: &World, part: Part, text: String) {
+        world.note(self, text);
+        self.state.update(|state| {
+            state.harmed.push(part);
+            state.is_unsound = true;
+        });
+    }
+
     /// The process that runs now.
     pub fn process(&self) -> Option<Arc<Process>> {
         self.state.peek().process.clone().filter(|process| process.is_alive())
@@ -144,6 +169,10 @@ impl Machine {
             self.state.update(|state| state.process = Some(process.clone()));
             self.disk.lock().has_failed = false;
             let config = self.config(world);
+            self.state.update(|state| {
+                (state.harms_at_start, state.cost, state.limits) =
+                    (state.harmed.len(), Cost::default(), config.limits.clone())
+            });
             world.releases.lock().started(&self.name, config.version);
             world.note(self, format!("starts, supporting version {}", config.version));
             let end = unless(process.death(), run(process.clone(), config, mail)).await;
@@ -186,7 +215,7 @@ impl Machine {
                 plan.limits.clone()
             },
             timing: plan.timing,
-            root_token: None,
+            root_token: plan.has_root_token().then(|| SecretHash::of(ROOT_TOKEN)),
             version: self.state.peek().release,
             seed: self.dice.roll(..),
         }
@@ -233,6 +262,9 @@ impl Machine {
 
     /// The node has taken a rare path.
     pub fn passed(&self, world: &World, path: &str, detail: &str) {
+        if let Some(process) = self.process().filter(|_| path == "checkpoint_install") {
+            *process.replayed_views.lock() = REPLAYED_VIEWS;
+        }
         let cause = match path {
             "repair" => Some(Part::Store),
             "new_identity" | "wal_condemned" | "old_copy" => Some(Part::Promises),
@@ -259,6 +291,9 @@ impl Machine {
             world.check("upgrade", allowed);
         }
         let mut state = self.state.peek();
+        let checkpoint_bytes = state.limits.checkpoint_bytes;
+        let bounded = state.cost.memory(status.unwritten_bytes, checkpoint_bytes);
+        world.check("cost", bounded.map_err(|why| format!("{} {why}", self.name)));
         // An id means nothing until its node is in a cluster.
         let old_id = if status.health == Health::Searching { None } else { state.id.replace(status.id) };
         if old_id.is_some_and(|old| old != status.id) && !state.harmed.contains(&Part::Promises) {

@@ -13,6 +13,12 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use crate::world::World;
 
+/// The server logs the end of each call under this.
+#[cfg(not(madsim))]
+const CALLS_TARGET: &str = quorlog_net::server::CALLS_TARGET;
+#[cfg(madsim)]
+const CALLS_TARGET: &str = "";
+
 /// Whether to print all that happens.
 pub(crate) static VERBOSE: LazyLock<bool> = LazyLock::new(|| std::env::var_os("LOG").is_some());
 
@@ -53,8 +59,9 @@ struct Listener;
 
 impl<S: Subscriber> Layer<S> for Listener {
     fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
-        metadata.is_event()
+        !metadata.is_span()
             && (metadata.fields().field("rare").is_some()
+                || metadata.target() == CALLS_TARGET
                 || *VERBOSE && metadata.target().starts_with("quorlog"))
     }
 
@@ -64,6 +71,9 @@ impl<S: Subscriber> Layer<S> for Listener {
         event.record(&mut fields);
         let machine = MACHINE.get().map(|index| &world.machines[index]);
         world.say(machine, format_args!("{}{}", fields.rare.as_deref().unwrap_or_default(), fields.text));
+        if let Some(method) = &fields.method {
+            world.ledger.lock().calls.note(method, fields.code, fields.has_responded);
+        }
         if let Some(path) = fields.rare {
             world.passed(machine, &path, &fields.text);
         }
@@ -73,6 +83,10 @@ impl<S: Subscriber> Layer<S> for Listener {
 #[derive(Default)]
 struct Fields {
     rare: Option<String>,
+    /// With the next two, the end of a call.
+    method: Option<String>,
+    code: Option<i64>,
+    has_responded: bool,
     text: String,
 }
 
@@ -80,8 +94,23 @@ impl Visit for Fields {
     fn record_str(&mut self, field: &Field, value: &str) {
         match field.name() {
             "rare" => self.rare = Some(value.to_owned()),
-            _ => self.record_debug(field, &value),
+            name => {
+                if name == "method" {
+                    self.method = Some(value.to_owned());
+                }
+                self.record_debug(field, &value)
+            }
         }
+    }
+
+    fn record_i64(&mut self, field: &Field, value: i64) {
+        self.code = (field.name() == "code").then_some(value).or(self.code);
+        self.record_debug(field, &value);
+    }
+
+    fn record_bool(&mut self, field: &Field, value: bool) {
+        self.has_responded |= value && field.name() == "has_responded";
+        self.record_debug(field, &value);
     }
 
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {

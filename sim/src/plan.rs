@@ -27,6 +27,13 @@ const MOMENTS: &[&str] = &[
     "torn_tail",
     "entry_sliced",
     "file_mended",
+    "merge",
+    "purge",
+    "trim",
+    "manifest",
+    "manifest",
+    "segment_roll",
+    "pieces_joined",
 ];
 
 const KIB: usize = 1 << 10;
@@ -56,6 +63,12 @@ pub struct Plan {
     pub think_ms: u64,
     /// How often a client's request is held up, or its answer lost.
     pub mishap_percent: u64,
+    /// Whether every promise of Raft is held against the disks, which takes time.
+    pub audits_disks: bool,
+    /// Whether the state at every index is kept for nodes that replay it, which takes time too.
+    pub digests_all: bool,
+    /// How the server is set up, in the stack tier.
+    pub server: ServerPlan,
     /// What the clients do.
     pub workloads: Vec<&'static Workload>,
     /// The most operations that each client named here may begin.
@@ -64,6 +77,33 @@ pub struct Plan {
     pub faults_ms: u64,
     /// The faults.
     pub steps: Vec<Step>,
+}
+
+/// What a seed decides about the code around the node.
+#[derive(Clone, Copy, Debug)]
+pub struct ServerPlan {
+    /// Whether callers need a token.
+    pub has_root_token: bool,
+    /// Whether workloads that could reach the node directly go through a door.
+    pub relays: bool,
+    /// The chance that each page or window is tiny.
+    pub tiny_percent: u64,
+    /// Whether idle streams look again with no signal.
+    pub polls: bool,
+    /// How many files and sockets a process may have open.
+    pub descriptors: usize,
+}
+
+impl ServerPlan {
+    fn draw(dice: &Dice) -> Self {
+        Self {
+            has_root_token: dice.chance(30),
+            relays: dice.chance(70),
+            tiny_percent: dice.pick(&[0, 60, 60, 100]),
+            polls: dice.chance(50),
+            descriptors: dice.pick(&[112, 1024, 1024, 1024]),
+        }
+    }
 }
 
 impl Plan {
@@ -135,11 +175,13 @@ impl Plan {
         // Ranked one by one, so that a new workload changes only the runs that it is in.
         let mut workloads = workload::all(tier);
         workloads.sort_by_key(|workload| Dice::new(seed, workload.name).roll(..));
-        // The doors are what the stack tier is for, so each of its runs has a workload that uses one.
-        if let Some(place) = workloads.iter().position(|workload| workload::needs_stack(workload)) {
-            workloads.swap(0, place);
+        if tier == Tier::Stack {
+            // The doors are what this tier is for, so two of a run's workloads use them.
+            let doors =
+                Vec::from_iter(workloads.extract_if(.., |workload| workload::needs_stack(workload)).take(2));
+            workloads = [doors, workloads].concat();
         }
-        workloads.truncate(if tier == Tier::Core { dice.pick(&[1, 1, 2]) } else { 2 });
+        workloads.truncate(if tier == Tier::Core { dice.pick(&[1, 2, 2, 3]) } else { 3 });
         Self {
             tier,
             seed,
@@ -159,6 +201,9 @@ impl Plan {
             disk_ms: dice.pick(&[0, 2, 2, 8, 25]),
             think_ms: beat / dice.pick(&[1, 2, 4]),
             mishap_percent: 0,
+            audits_disks: dice.chance(50),
+            digests_all: dice.chance(15),
+            server: ServerPlan::draw(&dice),
             workloads,
             quotas: Counts::default(),
             faults_ms: beat * dice.roll(16..=28),
@@ -198,6 +243,12 @@ impl Plan {
         self
     }
 
+    /// Whether the nodes have a root token. A workload that makes tokens would shut the others out without one.
+    pub(crate) fn has_root_token(&self) -> bool {
+        self.tier == Tier::Stack
+            && (self.server.has_root_token || self.workloads.iter().any(|workload| workload.name == "tokens"))
+    }
+
     /// Whether a session can be idle for long enough to expire.
     pub(crate) fn sessions_expire(&self) -> bool {
         self.limits.session_idle_ms < Limits::default().session_idle_ms
@@ -209,7 +260,7 @@ impl Plan {
         kinds.extend([SlowDisk, HungDisk, FailedSync, IoError, FullDisk, ClockStep, ClockDrift]);
         kinds.extend([Damage(Part::Promises, Harm::BitFlip), Damage(Part::Store, Harm::BitFlip)]);
         if self.tier == Tier::Stack {
-            kinds.extend([Disconnect, Disconnect]);
+            kinds.extend([Disconnect, Disconnect, LostAnswer, LostAnswer, LostAnswer]);
         }
         if self.founders + self.spares > 1 {
             kinds.extend([
@@ -223,6 +274,7 @@ impl Plan {
                 Delay,
                 Wipe,
                 OldCopy,
+                SpreadDamage,
                 Transfer,
             ]);
             kinds.extend((self.tier == Tier::Core).then_some(Move));
@@ -244,7 +296,11 @@ impl Plan {
             ),
             other => other,
         };
-        let on = dice.chance(30).then(|| dice.pick(MOMENTS));
+        let on = if fault == Fault::LostAnswer {
+            Some("acknowledged")
+        } else {
+            dice.chance(35).then(|| dice.pick(MOMENTS))
+        };
         let who = match on {
             Some(_) if dice.chance(70) => Who::Culprit,
             _ if fault == Fault::Clog => dice.pick(&[Who::Several, Who::All]),
@@ -270,6 +326,8 @@ fn draw_limits(beat: u64, dice: &Dice) -> Limits {
         event_bytes: 4 * KIB,
         append_bytes: 16 * KIB,
         page_bytes: dice.pick(&[512, KIB, KIB, 2 * KIB]),
+        in_flight_bytes: dice.pick(&[8 * KIB, 64 * KIB, usual.in_flight_bytes]),
+        response_bytes: dice.pick(&[32 * KIB, usual.response_bytes]),
         reserve_bytes: dice.pick(&[4 << 10, 32 << 10]),
         session_results: dice.pick(&[2, 8, 64]),
         session_idle_ms: dice.pick(&[3 * beat, usual.session_idle_ms, usual.session_idle_ms]),

@@ -2,20 +2,25 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use quorlog_core::disk::Disk;
 use quorlog_core::failure::Failure;
 use quorlog_core::model::{Now, RaftIndex};
-use quorlog_core::node::{Done, Input, Job, Order};
+use quorlog_core::node::{Done, Health, Input, Job, Order};
 use quorlog_core::read::View;
 use quorlog_core::{Guarded, Outcome};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::disk::{Life, Mount};
+use crate::jobs::Jobs;
 use crate::machine::Machine;
-use crate::observer;
 use crate::runtime::{self, sleep_ms, unless};
 use crate::watched::Watched;
 use crate::world::{World, now_ms};
+use crate::{observer, promises};
+
+/// The views after a start or a peer's checkpoint that are compared, if another node has shown the same index.
+pub(crate) const REPLAYED_VIEWS: u32 = 8;
 
 pub(crate) type Reply<T> = oneshot::Sender<Result<T, Failure>>;
 
@@ -36,6 +41,9 @@ pub(crate) struct Process {
     pub life: Life,
     mail: mpsc::UnboundedSender<Mail>,
     view: Watched<Option<View>>,
+    jobs: Jobs,
+    /// How many more of its views count as the result of a replay.
+    pub replayed_views: Mutex<u32>,
 }
 
 impl Process {
@@ -48,6 +56,8 @@ impl Process {
                 life: Arc::new(Watched::new(true)),
                 mail,
                 view: Watched::default(),
+                jobs: Jobs::default(),
+                replayed_views: Mutex::new(REPLAYED_VIEWS),
             }),
             inbox,
         )
@@ -75,8 +85,16 @@ impl Process {
         self.machine().state.until(|state| state.paused == 0).await;
     }
 
-    pub fn disk(&self) -> Arc<dyn Disk> {
-        Arc::new(Mount { disk: self.machine().disk.clone(), life: self.life.clone() })
+    pub fn disk(self: &Arc<Self>) -> Arc<dyn Disk> {
+        let process = Arc::downgrade(self);
+        let between_calls = Box::new(move || {
+            if let Some(process) = process.upgrade()
+                && process.jobs.interleave(&process.machine().dice)
+            {
+                process.world.passed(None, "jobs_interleaved", "");
+            }
+        });
+        Arc::new(Mount { disk: self.machine().disk.clone(), life: self.life.clone(), between_calls })
     }
 
     /// Reads the clocks. A driver does so before each turn, which shows whose code is running.
@@ -118,16 +136,40 @@ impl Process {
         let usual_ms = self.world.plan.disk_ms * if job.is_urgent() { 1 } else { 3 };
         let total_ms = machine.dice.roll(..=usual_ms + machine.state.peek().slowness_ms);
         let before_ms = machine.dice.roll(..=total_ms);
+        let (is_urgent, number) = (job.is_urgent(), self.jobs.add(job));
         runtime::spawn(async move {
             sleep_ms(before_ms).await;
-            process.machine().state.until(|state| state.paused == 0 && state.hung == 0).await;
+            let is_free = process.machine().state.until(|state| state.paused == 0 && state.hung == 0);
+            if is_urgent && process.machine().state.peek().hung > 0 {
+                unless(is_free, process.watch_hang()).await;
+            } else {
+                is_free.await;
+            }
             if process.is_alive() {
                 observer::attribute_to(Some(process.index));
-                let finished = job.run();
+                let finished = process.jobs.finish(number);
                 sleep_ms(total_ms - before_ms).await;
                 done(finished);
             }
         });
+    }
+
+    /// Checks that the node stops saying that it is ready, while a write of its WAL hangs. It never returns.
+    async fn watch_hang(&self) {
+        let (world, machine, mut hung_ms) = (&self.world, self.machine(), 0);
+        loop {
+            sleep_ms(world.beats(1)).await;
+            let is_running = machine.state.peek().paused == 0 && self.is_alive();
+            hung_ms = if is_running { hung_ms + world.beats(1) } else { 0 };
+            let is_ready =
+                machine.state.peek().status.as_ref().is_some_and(|status| status.health == Health::Ready);
+            // The slowest clock runs at 0.4.
+            if is_ready && hung_ms > 3 * world.plan.timing.stall_ms + world.beats(2) {
+                let why =
+                    format!("{} is ready, though a write of its WAL has hung for {hung_ms} ms", machine.name);
+                world.check("health", Err(why));
+            }
+        }
     }
 
     /// Takes the node's newest view, and holds it against those of the other nodes.
@@ -140,8 +182,24 @@ impl Process {
         }
         let agreed = world.agreement.lock().applied(name, applied);
         world.check("agreement", agreed);
-        if before != Some(applied.index) && world.agreement.lock().wants_digest(applied.index) {
-            self.compare(&view);
+        if before == Some(applied.index) {
+            return;
+        }
+        promises::applied(world, self.machine(), applied);
+        let has_replayed = {
+            let mut left = self.replayed_views.lock();
+            left.checked_sub(1).map(|less| *left = less).is_some()
+        };
+        let is_known = world.agreement.lock().has_digest(applied.index);
+        let is_wanted =
+            world.agreement.lock().wants_digest(applied.index, world.plan.digests_all, has_replayed);
+        if is_wanted
+            && self.compare(&view)
+            && is_known
+            && has_replayed
+            && applied.index.0 > u64::from(REPLAYED_VIEWS)
+        {
+            world.passed(None, "replay_compared", "");
         }
     }
 

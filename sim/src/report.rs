@@ -7,7 +7,7 @@ use jepsen::{History, Options, Violation};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::world::{World, violation};
-use crate::{Plan, runtime};
+use crate::{Calls, Plan, runtime};
 
 /// How often each named thing happened.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -53,6 +53,8 @@ pub struct Report {
     pub faults: Counts,
     /// The rare paths that the product took.
     pub rare_paths: Counts,
+    /// The RPCs that servers took.
+    pub calls: Calls,
     /// The operations that each client began.
     pub begun: Counts,
 }
@@ -107,6 +109,7 @@ impl Report {
             checked,
             faults: ledger.faults.clone(),
             rare_paths: ledger.rare_paths.clone(),
+            calls: ledger.calls.clone(),
             begun: ledger.begun.clone(),
         }
     }

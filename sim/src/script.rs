@@ -4,7 +4,7 @@
 //! any other run. Times are in election time-outs, which are called beats; a cluster has a leader after three.
 
 use quorlog_core::Version;
-use quorlog_core::planted::Bug;
+use quorlog_core::limits::Limits;
 
 use crate::Fault::*;
 use crate::Who::*;
@@ -20,8 +20,6 @@ pub struct Script {
     pub faults: fn(Plan) -> Plan,
     /// Rare paths that one run must take, to show that the order was reached.
     pub reaches: &'static [&'static str],
-    /// A planted bug that is hunted with it, because random faults take too long to find that one.
-    pub hunts: Option<Bug>,
 }
 
 impl Script {
@@ -38,7 +36,6 @@ pub const SCRIPTS: &[Script] = &[
         founders: 3,
         faults: |plan| plan.during(4..12, SlowDisk, Several).upon(6, "acknowledged", PowerCut, All, 1),
         reaches: &[],
-        hunts: None,
     },
     Script {
         name: "a voter loses power after each vote, between two candidates that cannot hear each other",
@@ -49,7 +46,6 @@ pub const SCRIPTS: &[Script] = &[
             (0..4).fold(plan, |plan, round| plan.upon(5 + 2 * round, "vote_granted", PowerCut, Culprit, 0))
         },
         reaches: &["vote_granted"],
-        hunts: None,
     },
     Script {
         name: "a write ends after its entries were replaced, and power fails before the next",
@@ -59,7 +55,6 @@ pub const SCRIPTS: &[Script] = &[
             plan.upon(6, "late_sync", PowerCut, Culprit, 0)
         },
         reaches: &["late_sync"],
-        hunts: Some(Bug::LateSyncCredited),
     },
     Script {
         name: "answers to heartbeats come late and twice, while busy clients read",
@@ -69,14 +64,12 @@ pub const SCRIPTS: &[Script] = &[
             plan.during(3..20, Duplication, All).during(3..20, Delay, All).during(16..20, Partition, Leader)
         },
         reaches: &["elected"],
-        hunts: Some(Bug::ReadContextReused),
     },
     Script {
         name: "a sync fails, and power fails later",
         founders: 3,
         faults: |plan| plan.during(5..8, FailedSync, All).during(8..9, PowerCut, All),
         reaches: &[],
-        hunts: None,
     },
     Script {
         name: "a deposed leader's entries are replaced, and it loses power at once",
@@ -86,14 +79,12 @@ pub const SCRIPTS: &[Script] = &[
             plan.upon(5, "entries_replaced", PowerCut, Culprit, 1)
         },
         reaches: &["entries_replaced"],
-        hunts: None,
     },
     Script {
         name: "the source of a checkpoint dies during the transfer",
         founders: 3,
         faults: |plan| plan.during(4..18, Crash, Follower).upon(18, "checkpoint_needed", Crash, Leader, 6),
         reaches: &["checkpoint_needed", "checkpoint_install"],
-        hunts: None,
     },
     Script {
         name: "a node loses power as it installs a checkpoint",
@@ -103,14 +94,12 @@ pub const SCRIPTS: &[Script] = &[
             plan.upon(18, "checkpoint_install", PowerCut, Culprit, 4)
         },
         reaches: &["checkpoint_install"],
-        hunts: None,
     },
     Script {
         name: "a wiped leader returns, and power fails while it replaces its old self",
         founders: 3,
         faults: |plan| plan.during(8..9, Wipe, Leader).upon(14, "membership_change", PowerCut, All, 1),
         reaches: &["membership_change"],
-        hunts: None,
     },
     Script {
         name: "a node is wiped twice, and its first self's requests to join arrive late",
@@ -121,7 +110,6 @@ pub const SCRIPTS: &[Script] = &[
             plan.during(11..20, Muteness, Node(2))
         },
         reaches: &["membership_change"],
-        hunts: None,
     },
     Script {
         name: "a node loses power as it gives up its id",
@@ -131,7 +119,6 @@ pub const SCRIPTS: &[Script] = &[
             plan.upon(8, "new_identity", PowerCut, Culprit, 4)
         },
         reaches: &["new_identity", "membership_change"],
-        hunts: None,
     },
     Script {
         name: "a damaged store is repaired on a full disk",
@@ -141,7 +128,6 @@ pub const SCRIPTS: &[Script] = &[
             plan.upon(10, "repair", FullDisk, Culprit, 6)
         },
         reaches: &["repair"],
-        hunts: None,
     },
     Script {
         name: "the leader is put back to an old copy of its disk",
@@ -150,21 +136,27 @@ pub const SCRIPTS: &[Script] = &[
             Plan { faults_ms: 24 * plan.timing.election_ms, ..plan }.during(6..11, OldCopy, Leader)
         },
         reaches: &["old_copy", "membership_change"],
-        hunts: None,
     },
     Script {
         name: "the leader's disk hangs",
         founders: 3,
         faults: |plan| plan.during(5..20, HungDisk, Leader),
         reaches: &["disk_hung"],
-        hunts: None,
+    },
+    Script {
+        name: "one clock is wrong and another voter is down, while timers are due",
+        founders: 3,
+        faults: |plan| {
+            let plan = Plan { spares: 0, ..plan }.only("timers").during(4..20, Crash, Node(0));
+            plan.during(6..12, ClockStep, Node(1)).during(13..19, ClockStep, Node(1))
+        },
+        reaches: &[],
     },
     Script {
         name: "every disk fills, and has room again",
         founders: 3,
         faults: |plan| plan.during(6..16, FullDisk, All),
         reaches: &["disk_full"],
-        hunts: None,
     },
     Script {
         name: "a lone node names its damaged file",
@@ -174,7 +166,27 @@ pub const SCRIPTS: &[Script] = &[
             plan.during(10..11, Crash, Leader)
         },
         reaches: &["lone_node_names_damage"],
-        hunts: None,
+    },
+    Script {
+        name: "a lone node recycles a WAL file with a flipped bit, and a directory sync fails",
+        founders: 1,
+        faults: |plan| {
+            let limits = Limits { wal_file_bytes: 4 << 10, checkpoint_bytes: 4 << 10, ..plan.limits };
+            (3..9).fold(Plan { limits, ..plan }, |plan, round| {
+                let plan = plan.during(2 * round..2 * round, Rot(Part::Promises), Leader);
+                plan.upon(2 * round, "wal_recycle", FailedSync, Culprit, 0)
+            })
+        },
+        reaches: &["wal_recycle", "damaged_file_released"],
+    },
+    Script {
+        name: "two nodes have damage in different files",
+        founders: 3,
+        faults: |plan| {
+            let limits = Limits { checkpoint_bytes: 4 << 10, ..plan.limits };
+            Plan { limits, uneven: false, ..plan }.during(16..17, SpreadDamage, Anyone)
+        },
+        reaches: &["file_mended"],
     },
     Script {
         name: "nodes are upgraded in turn, one goes back first, and power fails as the version rises",
@@ -186,7 +198,6 @@ pub const SCRIPTS: &[Script] = &[
             plan.upon(17, "version_raised", PowerCut, All, 1)
         },
         reaches: &["version_raised"],
-        hunts: None,
     },
     Script {
         name: "a node goes back while it is down, misses the rise, and is told that it is too old",
@@ -200,13 +211,11 @@ pub const SCRIPTS: &[Script] = &[
             )
         },
         reaches: &["version_raised", "told_too_old"],
-        hunts: None,
     },
     Script {
         name: "a wiped node returns with a release that the cluster has left behind",
         founders: 3,
         faults: |plan| plan.during(6..9, Wipe, Node(2)).during(7..8, Downgrade, Node(2)),
         reaches: &["told_too_old", "membership_change"],
-        hunts: None,
     },
 ];

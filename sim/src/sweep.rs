@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::{Counts, Report, Tier, workload};
+use crate::{Calls, Counts, Report, Tier, workload};
 
 /// Rare paths of the node itself. Those of each feature are listed with its workload.
 const RARE_PATHS: &[&str] = &[
@@ -20,6 +20,7 @@ const RARE_PATHS: &[&str] = &[
     "disk_hung",
     "entry_sliced",
     "file_mended",
+    "jobs_interleaved",
     "long_search",
     "entries_replaced",
     "late_sync",
@@ -30,6 +31,7 @@ const RARE_PATHS: &[&str] = &[
     "old_copy",
     "pieces_joined",
     "repair",
+    "replay_compared",
     "segment_roll",
     "shared_block",
     "told_too_old",
@@ -65,6 +67,8 @@ pub struct Summary {
     pub faults: Counts,
     /// The rare paths that the product took.
     pub rare_paths: Counts,
+    /// The RPCs that servers took.
+    pub calls: Calls,
     /// The runs that failed, in order of seed.
     pub failures: Vec<Report>,
 }
@@ -123,6 +127,7 @@ impl Summary {
         self.checked += report.checked;
         report.faults.0.iter().for_each(|(name, count)| self.faults.add(name, *count));
         report.rare_paths.0.iter().for_each(|(name, count)| self.rare_paths.add(name, *count));
+        self.calls.add(&report.calls);
         self.failures.extend(Some(report).filter(|report| !report.passed()));
     }
 
@@ -135,12 +140,12 @@ impl Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { runs, simulated_ms, checked, faults, rare_paths, failures } = self;
+        let Self { runs, simulated_ms, checked, faults, rare_paths, calls, failures } = self;
         let (seconds, failed) = (simulated_ms / 1000, failures.len());
         writeln!(
             f,
             "{runs} seeds, {failed} failed, {seconds} simulated seconds, {checked} operations checked"
         )?;
-        write!(f, "faults: {faults}\nrare paths: {rare_paths}")
+        write!(f, "faults: {faults}\nrare paths: {rare_paths}{calls}")
     }
 }

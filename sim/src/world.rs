@@ -1,22 +1,24 @@
 //! What the hosts of one run share. They run on one thread, so the locks are only there for `Send`.
 
+use std::collections::BTreeSet;
 use std::fmt::Arguments;
 use std::sync::Arc;
 
 use jepsen::history::NoteKind;
 use jepsen::{Promise, Recorder, Verdict, Violation};
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::agreement::Agreement;
-use crate::disk::{Death, Fuse};
-use crate::fault::Calm;
+use crate::disk::Death;
+use crate::fault::{Calm, Trap};
 use crate::machine::Machine;
 use crate::network::Network;
+use crate::promises::Promises;
 use crate::upgrade::Releases;
 use crate::watched::Watched;
-use crate::{Counts, Plan, observer, runtime};
+use crate::{Calls, Counts, Plan, observer, runtime};
 
 /// How far a run has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,14 +34,6 @@ pub(crate) enum Stage {
     Over,
 }
 
-/// A fault that waits for some machine to pass a rare path.
-pub(crate) struct Trap {
-    pub path: &'static str,
-    /// Set if the machine must die before it touches its disk again.
-    pub death: Option<Death>,
-    pub sprung: oneshot::Sender<usize>,
-}
-
 /// What a run leaves behind.
 #[derive(Default)]
 pub(crate) struct Ledger {
@@ -47,6 +41,9 @@ pub(crate) struct Ledger {
     pub violations: Vec<Violation>,
     pub faults: Counts,
     pub rare_paths: Counts,
+    pub calls: Calls,
+    /// The workloads that have yet to give their verdict.
+    pub unfinished: BTreeSet<&'static str>,
     /// Operations that each client has begun.
     pub begun: Counts,
     /// Operations that the workloads' own checkers have passed.
@@ -64,6 +61,7 @@ pub(crate) struct World {
     /// Workloads and late requests that must end before the run can settle.
     pub busy: Watched<usize>,
     pub agreement: Mutex<Agreement>,
+    pub promises: Mutex<Promises>,
     pub releases: Mutex<Releases>,
     pub traps: Mutex<Vec<Trap>>,
     pub calm: Watched<Calm>,
@@ -97,6 +95,7 @@ impl World {
             stage: Watched::default(),
             busy: Watched::default(),
             agreement: Mutex::default(),
+            promises: Mutex::default(),
             releases: Mutex::default(),
             traps: Mutex::default(),
             calm: Watched::default(),
@@ -187,10 +186,7 @@ impl World {
 
     pub fn spring_trap(&self, machine: &Machine, path: &str) {
         let mut traps = self.traps.lock();
-        let Some(place) = traps.iter().position(|trap| trap.path == path) else { return };
-        let Trap { death, sprung, .. } = traps.remove(place);
-        if sprung.send(machine.index).is_ok() && death.is_some() {
-            machine.disk.lock().fuse = death.map(|death| Fuse { calls: 0, waits_to_tear: false, death });
-        }
+        let Some(place) = traps.iter().position(|trap| trap.awaits(path)) else { return };
+        traps.remove(place).spring(self, machine);
     }
 }

@@ -284,6 +284,7 @@ impl OrderedWork {
         let reports = self.held.iter_mut().filter_map(|(&number, lane)| {
             let (next, drained) = (lane.progress(), lane.phase == Phase::Drained);
             let moved = lane.recorded < if all { next } else { lane.acked };
+            assert!(lane.acked <= lane.read.max(lane.recorded), "an ack is of an event that was read");
             let error = lane.error.take();
             let has_news = moved || drained || error.is_some();
             has_news.then_some(LaneReport { lane: number, lease_id: lane.lease_id, next, error, drained })

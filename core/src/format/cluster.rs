@@ -62,6 +62,8 @@ layout! {
         pieces: u32,
         #[since(2, else = 0)]
         piece_bytes: usize,
+        #[since(2, else = RaftIndex(0))]
+        pieces_after: RaftIndex,
     }
     struct Piece { number: u32, is_last: bool }
     struct HeldPiece(Bytes)

@@ -23,7 +23,6 @@ use crate::format::packed::PackedEvents;
 use crate::limits::Limits;
 use crate::machine::schemas::enforcement::check_current;
 use crate::model::{Condition, Event, Position};
-use crate::planted::{self, Bug};
 use crate::store::Cleared;
 
 /// Events to store together, or not at all.
@@ -97,10 +96,6 @@ impl Appending {
         };
         let log = apply.existing_log(&append.log)?;
         check_current(apply, log.id, append.validated)?;
-        if planted::is_on(Bug::ConditionBeforeDedup) {
-            session
-                .if_repeated(apply, log.id, step, |apply| condition::judge(apply, log, append, budgets))?;
-        }
         // Dedup comes first, so that a retry never conflicts with its own events.
         let events = EventsHash { xxh3: Some(xxh3_64(&append.events.bytes)) };
         session.once(apply, log.id, step, events, |apply| {

@@ -14,7 +14,6 @@ use super::state::apply::{Apply, Slice};
 use crate::failure::{Failure, Reason, Refusal};
 use crate::fault::Fault;
 use crate::model::{Condition, LogId, Position, RaftIndex};
-use crate::planted::{self, Bug};
 use crate::store::{Cleared, Searched, View};
 
 /// The steps that each log's conditions have left in the present entry.
@@ -92,7 +91,6 @@ fn start(
     tail: Position,
 ) -> Result<Position, Refusal> {
     match since {
-        _ if planted::is_on(Bug::TrimmedConditionPasses) => Ok(since.unwrap_or(tail)),
         None | Some(Position(0)) if apply.rules.whole_history => history::check_whole(name, tail, log.trimmed).map(|()| tail),
         Some(since) if since < tail => Reason::Trimmed { tail }.refuse(format!(
             "the condition starts at {since}, but events below {tail} have been trimmed, so it cannot be checked; read again"
@@ -111,24 +109,17 @@ pub(super) fn judge<Events>(
     let Some(condition) = &append.condition else { return Ok(()) };
     let span = apply.view().require_span(log.id)?;
     check_since(apply, condition.since, span.head)?;
-    let (mut since, mut head) = (start(apply, &append.log.name, log, condition.since, span.tail)?, span.head);
-    let mut cleared = append.cleared;
-    if planted::is_on(Bug::ConditionMissesOwnEntry) {
-        head.0 = head.0.saturating_sub(apply.state.counters.events - apply.events_before_entry);
-    }
-    if planted::is_on(Bug::ValidAppendRefused) {
-        (since.0, cleared) = (since.0.saturating_sub(1), None);
-    }
+    let since = start(apply, &append.log.name, log, condition.since, span.tail)?;
     let left = budgets.0.entry(log.id).or_insert(apply.rules.condition_steps.unwrap_or(u64::MAX));
     let mut steps = left.saturating_add(own_steps(condition));
-    let searched = apply.view().search(log.id, &condition.query, since, cleared, &mut steps)?;
+    let searched = apply.view().search(log.id, &condition.query, since, append.cleared, &mut steps)?;
     *left = steps.min(*left);
     match searched {
-        Searched::Match(position) if position < head => {
+        Searched::Match(position) => {
             let reason = Reason::ConditionNotMet { position };
             reason.refuse(describe(reason))
         }
-        Searched::Match(_) | Searched::Clear(_) => Ok(()),
+        Searched::Clear(_) => Ok(()),
         Searched::Stopped(_) => Reason::LimitExceeded.refuse(
             "the condition is costly to check, and too many events that nearly match it were appended while this \
              append was on its way; nothing was stored, so try again, or use tags that fewer events have",

@@ -13,7 +13,6 @@ use crate::failure::{Failure, Reason};
 use crate::fault::Fault;
 use crate::limits::Limits;
 use crate::model::{LogUid, Position, Query, StoredEvent, Timestamp};
-use crate::planted::{self, Bug};
 use crate::store::{Budget, Clock, Collector, Page, View};
 
 pub use crate::store::Direction;
@@ -229,11 +228,8 @@ impl Subscription {
         };
         check_kept(&log, self.next)?;
         let page = view.read(log.uid.log, &self.query, self.next..log.head, budget)?;
-        let was_behind = !std::mem::replace(&mut self.caught_up, page.rest.is_empty());
+        self.caught_up = page.rest.is_empty();
         self.next = if self.caught_up { log.head } else { page.rest.start };
-        if planted::is_on(Bug::SubscriptionSkips) && was_behind && self.caught_up {
-            self.next = self.next.next();
-        }
         Ok(page.events)
     }
 }

@@ -178,7 +178,7 @@ impl Checker {
         let mut encoded = Vec::new();
         codec::encode_as(Version::NEWEST, &command, &mut encoded)
             .expect("the newest format holds every command");
-        Ok(Checked::Ready(Prepared::Encoded(encoded.into())))
+        Ok(Checked::Ready(Prepared::Encoded(encoded.into(), bytes)))
     }
 }
 

@@ -34,8 +34,8 @@ impl Caller {
 pub(super) enum Prepared {
     /// With its size. It is encoded as its batch is made, since the cluster's version may rise before that.
     Whole(Guarded, usize),
-    /// A large one, in the newest format.
-    Encoded(Bytes),
+    /// A large one, in the newest format, with its size when decoded.
+    Encoded(Bytes, usize),
 }
 
 /// What can go in a batch.
@@ -79,11 +79,13 @@ impl Backlog {
                 end += (bytes + command.command.work_bytes()) as u64;
                 self.insert(end, caller, Part::Whole(command));
             }
-            Prepared::Encoded(mut rest) => {
+            Prepared::Encoded(mut rest, decoded_bytes) => {
                 end = end.max(self.pieces_end);
+                // Stored, tiny events take several times their encoding. The last piece waits for that much.
+                let stored_end = end + decoded_bytes as u64 / 4;
                 for number in 0..rest.len().div_ceil(self.piece_bytes) as u32 {
                     let bytes = rest.split_to(self.piece_bytes.min(rest.len()));
-                    end += bytes.len() as u64;
+                    end = (end + bytes.len() as u64).max(if rest.is_empty() { stored_end } else { 0 });
                     self.insert(end, caller, Part::Piece(Piece { number, is_last: rest.is_empty() }, bytes));
                 }
                 self.pieces_end = end;

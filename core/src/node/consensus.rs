@@ -19,7 +19,6 @@ use crate::fault::Fault;
 use crate::limits::Limits;
 use crate::machine::state::membership::{MemberChange, Membership};
 use crate::model::{EntryId, NodeId, RaftIndex, Term, Timestamp, Uptime};
-use crate::planted::{self, Bug};
 use crate::wal::{Entry, HardState, Wal, WalDone};
 
 /// Election time-outs are drawn from here up to the bound, in ticks.
@@ -212,7 +211,7 @@ impl Consensus {
     /// Asks again after each follower that was told to fetch a checkpoint. Raft would wait for ever.
     pub fn resume_followers(&mut self) {
         for (_, progress) in self.raft.mut_prs().iter_mut() {
-            if progress.state == ProgressState::Snapshot && !planted::is_on(Bug::TransferNeverResumed) {
+            if progress.state == ProgressState::Snapshot {
                 progress.snapshot_failure();
                 progress.become_probe();
             }
@@ -256,6 +255,7 @@ impl Consensus {
 
     /// Tells Raft that an entry has been applied, and which `change` of members it made.
     pub fn applied(&mut self, index: RaftIndex, change: Option<&MemberChange>) {
+        assert!(index <= self.appliable(), "only an entry that is committed and on this disk is applied");
         if let Some(change) = change {
             self.raft
                 .apply_conf_change(&raft_log::change_to_raft(change))
@@ -286,9 +286,6 @@ impl Consensus {
             }
             self.wal_mut().append(entries);
             self.raft.raft_log.stable_entries(last.index.0, last.term.0);
-            if planted::is_on(Bug::CommitBeforeSync) {
-                self.raft.on_persist_entries(last.index.0, last.term.0);
-            }
         }
         let vote = Some(NodeId(self.raft.vote)).filter(|id| id.0 != raft::INVALID_ID);
         let state = HardState { term: self.term(), vote, commit: self.committed() };
@@ -306,7 +303,6 @@ impl Consensus {
             RaftKind::AppendAnswer if message.rejected.is_none() => {
                 term_is_synced && message.entry.index <= persisted
             }
-            RaftKind::Vote | RaftKind::VoteAnswer => term_is_synced || planted::is_on(Bug::VoteBeforeSync),
             _ => term_is_synced,
         };
         for (to, message) in self.held.extract_if(.., may_leave) {
@@ -332,13 +328,9 @@ impl Consensus {
         self.writing_since.take_if(|_| done.is_write());
         let Some(synced) = self.wal_mut().finish(done)? else { return Ok(()) };
         (self.synced, self.synced_index) = (synced.hard_state, synced.last.index);
-        let EntryId { mut index, mut term } = synced.last;
+        let EntryId { index, term } = synced.last;
         if index > self.wal().base().index && self.wal().term(index) != Some(term) {
             tracing::debug!(rare = "late_sync", %index, %term);
-        }
-        if planted::is_on(Bug::LateSyncCredited) {
-            index = index.min(self.wal().last().index);
-            term = self.wal().term(index).unwrap_or(term);
         }
         // Raft ignores this if the entry has been replaced while it was being written.
         self.raft.on_persist_entries(index.0, term.0);

@@ -20,7 +20,6 @@ use crate::machine::dispatch::machine::Machine;
 use crate::machine::dispatch::origin;
 use crate::machine::dispatch::proposal::Proposal;
 use crate::model::{NodeId, RaftIndex, Term, Uptime};
-use crate::planted::{self, Bug};
 
 pub(super) struct Leadership {
     pub term: Term,
@@ -141,7 +140,7 @@ impl Leadership {
         if !self.asks.is_empty() && consensus.is_established() {
             self.tickets.entry(self.next_ticket).or_default().append(&mut self.asks);
             consensus.confirm_leadership(self.next_ticket);
-            self.next_ticket += u64::from(!planted::is_on(Bug::ReadContextReused));
+            self.next_ticket += 1;
         }
         for (ticket, index) in consensus.take_confirmed() {
             for (node, ask) in self.tickets.remove(&ticket).unwrap_or_default() {

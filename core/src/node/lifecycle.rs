@@ -22,7 +22,6 @@ use crate::fault::{Fault, damage_as_none};
 use crate::machine::dispatch::machine::Machine;
 use crate::machine::state::membership::{Founding, Membership};
 use crate::model::{RaftIndex, Uptime};
-use crate::planted::{self, Bug};
 use crate::store::{Checkpoint, Staging, Store};
 use crate::wal::{Losses, Wal};
 
@@ -116,10 +115,6 @@ impl Node {
     /// Becomes part of the cluster with this founding, as a voter if it names this id.
     pub(super) fn adopt(&mut self, founding: Founding) -> Result<(), Stop> {
         let mut identity = self.identity.clone();
-        let namesake = founding.voters.iter().find(|peer| peer.name == self.config.name);
-        if let Some(peer) = namesake.filter(|_| planted::is_on(Bug::WipedNodeKeepsVote)) {
-            identity.id = peer.id;
-        }
         tracing::info!(cluster = %founding.cluster, id = %identity.id, "found the cluster");
         identity.affiliation = Affiliation::Member(founding);
         // The WAL comes first, so that a member with no WAL is known to have lost it.

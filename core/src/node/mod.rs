@@ -26,6 +26,7 @@ pub(crate) mod offline;
 mod orders;
 mod outbox;
 mod peers;
+mod promises;
 mod proof;
 mod pulses;
 mod raft_log;
@@ -49,6 +50,7 @@ pub use identity::FILE as IDENTITY_FILE;
 pub use io::{Changes, Input, Order, Output, RequestId, Stop};
 pub use job::{Done, Job};
 pub use message::Message;
+pub use promises::{Kept, Promise};
 pub use status::{Contact, Health, Status};
 
 use crate::disk::{Disk, Files};
@@ -269,6 +271,7 @@ impl Node {
             matched: Vec::new(),
             checkpoints_installed: self.checkpoints_installed,
             contacts: Vec::new(),
+            unwritten_bytes: 0,
             damaged_files: self.repair.damaged.clone().into(),
             waiting_writes: self.admission.waiting() + self.writer.waiting(),
         };

@@ -11,7 +11,6 @@ use super::message::{Ask, Body};
 use super::outbox::Outbox;
 use super::{Health, Output, RequestId, Timing};
 use crate::model::{RaftIndex, Uptime};
-use crate::planted::{self, Bug};
 use crate::store::View;
 
 struct Read {
@@ -45,9 +44,6 @@ impl Reader {
         else {
             return;
         };
-        if planted::is_on(Bug::LocalRead) && leader.id != outbox.me {
-            return self.confirm(self.next, RaftIndex(0));
-        }
         if self.asked.is_none_or(|(whom, when)| whom != leader || now.ms_since(when) >= timing.retry_ms()) {
             outbox.send(leader.id, Body::ReadAsk(self.next));
             self.next.number += 1;

@@ -21,7 +21,6 @@ use crate::machine::dispatch::machine::{Applied, Machine};
 use crate::machine::dispatch::proposal::Proposal;
 use crate::machine::state::membership::{Peer, Role};
 use crate::model::{NodeId, RaftIndex, Uptime};
-use crate::planted::{self, Bug};
 use crate::wal::Wal;
 
 pub(super) struct Replica {
@@ -105,6 +104,7 @@ impl Replica {
         status.matched = ids.filter_map(|id| Some((id, self.consensus.matched(id)?))).collect();
         status.membership = Some(self.machine.state.membership.clone());
         status.leader = self.consensus.leader().map(|leader| leader.id);
+        status.unwritten_bytes = self.machine.state.store.unwritten_bytes();
         status.term = self.consensus.term();
         status.committed = self.consensus.committed();
         status.applied = self.applied();
@@ -245,11 +245,7 @@ impl Replica {
 
     /// Lets go of the WAL that a checkpoint holds, but for the entries after any of `pins`.
     pub fn release_wal(&mut self, pins: impl Iterator<Item = RaftIndex>, is_short_of_room: bool) {
-        let durable = if planted::is_on(Bug::WalRecycledEarly) {
-            self.applied()
-        } else {
-            self.machine.state.store.checkpointed().index
-        };
+        let durable = self.machine.state.store.checkpointed().index;
         let unneeded = pins.fold(durable, RaftIndex::min);
         if self.is_alone() || is_short_of_room {
             self.consensus.wal_mut().release_all(unneeded);
@@ -307,10 +303,7 @@ impl Replica {
             }
         } else if self.can_apply() {
             let range = self.applied().next()..self.consensus.appliable().next();
-            for mut entry in self.consensus.wal().entries(range, limits.batch_bytes).map_err(Trouble::Wal)? {
-                if planted::is_on(Bug::ApplyReadsLocalClock) {
-                    entry.stamp = outbox.now.wall;
-                }
+            for entry in self.consensus.wal().entries(range, limits.batch_bytes).map_err(Trouble::Wal)? {
                 config.check_supports(Proposal::version_of(&entry.data))?;
                 let Some(applied) = self.machine.begin(&entry, &mut slice).map_err(Trouble::Store)? else {
                     break;

@@ -109,6 +109,8 @@ pub struct Status {
     pub damaged_files: Vec<String>,
     /// Writes that it has taken, and that are in no batch yet.
     pub waiting_writes: usize,
+    /// Roughly the memory of the changes that no checkpoint holds yet.
+    pub unwritten_bytes: usize,
 }
 
 /// What a node has heard from a member.

@@ -21,12 +21,11 @@ use crate::machine::dispatch::command::Outcome;
 use crate::machine::dispatch::guard::Guarded;
 use crate::machine::dispatch::members::Announce;
 use crate::machine::dispatch::origin;
-use crate::machine::dispatch::pieces::Piece;
+use crate::machine::dispatch::pieces::{self, Piece};
 use crate::machine::dispatch::proposal::{BatchHeader, Proposal};
 use crate::machine::state::answer::Answer;
 use crate::machine::state::apply::Rules;
 use crate::model::Uptime;
-use crate::planted::{self, Bug};
 use crate::store::View;
 
 /// Batches in flight. Two keep the pipeline busy, and while they are out, requests gather into the next.
@@ -69,6 +68,8 @@ pub(super) struct Writer {
     backlog: Backlog,
     /// The caller of the command whose first pieces have been sent, and whether it has given up.
     in_pieces: Option<(RequestId, bool)>,
+    /// Since when that command's last piece has waited for another node's command.
+    yielding_since: Option<Uptime>,
     /// Empty between batches. It is kept for its room.
     draft: Vec<u8>,
     in_flight: VecDeque<Batch>,
@@ -96,6 +97,7 @@ impl Writer {
             announcement: Some(announcement),
             backlog: Backlog::new(&config.limits),
             in_pieces: None,
+            yielding_since: None,
             draft: Vec::new(),
             in_flight: VecDeque::new(),
             sent: 0,
@@ -120,11 +122,7 @@ impl Writer {
 
     /// Numbers what the window has room for, and sends what `leader` may not have.
     pub fn send(&mut self, replica: &Replica, config: &Config, outbox: &mut Outbox) {
-        let leader = replica.consensus.leader();
-        if planted::is_on(Bug::DeposedLeaderRefuses) && self.sent_to.is_some_and(|old| old.id == outbox.me) {
-            self.refuse_if_deposed(leader, outbox);
-        }
-        let Some(leader) = leader else { return };
+        let Some(leader) = replica.consensus.leader() else { return };
         let now = outbox.now.uptime;
         if self.in_flight.is_empty() || self.sent_to != Some(leader) {
             (self.sent, self.sent_to, self.last_progress, self.patience) = (0, Some(leader), now, 1);
@@ -136,14 +134,24 @@ impl Writer {
         let small_bytes = if replica.is_alone() { SMALL_BATCH_BYTES } else { SMALL_REPLICATED_BATCH_BYTES };
         let load = self.backlog.len() + self.in_flight.iter().map(|batch| batch.callers.len()).sum::<usize>();
         while self.has_room(config.limits.batch_bytes)
+            && !self.must_yield(replica, config, now)
             && self.seal(load.div_ceil(SHARES), small_bytes, config.limits.batch_bytes, outbox)
         {}
         for batch in self.in_flight.range(self.sent..) {
-            let oldest =
-                if planted::is_on(Bug::BatchOvertakes) { batch.number } else { self.in_flight[0].number };
+            let oldest = self.in_flight[0].number;
             outbox.send(leader.id, Body::Forward { oldest, data: batch.data.clone() });
         }
         self.sent = self.in_flight.len();
+    }
+
+    /// Whether a last piece is next, and must wait its turn. It waits only so long, as the other node may be stuck.
+    fn must_yield(&mut self, replica: &Replica, config: &Config, now: Uptime) -> bool {
+        let state = &replica.machine.state;
+        let members = state.membership.members.iter().map(|member| member.peer.id);
+        let is_behind = matches!(self.backlog.peek(), Some(Part::Piece(Piece { is_last: true, .. }, _)))
+            && pieces::has_earlier(state.store.view(), self.next.origin, members).unwrap_or(false);
+        self.yielding_since = is_behind.then(|| self.yielding_since.unwrap_or(now));
+        self.yielding_since.is_some_and(|since| now.ms_since(since) < 2 * config.timing.election_ms)
     }
 
     fn has_room(&self, batch_bytes: usize) -> bool {
@@ -309,12 +317,5 @@ impl Writer {
         self.refuse_waiting(|caller| Some(caller.id) == begun, &Health::CatchingUp, outbox);
         let old = std::mem::replace(self, Self::new(identity, 0, config));
         self.backlog = old.backlog;
-    }
-
-    /// A planted bug.
-    fn refuse_if_deposed(&mut self, leader: Option<Leader>, outbox: &mut Outbox) {
-        if self.sent_to != leader {
-            self.fail_in_flight(Uptime(u64::MAX), || Health::NoLeader.refusal().into(), outbox);
-        }
     }
 }

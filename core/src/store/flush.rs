@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use super::catalog;
 use super::checkpoint::Checkpoint;
 use super::context::Context;
 use super::file::Pin;
@@ -14,12 +15,10 @@ use super::recent::{Overlay, Recent};
 use super::run::{Run, RunWriter, Tree};
 use super::segment::{Blocks, Segment, SegmentRecord};
 use super::tables::{self, Catalog};
-use super::{Table, catalog};
 use crate::codec::Version;
 use crate::fault::Fault;
 use crate::limits::Limits;
 use crate::model::{EntryId, LogId};
-use crate::planted::{self, Bug};
 
 /// A log with one part in this many of a full checkpoint always gets a segment, so about this many can.
 const LARGE_SEGMENTS: u64 = 32;
@@ -77,6 +76,7 @@ impl Flush {
             (stored.applied, stored.logs, new_runs) = (frozen.applied, frozen.logs, Some(runs));
         }
         let manifest = stored.manifest(context.generation);
+        tracing::debug!(rare = "manifest");
         manifest.commit(&context.files)?;
         Ok(Flushed {
             checkpoint: Checkpoint::new(context.clone(), &stored, &manifest),
@@ -109,6 +109,11 @@ impl Frozen {
         for (log, recent) in self.recent.all_logs() {
             let recent = &*recent.read();
             let Some(state) = self.logs.get(&log) else { continue };
+            assert_eq!(
+                recent.records.positions().end,
+                state.head,
+                "a log's events follow one another to its head"
+            );
             // A tail past the first recent event has dropped every older block, so this leaves no gap.
             let next = recent.records.positions().start.max(state.tail);
             let mut blocks = Blocks { context, version: self.version, log, recent, next, rows: &mut rows };
@@ -152,9 +157,7 @@ impl Frozen {
     fn write_rows(&self, context: &Context, rows: &Overlay) -> Result<Option<Arc<Run>>, Fault> {
         let mut writer = RunWriter::new(context, Tree::Rows, self.run_numbers[Tree::Rows as usize]);
         for (key, value) in rows {
-            let forgotten =
-                planted::is_on(Bug::SessionsNotCheckpointed) && tables::in_block(key, Table::sessions(0));
-            if tables::is_alive(&self.logs, key) && !forgotten {
+            if tables::is_alive(&self.logs, key) {
                 writer.add(key, value.as_deref())?;
             }
         }

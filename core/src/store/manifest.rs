@@ -13,7 +13,6 @@ use crate::codec::{self, Version, layout};
 use crate::disk::Files;
 use crate::fault::Fault;
 use crate::model::{EntryId, LogId};
-use crate::planted::{self, Bug};
 
 pub(super) const MANIFEST: &str = "manifest";
 /// Where [`Files::replace`] prepares it.
@@ -79,12 +78,6 @@ impl Manifest {
 
     /// Makes this the checkpoint. The contents of its files must be synced already.
     pub fn commit(&self, files: &Files) -> Result<(), Fault> {
-        if planted::is_on(Bug::DirectoryNotSynced) {
-            files.create(DRAFT)?;
-            files.write(DRAFT, 0, &self.encode())?;
-            files.sync(DRAFT)?;
-            return files.rename(DRAFT, MANIFEST);
-        }
         // Changes of names reach the disk in any order, and the manifest must not get there first.
         files.sync_dir()?;
         files.replace(MANIFEST, &self.encode())

@@ -14,7 +14,6 @@ use super::run::Tree;
 use super::tables::AddedTag;
 use crate::fault::Fault;
 use crate::model::{Criterion, LogId, Position, Query};
-use crate::planted::{self, Bug};
 
 /// Past every position.
 const END: u64 = u64::MAX;
@@ -82,12 +81,11 @@ impl<'a> Matcher<'a> {
 
 impl Intersection<'_> {
     fn leap(&mut self, view: &View, log: LogId, from: u64) -> Result<(), Fault> {
-        let skips_edges = planted::is_on(Bug::IndexMissesRunEdge) && self.clauses.len() > 1;
         self.bound = from;
         for clause in &mut self.clauses {
             let mut least = END;
             for cursor in clause {
-                least = least.min(cursor.seek(view, log, self.bound, skips_edges)?);
+                least = least.min(cursor.seek(view, log, self.bound)?);
             }
             self.bound = least;
             if least == END {
@@ -109,25 +107,24 @@ struct TermCursor {
 
 impl TermCursor {
     /// The first position with the term, from `from` on.
-    fn seek(&mut self, view: &View, log: LogId, from: u64, skips_edges: bool) -> Result<u64, Fault> {
+    fn seek(&mut self, view: &View, log: LogId, from: u64) -> Result<u64, Fault> {
         if self.added.is_none_or(|added| added < from) {
             let range = (self.term, Position(from))..(self.term, Position(END));
             let row = view.scan::<AddedTag>(log, range).next().transpose()?;
             self.added = Some(row.map_or(END, |((_, position), _)| position.0));
         }
         if self.chunk.last().is_none_or(|&last| last < from) {
-            self.chunk = self.next_chunk(view, log, from, skips_edges)?;
+            self.chunk = self.next_chunk(view, log, from)?;
         }
         let indexed = self.chunk[self.chunk.partition_point(|&position| position < from)];
         Ok(indexed.min(self.added.unwrap_or(END)))
     }
 
     /// A chunk that reaches `from`. When the layers run out, that is [`END`] alone.
-    fn next_chunk(&mut self, view: &View, log: LogId, from: u64, skips_edges: bool) -> Result<Chunk, Fault> {
+    fn next_chunk(&mut self, view: &View, log: LogId, from: u64) -> Result<Chunk, Fault> {
         let runs = view.stored.runs(Tree::Index);
         while let Some(run) = runs.get(self.layer) {
-            let found = postings::find(&view.context, run, log, self.term, from)?;
-            if let Some(chunk) = found.filter(|chunk| !(skips_edges && chunk.last() == Some(&from))) {
+            if let Some(chunk) = postings::find(&view.context, run, log, self.term, from)? {
                 // Only a term's last chunk in a run is not full.
                 self.layer += usize::from(chunk.len() < postings::CHUNK_POSITIONS);
                 return Ok(chunk);

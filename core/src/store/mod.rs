@@ -154,6 +154,11 @@ impl Store {
         }
     }
 
+    /// The last entry in the checkpoint that `files` hold.
+    pub fn checkpointed_in(files: &Files) -> Result<EntryId, Fault> {
+        Ok(Manifest::load(files)?.map(|manifest| manifest.applied).unwrap_or_default())
+    }
+
     /// The present state. Clone it to keep it.
     pub fn view(&self) -> &View {
         &self.view
@@ -240,7 +245,12 @@ impl Store {
             recent.records.reserve(earlier_bytes.unwrap_or(0).max(bytes as usize));
             recent
         };
-        self.view.active.push(log, Queued { events, committed, counter: first_counter }, start, buffers);
+        self.view.active.push(
+            log,
+            Queued { events, committed, counter: first_counter, position: before.head },
+            start,
+            buffers,
+        );
         Position(before.head)
     }
 
@@ -249,6 +259,7 @@ impl Store {
         let Some(&state) = self.view.logs.get(&log) else { return Ok(()) };
         let tail = tail.0.min(state.head);
         if tail > state.tail {
+            tracing::debug!(rare = "trim");
             let tail_offset = if tail == state.head {
                 state.head_offset
             } else {
@@ -303,12 +314,18 @@ impl Store {
             && self.frozen_bytes() < 3 * self.view.context.limits.checkpoint_bytes
     }
 
+    /// Roughly the memory of all changes that no checkpoint holds.
+    pub fn unwritten_bytes(&self) -> usize {
+        self.frozen_bytes() + self.pending_bytes
+    }
+
     fn frozen_bytes(&self) -> usize {
         self.view.frozen.iter().map(|frozen| frozen.bytes).sum()
     }
 
     /// Sets the changes so far aside, for a checkpoint at the applied entry.
     pub fn freeze(&mut self) {
+        assert!(self.view.applied.index >= self.checkpointed().index, "a checkpoint never goes back");
         Arc::make_mut(&mut self.view.frozen).push(Frozen {
             bytes: self.pending_bytes,
             applied: self.view.applied,

@@ -43,6 +43,7 @@ pub(super) struct Queued {
     pub events: PackedEvents,
     pub committed: Timestamp,
     pub counter: u64,
+    pub position: u64,
 }
 
 /// How much is unpacked while others wait for the log. An event counts as this many bytes more than it has.
@@ -177,10 +178,11 @@ impl RecentLog {
 
     /// Takes the first event of `queued`, if it has one, and says its size.
     fn unpack_one(&mut self, queued: &mut Queued, buffers: &mut Event) -> Option<usize> {
-        let (Queued { events, committed, counter }, before) = (queued, self.records.size_bytes());
+        let (Queued { events, committed, counter, position }, before) = (queued, self.records.size_bytes());
+        assert_eq!(*position, self.records.positions().end, "a position follows the last");
         let is_taken =
             events.pop_into(buffers, |event, encoded| self.push(event, encoded, *committed, *counter));
-        *counter += u64::from(is_taken);
+        (*counter, *position) = (*counter + u64::from(is_taken), self.records.positions().end);
         is_taken.then(|| self.records.size_bytes() - before)
     }
 

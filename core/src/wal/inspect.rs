@@ -2,7 +2,7 @@
 
 use super::format::{Header, file_name};
 use super::sector::SECTOR_BYTES;
-use super::{Losses, Wal, recover, scan, sequences};
+use super::{HardState, Losses, Wal, recover, scan, sequences};
 use crate::disk::Files;
 use crate::fault::Fault;
 use crate::model::{EntryId, RaftIndex, Timestamp};
@@ -25,6 +25,16 @@ pub struct Inspected {
 }
 
 impl Wal {
+    /// The hard state and the entries that recovery would find.
+    pub fn contents(files: &Files) -> Result<(HardState, Vec<EntryId>), Fault> {
+        let Some(&newest) = sequences(files)?.last() else { return Ok(Default::default()) };
+        let recover::Recovered { summary, carried, slots, .. } =
+            recover::recover(files, newest, Losses::default())?;
+        let indexes = (summary.base.index.0 + 1..).map(RaftIndex);
+        let placed = slots.iter().zip(indexes).map(|(slot, index)| EntryId { index, term: slot.head.term });
+        Ok((summary.hard_state, placed.chain(carried.iter().map(|entry| entry.id)).collect()))
+    }
+
     /// Reads all that recovery would, and gives a fault for each file that fails. `None` if there is no WAL.
     pub fn inspect(files: &Files, losses: Losses) -> Result<Option<Inspected>, Vec<Fault>> {
         let found = sequences(files).map_err(|fault| vec![fault])?;

@@ -10,7 +10,6 @@ use super::sector::{self, Stretch, byte_offset};
 use super::{FileUse, Synced, scan};
 use crate::disk::Files;
 use crate::fault::Fault;
-use crate::planted::{self, Bug};
 
 /// Linux caches a file in pieces as large as the writes that made it, and each sync goes through a whole piece.
 const ZERO_SECTORS: u32 = 32;
@@ -115,7 +114,7 @@ impl Write {
     fn extend_file(&self, files: &Files) -> Result<(), Fault> {
         let name = file_name(self.file);
         files.write(&name, byte_offset(self.stretch.first), &self.framed_after(Vec::new()))?;
-        sync(files, &name)
+        files.sync(&name)
     }
 
     fn start_file(&self, files: &Files, start: &FileStart) -> Result<(), Fault> {
@@ -126,11 +125,8 @@ impl Write {
         }
         files.write(SPARE, 0, &self.framed_after(header.to_sector()))?;
         zero_fill(files, self.stretch.end().max(spare_sectors.unwrap_or(0))..header.sectors)?;
-        sync(files, SPARE)?;
+        files.sync(SPARE)?;
         files.rename(SPARE, &file_name(self.file))?;
-        if planted::is_on(Bug::DirectoryNotSynced) {
-            return Ok(());
-        }
         files.sync_dir()?;
         if self.file > 1 { close(files, self.file - 1, header.previous_end) } else { Ok(()) }
     }
@@ -142,7 +138,7 @@ pub(super) fn close(files: &Files, file: u64, end: u32) -> Result<(), Fault> {
     let name = file_name(file);
     if files.size(&name)? > byte_offset(end) {
         files.truncate(&name, byte_offset(end))?;
-        sync(files, &name)?;
+        files.sync(&name)?;
     }
     Ok(())
 }
@@ -165,7 +161,7 @@ fn prepare(files: &Files, recycled: Option<u64>, sectors: u32) -> Result<(), Fau
     let filled = (files.size(SPARE)? / byte_offset(1)).min(u64::from(sectors)) as u32;
     files.truncate(SPARE, byte_offset(filled))?;
     zero_fill(files, filled..sectors)?;
-    sync(files, SPARE)
+    files.sync(SPARE)
 }
 
 fn zero_fill(files: &Files, sectors: Range<u32>) -> Result<(), Fault> {
@@ -181,11 +177,4 @@ fn free_spare_if_full(files: &Files, result: Result<(), Fault>) -> Result<(), Fa
         files.remove(SPARE)?;
     }
     result
-}
-
-fn sync(files: &Files, name: &str) -> Result<(), Fault> {
-    match files.sync(name) {
-        Err(_) if planted::is_on(Bug::FailedSyncTrusted) => files.sync(name),
-        result => result,
-    }
 }

@@ -9,7 +9,6 @@ use super::format::{FIRST_WRITE, Header, Summary, file_name};
 use super::sector::{self, CHUNK_SECTORS, SECTOR_BYTES, Sector, Stretch, byte_offset};
 use crate::disk::Files;
 use crate::fault::Fault;
-use crate::planted::{self, Bug};
 
 /// A write that is whole.
 pub(super) struct FoundWrite {
@@ -45,17 +44,16 @@ pub(super) fn newest_file(files: &Files, sequence: u64, may_be_garbled: bool) ->
         return Err(Fault::damaged(&reader.name, format!("it has been cut short, or {next} is missing")));
     }
     let stop = reader.read_writes(&mut scanned)?;
-    match reader.is_garbled(stop, scanned.header.page_sectors) {
-        Err(Fault::Damaged { .. }) if planted::is_on(Bug::DamageTakenForTornTail) => Ok(scanned),
-        Ok(true) if !may_be_garbled => Err(Fault::damaged(
+    if reader.is_garbled(stop, scanned.header.page_sectors)? && !may_be_garbled {
+        return Err(Fault::damaged(
             &reader.name,
             format!(
                 "its last write, at byte {}, is garbled, and may have been acknowledged; `quorlog recover` drops that write alone",
                 byte_offset(stop)
             ),
-        )),
-        result => result.map(|_| scanned),
+        ));
     }
+    Ok(scanned)
 }
 
 /// Whether a released file is there, with no damage that could later pass for a garbled write.
@@ -68,6 +66,7 @@ pub(super) fn is_reusable(files: &Files, sequence: u64) -> Result<bool, Fault> {
     let mut reader = Reader { files, name, sequence, end, chunk: Vec::new(), chunk_first: 0 };
     for number in FIRST_WRITE..end {
         if matches!(reader.sector(number)?, Sector::Bad) {
+            tracing::debug!(rare = "damaged_file_released", file = reader.name);
             return Ok(false);
         }
     }

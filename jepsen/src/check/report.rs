@@ -5,6 +5,9 @@ use std::fmt;
 
 use crate::history::{History, OpId, Operation};
 
+/// The most operations that a violation prints.
+const SHOWN_OPERATIONS: usize = 8;
+
 /// The name of a promise that a store makes, such as "durability".
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Promise(pub &'static str);
@@ -80,7 +83,14 @@ impl Violation {
     /// The violation, then a line for each of its operations.
     pub fn explain(&self, history: &History) -> String {
         let involved = history.operations.iter().filter(|operation| self.operations.contains(&operation.id));
-        involved.fold(self.to_string(), |text, operation| format!("{text}\n  {operation}"))
+        let involved: Vec<_> = involved.collect();
+        // The last ones are those that could not be explained.
+        let (earlier, last) = involved.split_at(involved.len().saturating_sub(SHOWN_OPERATIONS));
+        let opening = match earlier.len() {
+            0 => self.to_string(),
+            count => format!("{self}\n  after {count} more, which the timeline marks:"),
+        };
+        last.iter().fold(opening, |text, operation| format!("{text}\n  {operation}"))
     }
 }
 

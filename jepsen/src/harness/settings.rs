@@ -40,8 +40,8 @@ pub struct Settings {
     /// The server to test [default: built with cargo]
     #[arg(long, value_name = "PATH")]
     pub binary: Option<PathBuf>,
-    /// Turns on one of the server's deliberate bugs, such as LocalRead, to see the run fail
-    #[arg(long, value_name = "NAME")]
+    /// Turns on a planted bug, such as LocalRead, in a server that was built from the patched copy
+    #[arg(long, value_name = "NAME", requires = "binary")]
     pub planted_bug: Option<String>,
     /// A new or empty folder for the history, the report and the logs [default: in target/jepsen]
     #[arg(long, value_name = "DIR")]
@@ -73,7 +73,6 @@ impl Settings {
     pub(super) fn nemeses(&self, has_test_faults: bool) -> anyhow::Result<Vec<Nemesis>> {
         const LACK: &str = "a server built with `--features test-faults`";
         let is_possible = |nemesis: &Nemesis| has_test_faults || !nemesis.needs_test_faults();
-        ensure!(has_test_faults || self.planted_bug.is_none(), "--planted-bug needs {LACK}");
         ensure!(
             self.nemeses.iter().all(is_possible),
             "the nemeses power, skew, hung-sync and read-error need {LACK}"
@@ -101,7 +100,7 @@ impl Settings {
         cargo.current_dir(workspace()).args(["build", "-p", "quorlog", "--profile", profile]);
         let needs_faults =
             self.nemeses.is_empty() || self.nemeses.iter().any(|each| each.needs_test_faults());
-        if needs_faults || self.planted_bug.is_some() {
+        if needs_faults {
             cargo.args(["--features", "test-faults"]);
         }
         let advice = "cannot build the server; name one with --binary";

@@ -29,6 +29,16 @@ impl Client {
             Error::refused(Code::Unavailable, format!("the system gives no random numbers: {error}"))
         })?;
         let secret = random.iter().fold("qlt_".to_owned(), |text, byte| format!("{text}{byte:02x}"));
+        self.create_token_with_secret(name, secret, grants).await
+    }
+
+    /// As [`Client::create_token`], with a secret of at least 16 ASCII characters that nobody could guess.
+    pub async fn create_token_with_secret(
+        &self,
+        name: &str,
+        secret: String,
+        grants: &[Grant],
+    ) -> Result<NewToken, Error> {
         let asked = grants;
         let grants = grants.iter().cloned().map(grant_into_wire).collect();
         let request = &CreateTokenRequest { name: name.into(), secret: secret.clone(), grants };

@@ -4,12 +4,14 @@
 //! only randomness is the seed in the node's configuration, a run then repeats exactly.
 
 use std::io;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use quorlog_core::disk::Space;
 use quorlog_core::model::{Now, Timestamp, Uptime};
 use quorlog_core::node::{Done, Job};
+use quorlog_core::read::Budget;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::runtime;
 use tokio::sync::oneshot;
@@ -50,6 +52,17 @@ pub trait Host: Send + Sync + 'static {
         self.run_blocking(work);
     }
 
+    /// How many items or bytes a page or a window holds. Any size from 1 up gives the same answers, which a
+    /// simulation shows by choosing its own.
+    fn size(&self, usual: usize) -> usize {
+        usual
+    }
+
+    /// How often an idle stream looks again with no signal. No delivery may depend on that.
+    fn idle_interval(&self) -> Duration {
+        Duration::from_secs(1)
+    }
+
     /// How many files and sockets the process may have open.
     fn descriptors(&self) -> usize {
         usize::MAX
@@ -75,6 +88,11 @@ pub struct Listener {
 }
 
 impl dyn Host {
+    /// [`Host::size`], for both bounds of a page.
+    pub(crate) fn budget(&self, usual: Budget) -> Budget {
+        Budget { events: self.size(usual.events), bytes: self.size(usual.bytes) }
+    }
+
     pub(crate) fn now(&self) -> Now {
         Now { uptime: self.uptime(), wall: self.wall() }
     }

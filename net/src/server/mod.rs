@@ -40,6 +40,7 @@ use tokio_util::sync::CancellationToken;
 pub use doors::{EnsignRevision, Settings};
 pub use driver::Handle;
 pub use peer::MAX_APPEND_BYTES;
+pub use port::CALLS_TARGET;
 
 use call::Local;
 use driver::Driver;

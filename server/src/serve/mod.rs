@@ -36,8 +36,6 @@ pub fn run(args: ServeArgs) -> anyhow::Result<()> {
     let flags = args.0;
     logging::start(flags.log_format, flags.log_level);
     abort_on_panic();
-    #[cfg(feature = "planted-bugs")]
-    plant_bug()?;
     let runtime = threads::runtime(flags.threads).context("cannot start the runtime")?;
     let result = runtime.block_on(serve(&flags));
     // A merge may take minutes, and the files are safe wherever it is cut off.
@@ -125,18 +123,4 @@ fn abort_on_panic() {
         report(panic);
         std::process::abort();
     }));
-}
-
-#[cfg(feature = "planted-bugs")]
-fn plant_bug() -> anyhow::Result<()> {
-    use quorlog_core::planted::{self, Bug};
-    let Some(name) = std::env::var("QUORLOG_PLANTED_BUG").ok().filter(|name| !name.is_empty()) else {
-        return Ok(());
-    };
-    let letters = name.replace(['-', '_'], "");
-    let bug = Bug::ALL.iter().find(|bug| format!("{bug:?}").eq_ignore_ascii_case(&letters));
-    let bug = bug.with_context(|| format!("QUORLOG_PLANTED_BUG is {name:?}, not one of {:?}", Bug::ALL))?;
-    tracing::warn!(?bug, "running with a planted bug; this server is not safe");
-    planted::plant(Some(*bug));
-    Ok(())
 }

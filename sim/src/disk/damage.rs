@@ -48,8 +48,8 @@ impl Part {
 }
 
 impl Volume {
-    /// Harms a file of `part`, if there is one that this harm can be done to.
-    pub fn harm(&mut self, part: Part, harm: Harm, dice: &Dice) -> Option<Wound> {
+    /// Harms a file of `part`, or `only` that one, if there is one that this harm can be done to.
+    pub fn harm(&mut self, part: Part, harm: Harm, only: Option<&str>, dice: &Dice) -> Option<Wound> {
         let mut files = dice.shuffled(self.durable_names.clone());
         files.retain(|(file, inode)| {
             let contents = &self.inodes[inode];
@@ -63,7 +63,9 @@ impl Volume {
             // The newest WAL file comes first, since only there can damage pass for a torn tail.
             files.sort_by(|a, b| b.cmp(a));
         }
-        let (file, inode) = files.into_iter().find(|(file, _)| Part::of(file) == Some(part))?;
+        let (file, inode) = files
+            .into_iter()
+            .find(|(file, _)| Part::of(file) == Some(part) && only.is_none_or(|only| only == file))?;
         let contents = self.inodes.get_mut(&inode)?;
         // Most of a new WAL file is zeros that nothing will read.
         let at = dice.below(contents.durable.iter().rposition(|byte| *byte != 0)? + 1);

@@ -5,6 +5,7 @@
 //! what was durable. A process reaches the disk through a [`Mount`], which goes dead when the process does.
 
 mod damage;
+mod durable;
 mod inode;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ use std::io;
 use std::sync::Arc;
 
 pub use damage::{Harm, Part};
+pub(crate) use durable::Durable;
 use parking_lot::Mutex;
 use quorlog_core::disk::{Disk, Space};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -67,6 +69,8 @@ pub(crate) struct FaultyDisk {
     pub has_failed: bool,
     /// A hash of all that has been written.
     pub trace: u64,
+    /// Rises whenever what is durable may have changed.
+    pub generation: u64,
 }
 
 impl FaultyDisk {
@@ -82,6 +86,7 @@ impl FaultyDisk {
             capacity_bytes: None,
             has_failed: false,
             trace: 0,
+            generation: 0,
         }
     }
 
@@ -89,6 +94,7 @@ impl FaultyDisk {
     pub fn kill(&mut self, life: &Life, death: Death) {
         life.update(|alive| *alive = false);
         self.fuse = None;
+        self.generation += 1;
         if death == Death::PowerCut {
             self.volume.lose_power(self.page_bytes, &self.dice);
         }
@@ -100,6 +106,7 @@ impl FaultyDisk {
     }
 
     pub fn wipe(&mut self) {
+        self.generation += 1;
         (self.volume, self.wounds) = (Volume::default(), Vec::new());
     }
 
@@ -111,6 +118,7 @@ impl FaultyDisk {
     }
 
     pub fn restore(&mut self, snapshot: Snapshot) {
+        self.generation += 1;
         (self.volume, self.wounds) = (snapshot.0, Vec::new());
     }
 
@@ -119,11 +127,20 @@ impl FaultyDisk {
     }
 
     /// Harms a file, and returns its name.
-    pub fn harm(&mut self, part: Part, harm: Harm, dice: &Dice) -> Option<String> {
-        let wound = self.volume.harm(part, harm, dice)?;
+    pub fn harm(&mut self, part: Part, harm: Harm, only: Option<&str>, dice: &Dice) -> Option<String> {
+        self.generation += 1;
+        let wound = self.volume.harm(part, harm, only, dice)?;
         let file = wound.file.clone();
         self.wounds.push(wound);
         Some(file)
+    }
+
+    /// The name and a hash of each segment.
+    pub fn segments(&self) -> Vec<(String, u64)> {
+        let segments = self.volume.durable_names.iter().filter(|(file, _)| file.starts_with("segment-"));
+        segments
+            .map(|(file, inode)| (file.clone(), xxh3_64_with_seed(&self.volume.inodes[inode].durable, 0)))
+            .collect()
     }
 
     /// The harmed files that are still there.
@@ -134,6 +151,7 @@ impl FaultyDisk {
 
     /// Undoes every bit flip.
     pub fn mend(&mut self) {
+        self.generation += 1;
         for wound in std::mem::take(&mut self.wounds) {
             if self.volume.bears(&wound) {
                 self.volume.mend(&wound);
@@ -164,6 +182,7 @@ impl FaultyDisk {
     }
 
     fn sync(&mut self, file: &str) -> io::Result<()> {
+        self.generation += 1;
         let fails = is_due(&mut self.failing_sync);
         self.volume.file(file)?.sync(|| !fails || self.dice.chance(30));
         if fails { self.fail(io::ErrorKind::Other) } else { Ok(()) }
@@ -181,10 +200,13 @@ fn is_due(countdown: &mut Option<u64>) -> bool {
 pub(crate) struct Mount {
     pub disk: Arc<Mutex<FaultyDisk>>,
     pub life: Life,
+    /// Runs before each call.
+    pub between_calls: Box<dyn Fn() + Send + Sync>,
 }
 
 impl Mount {
     fn call<T>(&self, act: impl FnOnce(&mut FaultyDisk) -> io::Result<T>) -> io::Result<T> {
+        (self.between_calls)();
         if !*self.life.peek() {
             return Err(io::Error::other("the process is dead"));
         }
@@ -296,6 +318,7 @@ impl Disk for Mount {
             if is_due(&mut disk.failing_sync) {
                 return disk.fail(io::ErrorKind::Other);
             }
+            disk.generation += 1;
             disk.volume.sync_names();
             Ok(())
         })

@@ -16,7 +16,11 @@ impl Bench {
     }
 
     fn files(&self) -> Files {
-        Files::new(Arc::new(Mount { disk: self.0.clone(), life: Arc::new(Watched::new(true)) }))
+        Files::new(Arc::new(Mount {
+            disk: self.0.clone(),
+            life: Arc::new(Watched::new(true)),
+            between_calls: Box::new(|| {}),
+        }))
     }
 
     fn after(&self, death: Death) -> Files {

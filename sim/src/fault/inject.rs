@@ -9,29 +9,22 @@ use futures::future::join_all;
 use jepsen::history::NoteKind;
 use quorlog_core::Version;
 use quorlog_core::node::Order;
-use tokio::sync::oneshot;
 
-use super::{Fault, Step, Who, old_copy, tolerance};
+use super::{Fault, Step, Trap, Who, old_copy, spread, tolerance};
 use crate::disk::{Death, FaultyDisk, Fuse};
 use crate::machine::{Duty, Machine, State};
 use crate::network::{Link, Network};
 use crate::process::Mail;
 use crate::runtime::{self, sleep_ms, unless, within};
-use crate::world::{Stage, Trap, World, now_ms};
+use crate::world::{Stage, World, now_ms};
 use crate::{Dice, Harm, Part};
 
 pub(crate) async fn play(world: Arc<World>, step: Step) {
     sleep_ms(step.at_ms).await;
     let mut culprit = None;
-    if let Some(path) = step.on {
-        let (sprung, passer) = oneshot::channel();
-        let death = match step.fault {
-            Fault::Crash => Some(Death::Crash),
-            Fault::PowerCut => Some(Death::PowerCut),
-            _ => None,
-        };
-        let death = death.filter(|_| matches!(step.who, Who::Culprit | Who::All));
-        world.traps.lock().push(Trap { path, death, sprung });
+    if step.on.is_some() {
+        let (trap, passer) = Trap::new(step);
+        world.traps.lock().push(trap);
         culprit = passer.await.ok();
     }
     world.calm.until(|calm| !calm.is_needed).await;
@@ -45,7 +38,7 @@ pub(crate) async fn play(world: Arc<World>, step: Step) {
 }
 
 struct Injection<'a> {
-    world: &'a World,
+    world: &'a Arc<World>,
     step: Step,
     dice: Dice,
 }
@@ -91,8 +84,24 @@ impl<'a> Injection<'a> {
                 self.weather(|network| &mut network.delay_ms, dice.pick(&[beat / 4, beat, 4 * beat])).await
             }
             Fault::Join => self.join().await,
+            Fault::LostAnswer => self.shown(&[], self.turn_away()).await,
+            Fault::SpreadDamage => drop(
+                join_all(
+                    spread::strike(self.world, dice).into_iter().map(|victim| self.after_harm(victim, false)),
+                )
+                .await,
+            ),
             _ => drop(join_all(victims.iter().map(|victim| self.afflict(victim))).await),
         }
+    }
+
+    /// Gives every machine a fault under which it refuses writes.
+    async fn turn_away(&self) {
+        let fault = self.dice.pick(&[Fault::Crash, Fault::Shutdown, Fault::FullDisk, Fault::Disconnect]);
+        let step =
+            Step { fault, who: Who::All, lasts_ms: self.step.lasts_ms + self.world.beats(3), ..self.step };
+        let all = Self { world: self.world, step, dice: self.dice.clone() };
+        join_all(all.victims(None).into_iter().map(|victim| all.afflict(victim))).await;
     }
 
     async fn afflict(&self, victim: &'a Machine) {
@@ -131,7 +140,12 @@ impl<'a> Injection<'a> {
                 self.last(victim).await;
                 victim.disk.lock().leave_free(None);
             }
-            Fault::Damage(part, harm) => self.damage(victim, part, harm).await,
+            Fault::Damage(part, harm) if self.damage(victim, part, harm) => {
+                self.after_harm(victim, harm == Harm::LostFile).await
+            }
+            Fault::Rot(part) if self.damage(victim, part, Harm::BitFlip) => {
+                self.shown(&[victim], async {}).await
+            }
             Fault::Wipe if tolerance::can_lose(world, victim) => {
                 self.down(victim, async { wipe(victim) }).await
             }
@@ -272,22 +286,20 @@ impl<'a> Injection<'a> {
         }
     }
 
-    async fn damage(&self, victim: &Machine, part: Part, harm: Harm) {
+    /// Says whether it could.
+    fn damage(&self, victim: &Machine, part: Part, harm: Harm) -> bool {
         // A lone node is given back its file when it names it, and only a flipped bit is simple to give back.
         let survivable = match self.world.machines.len() {
             1 => harm == Harm::BitFlip && victim.disk.lock().damaged_files().is_empty(),
             _ => tolerance::can_lose(self.world, victim),
         };
-        let Some(file) = survivable.then(|| victim.disk.lock().harm(part, harm, &self.dice)).flatten() else {
-            return;
-        };
-        self.world.note(victim, format!("{harm:?} in {file}"));
-        victim.state.update(|state| {
-            state.harmed.push(part);
-            state.is_unsound = true;
-        });
-        // A running node may never look at the file again, so most are made to.
-        if harm == Harm::LostFile || self.dice.chance(60) {
+        let file = survivable.then(|| victim.disk.lock().harm(part, harm, None, &self.dice)).flatten();
+        file.map(|file| victim.note_harm(self.world, part, format!("{harm:?} in {file}"))).is_some()
+    }
+
+    /// A running node may never look at the file again, so most are made to.
+    async fn after_harm(&self, victim: &Machine, must_restart: bool) {
+        if must_restart || self.dice.chance(60) {
             self.down(victim, async { victim.kill(Death::Crash) }).await;
         } else {
             self.shown(&[victim], async {}).await;
@@ -336,6 +348,10 @@ impl<'a> Injection<'a> {
     /// Gives an order to any node. Whether it is carried out is up to the other faults.
     async fn order(&self, subject: &Machine, order: Order) {
         let asking = async {
+            #[cfg(not(madsim))]
+            if self.world.plan.tier == crate::Tier::Stack && self.world.plan.server.relays {
+                return crate::workload::stack::order(self.world, &self.dice, order).await;
+            }
             if let Some(process) = self.dice.pick(&Vec::from_iter(&self.world.machines)).process() {
                 process.ask(|reply| Mail::Order(order, reply)).await;
             }

@@ -2,12 +2,15 @@
 
 mod inject;
 mod old_copy;
+mod spread;
 pub(crate) mod tolerance;
+mod trap;
 
 use std::fmt;
 
 pub(crate) use inject::play;
 pub(crate) use old_copy::Calm;
+pub(crate) use trap::Trap;
 
 use crate::{Harm, Part};
 
@@ -47,6 +50,8 @@ pub enum Fault {
     Delay,
     /// Every connection of the victim is reset, those of its clients too.
     Disconnect,
+    /// The answer to a write is lost with its connection, and then every node turns the retry away.
+    LostAnswer,
 
     /// Disk jobs take as long as several elections.
     SlowDisk,
@@ -60,6 +65,10 @@ pub enum Fault {
     FullDisk,
     /// A file is damaged at rest.
     Damage(Part, Harm),
+    /// A bit is flipped at rest, and the node runs on.
+    Rot(Part),
+    /// All nodes but one get a flipped bit, each in another segment.
+    SpreadDamage,
     /// The machine gets an empty disk.
     Wipe,
     /// The machine's disk is copied, and at the end of the fault is put back to that copy.
@@ -127,6 +136,7 @@ impl Fault {
     pub(crate) fn name(self) -> String {
         match self {
             Self::Damage(_, harm) => format!("{harm:?}"),
+            Self::Rot(_) => "Rot".to_owned(),
             other => format!("{other:?}"),
         }
     }

@@ -50,6 +50,7 @@ pub(super) async fn strike(world: &World, victim: &Machine, after_ms: u64) -> bo
             state.is_unsound = true;
             state.id
         });
+        world.promises.lock().release(id);
         let renewal = async {
             while victim.state.peek().id == id {
                 sleep_ms(world.plan.timing.tick_ms()).await;

@@ -12,8 +12,8 @@ use crate::machine::{Duty, Machine};
 use crate::world::World;
 
 fn sound_id(machine: &Machine) -> Option<NodeId> {
-    let state = machine.state.peek();
-    state.id.filter(|_| state.duty == Duty::Member && !state.is_unsound)
+    let id = machine.state.peek().id;
+    id.filter(|_| machine.is_sound_member())
 }
 
 /// Whether every founder has been in the cluster. Until then it may not exist.
@@ -49,9 +49,10 @@ pub(super) fn can_lose(world: &World, victim: &Machine) -> bool {
     !is_moving && is_quorum(world, world.machines.iter().filter(|machine| machine.index != victim.index))
 }
 
-/// Whether `victim` may change its address.
+/// Whether `victim` may change its address. A node that has lost its disk knows only the addresses that it was given.
 pub(super) fn can_move(world: &World, victim: &Machine) -> bool {
-    is_founded(world) && sound_id(victim).is_some()
+    let is_harmed = |machine: &Machine| machine.is_in_use() && machine.state.peek().is_unsound;
+    is_founded(world) && sound_id(victim).is_some() && !world.machines.iter().any(is_harmed)
 }
 
 /// Whether `victim` may be told to leave. With nothing else wrong, even one of two may.

@@ -10,10 +10,10 @@ use quorlog_core::read::View;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::REQUEST_BEATS;
-use crate::Dice;
 use crate::process::{Mail, Process, Reply};
 use crate::runtime::{self, Datagrams, sleep_ms, within};
 use crate::world::World;
+use crate::{Dice, cost, promises};
 
 /// More than any message under the simulator's limits.
 const DATAGRAM_BYTES: usize = 1 << 16;
@@ -123,6 +123,10 @@ impl Driver {
         while let Some(output) = self.node.poll(now).filter(|_| process.is_alive()) {
             match output {
                 Output::Send { to, message } => {
+                    message
+                        .promise()
+                        .into_iter()
+                        .for_each(|promise| promises::sent(world, process.machine(), promise));
                     let to = world.machines.iter().position(|machine| machine.peer_address() == *to);
                     datagrams.extend(to.map(|to| (to, message.encode())));
                 }
@@ -147,7 +151,13 @@ impl Driver {
             }
         }
         if process.is_alive() {
-            process.machine().observe(world, self.node.status());
+            let (machine, status) = (process.machine(), self.node.status());
+            let bounded = {
+                let state = machine.state.peek();
+                state.status.as_ref().map_or(Ok(()), |before| cost::turn(before, &status, &state.limits))
+            };
+            world.check("cost", bounded.map_err(|why| format!("{} {why}", machine.name)));
+            machine.observe(world, status);
         }
         Ok(())
     }

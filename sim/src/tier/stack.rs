@@ -6,6 +6,7 @@
 use std::io;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::{BoxFuture, join};
 use futures::{FutureExt, StreamExt};
@@ -20,10 +21,10 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use turmoil::net::TcpListener;
 
 use super::{End, REQUEST_BEATS};
-use crate::observer;
 use crate::process::{Mail, Process};
 use crate::runtime::{self, sleep_ms, unless};
 use crate::world::World;
+use crate::{Dice, cost, observer};
 
 pub(super) async fn host(world: Arc<World>, index: usize) {
     world.machines[index].supervise(&world, serve).await;
@@ -52,7 +53,7 @@ async fn pass_mail(
         let (process, handle) = (process.clone(), handle.clone());
         match mail {
             Mail::Write(command, reply) => runtime::spawn(async move {
-                process.acknowledge(reply, handle.write(command, deadline).await);
+                process.answer(reply, handle.write(command, deadline).await);
             }),
             Mail::Order(order, reply) => runtime::spawn(async move {
                 process.answer(reply, handle.order(order, deadline).await.map(|()| Outcome::Done));
@@ -72,9 +73,23 @@ async fn watch(process: &Process, handle: &Handle) {
         if let Some(status) = handle.status().await.ok().filter(|_| process.is_alive()) {
             process.machine().observe(&process.world, status);
             handle.latest().into_iter().for_each(|view| process.publish(view));
+            check_account(process, handle);
         }
         sleep_ms(process.world.plan.timing.tick_ms()).await;
     }
+}
+
+/// Also notes the shares that have lent anything, which none may have once the clients have gone.
+fn check_account(process: &Process, handle: &Handle) {
+    let (machine, mut loans) = (process.machine(), Vec::new());
+    for (name, lent_bytes, bytes) in
+        handle.meters().account.loans().filter(|&(_, lent_bytes, _)| lent_bytes > 0)
+    {
+        let bounded = cost::share(name, lent_bytes, bytes, handle.limits());
+        process.world.check("cost", bounded.map_err(|why| format!("{} {why}", machine.name)));
+        loans.push(name);
+    }
+    machine.state.peek().loans = loans;
 }
 
 struct SimulatedHost {
@@ -128,6 +143,21 @@ impl Host for SimulatedHost {
 
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Socket>>> {
         self.end().connect(address.to_owned()).map(|wire| Ok(Box::new(wire?) as Box<dyn Socket>)).boxed()
+    }
+
+    fn size(&self, usual: usize) -> usize {
+        let plan = &self.process.world.plan;
+        let dice = Dice::new(plan.seed ^ usual as u64, "size");
+        let tiny = if usual > 8 << 10 { dice.pick(&[1, 300, 2000]) } else { dice.pick(&[1, 2, 3, 7]) };
+        if dice.chance(plan.server.tiny_percent) { tiny.min(usual) } else { usual }
+    }
+
+    fn idle_interval(&self) -> Duration {
+        Duration::from_secs(if self.process.world.plan.server.polls { 1 } else { 3600 })
+    }
+
+    fn descriptors(&self) -> usize {
+        self.process.world.plan.server.descriptors
     }
 
     fn run_job(&self, job: Job, done: Box<dyn FnOnce(Done) + Send>) {

@@ -2,34 +2,13 @@
 
 use futures::future::join_all;
 use jepsen::history::{Append, Condition, Read};
-use quorlog_core::planted::Bug;
 
-use super::{Checked, Client, Context, Log, Workload};
+use super::{Checked, Client, Context, Log, Route, Workload};
 
 pub(super) const WORKLOAD: Workload = Workload {
     name: "appends",
     rare_paths: &[],
-    bugs: &[
-        Bug::CommitBeforeSync,
-        Bug::VoteBeforeSync,
-        Bug::LateSyncCredited,
-        Bug::LocalRead,
-        Bug::ReadContextReused,
-        Bug::DamageTakenForTornTail,
-        Bug::WipedNodeKeepsVote,
-        Bug::WalRecycledEarly,
-        Bug::DirectoryNotSynced,
-        Bug::FailedSyncTrusted,
-        Bug::ConditionMissesOwnEntry,
-        Bug::IndexMissesRunEdge,
-        Bug::ValidAppendRefused,
-        Bug::BatchOvertakes,
-        Bug::DeposedLeaderRefuses,
-        Bug::ApplyReadsLocalClock,
-        Bug::TrimmedConditionPasses,
-        Bug::TransferNeverResumed,
-    ],
-    run: |context| Box::pin(run(context)),
+    run: |context| Box::pin(run(context.relaying(Route::RustClient))),
 };
 
 async fn run(context: Context) -> Checked {

@@ -70,6 +70,14 @@ impl Log {
         read: &history::Read,
         budget: Budget,
     ) -> Result<(Vec<StoredEvent>, u64), Failure> {
+        let (mut scan, mut found) = (self.start_scan(view, read)?, Vec::new());
+        while !scan.is_done() {
+            found.extend(scan.next_page(budget)?);
+        }
+        Ok((found, scan.head().0))
+    }
+
+    fn start_scan(&self, view: View, read: &history::Read) -> Result<Scan, Failure> {
         let request = ScanRequest {
             log: self.target(),
             query: events::query(&read.query),
@@ -77,11 +85,7 @@ impl Log {
             limit: read.limit,
             direction: if read.backwards { Direction::Backwards } else { Direction::Forwards },
         };
-        let (mut scan, mut found) = (Scan::new(view, request, &Limits::default())?, Vec::new());
-        while !scan.is_done() {
-            found.extend(scan.next_page(budget)?);
-        }
-        Ok((found, scan.head().0))
+        Scan::new(view, request, &Limits::default())
     }
 }
 
@@ -173,7 +177,11 @@ impl Client {
             if self.dice.chance(3) {
                 self.context.sleep_ms(self.dice.roll(..self.context.beats(6))).await;
             }
-            let scanned = log.scan(view, &read, self.draw_budget());
+            let scanned = if self.dice.chance(10) {
+                self.scan_slowly(node, log, view, &read).await
+            } else {
+                log.scan(view, &read, self.draw_budget())
+            };
             if let Err(Failure::Fault(fault)) = &scanned {
                 world.machines[node.0].read_failed(world, fault);
             }
@@ -182,6 +190,27 @@ impl Client {
             Ok(Found { events: found.iter().map(|stored| Seen::from(self.witness(stored))).collect(), head })
         };
         self.record(log, read.clone(), attempt).await
+    }
+
+    /// Pauses between its first pages, and offers the scan newer views as the server does.
+    async fn scan_slowly(
+        &self,
+        node: NodeIndex,
+        log: &Log,
+        view: View,
+        read: &history::Read,
+    ) -> Result<(Vec<StoredEvent>, u64), Failure> {
+        let (index, mut scan, mut found, mut pauses) =
+            (view.applied().index, log.start_scan(view, read)?, Vec::new(), 0..3);
+        while !scan.is_done() {
+            if pauses.next().is_some()
+                && let Ok(newer) = self.view_from(node, index.next()).await
+            {
+                scan.refresh(newer);
+            }
+            found.extend(scan.next_page(Budget { events: 2, bytes: 1 << 20 })?);
+        }
+        Ok((found, scan.head().0))
     }
 
     /// One try of a trim. If the log asks for a declaration, it tries to make one, for the next trim.

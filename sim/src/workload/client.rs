@@ -35,6 +35,9 @@ pub struct Client {
     pub dice: Dice,
     pub(super) name: Rc<str>,
     node: Rc<Cell<NodeIndex>>,
+    /// The Rust client that relays its writes.
+    #[cfg(not(madsim))]
+    pub(super) relay: Rc<std::cell::OnceCell<quorlog_net::client::Client>>,
 }
 
 fn unavailable<T>(node: NodeIndex) -> Result<T, Failure> {
@@ -45,7 +48,14 @@ impl Client {
     pub(super) fn new(context: Context, name: String) -> Self {
         let dice = Dice::new(context.world.plan.seed, &name);
         let node = Rc::new(NodeIndex(dice.below(context.world.plan.founders)).into());
-        Self { context, dice, name: name.into(), node }
+        Self {
+            context,
+            dice,
+            name: name.into(),
+            node,
+            #[cfg(not(madsim))]
+            relay: Rc::default(),
+        }
     }
 
     /// Thinks for a while, and says whether to begin another operation. Every loop of a workload asks this:
@@ -76,13 +86,29 @@ impl Client {
 
     /// Makes a change. A node that is down refuses it; an answer that is lost or too late is "unknown".
     pub async fn write(&self, node: NodeIndex, command: impl Into<Guarded>) -> Result<Outcome, Failure> {
-        let answer = self.ask(node, |reply| Mail::Write(command.into(), reply)).await;
+        let command = command.into();
+        #[cfg(not(madsim))]
+        if self.context.route != super::Route::Direct
+            && let Some(result) = super::stack::relay(self, node, &command.command).await
+        {
+            return result;
+        }
+        let answer = self.ask(node, |reply| Mail::Write(command, reply)).await;
         answer.unwrap_or_else(|| Err(Failure::Unknown(format!("{node} did not answer"))))
     }
 
     /// A view with every write acknowledged so far. Reading it fails with a fault once its process has died.
     pub async fn read(&self, node: NodeIndex) -> Result<View, Failure> {
-        self.ask(node, Mail::Read).await.unwrap_or_else(|| unavailable(node))
+        let world = &self.context.world;
+        let shown = world.agreement.lock().newest();
+        let view = self.ask(node, Mail::Read).await.unwrap_or_else(|| unavailable(node))?;
+        // This finds a stale view at once, even if it lacks nothing that this client goes on to read.
+        let index = view.applied().index;
+        if index < shown {
+            let why = format!("{node} answered a read at index {index}, after a node had shown {shown}");
+            world.check("freshness", Err(why));
+        }
+        Ok(view)
     }
 
     /// The newest view of `node` once it has reached `index`. It is refused if that takes an election time-out.

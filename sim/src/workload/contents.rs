@@ -10,7 +10,6 @@ use quorlog_core::dedup::{self, AppendUnique, DedupOutcome, Policy, SetDedupPoli
 use quorlog_core::failure::Failure;
 use quorlog_core::logs::{self, TrimLog};
 use quorlog_core::model::{Event, Position, StoredEvent};
-use quorlog_core::planted::Bug;
 use quorlog_core::read::{Budget, View};
 
 use super::{Checked, Client, Context, Log, Workload, broken};
@@ -18,7 +17,6 @@ use super::{Checked, Client, Context, Log, Workload, broken};
 pub(super) const WORKLOAD: Workload = Workload {
     name: "contents",
     rare_paths: &["content_repeated", "content_forgotten"],
-    bugs: &[Bug::TrimmedContentCounts],
     run: |context| Box::pin(run(context)),
 };
 
@@ -83,9 +81,7 @@ async fn run(context: Context) -> Checked {
 async fn write(client: Client, log: &Log, record: &Record) {
     while client.proceed().await {
         let number = record.offers.borrow().len();
-        // Mostly the contents that the others are offering now, and sometimes one from long ago.
-        let newest = number as u64 / 2;
-        let content = newest.saturating_sub(client.dice.roll(..=client.dice.pick(&[1, 3, 12, newest])));
+        let content = draw_content(&client, record);
         let (ending, least_tail) = (Ending::Unknown, record.trim_done.get());
         record.offers.borrow_mut().push(Attempt { content, ending, least_tail, most_tail: u64::MAX });
 
@@ -102,6 +98,19 @@ async fn write(client: Client, log: &Log, record: &Record) {
         };
         let offer = &mut record.offers.borrow_mut()[number];
         (offer.ending, offer.most_tail) = (ending, record.trim_sent.get());
+    }
+}
+
+/// Mostly a content that the others are offering now. Else one from long ago, or the last that a trim has freed.
+fn draw_content(client: &Client, record: &Record) -> u64 {
+    let (dice, offers) = (&client.dice, record.offers.borrow());
+    let freed = record.trim_done.get().checked_sub(1).map(Ending::Stored);
+    match offers.iter().find(|offer| Some(offer.ending) == freed).filter(|_| dice.chance(30)) {
+        Some(offer) => offer.content,
+        None => {
+            let newest = offers.len() as u64 / 2;
+            newest.saturating_sub(dice.roll(..=dice.pick(&[1, 3, 12, newest])))
+        }
     }
 }
 

@@ -8,13 +8,14 @@ use quorlog_core::failure::Failure;
 use quorlog_core::limits::Limits;
 use quorlog_core::model::Timestamp;
 use quorlog_core::read::View;
+use quorlog_core::{Version, membership};
 
 use super::{Client, NodeIndex, Workload};
 use crate::clock::START_MS;
 use crate::machine::Duty;
 use crate::runtime::sleep_ms;
 use crate::world::{Stage, World, now_ms};
-use crate::{Dice, observer};
+use crate::{Dice, Tier, observer};
 
 /// What a workload is given. Clones share everything.
 #[derive(Clone)]
@@ -25,6 +26,19 @@ pub struct Context {
     pub dice: Dice,
     clients: Rc<Cell<u32>>,
     is_busy: Rc<Cell<bool>>,
+    #[cfg_attr(madsim, expect(dead_code, reason = "the core tier has no doors"))]
+    pub(super) route: Route,
+}
+
+/// How [`Client::write`] reaches a node, in a run of the stack tier that relays.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    /// With no door.
+    Direct,
+    /// Through the Rust client, if that has a call for the command.
+    RustClient,
+    /// The same, or through the Axon or the Ensign door. Those tell less, so an outcome is only `Done`.
+    AnyDoor,
 }
 
 impl Context {
@@ -32,15 +46,46 @@ impl Context {
     pub(crate) fn run(world: &Arc<World>, workload: &'static Workload) -> impl Future<Output = ()> + use<> {
         let (name, dice) =
             (workload.name, Dice::new(world.plan.seed, &format!("workload {}", workload.name)));
-        let context =
-            Self { world: world.clone(), name, dice, clients: Rc::default(), is_busy: Rc::new(true.into()) };
+        let context = Self {
+            world: world.clone(),
+            name,
+            dice,
+            clients: Rc::default(),
+            is_busy: Rc::new(true.into()),
+            route: Route::Direct,
+        };
+        world.ledger.lock().unfinished.insert(name);
         world.busy.update(|busy| *busy += 1);
         async move {
             match (workload.run)(context.clone()).await {
                 Ok(checked) => context.world.ledger.lock().checked += checked,
                 Err(violation) => context.world.fail(violation),
             }
+            context.world.ledger.lock().unfinished.remove(name);
             context.settled().await;
+        }
+    }
+
+    /// The same context, whose clients take `route` in the runs that relay.
+    #[must_use]
+    pub fn relaying(self, route: Route) -> Self {
+        let relays = self.world.plan.tier == Tier::Stack && self.world.plan.server.relays;
+        if relays { self.routed(route) } else { self }
+    }
+
+    /// The same context, whose clients take `route`.
+    #[must_use]
+    pub fn routed(self, route: Route) -> Self {
+        Self { route, ..self }
+    }
+
+    /// Waits until the cluster is at the newest version, or the faults are over.
+    pub async fn upgraded(&self) {
+        let client = self.client();
+        let is_newest =
+            |view: View| membership::current(&view).is_ok_and(|members| members.version == Version::NEWEST);
+        while self.has_faults() && !client.read(client.node()).await.is_ok_and(is_newest) {
+            client.back_off().await;
         }
     }
 
@@ -56,7 +101,7 @@ impl Context {
 
     /// Whether the cluster is founded in an older format, whose rules hold until it is upgraded.
     pub fn starts_in_old_format(&self) -> bool {
-        self.world.plan.first_release < quorlog_core::Version::NEWEST
+        self.world.plan.first_release < Version::NEWEST
     }
 
     /// This many election time-outs, in milliseconds. The faults last for about twenty.

@@ -6,15 +6,13 @@ use std::cell::RefCell;
 use futures::future::join_all;
 use jepsen::history::{Append, Condition};
 use quorlog_core::failure::Reason;
-use quorlog_core::planted::Bug;
 
-use super::{Checked, Client, Context, Log, Workload};
+use super::{Checked, Client, Context, Log, Route, Workload};
 
 pub(super) const WORKLOAD: Workload = Workload {
     name: "decisions",
     rare_paths: &["trim_undeclared", "history_trimmed", "history_forgotten", "condition_past_head"],
-    bugs: &[Bug::TrimmedConditionPasses],
-    run: |context| Box::pin(run(context)),
+    run: |context| Box::pin(run(context.relaying(Route::RustClient))),
 };
 
 const EVENTS_PER_LOG: u64 = 12;

@@ -2,12 +2,13 @@
 //!
 //! An event's payload follows from its id, so a reader can tell whether it was served damaged.
 
-use jepsen::history::{self, Refusal, Stored};
+use jepsen::history::{self, Refusal, Seen, Stored};
 use quorlog_core::failure::{Failure, Reason, Thing};
-use quorlog_core::model::{Condition, Criterion, Event, Position, Query, StoredEvent, Tag};
+use quorlog_core::model::{Condition, Criterion, Event, Position, Query, StoredEvent, Tag, Timestamp};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Client;
+use crate::clock::START_MS;
 
 const KINDS: &[&str] = &["opened", "changed", "closed"];
 
@@ -46,6 +47,24 @@ impl Client {
         keys.map(|(key, values)| format!("{key}={}", self.dice.roll(..*values))).collect()
     }
 
+    /// The id of an event that a door has served. It fails the run unless the event has the [`labels`] that every
+    /// door carries.
+    pub fn identify(&self, position: u64, event: Event) -> Seen {
+        let (version, metadata) = (event.version.clone(), event.metadata.clone());
+        let id = self
+            .witness(&StoredEvent { position: Position(position), event, ..StoredEvent::default() })
+            .event
+            .id;
+        let written = labels(id);
+        if written != Event::default() && (version, metadata) != (written.version, written.metadata) {
+            self.context.world.check(
+                "integrity",
+                Err(format!("position {position} was served with another version or other metadata")),
+            );
+        }
+        Seen { position, id, tags: None }
+    }
+
     /// A served event in the checkers' words. It fails the run if the payload is not what was written.
     pub fn witness(&self, stored: &StoredEvent) -> Stored {
         let Event { payload: bytes, kind, tags, routing_key, .. } = &stored.event;
@@ -81,6 +100,21 @@ pub fn event(event: &history::Event) -> Event {
         tags: event.tags.iter().map(|text| tag(text)).collect(),
         routing_key: event.key.clone().unwrap_or_default().into(),
         payload: payload(event.id),
+        ..labels(event.id)
+    }
+}
+
+/// The rest of an event, which also follows from its id. Most have none of it.
+pub fn labels(id: u64) -> Event {
+    let hash = xxh3_64(&id.to_be_bytes());
+    if !hash.is_multiple_of(3) {
+        return Event::default();
+    }
+    Event {
+        id: format!("event {id}"),
+        version: format!("1.{}.0", hash % 7),
+        timestamp: Timestamp(START_MS).after_ms(hash % 10_000),
+        metadata: [("number".to_owned(), id.to_string())].into(),
         ..Event::default()
     }
 }

@@ -12,21 +12,19 @@ use quorlog_core::model::{Event, Position, Tag};
 use quorlog_core::read::View;
 use quorlog_core::tags::{self, AddTags, RemoveTags};
 use quorlog_core::tokens::{CreateToken, Grant, RevokeToken, Right, SecretHash};
-use quorlog_core::{CallId, Command, Guard, Guarded, Version, membership};
+use quorlog_core::{CallId, Command, Guard, Guarded};
 
 use super::{Checked, Client, Context, Log, Workload, broken};
 
 pub(super) const CALLS: Workload = Workload {
     name: "calls",
     rare_paths: &["call_repeated", "call_superseded"],
-    bugs: &[],
     run: |context| Box::pin(run(context, "calls", async |client, log, told| retag(client, log, told).await)),
 };
 
 pub(super) const REVOCATIONS: Workload = Workload {
     name: "revocations",
     rare_paths: &["revoked_in_flight"],
-    bugs: &[],
     run: |context| {
         Box::pin(run(context, "revocations", async |client, log, told| {
             join(write(client.context.client(), log, told), revoke(client, log, told)).await;
@@ -53,19 +51,13 @@ async fn run(context: Context, name: &str, work: impl AsyncFn(Client, &Log, &Tol
     while client.write(client.node(), Append::new(log.target(), vec![Event::default()])).await.is_err() {
         client.back_off().await;
     }
-    while context.has_faults() && !client.read(client.node()).await.is_ok_and(|view| has_guards(&view)) {
-        client.back_off().await;
-    }
+    context.upgraded().await;
     work(client, &log, &told).await;
     context.settled().await;
     context
         .inspect(context.members()[0], |view| check(&view, &log, &told))
         .await
         .expect("the log is never destroyed")
-}
-
-fn has_guards(view: &View) -> bool {
-    membership::current(view).is_ok_and(|membership| membership.version > Version::FIRST)
 }
 
 /// Adds a tag, and removes it whatever came of that. A late addition would bring it back.

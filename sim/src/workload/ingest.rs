@@ -6,7 +6,6 @@ use quorlog_core::edges::{Declaration, RegisterEdge};
 use quorlog_core::failure::Reason;
 use quorlog_core::ingest::{Chain, Mark, OpenTopic, Record};
 use quorlog_core::model::Event;
-use quorlog_core::planted::Bug;
 use quorlog_core::{Command, Outcome};
 
 use super::backlog::{self, Backlog, Entry, Sent};
@@ -15,7 +14,6 @@ use super::{Checked, Client, Context, NodeIndex, Workload, events};
 pub(super) const WORKLOAD: Workload = Workload {
     name: "ingest",
     rare_paths: &["record_repeated", "record_rejected"],
-    bugs: &[Bug::IngestDedupsByBatch, Bug::NoMarkTakenForZero, Bug::IngestBatchOvertakes],
     run: |context| Box::pin(run(context)),
 };
 

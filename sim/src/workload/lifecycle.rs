@@ -8,12 +8,8 @@ use quorlog_core::logs::{ArchiveLog, DestroyLog};
 
 use super::{Checked, Client, Context, Log, Workload};
 
-pub(super) const WORKLOAD: Workload = Workload {
-    name: "lifecycle",
-    rare_paths: &["log_created_again"],
-    bugs: &[],
-    run: |context| Box::pin(run(context)),
-};
+pub(super) const WORKLOAD: Workload =
+    Workload { name: "lifecycle", rare_paths: &["log_created_again"], run: |context| Box::pin(run(context)) };
 
 const NAME: &str = "lifecycle";
 

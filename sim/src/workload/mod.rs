@@ -15,6 +15,7 @@
 //! [`Client::write`] and [`Client::read`] reach the state machine in either tier. The calls in `calls` wrap
 //! them and record a history, which the checkers of the `jepsen` crate judge at the end of the run.
 
+mod admin;
 mod appends;
 mod backlog;
 mod calls;
@@ -27,6 +28,7 @@ mod groups;
 mod guards;
 mod ingest;
 mod lifecycle;
+mod reads;
 mod repeats;
 mod retention;
 mod schemas;
@@ -40,15 +42,15 @@ mod timers;
 
 pub use calls::Log;
 pub use client::{Client, NodeIndex};
-pub use context::Context;
+pub use context::{Context, Route};
 use futures::future::LocalBoxFuture;
 use jepsen::Violation;
-use quorlog_core::planted::Bug;
 
 use crate::Tier;
 
 /// The workloads that run in both tiers.
 const WORKLOADS: &[&Workload] = &[
+    &admin::WORKLOAD,
     &appends::WORKLOAD,
     &contents::WORKLOAD,
     &decisions::WORKLOAD,
@@ -58,6 +60,7 @@ const WORKLOADS: &[&Workload] = &[
     &guards::CALLS,
     &ingest::WORKLOAD,
     &lifecycle::WORKLOAD,
+    &reads::WORKLOAD,
     &repeats::RESUMES,
     &repeats::WIPES,
     &retention::WORKLOAD,
@@ -82,8 +85,6 @@ pub struct Workload {
     pub name: &'static str,
     /// Rare paths that it must reach in a sweep.
     pub rare_paths: &'static [&'static str],
-    /// Planted bugs that it must catch.
-    pub bugs: &'static [Bug],
     /// All that it does, from the start of the run to its verdict.
     pub run: fn(Context) -> LocalBoxFuture<'static, Checked>,
 }

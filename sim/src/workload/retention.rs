@@ -4,19 +4,18 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use futures::future::{join, join_all};
-use jepsen::history::{Retain, Retained};
+use jepsen::history::{Append, Retain, Retained};
 use quorlog_core::failure::Failure;
 use quorlog_core::logs::{REVIEW_PAUSE_MS, Retention, SetRetention};
 use quorlog_core::model::{Position, Timestamp};
 use quorlog_core::read::{Span, View};
 
-use super::{Checked, Client, Context, Log, Workload, broken};
+use super::{Checked, Client, Context, Log, Route, Workload, broken};
 
 pub(super) const WORKLOAD: Workload = Workload {
     name: "retention",
     rare_paths: &["retention_trim", "purge"],
-    bugs: &[],
-    run: |context| Box::pin(run(context)),
+    run: |context| Box::pin(run(context.relaying(Route::RustClient))),
 };
 
 /// How far machines' clocks can be from the run's own.
@@ -66,14 +65,24 @@ async fn run(context: Context) -> Checked {
     context.settled().await;
     let lead_ms = context.clock_lead_ms();
     let rests = lead_ms <= LONGEST_LEAD_MS;
-    if rests {
-        context.sleep_ms(lead_ms + 2 * REVIEW_PAUSE_MS + context.beats(8)).await;
-    }
-    for node in context.members() {
-        let sighting = context.inspect(node, |view| record.borrow_mut().note(&context, &log, &view)).await;
-        let sighting = sighting.expect("looking refuses nothing");
+    // A log that has been at rest, and may be empty, must go on keeping its policy.
+    for is_again in [false].into_iter().chain((rests && dice.chance(50)).then_some(true)) {
+        if is_again {
+            let client = context.client();
+            let append = Append { events: client.draw_events(), ..Append::default() };
+            drop(client.append(client.node(), &log, append).await);
+        }
         if rests {
-            record.borrow().check_at_rest(policy, sighting, context.beats(8))?;
+            let age_ms = policy.max_age_ms.filter(|_| is_again).unwrap_or(0);
+            context.sleep_ms(lead_ms + age_ms + 2 * REVIEW_PAUSE_MS + context.beats(8)).await;
+        }
+        for node in context.members() {
+            let sighting =
+                context.inspect(node, |view| record.borrow_mut().note(&context, &log, &view)).await;
+            let sighting = sighting.expect("looking refuses nothing");
+            if rests {
+                record.borrow().check_at_rest(policy, sighting, context.beats(8))?;
+            }
         }
     }
     context.drain(&log).await;

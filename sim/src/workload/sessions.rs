@@ -6,7 +6,6 @@ use std::cell::Cell;
 use futures::future::join_all;
 use jepsen::history::{Append, OpenSession, Opened, SessionStep};
 use quorlog_core::failure::Reason;
-use quorlog_core::planted::Bug;
 use quorlog_core::{Outcome, sessions};
 
 use super::{Checked, Client, Context, Log, NodeIndex, Workload};
@@ -14,7 +13,6 @@ use super::{Checked, Client, Context, Log, NodeIndex, Workload};
 pub(super) const WORKLOAD: Workload = Workload {
     name: "sessions",
     rare_paths: &["in_doubt_retry", "session_expired", "writer_fenced"],
-    bugs: &[Bug::SessionsNotCheckpointed, Bug::ConditionBeforeDedup, Bug::NoDedup],
     run: |context| Box::pin(run(context)),
 };
 

@@ -12,13 +12,12 @@ use quorlog_core::model::{Event, Position};
 use quorlog_core::read::{Budget, View};
 use quorlog_core::snapshots::{self, AddSnapshot, DeleteSnapshots, Listing, Snapshot, StoredSnapshot};
 
-use super::{Checked, Client, Context, Log, NodeIndex, Workload};
+use super::{Checked, Client, Context, Log, NodeIndex, Route, Workload};
 
 pub(super) const WORKLOAD: Workload = Workload {
     name: "snapshots",
     rare_paths: &["snapshot_sweep", "snapshot_spared"],
-    bugs: &[],
-    run: |context| Box::pin(run(context)),
+    run: |context| Box::pin(run(context.relaying(Route::AnyDoor))),
 };
 
 /// Each change whose outcome is unknown can double the checker's search, so a key is left after this many.

@@ -4,16 +4,14 @@ use futures::future::join_all;
 use jepsen::history::{OpId, Outcome, Seen, Subscribe};
 use quorlog_core::failure::Failure;
 use quorlog_core::model::{Position, RaftIndex};
-use quorlog_core::planted::Bug;
 use quorlog_core::read::{Subscription, View};
 
-use super::{Checked, Client, Context, Log, Workload, events};
+use super::{Checked, Client, Context, Log, Route, Workload, events};
 
 pub(super) const WORKLOAD: Workload = Workload {
     name: "subscriptions",
     rare_paths: &["subscriber_overtaken_by_trim"],
-    bugs: &[Bug::SubscriptionSkips],
-    run: |context| Box::pin(run(context)),
+    run: |context| Box::pin(run(context.relaying(Route::RustClient))),
 };
 
 async fn run(context: Context) -> Checked {

@@ -9,13 +9,16 @@ use quorlog_core::failure::Failure;
 use quorlog_core::model::Position;
 use quorlog_core::tags::{AddTags, RemoveTags};
 
-use super::{Checked, Client, Context, Log, Workload, events};
+use super::{Checked, Client, Context, Log, Route, Workload, events};
 
-pub(super) const WORKLOAD: Workload =
-    Workload { name: "tags", rare_paths: &[], bugs: &[], run: |context| Box::pin(run(context)) };
+pub(super) const WORKLOAD: Workload = Workload {
+    name: "tags",
+    rare_paths: &[],
+    run: |context| Box::pin(run(context.relaying(Route::RustClient))),
+};
 
 /// Each change whose outcome is unknown can double the checker's search, so changes stop after this many.
-const MOST_IN_DOUBT: usize = 4;
+pub(super) const MOST_IN_DOUBT: usize = 4;
 
 async fn run(context: Context) -> Checked {
     let (log, in_doubt) = (context.client().create_log("tags").await, Cell::new(0));
@@ -41,8 +44,10 @@ async fn work(client: Client, log: &Log, trim_percent: u64, in_doubt: &Cell<usiz
     }
 }
 
-async fn retag(client: &Client, log: &Log) -> Result<(), Failure> {
-    let (position, texts) = (client.dice.roll(..=log.head.get()), client.draw_tags(70));
+pub(super) async fn retag(client: &Client, log: &Log) -> Result<(), Failure> {
+    // Conditions look mostly at the newest events.
+    let (head, texts) = (log.head.get(), client.draw_tags(70));
+    let position = client.dice.roll(client.dice.pick(&[0, head.saturating_sub(3)])..=head);
     let tags = texts.iter().map(|text| events::tag(text)).collect();
     let (command, call) = if client.dice.chance(50) {
         (

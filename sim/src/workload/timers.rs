@@ -11,7 +11,6 @@ use quorlog_core::failure::{Failure, Reason, Thing};
 use quorlog_core::limits::Limits;
 use quorlog_core::logs::ArchiveLog;
 use quorlog_core::model::{StoredEvent, Timestamp};
-use quorlog_core::planted::Bug;
 use quorlog_core::read::{Budget, View};
 use quorlog_core::timers::{self, CancelTimer, ScheduleTimer, Timer, TimerState};
 
@@ -20,7 +19,6 @@ use super::{Checked, Client, Context, Log, Workload, events};
 pub(super) const WORKLOAD: Workload = Workload {
     name: "timers",
     rare_paths: &["timer_retry", "timer_cancel_lost", "timer_parked", "timer_forgotten"],
-    bugs: &[Bug::TimerRemovedLater, Bug::ApplyReadsLocalClock],
     run: |context| Box::pin(run(context)),
 };
 
@@ -194,6 +192,12 @@ async fn try_schedule(
 async fn cancel(client: &Client, run: &Run, token: String) {
     let command = CancelTimer { log: run.log.target(), token: token.clone() };
     let answer = match client.write(client.node(), command).await {
+        Ok(Outcome::Cancelled(None)) if !client.context.world.plan.sessions_expire() => {
+            return client
+                .context
+                .world
+                .check("timer", Err(format!("the timer {token} was forgotten early")));
+        }
         Ok(Outcome::Cancelled(found)) => Answer::Ok(match found {
             Some(TimerState::Pending | TimerState::Parked(_)) => Found::Waiting,
             Some(TimerState::Cancelled | TimerState::Replaced(_)) => Found::Stopped,

@@ -6,3 +6,7 @@ mod determinism;
 mod request;
 mod scripts;
 mod seeds;
+
+/// A run makes many small allocations.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

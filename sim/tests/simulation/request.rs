@@ -19,6 +19,11 @@ pub fn seeds() -> Option<Range<u64>> {
     env::var("SEEDS").ok().map(|text| parse(text).expect("SEEDS is a range, such as 0..5000"))
 }
 
+/// `FAILURES`: stop a sweep after this many.
+pub fn most_failures() -> usize {
+    env::var("FAILURES").map_or(1, |count| count.parse().expect("FAILURES is a number of seeds"))
+}
+
 /// Whether to run the usual tests, rather than chosen seeds.
 pub fn is_usual() -> bool {
     seed().is_none() && seeds().is_none()

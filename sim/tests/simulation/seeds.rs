@@ -9,6 +9,9 @@ use crate::request;
 /// A sweep of fewer seeds may miss a rare path by chance.
 const SEEDS_FOR_EVERY_PATH: u64 = 500;
 
+/// The same for an RPC.
+const SEEDS_FOR_EVERY_RPC: u64 = 150;
+
 const SHRINKING_RUNS: usize = 400;
 
 /// A seed that has found a bug: its tier, its `WORKLOAD` if it had one, and what it found.
@@ -46,12 +49,17 @@ fn describe(failure: &Report) -> String {
 }
 
 fn sweep(tier: Tier) {
-    let seeds = request::seeds().unwrap_or(if tier == Tier::Core { 0..500 } else { 0..40 });
-    let summary = Sweep::of(seeds).run(|seed| request::plan(tier, seed).run());
+    let seeds = request::seeds().unwrap_or(if tier == Tier::Core { 0..700 } else { 0..200 });
+    let summary = Sweep { most_failures: request::most_failures(), ..Sweep::of(seeds) }
+        .run(|seed| request::plan(tier, seed).run());
     println!("{tier} tier: {summary}");
     let failures: Vec<_> = summary.failures.iter().map(describe).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
-    if summary.runs >= SEEDS_FOR_EVERY_PATH && request::workload().is_none() && request::script().is_none() {
+    let is_general = request::workload().is_none() && request::script().is_none();
+    if is_general && tier == Tier::Stack && summary.runs >= SEEDS_FOR_EVERY_RPC {
+        assert_eq!(summary.calls.never_served(), [""; 0], "RPCs that never succeeded");
+    }
+    if is_general && summary.runs >= SEEDS_FOR_EVERY_PATH {
         assert_eq!(
             summary.paths_never_taken(tier),
             [""; 0],

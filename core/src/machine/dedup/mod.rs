@@ -22,7 +22,6 @@ use crate::failure::{Failure, Refusal};
 use crate::fault::Fault;
 use crate::limits::Limits;
 use crate::model::{Event, LogId, Position, Timestamp};
-use crate::planted::{self, Bug};
 use crate::store::{Row, Table, View};
 use policy::Fingerprint;
 
@@ -196,7 +195,7 @@ fn judge(apply: &mut Apply, offer: AppendUnique) -> Result<DedupOutcome, Failure
     let fingerprint = policy.fingerprint(&event);
     if let Some(fingerprint) = &fingerprint
         && let Some(Original { position, committed }) = apply.view().get(log.id, fingerprint)?
-        && (position >= oldest || planted::is_on(Bug::TrimmedContentCounts))
+        && position >= oldest
     {
         tracing::debug!(rare = "content_repeated");
         tally::count_duplicate(apply, log.id, &event)?;

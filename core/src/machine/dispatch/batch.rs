@@ -12,7 +12,6 @@ use crate::machine::groups::members::end_members_of;
 use crate::machine::state::answer::Answer;
 use crate::machine::state::apply::{Apply, Slice, State};
 use crate::model::LogId;
-use crate::planted::{self, Bug};
 
 /// A batch that is being applied.
 pub(super) struct Batch {
@@ -26,7 +25,6 @@ pub(super) struct Batch {
     searching: Option<(Guard, Append<PackedEvents>)>,
     appending: Appending,
     answers: Answers,
-    events_before: u64,
 }
 
 impl Batch {
@@ -41,8 +39,7 @@ impl Batch {
         let mut origin = origin::progress(apply.view(), node)?;
         let is_new_epoch = epoch > origin.epoch;
         let (expected, hash) = if is_new_epoch { (0, 0) } else { (origin.next_batch, origin.hash) };
-        let in_turn = number == expected || planted::is_on(Bug::BatchOvertakes) && number > expected;
-        if epoch < origin.epoch || !in_turn || apply.state.membership.member(node).is_none() {
+        if epoch < origin.epoch || number != expected || apply.state.membership.member(node).is_none() {
             tracing::debug!(rare = "batch_repeated");
             return Ok(None);
         }
@@ -74,7 +71,6 @@ impl Batch {
             searching: None,
             appending: Appending::default(),
             answers: Answers(Vec::new()),
-            events_before: apply.state.counters.events,
         }))
     }
 
@@ -85,7 +81,7 @@ impl Batch {
         slice: &mut Slice,
     ) -> Result<Option<Vec<Answer<Outcome>>>, Fault> {
         let BatchHeader { origin: node, number, rules, .. } = self.header;
-        let apply = &mut Apply { state, rules, origin: Some(node), events_before_entry: self.events_before };
+        let apply = &mut Apply { state, rules, origin: Some(node) };
         while self.appending.digest_more(slice) {
             if self.gathered.is_none() && self.searching.is_none() && self.commands.data.is_empty() {
                 self.appending.session.flush(apply);

@@ -13,7 +13,7 @@ use crate::fault::Fault;
 use crate::machine::groups::members::end_members_of;
 use crate::machine::state::answer::Answer;
 use crate::machine::state::apply::Apply;
-use crate::model::{LogId, NodeId};
+use crate::model::{LogId, NodeId, RaftIndex};
 use crate::store::{Row, Table, View};
 
 /// Answers are kept in a ring of this many slots. A node never has more batches out, so by using a slot
@@ -32,6 +32,8 @@ pub(crate) struct Origin {
     /// How many [`pieces`] are held for the node, and their size.
     pub pieces: u32,
     pub piece_bytes: usize,
+    /// The entry before the first of those.
+    pub pieces_after: RaftIndex,
 }
 
 impl Row for Origin {

@@ -16,7 +16,6 @@ use crate::failure::{Failure, Reason};
 use crate::fault::Fault;
 use crate::machine::state::apply::Apply;
 use crate::model::{Position, Timestamp};
-use crate::planted::{self, Bug};
 use crate::store::{Row, Table, View};
 
 /// A member's news of one lane.
@@ -95,7 +94,7 @@ pub(crate) fn report(
         let lane = report.lane;
         let holding = roster.lanes.get(lane as usize).copied().flatten();
         let holding = holding.filter(|holding| holding.lease_id == report.lease_id);
-        if holding.is_some_and(|holding| !holding.void) || planted::is_on(Bug::FormerOwnerAcks) {
+        if holding.is_some_and(|holding| !holding.void) {
             let old = group.progress(apply.view(), lane)?;
             if report.next > old.next || report.error.is_some() {
                 group.set_progress(apply, lane, report.next.max(old.next), report.error);

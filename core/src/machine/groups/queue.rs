@@ -23,7 +23,6 @@ use crate::machine::groups::settings::backoff_after_ms;
 use crate::machine::state::apply::Apply;
 
 use crate::model::{NodeId, Position, Timestamp};
-use crate::planted::{self, Bug};
 use crate::store::{Row, Table, View};
 
 /// The most unacked events that one member holds.
@@ -329,10 +328,10 @@ impl Queue {
         member: MemberId,
         positions: &mut BTreeSet<Position>,
     ) -> Result<(), Fault> {
-        let Some(&highest) = positions.last() else { return Ok(()) };
-        self.take_answered(apply, group, member, |_, position| {
-            positions.remove(&position) || planted::is_on(Bug::ProgressJumpsUnacked) && position < highest
-        })?;
+        if positions.is_empty() {
+            return Ok(());
+        }
+        self.take_answered(apply, group, member, |_, position| positions.remove(&position))?;
         if !self.format_1_rules && !positions.is_empty() {
             // The member is still working through leases that have ended, and all that it holds came after them.
             self.renew(apply, group, member, LeaseId::default())?;

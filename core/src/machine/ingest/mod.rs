@@ -29,7 +29,6 @@ use crate::failure::{Failure, Refusal};
 use crate::limits::Limits;
 use crate::machine::schemas::enforcement::check_current;
 use crate::model::Event;
-use crate::planted::{self, Bug};
 use crate::store::View;
 
 /// A lone record may pass the limit on batches by this much, as a door adds to what it has received.
@@ -150,9 +149,7 @@ fn store(apply: &mut Apply, batch: StoreRecords) -> Result<Progress, Failure> {
     let StoreRecords { log: named, step, records, event_bytes, validated, by_lives } = batch;
     let log = apply.existing_log(&named)?;
     let mut session = session::held(apply.view(), log.id, &step)?;
-    if !planted::is_on(Bug::IngestBatchOvertakes) {
-        session::check_turn(&session, &step)?;
-    }
+    session::check_turn(&session, &step)?;
     if session.kind == Kind::Edge {
         edges::registered_owner(apply.view(), &named.name)?;
     }
@@ -194,18 +191,11 @@ struct Sorted {
 
 fn sort(
     records: Vec<Record>,
-    mut mark: Option<Mark>,
+    mark: Option<Mark>,
     mut lives: Option<&mut Lives>,
     event_bytes: usize,
 ) -> Sorted {
-    if planted::is_on(Bug::NoMarkTakenForZero) {
-        mark = mark.or(Some(Mark::of(0)));
-    }
     let is_new = |new: Mark, mark: Option<Mark>| mark.is_none_or(|mark| new.rank() > mark.rank());
-    if planted::is_on(Bug::IngestDedupsByBatch) && records.last().is_some_and(|last| is_new(last.mark, mark))
-    {
-        mark = None;
-    }
     let (mut events, mut set_aside) = (Vec::with_capacity(records.len()), Vec::new());
     let mut progress = Progress { mark, ..Progress::default() };
     if let Some(lives) = &mut lives {

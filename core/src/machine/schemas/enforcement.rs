@@ -10,7 +10,6 @@ use crate::machine::sessions::commands::RefuseAppend;
 use crate::machine::sessions::session::SessionStep;
 use crate::machine::state::apply::{Apply, Change};
 use crate::model::LogId;
-use crate::planted::{self, Bug};
 use crate::store::{Row, Table, View};
 
 /// Which schema a command's events were validated against, by the node that took it. The default is none.
@@ -83,7 +82,7 @@ pub(in crate::machine) fn check_current(
     validated: Validated,
 ) -> Result<(), Failure> {
     let revision = enforced_by(apply.view(), log)?.map_or(0, |(_, subject)| subject.revision);
-    if revision == validated.0 || planted::is_on(Bug::OutdatedValidationCounts) { Ok(()) } else { outdated() }
+    if revision == validated.0 { Ok(()) } else { outdated() }
 }
 
 fn outdated<T>() -> Result<T, Failure> {

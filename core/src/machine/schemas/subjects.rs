@@ -12,7 +12,6 @@ use crate::machine::edges;
 use crate::machine::logs::check_name;
 use crate::machine::state::apply::{Apply, Change};
 use crate::model::{LogId, Timestamp};
-use crate::planted::{self, Bug};
 use crate::schema::{Mode, Reading, SchemaType};
 use crate::store::{Row, Table, View};
 
@@ -106,9 +105,12 @@ pub struct SchemaVersion {
 pub struct AddVersion {
     /// The subject's name.
     pub subject: String,
-    pub(crate) kind: SchemaType,
-    pub(crate) text: String,
-    pub(crate) mode: Option<Mode>,
+    /// The language of the schema.
+    pub kind: SchemaType,
+    /// The schema.
+    pub text: String,
+    /// What this and later versions must be compatible with. `None` leaves that as it is.
+    pub mode: Option<Mode>,
     pub(crate) review: Option<Review>,
     /// What the caller asked for, until the review settles it.
     pub(crate) reading: Reading,
@@ -258,9 +260,8 @@ fn add(apply: &mut Apply, new: AddVersion) -> Result<AddedVersion, Failure> {
     }
 
     let revision = found.map_or(0, |subject| subject.revision);
-    let is_current =
-        |review: &Review| review.revision == revision || planted::is_on(Bug::OutdatedReviewCounts);
-    let Some(review) = new.review.filter(is_current) else {
+
+    let Some(review) = new.review.filter(|review| review.revision == revision) else {
         tracing::debug!(rare = "schema_review_outdated");
         return Reason::Unavailable
             .refuse(format!("the subject {name:?} changed while the new version was checked; try again"));

@@ -14,7 +14,6 @@ use crate::machine::events::Appended;
 use crate::machine::state::answer::Answer;
 use crate::machine::state::apply::Apply;
 use crate::model::{Event, LogId, Query};
-use crate::planted::{self, Bug};
 use crate::store::{Budget, View};
 
 /// The session of the last append, while its rows are out of date. Flush it before anything else reads them.
@@ -101,9 +100,6 @@ impl SessionCache {
         }
         if step.seq_no <= session.last_seq_no {
             tracing::debug!(rare = "in_doubt_retry");
-            if planted::is_on(Bug::NoDedup) {
-                return append(apply);
-            }
             let (appended, stored) = kept_answer(apply.view(), log, &session, step)?;
             if stored.xxh3.zip(events.xxh3).is_some_and(|(stored, sent)| stored != sent) {
                 return Reason::FailedPrecondition.refuse(format!(
@@ -125,21 +121,6 @@ impl SessionCache {
         self.0
             .insert(CachedSession { log, name: name.clone(), session, block })
             .take_step(apply, step, events, append)
-    }
-
-    /// Runs `check` if `step` has been used. Only a planted bug has a use for that.
-    pub fn if_repeated(
-        &mut self,
-        apply: &mut Apply,
-        log: LogId,
-        step: &SessionStep,
-        check: impl FnOnce(&Apply) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
-        self.flush(apply);
-        match apply.view().get::<Session>(log, &step.name)? {
-            Some(session) if step.seq_no <= session.last_seq_no => check(apply),
-            _ => Ok(()),
-        }
     }
 }
 

@@ -132,14 +132,11 @@ pub(crate) struct Apply<'a> {
     pub rules: Rules,
     /// The node that took the request. `None` for what the leader does of its own accord.
     pub origin: Option<NodeId>,
-    /// The event counter when the entry began.
-    pub events_before_entry: u64,
 }
 
 impl<'a> Apply<'a> {
     pub fn new(state: &'a mut State) -> Self {
-        let events_before_entry = state.counters.events;
-        Self { state, rules: Rules::default(), origin: None, events_before_entry }
+        Self { state, rules: Rules::default(), origin: None }
     }
 
     /// The state, with all that this entry has done so far.

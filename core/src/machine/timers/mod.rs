@@ -30,7 +30,6 @@ use crate::machine::events;
 use crate::machine::state::apply::Change;
 use crate::machine::state::texts;
 use crate::model::{Event, LogId, Position, Timestamp};
-use crate::planted::{self, Bug};
 
 /// A new timer, which may take the place of another.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -203,14 +202,6 @@ fn cancel(apply: &mut Apply, named: &LogRef, token: &str) -> Result<Option<Timer
 /// Fires a pending timer or forgets an ended one, and returns roughly how many bytes of work that was.
 pub(super) fn ring(apply: &mut Apply, alarm: &Alarm) -> Result<usize, Fault> {
     let Some(timer) = Record::of_alarm(apply.view(), alarm)? else { return Ok(0) };
-    if planted::is_on(Bug::TimerRemovedLater)
-        && let Some(position) = codec::decode(&alarm.subject[size_of::<u64>()..])
-    {
-        if timer.state.is_waiting() {
-            timer.end(apply, alarm.log, TimerState::Fired(position))?;
-        }
-        return Ok(0);
-    }
     if timer.state.is_waiting() {
         return fire(apply, alarm.log, timer);
     }
@@ -225,12 +216,6 @@ fn fire(apply: &mut Apply, log: LogId, timer: Record) -> Result<usize, Fault> {
     }
     let event = Event { timestamp: apply.now(), ..timer.event(apply.view(), log)? };
     let position = events::store(apply, log, std::slice::from_ref(&event))?.first;
-    if planted::is_on(Bug::TimerRemovedLater) {
-        let mut removal = timer.alarm(log, apply.now().after_ms(10));
-        codec::encode_into(&position, &mut removal.subject);
-        apply.set_alarm(removal)?;
-    } else {
-        timer.end(apply, log, TimerState::Fired(position))?;
-    }
+    timer.end(apply, log, TimerState::Fired(position))?;
     Ok(event.size_bytes())
 }

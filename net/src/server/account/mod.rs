@@ -91,20 +91,29 @@ impl Account {
         }
     }
 
-    /// Adds the account, as it is now, to a page of metrics.
-    pub fn register(&self, registry: &mut Registry) {
-        type Gauges = Family<[(&'static str, &'static str); 1], Gauge>;
-        let [used, sizes, open, most] = <[Gauges; 4]>::default();
-        let ended = Family::<[(&str, &str); 1], Counter>::default();
-        let set = |gauges: &Gauges, label, value: usize| gauges.get_or_create(&[label]).set(value as i64);
-        for (name, share) in [
+    fn shares(&self) -> [(&'static str, &Share); 6] {
+        [
             ("arriving", &self.arriving),
             ("inflating", &self.inflating),
             ("decoded", &self.decoded),
             ("writing", &self.writing),
             ("responses", &self.responses),
             ("from_peers", &self.from_peers),
-        ] {
+        ]
+    }
+
+    /// The name of each share that requests and responses borrow from, what it has lent, and its size.
+    pub fn loans(&self) -> impl Iterator<Item = (&'static str, usize, usize)> {
+        self.shares().into_iter().map(|(name, share)| (name, share.lent_bytes(), share.bytes))
+    }
+
+    /// Adds the account, as it is now, to a page of metrics.
+    pub fn register(&self, registry: &mut Registry) {
+        type Gauges = Family<[(&'static str, &'static str); 1], Gauge>;
+        let [used, sizes, open, most] = <[Gauges; 4]>::default();
+        let ended = Family::<[(&str, &str); 1], Counter>::default();
+        let set = |gauges: &Gauges, label, value: usize| gauges.get_or_create(&[label]).set(value as i64);
+        for (name, share) in self.shares() {
             set(&used, ("share", name), share.lent_bytes());
             set(&sizes, ("share", name), share.bytes);
             ended.get_or_create(&[("share", name)]).inc_by(share.evictions.get());

@@ -54,6 +54,12 @@ impl Local {
         self.0.host()
     }
 
+    /// The rows in a page, for a request that has asked for `limit`, or with 0 for the `usual` number.
+    pub fn page_rows(&self, limit: u32, usual: usize) -> usize {
+        let most = self.host().size(usual);
+        if limit == 0 { most } else { most.min(limit as usize) }
+    }
+
     /// See [`Handle::watch`].
     pub fn watch(&self, signals: Vec<Signal>) -> Watcher {
         self.0.watch(signals)

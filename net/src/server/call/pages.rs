@@ -33,9 +33,8 @@ const LARGE: Budget = Budget { events: 1024, bytes: 256 << 10 };
 
 const PAGES_AHEAD: usize = 2;
 
-/// How often a stalled scan moves to a newer view, and a subscription that nothing wakes moves its position
-/// past the events it does not want.
-const IDLE_STEP: Duration = Duration::from_secs(1);
+/// How often a stalled scan moves to a newer view.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A stream that ends at its first failure.
 pub type Pages<T> = BoxStream<'static, Result<T, Failure>>;
@@ -88,10 +87,10 @@ pub fn scan(local: Local, scan: Scan) -> Pages<Vec<StoredEvent>> {
 
 /// As [`scan`], into any collector.
 pub fn scan_into<T: Page>(local: Local, scan: Scan) -> Pages<T> {
-    let reader = local.reader();
+    let (reader, small) = (local.reader(), local.host().budget(SMALL));
     let pages = async move {
         let first =
-            async move { (reader.attempt(scan, None, Effort::Short, read_page(SMALL)).await, reader) };
+            async move { (reader.attempt(scan, None, Effort::Short, read_page(small)).await, reader) };
         let ((scan, first), reader) = detached(first).await;
         let (first, wanted_bytes) = match first {
             Ok(Lent(Err(failure), _)) => return stream::iter(Some(Err(failure))).left_stream(),
@@ -152,7 +151,7 @@ struct ReadAhead<T> {
 impl<T: Page> ReadAhead<T> {
     /// `wanted_bytes` is the size of the first page, if there was no room for it.
     async fn run(mut self, mut wanted_bytes: Option<usize>) -> Option<()> {
-        let mut budget = SMALL;
+        let mut budget = self.reader.handle.host().budget(SMALL);
         while self.is_first || !self.scan.is_done() {
             let slot = self.wait(self.pages.clone().reserve_owned()).await?.ok()?;
             let mut room = None;
@@ -206,7 +205,7 @@ impl<T: Page> ReadAhead<T> {
                 biased;
                 () = self.pages.closed() => return None,
                 output = &mut event => return Some(output),
-                () = tokio::time::sleep(IDLE_STEP) => {}
+                () = tokio::time::sleep(REFRESH_INTERVAL) => {}
             }
         }
     }
@@ -254,13 +253,14 @@ impl Follower {
                 biased;
                 () = self.watcher.raised() => {}
                 refusal = self.handle.dismissal() => return Err(refusal.into()),
-                () = tokio::time::sleep(IDLE_STEP) => {}
+                // This moves its position past the events that it does not want.
+                () = tokio::time::sleep(self.handle.host().idle_interval()) => {}
             }
         }
         self.handle.check_not_dismissing()?;
         let (effort, budget) = match self.pace {
             Pace::CatchUp => (Effort::Long, self.reader.budget(SMALL, LARGE)),
-            Pace::Look | Pace::Wait => (Effort::Short, SMALL),
+            Pace::Look | Pace::Wait => (Effort::Short, self.handle.host().budget(SMALL)),
         };
         let (handle, watched_log) = (self.handle.clone(), self.subscription.log());
         // It takes the view only as it reads, so that it keeps none while it waits for room.

@@ -53,7 +53,7 @@ impl Reader {
     /// `large` while half of the share is free. Past that, pages shrink so that more slow readers fit.
     pub fn budget(&self, small: Budget, large: Budget) -> Budget {
         let responses = &self.handle.account().responses;
-        if responses.owned_bytes() > responses.bytes / 2 { small } else { large }
+        self.handle.host().budget(if responses.owned_bytes() > responses.bytes / 2 { small } else { large })
     }
 
     /// Waits for a turn, which depends on no client.

@@ -13,7 +13,6 @@ use futures::future::{BoxFuture, OptionFuture};
 use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::fault::Fault;
 use quorlog_core::ingest::{Chain, Mark, Progress, Record, StoreRecords};
-use quorlog_core::planted::{self, Bug};
 use quorlog_core::tokens::Need;
 use tonic::{Code, Status};
 
@@ -117,11 +116,6 @@ impl<Request> Feed<Request> {
     pub async fn next(&mut self) -> Turn<Request> {
         loop {
             self.submit();
-            if planted::is_on(Bug::IngestAcksEarly)
-                && let Some(number) = self.in_flight.iter_mut().find_map(|sent| sent.completes.take())
-            {
-                return Turn::Stored(number);
-            }
             let idle = self.is_idle();
             if idle && let Some(end) = self.end.take() {
                 return Turn::End(end);
@@ -160,7 +154,7 @@ impl<Request> Feed<Request> {
 
     fn has_room(&self) -> bool {
         self.placing.is_none()
-            && self.in_flight.len() < WINDOW_COMMANDS
+            && self.in_flight.len() < self.call.local().host().size(WINDOW_COMMANDS)
             && self.in_flight_bytes < WINDOW_ENTRIES * self.call.local().limits().batch_bytes
     }
 

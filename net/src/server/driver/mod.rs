@@ -156,6 +156,9 @@ impl Driver {
             Output::Written { id, result } => {
                 let (reply, taken, _room) = self.writes.remove(&id).expect("a write is answered once");
                 self.handle.meters().writes.record(&result, taken);
+                if result.is_ok() {
+                    tracing::trace!(rare = "acknowledged");
+                }
                 drop(reply.send(result));
             }
             Output::Readable { id, result } => {

@@ -2,6 +2,7 @@
 //!
 //! Each request becomes a [`Borrower`], which its code finds with [`Borrower::current`].
 
+mod ending;
 mod messages;
 mod open;
 mod outlet;
@@ -22,11 +23,13 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
+pub use ending::CALLS_TARGET;
 pub(crate) use messages::{Messages, PREFIX_BYTES, Prefix};
 pub(crate) use outlet::PIECE_BYTES;
 
 use crate::server::account::{Borrower, Connection, Connections, Share, offloaded};
 use crate::server::host::{Host, Listener, Socket};
+use ending::Ending;
 use open::Open;
 use outlet::Outlet;
 use socket::{CountedBody, CountedSocket};
@@ -191,13 +194,14 @@ impl Port {
         let header_bytes =
             request.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
         let (port, borrower) = (self.clone(), Borrower::new(connection, header_bytes));
+        let mut ending = Ending::of(request.uri());
         let request = request.map(|body| CountedBody::new(body, connection.clone()));
         let response = offloaded(self.host.clone(), borrower.clone(), self.routes.clone().oneshot(request));
         response.map(move |response| {
             let response = response?;
             let is_grpc = has_grpc_content(response.headers());
-            Ok(response
-                .map(|body| Outlet::new(body, is_grpc, port.host.clone(), borrower, port.responses.clone())))
+            ending.iter_mut().for_each(|ending| ending.note(response.headers()));
+            Ok(response.map(|body| Outlet::new(body, is_grpc, &port, borrower, ending)))
         })
     }
 }

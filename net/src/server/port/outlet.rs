@@ -12,8 +12,9 @@ use futures::{StreamExt, stream};
 use hyper::body::{Body, Frame, SizeHint};
 use tonic::Status;
 
+use super::Port;
+use super::ending::Ending;
 use crate::server::account::{Borrower, Charge, FREE_BYTES, Offloaded, Room, Share};
-use crate::server::host::Host;
 
 pub(crate) const PIECE_BYTES: usize = 32 << 10;
 
@@ -29,6 +30,7 @@ pub(super) struct Outlet {
     /// If the response has a known length.
     left_bytes: Option<u64>,
     state: State,
+    ending: Option<Box<Ending>>,
 }
 
 enum State {
@@ -62,19 +64,19 @@ impl Outlet {
     pub fn new(
         mut body: axum::body::Body,
         is_grpc: bool,
-        host: Arc<dyn Host>,
+        port: &Port,
         borrower: Arc<Borrower>,
-        responses: Arc<Share>,
+        ending: Option<Box<Ending>>,
     ) -> Self {
         let left_bytes = body.size_hint().exact();
         let state = if body.is_end_stream() {
             State::Ended
         } else {
             let frames = stream::poll_fn(move |context| Pin::new(&mut body).poll_frame(context)).boxed();
-            let frames = Offloaded::new(host, borrower.clone(), frames);
+            let frames = Offloaded::new(port.host.clone(), borrower.clone(), frames);
             State::Here(Box::new(Rest { frames, unsent: Bytes::new(), room: Vec::new() }))
         };
-        Self { borrower, responses, is_grpc, left_bytes, state }
+        Self { borrower, responses: port.responses.clone(), is_grpc, left_bytes, state, ending }
     }
 
     /// Readers take room before they read. This covers any response that is larger than its call has room for.
@@ -131,12 +133,18 @@ impl Body for Outlet {
         if rest.unsent.is_empty() {
             rest.unsent = match rest.frames.poll_next_unpin(context) {
                 Poll::Ready(Some(Ok(frame))) if frame.is_data() => frame.into_data().unwrap_or_default(),
-                Poll::Ready(last) => return Poll::Ready(last),
+                Poll::Ready(last) => {
+                    if let (Some(ending), Some(Ok(frame))) = (&mut self.ending, &last) {
+                        frame.trailers_ref().into_iter().for_each(|trailers| ending.note(trailers));
+                    }
+                    return Poll::Ready(last);
+                }
                 Poll::Pending => {
                     self.state = State::Here(rest);
                     return Poll::Pending;
                 }
             };
+            self.ending.iter_mut().for_each(|ending| ending.has_responded = true);
             rest.room = self.cover(rest.unsent.len());
             // A batch of small messages ends a little past the size of a piece.
             is_whole = rest.unsent.len() <= PIECE_BYTES + FREE_BYTES;

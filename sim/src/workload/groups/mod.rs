@@ -22,13 +22,12 @@ use quorlog_core::groups::{
     Ticket,
 };
 use quorlog_core::model::{Event, Position, StoredEvent, Timestamp};
-use quorlog_core::planted::Bug;
 use quorlog_core::read::{Budget, View};
 
 use self::check::{Input, Promises, Step, Transcript};
 use self::member::Member;
 use self::operator::Operator;
-use super::{Checked, Client, Context, Log, NodeIndex, Workload, broken};
+use super::{Checked, Client, Context, Log, NodeIndex, Route, Workload, broken};
 
 pub(super) const ORDERED: Workload = Workload {
     name: "ordered_groups",
@@ -41,7 +40,6 @@ pub(super) const ORDERED: Workload = Workload {
         "member_evicted",
         "lane_stalled",
     ],
-    bugs: &[Bug::FormerOwnerAcks],
     run: |context| Box::pin(run(draw_ordered(&context), context, "ordered_groups", Answering::Acks)),
 };
 
@@ -55,14 +53,12 @@ pub(super) const SHARED: Workload = Workload {
         "event_expired",
         "key_backlogged",
     ],
-    bugs: &[Bug::ProgressJumpsUnacked],
     run: |context| Box::pin(run(draw_shared(&context), context, "shared_groups", Answering::Acks)),
 };
 
 pub(super) const TRANSFORM: Workload = Workload {
     name: "transform",
     rare_paths: &["carried_ack_fenced"],
-    bugs: &[],
     run: |context| Box::pin(run(draw_transform(&context), context, "transform", Answering::Appends)),
 };
 
@@ -130,7 +126,7 @@ async fn run(kind: Kind, context: Context, name: &str, answering: Answering) -> 
     let client = context.client();
     let setup = Rc::new(Setup::create(&client, name, kind, answering).await);
     let members = join_all((0..3).map(|_| consume(context.client(), &setup)));
-    let operator = Operator::new(context.client(), &setup);
+    let operator = Operator::new(context.clone().relaying(Route::RustClient).client(), &setup);
     join3(write(context.client(), &setup), operator.manage(), members).await;
     context.settled().await;
     setup.remove_strays(&client).await?;

@@ -15,7 +15,7 @@ use crate::workload::{Checked, Client, Context, Workload};
 const NAME: &str = "native_transform";
 
 pub(in crate::workload) const WORKLOAD: Workload =
-    Workload { name: NAME, rare_paths: &[], bugs: &[], run: |context| Box::pin(run(context)) };
+    Workload { name: NAME, rare_paths: &[], run: |context| Box::pin(run(context)) };
 
 async fn run(context: Context) -> Checked {
     let (client, delivery_timeout_ms) = (context.client(), context.beats(2));

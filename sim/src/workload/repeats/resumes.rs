@@ -16,7 +16,6 @@ use crate::workload::{Checked, Client, Context, Log, Workload};
 pub(in crate::workload) const RESUMES: Workload = Workload {
     name: "resumes",
     rare_paths: &["other_input_refused", "other_events_refused"],
-    bugs: &[],
     run: |context| Box::pin(run(context)),
 };
 

@@ -14,7 +14,6 @@ use crate::workload::{Checked, Client, Context, Workload};
 pub(in crate::workload) const WIPES: Workload = Workload {
     name: "wipes",
     rare_paths: &["life_begun", "record_of_previous_life"],
-    bugs: &[],
     run: |context| Box::pin(run(context)),
 };
 

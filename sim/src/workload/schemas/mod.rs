@@ -13,19 +13,17 @@ use jepsen::history::Read;
 use quorlog_core::append::Append;
 use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::model::Event;
-use quorlog_core::planted::Bug;
 use quorlog_core::read::{Budget, View};
 use quorlog_core::schemas::{self, AddVersion, AddedVersion, EnforceSubject, Mode, SchemaType};
 use quorlog_core::{Command, Outcome, Version};
 
 use self::check::{Call, End, History, Request, Schema};
-use super::{Checked, Client, Context, Log, Workload, broken};
+use super::{Checked, Client, Context, Log, Route, Workload, broken};
 
 pub(super) const WORKLOAD: Workload = Workload {
     name: "schemas",
     rare_paths: &["schema_review_outdated", "validation_outdated"],
-    bugs: &[Bug::OutdatedValidationCounts, Bug::OutdatedReviewCounts],
-    run: |context| Box::pin(run(context)),
+    run: |context| Box::pin(run(context.relaying(Route::RustClient))),
 };
 
 const NAME: &str = "schemas";

@@ -5,8 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use futures::channel::mpsc::unbounded;
 use futures::future::try_join;
-use quorlog_core::limits::Limits;
-use quorlog_core::planted::Bug;
+
 use quorlog_proto::agent::Request;
 use quorlog_proto::agent::request::{
     DataBatch, Initialize, MessageMetaItem, Request as Said, SessionMetaItem,
@@ -15,13 +14,13 @@ use quorlog_proto::agent::response::Response as Told;
 use quorlog_proto::agent::unified_agent_service_client::UnifiedAgentServiceClient;
 
 use super::retried::{Setback, answer, survive};
+use crate::machine::ROOT_TOKEN;
 use crate::workload::backlog::{self, Backlog, Entry, Sent};
 use crate::workload::{Checked, Client, Context, Workload, broken};
 
 pub(super) const WORKLOAD: Workload = Workload {
     name: "agent",
     rare_paths: &["record_repeated", "record_rejected", "ingest_stream_aborted"],
-    bugs: &[Bug::IngestAcksEarly],
     run: |context| Box::pin(run(context)),
 };
 
@@ -29,8 +28,9 @@ async fn run(context: Context) -> Checked {
     let client = context.client();
     let log = client.create_log("agent").await;
     let mut backlogs = Vec::new();
-    if context.limits().session_idle_ms < Limits::default().session_idle_ms {
-        // A session that may have expired would store its records again, so each is used for one stream.
+    let expires = context.world.plan.sessions_expire();
+    if expires && context.starts_in_old_format() {
+        // At version 1 an idle session expires, and would store its records again. So each is used for one stream.
         while client.proceed().await {
             let backlog = Backlog::new(&log, &format!("brief {}", backlogs.len()), 1);
             survive(&client, stream(&client, &backlog).await).await?;
@@ -41,6 +41,11 @@ async fn run(context: Context) -> Checked {
         let backlog = Backlog::new(&log, "steady", context.dice.pick(&[1, 1 << 60]));
         try_join(write(context.client(), &backlog, 100), write(context.client(), &backlog, 10)).await?;
         context.settled().await;
+        if expires {
+            // A session outlasts any silence while the log keeps its records.
+            context.sleep_ms(4 * context.limits().session_idle_ms).await;
+            survive(&client, stream(&client, &backlog).await).await?;
+        }
         while !backlog.is_acked() {
             survive(&client, stream(&client, &backlog).await).await?;
         }
@@ -63,8 +68,12 @@ async fn stream(client: &Client, backlog: &Backlog) -> Result<(), Setback> {
     let (requests, receiver) = unbounded();
     let send = |said| drop(requests.unbounded_send(Request { request: Some(said) }));
     let meta = vec![SessionMetaItem { name: "log".into(), value: backlog.log.name.clone() }];
-    send(Said::Initialize(Initialize { session_id: backlog.name.clone(), meta, ..Initialize::default() }));
-    let mut stub = UnifiedAgentServiceClient::new(client.channel(client.any_node()));
+    send(Said::Initialize(Initialize {
+        session_id: backlog.name.clone(),
+        meta,
+        shared_secret_key: ROOT_TOKEN.into(),
+    }));
+    let mut stub = UnifiedAgentServiceClient::new(client.link(client.any_node(), ""));
     let mut responses = answer(client, stub.session(receiver)).await?.into_inner();
     let mut next =
         async || Ok::<_, Setback>(answer(client, responses.message()).await?.and_then(|told| told.response));

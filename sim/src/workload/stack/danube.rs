@@ -7,25 +7,25 @@ use futures::future::{join, try_join3};
 use jepsen::Violation;
 use quorlog_core::Command;
 use quorlog_core::logs::{self, DestroyLog, LogRef};
-use quorlog_core::planted::Bug;
 use quorlog_core::read::View;
 use quorlog_core::schemas::{self, AddVersion, DeleteSubject, Mode, SchemaType};
+use quorlog_net::client::Code;
+use quorlog_proto::danube::discovery_client::DiscoveryClient;
 use quorlog_proto::danube::edge::edge_replicator_service_client::EdgeReplicatorServiceClient;
 use quorlog_proto::danube::edge::{
     EdgeChangeType, EdgeHeartbeatRequest, EdgeTopicDeclaration, RegisterEdgeRequest, ReplicateAck,
     ReplicateBatch,
 };
-use quorlog_proto::danube::{MsgId, StreamMessage};
-use tonic::transport::Channel;
+use quorlog_proto::danube::{MsgId, StreamMessage, TopicLookupRequest};
 
+use super::dial::Link;
 use super::retried::{Setback, answer, survive};
 use crate::workload::backlog::{self, Backlog, Entry};
-use crate::workload::{Checked, Client, Context, Workload, broken};
+use crate::workload::{Checked, Client, Context, Log, Workload, broken};
 
 pub(super) const WORKLOAD: Workload = Workload {
     name: "danube",
     rare_paths: &["record_repeated", "record_rejected", "edge_told_of_change"],
-    bugs: &[Bug::IngestDedupsByBatch, Bug::NoMarkTakenForZero, Bug::IngestAcksEarly],
     run: |context| Box::pin(run(context)),
 };
 
@@ -61,14 +61,47 @@ async fn run(context: Context) -> Checked {
     }
     while survive(&client, heartbeat(&client, &mut known).await).await?.is_none() {}
     check_known(&context, &known).await?;
-    backlog::check(&context, &log, &[backlog]).await
+    let checked = backlog::check(&context, &log, &[backlog]).await?;
+    retire(&client, &log).await.map(|_| checked)
 }
 
-fn stub(client: &Client) -> EdgeReplicatorServiceClient<Channel> {
-    EdgeReplicatorServiceClient::new(client.channel(client.any_node()))
+/// A reset forgets the edge's offsets and a deletion the edge, and neither touches its events.
+async fn retire(client: &Client, log: &Log) -> Checked {
+    let (native, context) = (client.native(), &client.context);
+    let head = async || context.inspect(context.members()[0], |view| Ok(view.span(log.uid.log))).await;
+    let before = head().await;
+    if native.reset_edge(EDGE, client.dice.pick(&[None, Some(RECORDS)])).await.is_ok()
+        && let Ok((_, topics)) = native.edge(EDGE).await
+        && let Some(topic) = topics
+            .iter()
+            .find(|topic| topic.session.as_ref().is_some_and(|session| session.last_seq_no.is_some()))
+    {
+        return broken("edges", format!("after a reset, the edge still has {topic:?}"));
+    }
+    if native.delete_edge(EDGE).await.is_ok()
+        && let found = native.edge(EDGE).await
+        && !found.as_ref().is_err_and(|error| [Code::NotFound, Code::Unavailable].contains(&error.code()))
+    {
+        return broken("edges", format!("after its deletion, the edge is {found:?}"));
+    }
+    if head().await != before {
+        return broken("edges", "retiring an edge changed its log");
+    }
+    Ok(0)
+}
+
+fn stub(client: &Client) -> EdgeReplicatorServiceClient<Link> {
+    EdgeReplicatorServiceClient::new(client.link(client.any_node(), ""))
 }
 
 async fn register(client: &Client) -> Result<Known, Setback> {
+    let node = client.any_node();
+    let lookup = TopicLookupRequest { request_id: 7, topic: RECORDS.into() };
+    let found =
+        answer(client, DiscoveryClient::new(client.link(node, "")).topic_lookup(lookup)).await?.into_inner();
+    if found.request_id != 7 || !found.connect_url.contains(&node.to_string()) {
+        return Ok(broken("edges", format!("{node} answered a lookup with {found:?}"))?);
+    }
     let topics = [(RECORDS, None), (DOOMED, None)]
         .into_iter()
         .chain(TYPED.map(|(topic, subject)| (topic, Some(subject))));

@@ -5,13 +5,18 @@ use futures::future::{join, join_all};
 use jepsen::history::{self, Found, OpId, Outcome, Seen};
 use quorlog_core::model::{Position, StoredEvent};
 use quorlog_net::client::{self, Append, Appended, Error, Read, Subscribe, Subscription, WriterOptions};
+use quorlog_net::wire::Wire;
+use quorlog_net::wire::packed::pack_new;
+use quorlog_proto::native::AppendRequest;
+use quorlog_proto::native::events_client::EventsClient;
 
-use super::outcome;
+use super::streams::{self, Door};
+use super::words::{outcome, vague_outcome};
 use crate::runtime::within;
 use crate::workload::{Checked, Client, Context, Log, Workload, broken, events};
 
 pub(super) const WORKLOAD: Workload =
-    Workload { name: "native", rare_paths: &[], bugs: &[], run: |context| Box::pin(run(context)) };
+    Workload { name: "native", rare_paths: &[], run: |context| Box::pin(run(context)) };
 
 async fn run(context: Context) -> Checked {
     let log = context.client().create_log("native").await;
@@ -23,7 +28,7 @@ async fn run(context: Context) -> Checked {
     if let Some(subscriber) = subscriber {
         subscriber.finish(&stored).await;
     }
-    in_order
+    Ok(in_order? + streams::check_prompt(&context.client(), Door::Native).await?)
 }
 
 fn request(log: &Log, append: &history::Append) -> Append {
@@ -33,7 +38,11 @@ fn request(log: &Log, append: &history::Append) -> Append {
 }
 
 fn seen(client: &Client, events: &[StoredEvent]) -> Vec<Seen> {
-    events.iter().map(|stored| client.witness(stored).into()).collect()
+    let see = |stored: &StoredEvent| Seen {
+        tags: Some(client.witness(stored).event.tags),
+        ..client.identify(stored.position.0, stored.event.clone())
+    };
+    events.iter().map(see).collect()
 }
 
 fn complete_append(client: &Client, log: &Log, id: OpId, result: &Result<Appended, Error>) {
@@ -49,7 +58,11 @@ fn complete_append(client: &Client, log: &Log, id: OpId, result: &Result<Appende
 async fn contend(client: Client, log: &Log) {
     let native = client.native();
     while client.proceed().await {
-        if client.dice.chance(60) {
+        if client.dice.chance(10) {
+            append_once(&client, log).await;
+        } else if client.dice.chance(15) {
+            decide(&client, &native, log).await;
+        } else if client.dice.chance(60) {
             join_all((0..client.dice.pick(&[1, 1, 3])).map(|_| append(&client, &native, log))).await;
         } else {
             read(&client, &native, log).await;
@@ -63,6 +76,57 @@ async fn append(client: &Client, native: &client::Client, log: &Log) {
     complete_append(client, log, id, &native.append(&log.name, request(log, &append)).await);
 }
 
+/// The call that any gRPC client can make, with no session and no retry.
+async fn append_once(client: &Client, log: &Log) {
+    let append = client.draw_append(log);
+    let Append { events, condition, .. } = request(log, &append);
+    let request = AppendRequest {
+        log: log.name.clone(),
+        events: pack_new(&events),
+        condition: condition.into_wire(),
+        ..AppendRequest::default()
+    };
+    let id = client.invoke(log, append);
+    let result = client.hear(EventsClient::new(client.link(client.any_node(), "")).append(request)).await;
+    let appended =
+        result.map(|response| Outcome::Ok(history::Appended { first: response.get_ref().first }.into()));
+    client.complete(id, appended.unwrap_or_else(|failure| vague_outcome(&failure)));
+}
+
+/// A decision that is stored must have seen every match before it.
+async fn decide(client: &Client, native: &client::Client, log: &Log) {
+    let (query, event, mut last_seen) = (client.draw_query(), client.draw_event(), None);
+    let id =
+        client.invoke(log, history::Append { events: vec![event.clone()], ..history::Append::default() });
+    let decision = native
+        .decide(&log.name, &events::query(&query), |seen: &[StoredEvent]| {
+            last_seen = seen.last().map(|stored| stored.position.0);
+            Ok::<_, Error>(vec![events::event(&event)])
+        })
+        .await;
+    match decision {
+        Err(error) if error.conflict().is_some() => {
+            client.complete(id, Outcome::Refused(history::Refusal::Unavailable))
+        }
+        Err(error) => client.complete(id, outcome(&error)),
+        Ok(appended) => {
+            let appended = appended.expect("every decision has an event");
+            complete_append(client, log, id, &Ok(appended));
+            let Some(from) = appended.first.0.checked_sub(1) else { return };
+            let before = history::Read { query, from: Some(from), limit: Some(1), backwards: true };
+            if let Ok(found) = client.scan(client.node(), log, before).await
+                && found.events.first().map(|seen| seen.position) != last_seen
+            {
+                let message = format!(
+                    "{id} rests on the matches up to {last_seen:?}, and {:?} came before it",
+                    found.events
+                );
+                client.context.world.check("decisions", Err(message));
+            }
+        }
+    }
+}
+
 async fn read(client: &Client, native: &client::Client, log: &Log) {
     let read = client.draw_read(log);
     let history::Read { from, limit, backwards, .. } = read;
@@ -74,7 +138,14 @@ async fn read(client: &Client, native: &client::Client, log: &Log) {
         log_id: Some(log.uid),
     };
     let id = client.invoke(log, read);
-    let result = native.read_all(&log.name, request).await;
+    // A slow reader's node can fail between two batches, and it must go on from another.
+    let pause_ms = client.dice.pick(&[0, 0, client.context.beats(2)]);
+    let result = async {
+        let reader = native.read(&log.name, request).await?;
+        client.context.sleep_ms(pause_ms).await;
+        reader.all().await
+    }
+    .await;
     let found = |all: &client::Selection| Found { events: seen(client, &all.events), head: all.head.0 };
     client.complete(id, result.as_ref().map_or_else(outcome, |all| Outcome::Ok(found(all).into())));
 }

@@ -101,7 +101,7 @@ impl Member {
             let (effort, budget) = if behind && (receptive || cursor.has_more()) {
                 (Effort::Long, self.reader.budget(SMALL, LARGE))
             } else {
-                (Effort::Short, SMALL)
+                (Effort::Short, self.handle.host().budget(SMALL))
             };
             let advance = move |cursor: &mut Cursor| {
                 let batch = cursor.advance(&view, budget, receptive);

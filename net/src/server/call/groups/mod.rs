@@ -94,7 +94,7 @@ impl Consumer {
         call.handle().check_not_dismissing()?;
         let token = if call.access()? == Access::Unlimited { None } else { call.token };
         let cursor = cursor(&group, Ticket(call.handle().fresh_number()))?;
-        let (feeder, feedback) = mpsc::channel(FEEDBACK_BATCHES);
+        let (feeder, feedback) = mpsc::channel(call.handle().host().size(FEEDBACK_BATCHES));
         let (notices, batches) = mpsc::channel(1);
         let ((tell_joined, joined), (tell_failure, failure)) = (oneshot::channel(), oneshot::channel());
         let (tell_left, left) = oneshot::channel();

@@ -52,14 +52,15 @@ impl DcbSnapshotStore for Door {
         let end = if to_sequence == 0 { Position(u64::MAX) } else { bound(to_sequence) };
         let view = call.read_log(&log).await.map_err(status)?;
         let (reader, wanted, start) = (self.0.reader(), key.clone(), bound(from_sequence));
+        let budget = self.0.host().budget(PAGE);
         // A listing holds its next snapshot, so each page has a new one.
         let page_below = move |end| {
             let (reader, view, log, key) = (reader.clone(), view.clone(), log.clone(), wanted.clone());
             let read = move || {
                 let mut listing = Listing::new(view, &log, &key, start..end)?;
-                let mut page = listing.next_page(PAGE)?;
+                let mut page = listing.next_page(budget)?;
                 while page.is_empty() && !listing.is_done() {
-                    page = listing.next_page(PAGE)?;
+                    page = listing.next_page(budget)?;
                 }
                 let next_end = page.last().map(|last| last.position).filter(|_| !listing.is_done());
                 Ok((page, next_end))

@@ -59,6 +59,7 @@ async fn open(call: Call, mut requests: Requests) -> Result<Replies<Told>, Statu
     let ready = Told::Ready(catalog::ready(&call, opening.client_id, &logs));
     let only_topic = logs.pop().filter(|_| has_named_topics && logs.is_empty());
 
+    let unanswered = call.local().host().size(UNANSWERED);
     let publisher = Publisher { call, requests, only_topic, topics: BTreeMap::new() };
     let steps = stream::unfold(Some(publisher), async |publisher| {
         let mut publisher = publisher?;
@@ -69,7 +70,7 @@ async fn open(call: Call, mut requests: Requests) -> Result<Replies<Told>, Statu
         Some((future::ready(Step::Ended(end)).boxed(), None))
     });
     let mut counts = Counts::default();
-    let replies = steps.buffered(UNANSWERED).map(move |step| counts.tell(step));
+    let replies = steps.buffered(unanswered).map(move |step| counts.tell(step));
     Ok(stream::iter([Ok(ready)]).chain(replies).boxed())
 }
 

@@ -87,7 +87,7 @@ async fn converse(
     let mut counts = CloseStream { topics: logs.len() as u64, ..CloseStream::default() };
     drop(outbox.send(vec![Ok(Told::Ready(catalog::ready(call, client_id, &logs)))]).await);
 
-    let mut requests = pin!(requests.ready_chunks(ACKS_AT_ONCE));
+    let mut requests = pin!(requests.ready_chunks(call.local().host().size(ACKS_AT_ONCE)));
     loop {
         let next_batch = async { (outbox.reserve_many(SLOTS).await, source.next().await) };
         // Requests go first, so that the acks of a client that has left are not lost.

@@ -107,7 +107,7 @@ async fn page<T: Message + 'static>(
 ) -> Result<(Vec<T>, String), Failure> {
     let mut last = name_in_token(&request.next_page_token)?;
     let most = match request.page_size {
-        0 => USUAL_PAGE_TOPICS,
+        0 => call.local().host().size(USUAL_PAGE_TOPICS),
         asked => MOST_PAGE_TOPICS.min(asked as usize),
     };
     catalog::read(call, move |catalog| {

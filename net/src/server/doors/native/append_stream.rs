@@ -66,7 +66,7 @@ impl AppendStream {
         {
             self.requests = Requests::Ended(Some(status(refusal)));
         }
-        while self.answers.len() < UNANSWERED {
+        while self.answers.len() < self.call.local().host().size(UNANSWERED) {
             if let Some(waiting) = &mut self.waiting {
                 let Poll::Ready(answer) = waiting.poll_unpin(context) else { return };
                 self.answers.push_back(answer);

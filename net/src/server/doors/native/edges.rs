@@ -13,7 +13,7 @@ use tonic::{Request, Response, Status};
 
 use super::Door;
 use super::error::status;
-use super::sessions::{self, page_rows};
+use super::sessions::{self, PAGE_ROWS};
 use crate::server::doors::{Services, add_service};
 
 pub(super) fn mount(services: &mut Services, door: &Door) {
@@ -27,7 +27,7 @@ impl Edges for Door {
         request: Request<ListEdgesRequest>,
     ) -> Result<Response<ListEdgesResponse>, Status> {
         let (call, ListEdgesRequest { after, limit }) = self.begin(request);
-        let (view, most) = (call.read().await.map_err(status)?, page_rows(limit));
+        let (view, most) = (call.read().await.map_err(status)?, self.0.page_rows(limit, PAGE_ROWS));
         let found = self.0.blocking(move || edges::list(&view, &after, most + 1)).await.map_err(status)?;
         let more = found.len() > most;
         let edges = found.into_iter().take(most).map(|(name, edge)| describe(name, edge)).collect();
@@ -38,7 +38,8 @@ impl Edges for Door {
         let (call, request) = self.begin(request);
         let view =
             call.read_for(Need::to(Right::Read, edges::prefix(&request.edge))).await.map_err(status)?;
-        self.0.blocking(move || with_topics(&view, request)).await.map(Response::new).map_err(status)
+        let most = self.0.page_rows(request.limit, PAGE_ROWS);
+        self.0.blocking(move || with_topics(&view, request, most)).await.map(Response::new).map_err(status)
     }
 
     async fn reset_edge(
@@ -64,11 +65,11 @@ fn describe(name: String, edge: Edge) -> EdgeInfo {
     EdgeInfo { name, config_version: edge.version, registered_ms: edge.registered.0, topics: edge.topics }
 }
 
-fn with_topics(view: &View, request: GetEdgeRequest) -> Result<GetEdgeResponse, Failure> {
+fn with_topics(view: &View, request: GetEdgeRequest, most: usize) -> Result<GetEdgeResponse, Failure> {
     let edge = edges::lookup(view, &request.edge)?;
     let mut rows = edges::topics(view, &request.edge, &request.after);
     let mut topics = Vec::new();
-    for row in rows.by_ref().take(page_rows(request.limit)) {
+    for row in rows.by_ref().take(most) {
         let (name, Topic { subject, removed, .. }) = row?;
         let session = edges::session(view, &request.edge, &name)?;
         let session = session.map(|(name, session)| sessions::describe(name, &session));

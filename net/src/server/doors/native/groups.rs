@@ -58,7 +58,7 @@ impl Groups for Door {
 
     async fn list_groups(&self, request: Request<ListGroupsRequest>) -> Answer<ListGroupsResponse> {
         let (call, ListGroupsRequest { log, after, limit }) = self.begin(request);
-        let most = if limit == 0 { PAGE_GROUPS } else { PAGE_GROUPS.min(limit as usize) };
+        let most = self.0.page_rows(limit, PAGE_GROUPS);
         let log = LogRef::existing(log);
         let view = call.read_log(&log).await.map_err(status)?;
         let Some(log) = logs::lookup(&view, &log).map_err(status)? else {
@@ -131,7 +131,7 @@ impl Groups for Door {
     async fn list_parked(&self, request: Request<ListParkedRequest>) -> Answer<ListParkedResponse> {
         let (call, ListParkedRequest { name, from, limit }) = self.begin(request);
         let group = group_ref(name, Expect::Existing).map_err(status)?;
-        let most = if limit == 0 { PAGE_PARKED } else { PAGE_PARKED.min(limit) } as usize;
+        let most = self.0.page_rows(limit, PAGE_PARKED as usize);
         let view = call.read_log(&group.log).await.map_err(status)?;
         let list =
             move || groups::parked(&view, groups::lookup(&view, &group)?.key, Position(from), most + 1);

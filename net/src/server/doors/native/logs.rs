@@ -41,7 +41,7 @@ impl Logs for Door {
         request: Request<ListLogsRequest>,
     ) -> Result<Response<ListLogsResponse>, Status> {
         let (call, ListLogsRequest { prefix, after, limit }) = self.begin(request);
-        let most = if limit == 0 { PAGE_LOGS } else { PAGE_LOGS.min(limit as usize) };
+        let most = self.0.page_rows(limit, PAGE_LOGS);
         let (view, access) = call.read_filtered().await.map_err(status)?;
         let list = move || access.list_logs(&view, &prefix, &after, most + 1);
         let found = self.0.blocking(list).await.map_err(status)?;

@@ -7,7 +7,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
 use quorlog_core::failure::{Failure, Reason};
-use quorlog_core::read::Scan;
+use quorlog_core::read::{Budget, Scan};
 use quorlog_proto::native::{ReadAnswer, ReadRequest, ReadResponse, read_answer};
 use tonic::Status;
 
@@ -29,11 +29,13 @@ pub(super) type Answers = BoxStream<'static, Result<ReadAnswer, Status>>;
 
 pub(super) fn answers(call: Call, requests: Incoming<ReadRequest>) -> Answers {
     let (local, reader) = (call.local().clone(), call.local().reader());
+    let [bunch, unanswered] = [BUNCH, UNANSWERED].map(|usual| local.host().size(usual));
+    let small = local.host().budget(SMALL);
     let bunches =
-        requests.with_room().take_until(async move { local.dismissal().await }).try_ready_chunks(BUNCH);
+        requests.with_room().take_until(async move { local.dismissal().await }).try_ready_chunks(bunch);
     // Each bunch has a task, so that a client that has stalled leaves answers waiting, and not views.
     let start = move |bunch| {
-        let task = tokio::spawn(answer(call.clone(), reader.clone(), bunch));
+        let task = tokio::spawn(answer(call.clone(), reader.clone(), bunch, small));
         async {
             let Lent(answers, room) =
                 task.await.map_err(|_| status(Reason::Unavailable.refusal("this node is stopping")))?;
@@ -43,14 +45,19 @@ pub(super) fn answers(call: Call, requests: Incoming<ReadRequest>) -> Answers {
             }))
         }
     };
-    bunches.map_err(|broken| broken.1).map_ok(start).try_buffered(UNANSWERED).try_flatten().boxed()
+    bunches.map_err(|broken| broken.1).map_ok(start).try_buffered(unanswered).try_flatten().boxed()
 }
 
-async fn answer(call: Call, reader: Reader, bunch: Vec<(ReadRequest, Held)>) -> Lent<Vec<ReadAnswer>> {
+async fn answer(
+    call: Call,
+    reader: Reader,
+    bunch: Vec<(ReadRequest, Held)>,
+    small: Budget,
+) -> Lent<Vec<ReadAnswer>> {
     let (call, (bunch, _held)): (_, (Vec<_>, Vec<_>)) = (&call, bunch.into_iter().unzip());
     let scans = bunch.into_iter().map(|request| scan(call, request));
     let scans = join_all(scans).await;
-    let answer = |scan: Result<Scan, Failure>| match scan.and_then(read) {
+    let answer = move |scan: Result<Scan, Failure>| match scan.and_then(|scan| read(scan, small)) {
         Ok(response) => read_answer::Answer::Response(response),
         Err(failure) => read_answer::Answer::Error(error(&failure)),
     };
@@ -61,9 +68,9 @@ async fn answer(call: Call, reader: Reader, bunch: Vec<(ReadRequest, Held)>) -> 
     Lent(answers, room)
 }
 
-fn read(mut scan: Scan) -> Result<ReadResponse, Failure> {
-    let events: Packed = scan.collect_page(SMALL)?;
-    if !scan.is_done() || events.size_bytes() > SMALL.bytes {
+fn read(mut scan: Scan, small: Budget) -> Result<ReadResponse, Failure> {
+    let events: Packed = scan.collect_page(small)?;
+    if !scan.is_done() || events.size_bytes() > small.bytes {
         return Reason::LimitExceeded.refuse("the read is too large for ReadMany; make it with Read");
     }
     Ok(ReadResponse { events: events.into_messages(), head: scan.head().0, log_id: log_id(scan.log()) })

@@ -55,7 +55,7 @@ impl Schemas for Door {
 
     async fn list_subjects(&self, request: Request<ListSubjectsRequest>) -> Reply<ListSubjectsResponse> {
         let (call, ListSubjectsRequest { after, limit }) = self.begin(request);
-        let most = if limit == 0 { PAGE_NAMES } else { PAGE_NAMES.min(limit as usize) };
+        let most = self.0.page_rows(limit, PAGE_NAMES);
         let view = call.read().await.map_err(status)?;
         let found = self.0.blocking(move || schemas::list(&view, &after, most + 1)).await.map_err(status)?;
         let more = found.len() > most;

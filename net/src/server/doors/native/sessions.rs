@@ -15,7 +15,7 @@ use super::Door;
 use super::error::status;
 use crate::server::doors::{Services, add_service};
 
-const PAGE_ROWS: usize = 1000;
+pub(super) const PAGE_ROWS: usize = 1000;
 
 pub(super) fn mount(services: &mut Services, door: &Door) {
     add_service!(services, SessionsServer::new(door.clone()), status);
@@ -34,7 +34,7 @@ impl Sessions for Door {
             true => call.read_for(to_write).await,
             false => call.read_log(&log).await,
         };
-        let (view, most) = (view.map_err(status)?, page_rows(limit));
+        let (view, most) = (view.map_err(status)?, self.0.page_rows(limit, PAGE_ROWS));
         let list = move || sessions::list(&view, &log, prefix.max(after.as_str()), most + 1);
         let mut found = self.0.blocking(list).await.map_err(status)?;
         found.retain(|(name, _)| name.starts_with(prefix));
@@ -65,11 +65,6 @@ impl Sessions for Door {
         call.write(DeleteSession { log: LogRef::existing(log), name }).await.map_err(status)?;
         Ok(Response::new(DeleteSessionResponse {}))
     }
-}
-
-/// The size of the page that a request's `limit` asks for.
-pub(super) fn page_rows(limit: u32) -> usize {
-    if limit == 0 { PAGE_ROWS } else { PAGE_ROWS.min(limit as usize) }
 }
 
 pub(super) fn describe(name: String, session: &Session) -> SessionInfo {

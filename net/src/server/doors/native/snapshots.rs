@@ -69,7 +69,7 @@ impl Snapshots for Door {
         let (call, request) = self.begin(request);
         let log = log_or_default(request.log, &request.log_id, Expect::Existing).map_err(status)?;
         let range = Position(request.from)..Position(request.below.unwrap_or(u64::MAX));
-        let budget = Budget { events: page_size(request.limit, PAGE.events), ..PAGE };
+        let budget = Budget { events: self.0.page_rows(request.limit, PAGE.events), ..PAGE };
         let page = call.fetch(
             log,
             move |view, log| {
@@ -97,7 +97,7 @@ impl Snapshots for Door {
     ) -> Answered<ListSnapshotKeysResponse> {
         let (call, request) = self.begin(request);
         let log = log_or_default(request.log, &request.log_id, Expect::Existing).map_err(status)?;
-        let (after, most) = (request.after.map(Vec::from), page_size(request.limit, PAGE_KEYS));
+        let (after, most) = (request.after.map(Vec::from), self.0.page_rows(request.limit, PAGE_KEYS));
         let found = call.inspect(log, move |view, log| snapshots::keys(&view, &log, after, most + 1));
         let found = found.await.map_err(status)?;
         let more = found.len() > most;
@@ -135,8 +135,4 @@ impl Snapshots for Door {
         });
         Ok(outgoing(stream::iter(first).chain(rest)))
     }
-}
-
-fn page_size(asked: u32, most: usize) -> usize {
-    if asked == 0 { most } else { most.min(asked as usize) }
 }

@@ -82,7 +82,7 @@ impl Timers for Door {
         let (call, ListTimersRequest { log, log_id, cursor, limit }) = self.begin(request);
         let log = log_or_default(log, &log_id, Expect::Existing).map_err(status)?;
         let from = unless_empty(cursor).as_deref().map(Cursor::parse).transpose().map_err(status)?;
-        let events = if limit == 0 { PAGE.events } else { PAGE.events.min(limit as usize) };
+        let events = self.0.page_rows(limit, PAGE.events);
         let read = move |view, log| {
             let timers::Listing { timers, next, pending, parked } =
                 timers::list(&view, &log, from, Budget { events, ..PAGE })?;

@@ -40,10 +40,11 @@ impl Tokens for Door {
     ) -> Result<Response<ListTokensResponse>, Status> {
         let (call, request) = self.begin(request);
         let view = call.read_for(Need::to(Right::Admin, ALL_LOGS)).await.map_err(status)?;
-        let found = tokens::list(&view, &request.after, PAGE_TOKENS + 1).map_err(status)?;
-        let more = found.len() > PAGE_TOKENS;
+        let most = self.0.host().size(PAGE_TOKENS);
+        let found = tokens::list(&view, &request.after, most + 1).map_err(status)?;
+        let more = found.len() > most;
         Ok(Response::new(ListTokensResponse {
-            tokens: found.into_iter().take(PAGE_TOKENS).map(describe).collect(),
+            tokens: found.into_iter().take(most).map(describe).collect(),
             more,
         }))
     }

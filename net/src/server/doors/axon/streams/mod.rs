@@ -66,9 +66,10 @@ impl PersistentStreamService for Door {
             let Some((call, log, after)) = rest else { return Ok::<_, Failure>(None) };
             let view = call.read_log(&log).await?;
             let Some(info) = logs::lookup(&view, &log)? else { return Ok(None) };
-            let page = call.local().blocking(move || groups::list(&view, &info, &after, GROUPS_PER_PAGE));
+            let most = call.local().host().size(GROUPS_PER_PAGE);
+            let page = call.local().blocking(move || groups::list(&view, &info, &after, most));
             let page = page.await?;
-            let rest = page.get(GROUPS_PER_PAGE - 1).map(|last| (call, log, last.name.clone()));
+            let rest = page.get(most - 1).map(|last| (call, log, last.name.clone()));
             Ok(Some((stream::iter(page.into_iter().filter_map(catalog::describe).map(Ok)), rest)))
         });
         Ok(Response::new(pages.map_err(status).try_flatten().boxed()))
