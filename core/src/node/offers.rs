@@ -90,6 +90,8 @@ impl Offers {
             FetchRequest::Want { attempt, at_least } => {
                 return (!self.offer(sender, attempt, at_least, latest, outbox)).then_some(at_least);
             }
+            // This node has not yet learnt that the version has risen, and its format has no answer. The peer asks again.
+            FetchRequest::Copy { .. } if outbox.version.is_first() => return None,
             FetchRequest::Copy { original, offset } => {
                 self.read(
                     sender.id,
