@@ -8,7 +8,6 @@ use jepsen::history::Read;
 use jepsen::timers::{self as checker, Answer, Firing, Found, History};
 use quorlog_core::Outcome;
 use quorlog_core::failure::{Failure, Reason, Thing};
-use quorlog_core::limits::Limits;
 use quorlog_core::logs::ArchiveLog;
 use quorlog_core::model::{StoredEvent, Timestamp};
 use quorlog_core::read::{Budget, View};
@@ -141,8 +140,7 @@ async fn schedule(client: &Client, run: &Rc<Run>, old: Option<(String, u64)>) {
         answer: Answer::Unknown,
     };
     // An id protects a retry only for as long as it is remembered.
-    let may_retry =
-        command.id.is_some() && context.limits().session_idle_ms >= Limits::default().session_idle_ms;
+    let may_retry = command.id.is_some() && !context.world.plan.sessions_expire();
     if may_retry && dice.chance(15) {
         let (late, run, command, record) = (client.clone(), run.clone(), command.clone(), record.clone());
         client.later(async move {

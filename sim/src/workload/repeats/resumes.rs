@@ -7,7 +7,6 @@ use jepsen::repeats::{self, Offer};
 use quorlog_core::Outcome;
 use quorlog_core::append::Append;
 use quorlog_core::failure::Reason;
-use quorlog_core::limits::Limits;
 use quorlog_core::sessions::{self, OpenSession, Resume, SessionStep};
 
 use super::{contents, event, has_risen};
@@ -34,7 +33,7 @@ struct Job {
 async fn run(context: Context) -> Checked {
     let client = context.client();
     let (log, mut job) = (client.create_log("resumes").await, Job::default());
-    let sessions_expire = context.limits().session_idle_ms < Limits::default().session_idle_ms;
+    let sessions_expire = context.world.plan.sessions_expire();
     while client.proceed().await {
         job.risen = job.risen || has_risen(&client).await;
         // In version 1 no session lasts.
