@@ -39,6 +39,14 @@ pub use machine::dispatch::command::{Command, Outcome, Request, TakeCheckpoint};
 pub use machine::dispatch::guard::{Guard, Guarded};
 pub use machine::state::signal::Signal;
 
+/// Runs of events that share an id and are numbered from 0.
+pub mod aggregates {
+    pub use crate::machine::aggregates::{
+        Loaded, Numbering, add_snapshot, highest, load, membership, snapshot_key, snapshot_number,
+        snapshot_positions,
+    };
+}
+
 /// Appends, and their conditions.
 pub mod append {
     pub use crate::machine::append::Append;

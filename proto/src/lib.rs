@@ -27,11 +27,11 @@ pub mod axon {
         tonic::include_proto!("io.axoniq.axonserver.grpc.control");
     }
 
-    /// Events as persistent streams deliver them.
+    /// The aggregate event store and its scheduler.
     pub mod event {
         tonic::include_proto!("io.axoniq.axonserver.grpc.event");
 
-        /// The event store, its snapshots and its scheduler.
+        /// The DCB event store, its snapshots and its scheduler.
         pub mod dcb {
             tonic::include_proto!("io.axoniq.axonserver.grpc.event.dcb");
         }

@@ -6,6 +6,10 @@ use std::fmt;
 /// gRPC's codes for an outcome that is unknown: `UNKNOWN` and `DEADLINE_EXCEEDED`.
 const IN_DOUBT: [i64; 2] = [2, 4];
 
+/// RPCs that are described, and always answer that they are not implemented.
+#[cfg(not(madsim))]
+const UNSERVED: [&str; 1] = ["io.axoniq.axonserver.grpc.event.EventStore/QueryEvents"];
+
 /// For each RPC, how often it succeeded, was refused and ended unknown.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Calls(BTreeMap<String, [u64; 3]>);
@@ -53,6 +57,7 @@ impl Calls {
                 );
             }
         }
+        methods.retain(|method| !UNSERVED.contains(&method.as_str()));
         methods.retain(|method| self.0.get(method).is_none_or(|[succeeded, ..]| *succeeded == 0));
         methods
     }

@@ -23,6 +23,7 @@
 //! Reads are functions of a `View`, and run on any thread. How rows and commands become bytes is left to
 //! [`crate::format`].
 
+pub(crate) mod aggregates;
 pub(crate) mod append;
 pub(crate) mod clock;
 pub(crate) mod condition;

@@ -7,6 +7,7 @@
 
 use std::collections::BTreeSet;
 
+use super::aggregates;
 use super::logs::{self, LogInfo, LogRef};
 use super::read::check_kept;
 use super::state::apply::{Apply, Rules};
@@ -69,6 +70,7 @@ impl Change for RemoveTags {
 
 fn check(log: &LogRef, tags: &[Tag], limits: &Limits) -> Result<(), Refusal> {
     log.check()?;
+    aggregates::check_retag(tags)?;
     let bytes = Event { tags: tags.to_vec(), ..Event::default() }.size_bytes();
     if bytes > limits.event_bytes {
         return Reason::LimitExceeded.refuse(format!(

@@ -1,5 +1,6 @@
 //! The node's behaviour with no faults but those that each test names. The simulator covers the rest.
 
+mod aggregates;
 mod appends;
 mod clocks;
 mod cluster;

@@ -1,5 +1,6 @@
 //! Axon's event store, and a module for each of the door's other parts.
 
+mod aggregates;
 mod platform;
 mod scheduler;
 mod snapshots;
@@ -134,6 +135,7 @@ async fn a_condition_fails_with_the_exact_text_unless_its_marker_is_between_the_
     let unrestricted = vec![Criterion { tags_and_names: Some(TagsAndNamesCriterion::default()) }];
     for (criteria, marker) in [
         (about("a"), i64::MIN),
+        (about("a"), -1),
         (about("a"), 0),
         (about("b"), 1),
         (vec![], 1),

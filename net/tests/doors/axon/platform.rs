@@ -77,15 +77,12 @@ async fn a_client_that_closes_its_control_stream_is_let_go() {
 }
 
 #[tokio::test]
-async fn the_buses_and_the_older_store_are_unimplemented_by_name() {
+async fn the_buses_are_unimplemented_by_name() {
     let server = TestServer::start().await;
     let mut client = tonic::client::Grpc::new(server.channel());
-    for (method, words) in [
-        ("command.CommandService/Dispatch", "command bus"),
-        ("query.QueryService/Query", "query bus"),
-        ("event.EventStore/GetLastToken", "DcbEventStore"),
-        ("event.EventScheduler/ScheduleEvent", "DcbEventScheduler"),
-    ] {
+    for (method, words) in
+        [("command.CommandService/Dispatch", "command bus"), ("query.QueryService/Query", "query bus")]
+    {
         client.ready().await.unwrap();
         let path = format!("/io.axoniq.axonserver.grpc.{method}").parse().unwrap();
         let status = client.unary(Request::new(()), path, ProstCodec::<(), ()>::default()).await.unwrap_err();

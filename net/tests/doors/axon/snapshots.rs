@@ -134,4 +134,12 @@ async fn a_snapshotted_source_is_the_snapshot_the_matches_above_it_and_the_marke
         4
     );
     assert_eq!(snapshots.add(adding(6, "past")).await.unwrap_err().code(), Code::OutOfRange);
+
+    // Axon Framework files a snapshot under its marker, which is the first sequence that it does not cover.
+    append(&mut Store::new(server.channel()), vec![events(&["a", "a"])]).await.unwrap();
+    let mut under_marker = adding(5, "framework");
+    under_marker.snapshot.as_mut().unwrap().metadata =
+        [("__AxonFramework__:Position-Type".into(), "GIP".into())].into();
+    snapshots.add(under_marker).await.unwrap();
+    assert_eq!(source().await, "framework 5 6 marker=7");
 }

@@ -4,6 +4,7 @@
 //! Drop both before [`super::Context::settled`], so that nothing is still retrying afterwards.
 
 mod agent;
+mod aggregates;
 mod axon;
 mod backup;
 mod consumers;
@@ -27,6 +28,7 @@ use super::Workload;
 pub(super) const WORKLOADS: &[&Workload] = &[
     &super::admin::REMOTE,
     &agent::WORKLOAD,
+    &aggregates::WORKLOAD,
     &axon::WORKLOAD,
     &backup::WORKLOAD,
     &consumers::ORDERED,

@@ -38,6 +38,15 @@ pub(super) fn append_status(failure: Failure) -> Status {
     }
 }
 
+/// The failure of an append to aggregates, whose only condition is that their sequence numbers go on.
+pub(super) fn sequence_status(failure: impl Into<Failure>) -> Status {
+    let failure = failure.into();
+    let Some(Reason::ConditionNotMet { .. }) = failure.reason() else { return status(failure) };
+    let mut status = Status::out_of_range(failure.to_string());
+    status.metadata_mut().insert("axoniq-errorcode", MetadataValue::from_static("AXONIQ-2000"));
+    status
+}
+
 /// The end of a stream that has no end of its own. Clients open it again, and a cause that lasts is then
 /// refused by its own code.
 pub(super) fn ending(failure: impl Into<Failure>) -> Status {

@@ -1,6 +1,7 @@
 //! The `DcbEventStore` service.
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
+use quorlog_core::append::Append;
 use quorlog_core::failure::Reason;
 use quorlog_core::model::{Position, StoredEvent, Timestamp};
 use quorlog_core::read::{Direction, Scan, ScanRequest, position_at_own_time};
@@ -25,7 +26,19 @@ use crate::server::doors::intake::{incoming, outgoing};
 impl DcbEventStore for Door {
     async fn append(&self, request: Request<Streaming<AppendEventsRequest>>) -> Reply<AppendEventsResponse> {
         let (call, log, requests) = self.begin(incoming(request))?;
-        let Transaction { append, room: _room, .. } = Transaction::receive(&self.0, log, requests).await?;
+        let mut condition = None;
+        let events_of = |request: AppendEventsRequest| {
+            if request.condition.is_some_and(|given| condition.replace(model::condition(given)).is_some()) {
+                return Err(status(
+                    Reason::Invalid.refusal("an append takes one condition, and this has a second"),
+                ));
+            }
+            Ok(request.event.into_iter().map(model::event))
+        };
+        let Transaction { events, room: _room, .. } =
+            Transaction::receive(&self.0, requests, events_of).await?;
+        let mut append = Append::new(log, events);
+        append.condition = condition.flatten();
         let appended = call.write(append).await.map_err(append_status)?;
         Ok(Response::new(AppendEventsResponse {
             sequence_of_the_first_event: model::sequence(appended.first),

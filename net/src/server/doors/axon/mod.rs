@@ -3,6 +3,7 @@
 //! Axon's *context* is a log, its *sequence* a position, and an event's *name* its type. A *persistent
 //! stream* is an ordered group, and its *segments* are lanes.
 
+mod aggregates;
 mod error;
 mod event_store;
 mod model;
@@ -21,6 +22,8 @@ use quorlog_proto::axon::dcb::dcb_event_scheduler_server::DcbEventSchedulerServe
 use quorlog_proto::axon::dcb::dcb_event_store_server::DcbEventStoreServer;
 use quorlog_proto::axon::dcb::dcb_snapshot_store_server::DcbSnapshotStoreServer;
 use quorlog_proto::axon::dcb::snapshotted_dcb_event_store_server::SnapshottedDcbEventStoreServer;
+use quorlog_proto::axon::event::event_scheduler_server::EventSchedulerServer;
+use quorlog_proto::axon::event::event_store_server::EventStoreServer;
 use quorlog_proto::axon::streams::persistent_stream_service_server::PersistentStreamServiceServer;
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status};
@@ -44,6 +47,8 @@ pub(super) fn mount(services: &mut Services) {
     add_service!(services, DcbSnapshotStoreServer::new(door.clone()), error::status);
     add_service!(services, SnapshottedDcbEventStoreServer::new(door.clone()), error::status);
     add_service!(services, DcbEventSchedulerServer::new(door.clone()), error::status);
+    add_service!(services, EventStoreServer::new(door.clone()), error::status);
+    add_service!(services, EventSchedulerServer::new(door.clone()), error::status);
     add_service!(services, PersistentStreamServiceServer::new(door), error::status);
     unserved::mount(&mut services.routes);
 }

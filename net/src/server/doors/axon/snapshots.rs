@@ -1,9 +1,12 @@
 //! The `DcbSnapshotStore` service, and the `Source` that starts from a snapshot.
 
+use std::ops::Range;
+
 use futures::{StreamExt, TryStreamExt, stream};
 use quorlog_core::failure::{Failure, Reason, Thing};
+use quorlog_core::logs::LogRef;
 use quorlog_core::model::{Position, Timestamp};
-use quorlog_core::read::Budget;
+use quorlog_core::read::{Budget, View};
 use quorlog_core::snapshots::{self, AddSnapshot, DeleteSnapshots, Listing, Snapshot, StoredSnapshot};
 use quorlog_proto::axon::dcb::dcb_snapshot_store_server::DcbSnapshotStore;
 use quorlog_proto::axon::dcb::snapshotted_dcb_event_store_server::SnapshottedDcbEventStore;
@@ -13,11 +16,12 @@ use quorlog_proto::axon::dcb::{
     GetLastSnapshotRequest, GetLastSnapshotResponse, ListSnapshotsRequest, ListSnapshotsResponse,
     SnapshottedSourceEventsResponse, SnapshottedSourceRequest,
 };
-use tonic::{Request, Response};
+use tonic::{Request, Response, Status};
 
 use super::error::status;
 use super::event_store::sourced;
 use super::{Door, Replies, Reply, model};
+use crate::server::call::Local;
 use crate::server::call::reading::{Lent, sending};
 use crate::server::doors::intake::outgoing;
 
@@ -51,41 +55,13 @@ impl DcbSnapshotStore for Door {
         // An omitted bound arrives as 0, and nothing is below that.
         let end = if to_sequence == 0 { Position(u64::MAX) } else { bound(to_sequence) };
         let view = call.read_log(&log).await.map_err(status)?;
-        let (reader, wanted, start) = (self.0.reader(), key.clone(), bound(from_sequence));
-        let budget = self.0.host().budget(PAGE);
-        // A listing holds its next snapshot, so each page has a new one.
-        let page_below = move |end| {
-            let (reader, view, log, key) = (reader.clone(), view.clone(), log.clone(), wanted.clone());
-            let read = move || {
-                let mut listing = Listing::new(view, &log, &key, start..end)?;
-                let mut page = listing.next_page(budget)?;
-                while page.is_empty() && !listing.is_done() {
-                    page = listing.next_page(budget)?;
-                }
-                let next_end = page.last().map(|last| last.position).filter(|_| !listing.is_done());
-                Ok((page, next_end))
-            };
-            async move {
-                reader.fetch(read, |(page, _)| page.iter().map(|each| each.snapshot.size_bytes()).sum()).await
-            }
-        };
-        let Lent((first, next_end), room) = page_below(end).await.map_err(status)?;
-        let rest = stream::try_unfold(next_end, move |end| {
-            let page = end.map(&page_below);
-            async move {
-                let Some(page) = page else { return Ok::<_, Failure>(None) };
-                let Lent((page, next_end), room) = page.await?;
-                Ok(Some((Lent(page, room), next_end)))
-            }
-        });
-        let pages = sending(stream::iter([Ok(Lent(first, room))]).chain(rest))
-            .map_ok(|page| stream::iter(page).map(Ok));
+        let listed = listed(&self.0, view, log, key.to_vec(), bound(from_sequence)..end, usize::MAX).await?;
         let response = move |StoredSnapshot { position, snapshot }| ListSnapshotsResponse {
             key: key.clone(),
             sequence: model::sequence(position),
             snapshot: Some(sent(snapshot)),
         };
-        Ok(outgoing(pages.map_err(status).try_flatten().map_ok(response)))
+        Ok(outgoing(listed.map_ok(response)))
     }
 
     async fn get_last(&self, request: Request<GetLastSnapshotRequest>) -> Reply<GetLastSnapshotResponse> {
@@ -119,6 +95,47 @@ impl SnapshottedDcbEventStore for Door {
         let response = |result| SnapshottedSourceEventsResponse { result: Some(result) };
         Ok(outgoing(results.map_ok(response)))
     }
+}
+
+/// The snapshots of `key` at `positions`, highest first. A caller that stops after `wanted` has read no more.
+pub(super) async fn listed(
+    local: &Local,
+    view: View,
+    log: LogRef,
+    key: Vec<u8>,
+    positions: Range<Position>,
+    wanted: usize,
+) -> Result<Replies<StoredSnapshot>, Status> {
+    let (reader, Range { start, end }) = (local.reader(), positions);
+    let budget = local.host().budget(Budget { events: PAGE.events.min(wanted), ..PAGE });
+    // A listing holds its next snapshot, so each page has a new one.
+    let page_below = move |end| {
+        let (reader, view, log, key) = (reader.clone(), view.clone(), log.clone(), key.clone());
+        let read = move || {
+            let mut listing = Listing::new(view, &log, &key, start..end)?;
+            let mut page = listing.next_page(budget)?;
+            while page.is_empty() && !listing.is_done() {
+                page = listing.next_page(budget)?;
+            }
+            let next_end = page.last().map(|last| last.position).filter(|_| !listing.is_done());
+            Ok((page, next_end))
+        };
+        async move {
+            reader.fetch(read, |(page, _)| page.iter().map(|each| each.snapshot.size_bytes()).sum()).await
+        }
+    };
+    let Lent((first, next_end), room) = page_below(end).await.map_err(status)?;
+    let rest = stream::try_unfold(next_end, move |end| {
+        let page = end.map(&page_below);
+        async move {
+            let Some(page) = page else { return Ok::<_, Failure>(None) };
+            let Lent((page, next_end), room) = page.await?;
+            Ok(Some((Lent(page, room), next_end)))
+        }
+    });
+    let pages =
+        sending(stream::iter([Ok(Lent(first, room))]).chain(rest)).map_ok(|page| stream::iter(page).map(Ok));
+    Ok(pages.map_err(status).try_flatten().boxed())
 }
 
 fn size_bytes(found: &Option<StoredSnapshot>) -> usize {

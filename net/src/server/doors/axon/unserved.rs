@@ -5,11 +5,9 @@ use axum::routing::post;
 use tonic::Status;
 use tonic::service::Routes;
 
-const SERVICES: [(&str, &str); 4] = [
+const SERVICES: [(&str, &str); 2] = [
     ("command.CommandService", "quorlog has no command bus; use a local or another distributed one"),
     ("query.QueryService", "quorlog has no query bus; use a local or another distributed one"),
-    ("event.EventStore", "quorlog has no aggregate event store; use DcbEventStore"),
-    ("event.EventScheduler", "quorlog has no aggregate event scheduler; use DcbEventScheduler"),
 ];
 
 pub(super) fn mount(routes: &mut Routes) {

@@ -8,6 +8,7 @@ use quorlog_proto::axon::meta_data_value::Data;
 use quorlog_proto::axon::{MetaDataValue, SerializedObject};
 use tonic::Code;
 
+use super::super::aggregates::{Aggregates, elaborate};
 use super::super::append;
 use super::*;
 
@@ -171,5 +172,24 @@ async fn each_policy_keeps_its_own_key_in_one_segment() {
         assert_eq!((1..=EVENTS).find(repeats), Some(period), "{name} {parameters:?}: {segments:?}");
         assert_eq!(BTreeSet::from_iter(&segments).len() > 1, period > 1, "{name}");
         streams.delete().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn an_aggregates_event_comes_with_its_type_its_number_and_its_typed_metadata() {
+    let streams = Streams::start().await;
+    let second = event::Event { aggregate_sequence_number: 1, ..elaborate("a") };
+    Aggregates::of(&streams.server).append([elaborate("b"), elaborate("a"), second.clone()]).await.unwrap();
+    let filter = r#"aggregateIdentifier = "a" and metaData.number < 0"#.into();
+    streams
+        .create(InitializationProperties { filter, ..by_policy(1, "SequentialPerAggregatePolicy", &[]) })
+        .await
+        .unwrap();
+    let mut member = streams.open("a", [0]).await;
+    member.permit(0, 2);
+    for (token, event) in [(1, elaborate("a")), (2, second)] {
+        let signal = soon(member.signals.message()).await.unwrap().unwrap();
+        let Some(Type::Event(delivered)) = signal.r#type else { panic!("{signal:?}") };
+        assert_eq!(delivered.event, Some(EventWithToken { token, event: Some(event) }));
     }
 }

@@ -6,22 +6,19 @@ use futures::{StreamExt, TryStreamExt, stream};
 use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::groups::{Delivery, Feedback, GroupInfo, GroupRef, Notice, Permits};
 use quorlog_core::logs::LogRef;
-use quorlog_core::model::{Event, StoredEvent};
-use quorlog_proto::axon::event::{self, EventWithToken};
-use quorlog_proto::axon::meta_data_value::Data;
 use quorlog_proto::axon::streams::stream_request::Request;
 use quorlog_proto::axon::streams::stream_signal::Type;
 use quorlog_proto::axon::streams::{
     OpenSegment, PersistentStreamEvent, ProgressAcknowledgement, Requests, SegmentError, StreamRequest,
     StreamSignal,
 };
-use quorlog_proto::axon::{MetaDataValue, SerializedObject};
 use tokio::task::JoinSet;
 use tonic::Status;
 
 use super::catalog;
 use crate::server::call::Call;
 use crate::server::call::groups::{Consumer, Feeder};
+use crate::server::doors::axon::aggregates::event::with_token;
 use crate::server::doors::axon::error::{ending, status};
 use crate::server::doors::axon::{Replies, model};
 use crate::server::doors::intake::Incoming;
@@ -135,18 +132,4 @@ fn signals(notice: Notice) -> Replies<StreamSignal> {
             stream::iter(deliveries).map(delivered).boxed()
         }
     }
-}
-
-/// Persistent streams carry events in the shape of Axon's older store.
-fn with_token(stored: StoredEvent) -> EventWithToken {
-    let Event { id, kind, version, timestamp, metadata, payload, .. } = stored.event;
-    let text = |(key, value)| (key, MetaDataValue { data: Some(Data::TextValue(value)) });
-    let event = event::Event {
-        message_identifier: id,
-        timestamp: timestamp.0,
-        payload: Some(SerializedObject { r#type: kind, revision: version, data: payload.into() }),
-        meta_data: metadata.into_iter().map(text).collect(),
-        ..event::Event::default()
-    };
-    EventWithToken { token: model::sequence(stored.position), event: Some(event) }
 }
