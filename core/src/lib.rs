@@ -174,8 +174,11 @@ pub mod tags {
 
 /// Events to append at a given time.
 pub mod timers {
+    pub use quorlog_model::timers::{Due, NewTimer, Repeat, Since, TimerChanges, Unless};
+
     pub use crate::machine::timers::{
-        CancelTimer, Cursor, Listing, ScheduleTimer, Scheduled, Timer, TimerState, TimerToken, get, list,
+        CancelTimer, CarriedTimers, CreateTimer, Created, Cursor, Listing, Offsets, PlannedTimer,
+        ScheduleTimer, Scheduled, Timer, TimerState, TimerToken, get, list,
     };
 }
 

@@ -5,6 +5,7 @@
 //! drives real servers, knows quorlog.
 
 mod check;
+pub mod deadlines;
 #[cfg(feature = "harness")]
 pub mod harness;
 pub mod history;

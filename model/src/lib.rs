@@ -13,6 +13,7 @@ pub mod schemas;
 pub mod sessions;
 pub mod snapshots;
 mod time;
+pub mod timers;
 pub mod tokens;
 
 pub use event::{Envelope, Event, StoredEvent, Tag};

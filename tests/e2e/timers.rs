@@ -101,6 +101,44 @@ fn a_timer_is_cancelled_and_bad_input_is_named() {
     cluster.run(&["timer", "create", LOG, "x", "--at", "2200-01-01 00:00:00"]).fails(2, &["expected a time"]);
 }
 
+#[test]
+fn a_reservation_expires_unless_it_is_paid_or_its_timer_is_cancelled() {
+    let cluster = quorlog().cluster(1, &[]);
+    let run = |line: &str| cluster.run(&line.split(' ').collect::<Vec<_>>());
+    for order in ["paid", "cancelled", "unpaid"] {
+        let expiry =
+            format!("{order} --at {FAR} --name {order} --unless-type Paid --unless-tag order={order}");
+        run(&format!("append l reserved --schedule {expiry} --schedule --in 1day --type Other")).ok();
+    }
+    run("append l payment --type Paid --tag order=paid --cancel-timer cancelled").ok();
+    run("timer reschedule l cancelled --at 0").fails(1, &["give an event"]);
+    run("timer reschedule l paid --at 0").ok();
+    run("timer reschedule l unpaid --at 0").ok();
+    wait_for("the expiry", || run("read l").text().ends_with("payment\nunpaid\n").then_some(()));
+    let paid = run("timer show l paid --output json").json();
+    assert_eq!((&paid["state"], &paid["matched"]), (&json!("cancelled"), &json!(3)));
+    assert_eq!(run("timer list l --output json").json_lines().len(), 3);
+    run("append l x --schedule --type T").fails(2, &["--schedule", "--at"]);
+    run("append l x --schedule --every 10ms").fails(1, &["nothing was stored", "100 ms"]);
+}
+
+#[test]
+fn a_cron_timer_follows_its_zone_through_a_change_of_clocks() {
+    let cluster = quorlog().cluster(1, &[]);
+    let create = |cron: &str, zone: &str, start: &str| {
+        let flags = ["--cron", cron, "--time-zone", zone, "--at", start, "--name", "n", "--output", "json"];
+        cluster.pipe("", &[&["timer", "create", LOG][..], &flags].concat())
+    };
+    // Berlin has no 02:30 on this day, and its clocks change at 01:00 UTC.
+    let skipped = create("30 2 * * *", "Europe/Berlin", "2100-03-28T00:00:00Z").json();
+    assert_eq!(skipped["due_ms"], 4_109_878_800_000_i64);
+    let in_summer = create("30 2 * * *", "Europe/Berlin", "2100-03-28T02:00:00Z").json();
+    assert_eq!((&in_summer["due_ms"], &in_summer["replaced"]), (&json!(4_109_963_400_000_i64), &json!(true)));
+    assert!(cluster.run(&["timer", "list", LOG]).text().contains("30 2 * * * in Europe/Berlin"));
+    create("30 2 * * *", "Europe/Atlantis", FAR).fails(1, &["no time zone \"Europe/Atlantis\""]);
+    create("30 25 * * *", "UTC", FAR).fails(1, &["\"25\" as its hour"]);
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn timers_fire_once_each_and_none_early_across_a_leader_kill_and_a_full_restart() {
     let count = count("QUORLOG_TEST_TIMERS", 1000);

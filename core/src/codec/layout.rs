@@ -177,6 +177,7 @@ converted_layouts! {
     [] String as Vec<u8>, |this, out| encode_list(this.as_bytes(), out), |text| Self::from_utf8(text).ok();
     [] Bytes as Vec<u8>, |this, out| encode_list(this, out), |bytes| Some(bytes.into());
     [] Arc<[u8]> as Vec<u8>, |this, out| encode_list(this, out), |bytes| Some(bytes.into());
+    [T: Layout] Box<T> as T, |this, out| T::encode(this, out), |value| Some(Self::new(value));
     [T: Layout] Range<T> as (T, T),
         |this, out| this.start.encode(out).and(this.end.encode(out)),
         |(start, end)| Some(start..end);

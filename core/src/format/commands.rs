@@ -35,7 +35,7 @@ use crate::machine::sessions::mark::Progress;
 use crate::machine::snapshots::{AddSnapshot, DeleteSnapshots};
 use crate::machine::state::answer::{Answer, Words};
 use crate::machine::tags::{AddTags, RemoveTags};
-use crate::machine::timers::{CancelTimer, ScheduleTimer, Scheduled, TimerState};
+use crate::machine::timers::{CancelTimer, CreateTimer, Created, ScheduleTimer, Scheduled, TimerState};
 use crate::machine::tokens::{CreateToken, RevokeToken, SecretHash};
 use crate::model::{Position, RaftIndex};
 
@@ -62,6 +62,8 @@ layout! {
         6/1 => DeleteSnapshots(DeleteSnapshots),
         7/0 => ScheduleTimer(ScheduleTimer),
         7/1 => CancelTimer(CancelTimer),
+        #[since(2, "a timer with a name, a delay, a condition or a repeat")]
+        7/2 => CreateTimer(CreateTimer),
         8/0 => CreateGroup(CreateGroup),
         8/1 => UpdateGroup(UpdateGroup),
         8/2 => ResetGroup(ResetGroup),
@@ -112,6 +114,8 @@ layout! {
         3 => Opened(Opened),
         4/0 => Scheduled(Scheduled),
         4/1 => Cancelled(Option<TimerState>),
+        #[since(2, "a timer with a name, a delay, a condition or a repeat")]
+        4/2 => TimerCreated(Created),
         5/0 => Joined(MemberId),
         5/1 => Reported(Vec<u32>),
         5/2 => Settled(Vec<Position>),

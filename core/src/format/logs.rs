@@ -15,6 +15,7 @@ use crate::machine::retention::{NextReview, SetRetention};
 use crate::machine::schemas::enforcement::Validated;
 use crate::machine::sessions::session::SessionStep;
 use crate::machine::tags::{AddTags, RemoveTags};
+use crate::machine::timers::CarriedTimers;
 use crate::model::{Condition, Event, LogId, LogUid, Position, RaftIndex, Tag, Timestamp};
 use crate::store::Cleared;
 
@@ -60,6 +61,8 @@ layout! {
         validated: Validated,
         #[since(2, else = None)]
         cleared: Option<Cleared>,
+        #[since(2, "an append that changes timers", else = None)]
+        timers: Option<Box<CarriedTimers>>,
     }
     struct Cleared { log: LogId, as_of: RaftIndex, below: Position }
     struct CreateLog { name: String }
@@ -82,6 +85,7 @@ impl Append<PackedEvents> {
             ack: Layout::decode(input)?,
             validated: Layout::decode(input)?,
             cleared: if input.version.is_first() { None } else { Layout::decode(input)? },
+            timers: if input.version.is_first() { None } else { Layout::decode(input)? },
         })
     }
 }

@@ -17,6 +17,7 @@ use super::schemas::enforcement::Validated;
 use super::sessions::answers::SessionCache;
 use super::sessions::session::{EventsHash, SessionStep};
 use super::state::apply::{Apply, Slice};
+use super::timers::CarriedTimers;
 use super::{condition, history};
 use crate::failure::{Failure, Reason, Refusal};
 use crate::format::packed::PackedEvents;
@@ -42,6 +43,8 @@ pub struct Append<Events = Vec<Event>> {
     pub validated: Validated,
     /// Set by the node that takes the append, if it has begun to search for the condition's matches.
     pub cleared: Option<Cleared>,
+    /// Scheduled and cancelled with the events.
+    pub timers: Option<Box<CarriedTimers>>,
 }
 
 impl Append {
@@ -55,6 +58,7 @@ impl Append {
             ack: None,
             validated: Validated::default(),
             cleared: None,
+            timers: None,
         }
     }
 }
@@ -70,6 +74,7 @@ impl Append {
             return Reason::Invalid.refuse("an append needs at least one event");
         }
         check_events(&self.events, limits)?;
+        self.timers.iter().try_for_each(|timers| timers.check(limits))?;
         self.condition.as_ref().map_or(Ok(()), |condition| check_query(&condition.query, limits))
     }
 }
@@ -126,6 +131,7 @@ fn store(
         check_carried(apply, ack)?;
     }
     let name = &append.log.name;
+    append.timers.iter().try_for_each(|timers| timers.check_against(apply, name, log))?;
     let log = match log {
         Some(log) => log,
         None => {
@@ -142,5 +148,7 @@ fn store(
     if let Some(ack) = &append.ack {
         commit_carried(apply, ack)?;
     }
-    Ok(events::store_packed(apply, log.id, append.events.clone())?)
+    let appended = events::store_packed(apply, log.id, append.events.clone())?;
+    append.timers.iter().try_for_each(|timers| timers.commit(apply, name, log))?;
+    Ok(appended)
 }

@@ -1,9 +1,10 @@
 //! Writes that a cut-off node keeps, and that reach the leader only after the world has moved on.
 
 use quorlog_core::logs::{CreateLog, DestroyLog};
-use quorlog_core::model::Position;
+use quorlog_core::model::{Position, Timestamp};
 use quorlog_core::snapshots::{AddSnapshot, DeleteSnapshots};
 use quorlog_core::tags::{self, AddTags, RemoveTags};
+use quorlog_core::timers::{CancelTimer, NewTimer};
 use quorlog_core::tokens::{CreateToken, Grant, RevokeToken, Right, SecretHash};
 use quorlog_core::{CallId, Guard, Guarded};
 
@@ -142,4 +143,16 @@ fn a_late_call_to_snapshots_yields_only_to_one_that_it_would_undo() {
         });
         assert_eq!(refusal, yields.then_some(Reason::Superseded), "{first:?}");
     }
+}
+
+#[test]
+fn a_late_cancel_by_name_spares_the_timer_that_has_taken_the_name_since() {
+    let mut cluster = with_one_event();
+    let late = call(&mut cluster, 1, CancelTimer { log: LogRef::existing(LOG), token: "n".into() });
+    let schedule = |cluster: &mut Cluster, leader| {
+        let timer = NewTimer::at(Timestamp(i64::MAX), Event::default()).named("n");
+        let create = call(cluster, 2, super::deadlines::creating(timer));
+        cluster.write(leader, create).unwrap();
+    };
+    assert_eq!(land_late(&mut cluster, late, schedule), Some(Reason::Superseded));
 }

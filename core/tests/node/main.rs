@@ -5,6 +5,7 @@ mod appends;
 mod clocks;
 mod cluster;
 mod costly;
+mod deadlines;
 mod device;
 mod disks;
 mod edges;

@@ -6,8 +6,9 @@ use quorlog_core::schemas::{
     UnenforceSubject,
 };
 use quorlog_core::sessions::{OpenSession, SessionStep};
-use quorlog_core::timers::ScheduleTimer;
+use quorlog_core::timers::{NewTimer, ScheduleTimer};
 
+use super::deadlines::{carrying, creating};
 use super::versions::{install, old_cluster};
 use super::*;
 
@@ -353,4 +354,13 @@ fn a_subject_of_format_1_checks_no_more_formats_than_it_did_until_it_is_told_to(
     ] {
         assert_eq!((add(&mut cluster, new), checks(&mut cluster)), (Ok(version), is_checked));
     }
+}
+
+#[test]
+fn a_timers_event_must_fit_whether_it_comes_alone_or_with_an_append() {
+    let mut cluster = enforcing(1, INTEGER);
+    let timer = |text: &str| NewTimer::at(Timestamp(0), Event { payload: text.into(), ..Event::default() });
+    assert_eq!(change(&mut cluster, creating(timer("x"))), Err(Some(Reason::Invalid)));
+    assert_eq!(store(&mut cluster, 0, carrying(append("1"), &[], vec![timer("x")])), Err(Reason::Invalid));
+    assert_eq!(store(&mut cluster, 0, carrying(append("1"), &[], vec![timer("2")])), Ok(0));
 }

@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use quorlog_model::timers::{NewTimer, TimerChanges};
 use quorlog_model::{Condition, Event, LogUid, Position};
 use tokio::sync::oneshot;
 
@@ -36,6 +37,46 @@ impl Append {
     #[must_use]
     pub fn acking(self, ack: Ack) -> Self {
         Self { ack: Some(ack), ..self }
+    }
+
+    /// This append, with a timer that is stored if and only if its events are.
+    pub fn scheduling(self, timer: NewTimer) -> TimedAppend {
+        TimedAppend::from(self).scheduling(timer)
+    }
+
+    /// This append, which also cancels the timer that has this token or name, if that still waits.
+    pub fn cancelling(self, timer: impl Into<String>) -> TimedAppend {
+        TimedAppend::from(self).cancelling(timer)
+    }
+}
+
+/// An append, and the changes to its log's timers that are made in the same step.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct TimedAppend {
+    /// It needs at least one event.
+    pub append: Append,
+    /// Any change needs cluster version 2.
+    pub timers: TimerChanges,
+}
+
+impl TimedAppend {
+    /// As [`Append::scheduling`].
+    pub fn scheduling(mut self, timer: NewTimer) -> Self {
+        self.timers.schedule.push(timer);
+        self
+    }
+
+    /// As [`Append::cancelling`].
+    pub fn cancelling(mut self, timer: impl Into<String>) -> Self {
+        self.timers.cancel.push(timer.into());
+        self
+    }
+}
+
+impl<T: Into<Append>> From<T> for TimedAppend {
+    fn from(append: T) -> Self {
+        Self { append: append.into(), timers: TimerChanges::default() }
     }
 }
 
@@ -82,7 +123,7 @@ impl Client {
     ///
     /// Concurrent calls share one stream, so many at once are far faster than one after another. They
     /// have no order among themselves; a [`super::Writer`] gives one.
-    pub async fn append(&self, log: &str, append: impl Into<Append>) -> Result<Appended, Error> {
+    pub async fn append(&self, log: &str, append: impl Into<TimedAppend>) -> Result<Appended, Error> {
         self.pipeline(log).submit(append.into()).await?.await
     }
 

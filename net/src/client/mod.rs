@@ -49,10 +49,11 @@ pub use quorlog_model::{
 };
 use tonic::{Response, Status};
 
-pub use self::append::{Append, Appended, Pending};
+pub use self::append::{Append, Appended, Pending, TimedAppend};
 pub use self::backup::{BackupInfo, BackupSource};
 pub use self::cluster::{ClusterStatus, Member, Role};
 pub use self::config::Config;
+pub use self::decide::{Decided, Decision};
 pub use self::error::{Code, Error, Refusal};
 pub use self::logs::{LogInfo, Retention, TrimmedEvents};
 use self::nodes::Nodes;
@@ -77,15 +78,8 @@ impl Client {
         Ok(Self { nodes: Arc::new(Nodes::new(config)?), pipelines: Arc::default() })
     }
 
-    /// Refuses a `feature` that a node of release 0.1 would drop in silence, or take for a wrong port.
     async fn require_version_2(&self, feature: &str) -> Result<(), Error> {
-        let (seen, _) = Tries::new(&self.nodes, Effect::Read).run(retry::begin_call).await?;
-        let problem = || {
-            format!(
-                "{feature} needs cluster version 2, and the cluster is at version 1; upgrade every member"
-            )
-        };
-        seen.map(drop).ok_or_else(|| Error::refused(Code::FailedPrecondition, problem()))
+        retry::require_version_2(&self.nodes, feature).await
     }
 
     /// Runs `attempt` on a live node, and again on others, until it is answered or the time-out passes.

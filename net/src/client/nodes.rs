@@ -6,6 +6,7 @@
 use std::future::ready;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -40,6 +41,8 @@ pub(super) struct Nodes {
     random: Mutex<fastrand::Rng>,
     /// The id of the cluster that the client began with.
     cluster: OnceCell<String>,
+    /// Set once that cluster has been seen at version 2 or later.
+    pub(super) has_version_2: AtomicBool,
 }
 
 /// One connection to one node, made by the first call that needs it.
@@ -82,6 +85,7 @@ impl Nodes {
             link: Mutex::new(Link::to(0)),
             random,
             cluster: OnceCell::new(),
+            has_version_2: AtomicBool::new(false),
         })
     }
 

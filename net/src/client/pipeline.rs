@@ -17,10 +17,10 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::error::{Code, Error, Failure};
 use super::nodes::Nodes;
-use super::retry::{Effect, Tries};
+use super::retry::{Effect, Tries, require_version_2};
 use super::session::{AppendStream, Session};
 use super::window::{Entry, MOST_UNANSWERED, Mode, Setback, Window};
-use super::{Append, Pending, id_bytes};
+use super::{Append, Pending, TimedAppend, id_bytes};
 use crate::wire::groups::ack_message;
 use crate::wire::{Wire, packed};
 
@@ -52,7 +52,12 @@ impl Pipeline {
         !self.entries.is_closed()
     }
 
-    pub(super) async fn submit(&self, append: Append) -> Result<Pending, Error> {
+    pub(super) async fn submit(&self, TimedAppend { append, timers }: TimedAppend) -> Result<Pending, Error> {
+        let timers = Some(timers).filter(|timers| !timers.is_empty());
+        if timers.is_some() {
+            // Boxed, or the future of every append would have room for it.
+            Box::pin(require_version_2(&self.nodes, "an append that changes timers")).await?;
+        }
         let Append { events, condition, log_id, ack } = append;
         let event_bytes: usize = events.iter().map(Event::size_bytes).sum();
         let request = AppendRequest {
@@ -60,6 +65,7 @@ impl Pipeline {
             events: packed::pack_new(&events),
             condition: condition.into_wire(),
             ack: ack.map(ack_message),
+            timers: timers.into_wire(),
             ..AppendRequest::default()
         };
         let encoded = request.encode_to_vec();

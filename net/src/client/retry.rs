@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use quorlog_proto::native::BeginCallRequest;
@@ -220,8 +221,23 @@ impl<'a> Tries<'a> {
     }
 }
 
+/// Refuses a `feature` that a node of release 0.1 would drop in silence, or take for a wrong port.
+pub(super) async fn require_version_2(nodes: &Nodes, feature: &str) -> Result<(), Error> {
+    // A cluster's version never falls.
+    if !nodes.has_version_2.load(Ordering::Relaxed) {
+        let (Some(_), _) = Tries::new(nodes, Effect::Read).run(begin_call).await? else {
+            let problem = format!(
+                "{feature} needs cluster version 2, and the cluster is at version 1; upgrade every member"
+            );
+            return Err(Error::refused(Code::FailedPrecondition, problem));
+        };
+        nodes.has_version_2.store(true, Ordering::Relaxed);
+    }
+    Ok(())
+}
+
 /// The entry that a management call has seen. `None` if the cluster is at version 1, whatever the node's release.
-pub(super) async fn begin_call(attempt: Attempt) -> Result<Option<u64>, Status> {
+async fn begin_call(attempt: Attempt) -> Result<Option<u64>, Status> {
     match CallsClient::new(attempt.channel()).begin_call(attempt.request(BeginCallRequest {})).await {
         Err(status) if status.code() == tonic::Code::Unimplemented => Ok(None),
         answer => Ok(answer?.into_inner().index),

@@ -1,7 +1,9 @@
 //! Timers: events to append at a given time.
 //!
 //! Every request to schedule carries an id, the caller's or a random one, so a retry makes no second timer.
+//! Wherever a call takes a token, it also takes a timer's [name](NewTimer::name).
 
+pub use quorlog_model::timers::{Due, NewTimer, Repeat, Since, TimerChanges, Unless};
 use quorlog_proto::native::timer_state::State;
 use quorlog_proto::native::timers_client::TimersClient;
 use quorlog_proto::native::{
@@ -41,6 +43,18 @@ pub struct Rescheduled {
     pub replaced: bool,
 }
 
+/// What [`Client::create_timer`] did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Created {
+    /// The new timer's token.
+    pub token: String,
+    /// When it fires next.
+    pub due: Timestamp,
+    /// Whether it took the place of a waiting timer of its name.
+    pub replaced: bool,
+}
+
 /// A timer at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -49,12 +63,22 @@ pub struct Timer {
     pub token: String,
     /// From the request that made it; empty if that had none.
     pub id: String,
-    /// When it fires.
+    /// Its next time, or its last.
     pub due: Timestamp,
     /// Where it is in its life.
     pub state: TimerState,
     /// Its event, while it is pending or parked.
     pub event: Option<Event>,
+    /// Its condition, while it is pending or parked.
+    pub unless: Option<Unless>,
+    /// Its repeat, while it is pending or parked.
+    pub repeat: Option<Repeat>,
+    /// Stands for its token, until a later timer takes it.
+    pub name: Option<String>,
+    /// How many events it has appended.
+    pub firings: u64,
+    /// If its condition has cancelled it, the first event that matched.
+    pub matched: Option<Position>,
 }
 
 /// Where a timer is in its life.
@@ -66,7 +90,7 @@ pub enum TimerState {
     Parked(String),
     /// Its event is at this position.
     Fired(Position),
-    /// It was stopped, and never fires.
+    /// A cancel or its own condition has stopped it, and it fires no more.
     Cancelled,
     /// The timer with this token took its place.
     Replaced(String),
@@ -102,8 +126,24 @@ impl From<Option<native::TimerState>> for TimerState {
 }
 
 impl From<native::Timer> for Timer {
-    fn from(native::Timer { token, id, due_ms, state, event }: native::Timer) -> Self {
-        Self { token, id, due: Timestamp(due_ms), state: state.into(), event: Wire::from_wire(event) }
+    fn from(timer: native::Timer) -> Self {
+        let native::Timer { token, id, due_ms, state, event, unless, repeat, name, firings } = timer;
+        let matched = match state.as_ref().and_then(|state| state.state.as_ref()) {
+            Some(State::Cancelled(cancelled)) => cancelled.matched.map(Position),
+            _ => None,
+        };
+        Self {
+            token,
+            id,
+            due: Timestamp(due_ms),
+            state: state.into(),
+            event: Wire::from_wire(event),
+            unless: Wire::from_wire(unless),
+            repeat: Wire::from_wire(repeat),
+            name,
+            firings,
+            matched,
+        }
     }
 }
 
@@ -122,6 +162,7 @@ impl Client {
             due_ms: due.0,
             event: Some(event.into_wire()),
             id: self.timer_id(id),
+            timer: None,
         };
         let scheduled = self.call(Effect::Write, |attempt| async move {
             service(&attempt).schedule_timer(attempt.request(request.clone())).await
@@ -129,7 +170,29 @@ impl Client {
         Ok(scheduled.await?.token)
     }
 
-    /// Stops a timer and schedules another, in one step.
+    /// As [`Client::schedule`], for a timer with a name, a delay, a condition or a repeat. See [`Schedule::id`] for `id`.
+    pub async fn create_timer(
+        &self,
+        log: &str,
+        timer: NewTimer,
+        id: Option<String>,
+    ) -> Result<Created, Error> {
+        if let NewTimer { event, due: Due::At(due), name: None, unless: None, repeat: None } = timer {
+            let token = self.schedule(log, Schedule { due, id, log_id: None }, event).await?;
+            return Ok(Created { token, due, replaced: false });
+        }
+        self.require_version_2("a timer with a name, a delay, a condition or a repeat").await?;
+        let (timer, id) = (Some(timer.into_wire()), self.timer_id(id));
+        let request = &ScheduleTimerRequest { log: log.into(), timer, id, ..Default::default() };
+        let created = self.call(Effect::Write, |attempt| async move {
+            service(&attempt).schedule_timer(attempt.request(request.clone())).await
+        });
+        let created = created.await?;
+        Ok(Created { due: Timestamp(created.due_ms()), token: created.token, replaced: created.replaced })
+    }
+
+    /// Stops a timer and schedules another, in one step. One that still waits passes on its name, its condition and
+    /// its repeat.
     ///
     /// With no `event` the old one is kept, and the call fails with `NotFound` if that timer has ended.
     pub async fn reschedule(

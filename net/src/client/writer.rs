@@ -6,7 +6,7 @@ use super::pipeline::Pipeline;
 use super::retry::{Effect, Tries};
 use super::session::Session;
 use super::window::{Mode, chain_broken};
-use super::{Append, Client, Code, Error, LogUid, Pending};
+use super::{Client, Code, Error, LogUid, Pending, TimedAppend};
 
 /// How a [`Writer`] starts.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -51,7 +51,7 @@ impl Client {
 
 impl Writer {
     /// Queues an append, waiting only for room. Await the result for its answer.
-    pub async fn send(&mut self, append: impl Into<Append>) -> Result<Pending, Error> {
+    pub async fn send(&mut self, append: impl Into<TimedAppend>) -> Result<Pending, Error> {
         if self.chained && self.turned_one_away {
             return Err(chain_broken());
         }

@@ -6,6 +6,7 @@
 pub(crate) mod groups;
 pub mod packed;
 mod status;
+mod timers;
 
 use bytes::Bytes;
 use quorlog_model::logs::TrimmedEvents;

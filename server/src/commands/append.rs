@@ -12,14 +12,17 @@ use anyhow::{Context, bail};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use quorlog_core::limits::Limits;
+use quorlog_net::client::timers::TimerChanges;
 use quorlog_net::client::{
-    self, Append, Appended, Client, Code, Condition, Event, Pending, Position, Tag, Writer, WriterOptions,
+    self, Append, Appended, Client, Code, Condition, Event, Pending, Position, Tag, TimedAppend, Writer,
+    WriterOptions,
 };
 use serde_json::json;
 use tokio::sync::mpsc;
 
 use super::flags::{self, ClientArgs, Format};
 use super::lines::Batches;
+use super::new_timer;
 use super::output::{Output, counted, note};
 
 const BATCHES_IN_FLIGHT: usize = 8;
@@ -59,6 +62,12 @@ pub struct AppendArgs {
     /// Check only events at or after this position; alone, any such event conflicts
     #[arg(long, value_name = "POSITION")]
     since: Option<u64>,
+    /// Cancel the timer with this token or name in the same step; may be repeated
+    #[arg(long, value_name = "TIMER")]
+    cancel_timer: Vec<String>,
+    /// Store a timer in the same step. All that follows describes it, as for `timer create`; may be repeated
+    #[arg(long, value_name = "TIMER FLAGS", num_args = 1.., allow_hyphen_values = true)]
+    schedule: Vec<OsString>,
     #[command(flatten)]
     client: ClientArgs,
 }
@@ -79,18 +88,24 @@ struct Tally {
 
 /// Stores the payload, or standard input.
 pub fn run(args: AppendArgs) -> anyhow::Result<()> {
+    let timers =
+        TimerChanges { cancel: args.cancel_timer.clone(), schedule: new_timer::scheduled(&args.schedule)? };
     args.client.run(async |client| {
-        let tally = store(&client, &args).await?;
+        let tally = store(&client, &args, timers.clone()).await?;
+        if tally.skipped + tally.stored == 0 && !timers.is_empty() {
+            bail!("the input is empty, and timers are changed only along with an event; nothing was stored");
+        }
         report(&args, &tally)
     })
 }
 
-async fn store(client: &Client, args: &AppendArgs) -> anyhow::Result<Tally> {
+async fn store(client: &Client, args: &AppendArgs, timers: TimerChanges) -> anyhow::Result<Tally> {
     let options = WriterOptions { session: args.session.clone(), chained: true };
     let writer = client.writer(&args.log, options).await.context("nothing was stored")?;
     let mut tally = Tally { skipped: writer.stored_events(), ..Tally::default() };
     let (sent, mut unanswered) = mpsc::channel(BATCHES_IN_FLIGHT);
-    tokio::spawn(send(writer, args.input()?, args.condition(), sent));
+    let append = Append { condition: args.condition(), ..Append::default() };
+    tokio::spawn(send(writer, args.input()?, TimedAppend { append, timers }, sent));
     while let Some((events, pending)) = unanswered.recv().await {
         let answer = async { anyhow::Ok(pending?.await?) };
         let appended = answer.await.map_err(|error| explain(error, args, &tally, events))?;
@@ -135,12 +150,14 @@ impl AppendArgs {
     }
 }
 
-async fn send(mut writer: Writer, mut input: Input, condition: Option<Condition>, sent: mpsc::Sender<Sent>) {
+/// Sends the input as the events of `template`. If that has a condition or timers, it is sent once, with all of them.
+async fn send(mut writer: Writer, mut input: Input, template: TimedAppend, sent: mpsc::Sender<Sent>) {
     let mut resume = writer.resume();
     loop {
-        let batch = match &condition {
-            Some(_) => whole(&mut input).await,
-            None => input.recv().await.unwrap_or(Ok(Vec::new())).context("cannot read the line"),
+        let batch = if template == TimedAppend::default() {
+            input.recv().await.unwrap_or(Ok(Vec::new())).context("cannot read the line")
+        } else {
+            whole(&mut input).await
         };
         let next = match batch {
             Err(error) => (1, Err(error)),
@@ -153,7 +170,8 @@ async fn send(mut writer: Writer, mut input: Input, condition: Option<Condition>
                 Ok(()) if events.is_empty() => continue,
                 Ok(()) => {
                     let count = events.len() as u64;
-                    let append = Append { events, condition: condition.clone(), ..Append::default() };
+                    let mut append = template.clone();
+                    append.append.events = events;
                     (count, writer.send(append).await.map_err(Into::into))
                 }
             },
@@ -174,7 +192,7 @@ async fn whole(input: &mut Input) -> anyhow::Result<Vec<Event>> {
         bytes += batch.iter().map(Event::size_bytes).sum::<usize>();
         if bytes > limit {
             bail!(
-                "with a condition the input is one append, and it is over the limit of {limit} bytes (append_bytes)"
+                "with a condition or timers the input is one append, and it is over the limit of {limit} bytes (append_bytes)"
             );
         }
         events.extend(batch);
@@ -186,7 +204,11 @@ async fn whole(input: &mut Input) -> anyhow::Result<Vec<Event>> {
 fn explain(error: anyhow::Error, args: &AppendArgs, tally: &Tally, events: u64) -> anyhow::Error {
     let cause = error.downcast_ref::<client::Error>();
     let unknown = cause.is_some_and(|cause| cause.code() == Code::OutcomeUnknown);
-    let atomic = args.payload.is_some() || args.condition().is_some() || events == 0;
+    let atomic = args.payload.is_some()
+        || args.condition().is_some()
+        || !args.schedule.is_empty()
+        || !args.cancel_timer.is_empty()
+        || events == 0;
     let stored = tally.skipped + tally.stored;
     let lines = match events {
         0 | 1 => format!("line {}", stored + 1),

@@ -19,6 +19,7 @@ pub mod import;
 mod lines;
 pub mod log;
 mod losses;
+mod new_timer;
 pub(crate) mod output;
 mod progress;
 pub mod read;

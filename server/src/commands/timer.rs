@@ -5,18 +5,19 @@ use std::io;
 use std::time::Duration;
 
 use anyhow::bail;
-use clap::{Args, Subcommand};
-use quorlog_net::client::timers::{Schedule, Timer, TimerState};
-use quorlog_net::client::{Client, Event, Tag, Timestamp};
+use clap::{ArgGroup, Args, Subcommand};
+use quorlog_net::client::timers::{Due, NewTimer, Repeat, Schedule, Since, Timer, TimerState, Unless};
+use quorlog_net::client::{Client, Criterion, Event, Timestamp};
 use serde_json::{Value, json};
 
 use super::consent::Consent;
 use super::event_json::{EventJson, shown_tag};
 use super::exit::Usage;
-use super::flags::{self, ClientArgs, Format};
+use super::flags::{ClientArgs, Format};
+use super::losses;
+use super::new_timer::{DueFlags, EventFlags, TimerFlags};
 use super::output::{Output, calendar, note};
 use super::snapshot::payload_or_input;
-use super::{losses, when};
 
 /// The arguments of `quorlog timer`.
 #[derive(Args)]
@@ -46,16 +47,25 @@ enum Action {
         /// The event's payload; without it, all of standard input
         payload: Option<OsString>,
         #[command(flatten)]
-        new: NewTimer,
+        timer: TimerFlags,
+        /// A name for this request: run again with the same --at, it makes no second timer
+        #[arg(long, value_name = "ID")]
+        id: Option<String>,
     },
     /// Replace a timer with one at another time, and print the new token
+    #[command(group = ArgGroup::new("time").args(["at", "delay"]).required(true))]
     Reschedule {
         #[command(flatten)]
         target: Target,
         /// The payload of a new event; without it, the timer keeps its event
         payload: Option<OsString>,
         #[command(flatten)]
-        new: NewTimer,
+        due: DueFlags,
+        /// A name for this request: run again with the same --at, it makes no second timer
+        #[arg(long, value_name = "ID")]
+        id: Option<String>,
+        #[command(flatten)]
+        event: EventFlags,
     },
     /// Stop a timer; fails if it is too late
     #[command(visible_alias = "delete")]
@@ -71,62 +81,8 @@ enum Action {
 struct Target {
     /// The log
     log: String,
-    /// The timer's token
+    /// The timer's token or name
     timer: String,
-}
-
-#[derive(Args)]
-struct NewTimer {
-    #[command(flatten)]
-    due: Due,
-    /// A name for this request: run again with the same --at, it makes no second timer
-    #[arg(long, value_name = "ID")]
-    id: Option<String>,
-    /// The event's type
-    #[arg(long = "type", value_name = "T")]
-    kind: Option<String>,
-    /// A tag on the event; may be repeated
-    #[arg(long, value_name = "K=V", value_parser = flags::tag)]
-    tag: Vec<Tag>,
-    /// Metadata on the event; may be repeated
-    #[arg(long, value_name = "K=V", value_parser = flags::pair)]
-    metadata: Vec<(String, String)>,
-    /// The MIME type of the payload
-    #[arg(long, value_name = "MIME")]
-    content_type: Option<String>,
-    /// The event's routing key
-    #[arg(long, value_name = "KEY")]
-    routing_key: Option<String>,
-}
-
-#[derive(Args)]
-#[group(required = true, multiple = false)]
-struct Due {
-    /// Fire at this time: RFC 3339, or milliseconds since 1970
-    #[arg(long, value_name = "TIME", value_parser = when::moment)]
-    at: Option<Timestamp>,
-    /// Fire after this long, such as 90s or 2days
-    #[arg(long = "in", value_name = "DURATION", value_parser = flags::duration)]
-    delay: Option<Duration>,
-}
-
-impl NewTimer {
-    fn schedule(&self) -> Schedule {
-        let due = self.due.at.unwrap_or_else(|| when::after(self.due.delay.unwrap_or_default()));
-        Schedule { due, id: self.id.clone(), log_id: None }
-    }
-
-    fn event(&self, payload: Vec<u8>) -> Event {
-        Event {
-            kind: self.kind.clone().unwrap_or_default(),
-            content_type: self.content_type.clone().unwrap_or_default(),
-            routing_key: self.routing_key.clone().unwrap_or_default().into(),
-            metadata: self.metadata.iter().cloned().collect(),
-            tags: self.tag.clone(),
-            payload,
-            ..Event::default()
-        }
-    }
 }
 
 /// Carries out the action.
@@ -140,20 +96,29 @@ pub fn run(args: TimerArgs) -> anyhow::Result<()> {
             Action::Show(Target { log, timer }) => {
                 show(&mut output, format, client.timer(log, timer).await?)?
             }
-            Action::Create { log, payload, new } => {
-                let event = new.event(payload_or_input(payload.as_ref())?);
-                let schedule = new.schedule();
-                let token = client.schedule(log, schedule.clone(), event).await?;
-                announce(&mut output, format, &token, schedule.due, None)?;
+            Action::Create { log, payload, timer: flags, id } => {
+                let mut timer = flags.timer(payload_or_input(payload.as_ref())?);
+                // At a fixed time, a plain timer needs no more than cluster version 1.
+                if let NewTimer { name: None, unless: None, repeat: None, due, .. } = &mut timer {
+                    *due = Due::At(flags.due.time());
+                }
+                let created = client.create_timer(log, timer, id.clone()).await?;
+                if created.replaced && format == Format::Text {
+                    note("replaced the waiting timer of that name");
+                }
+                announce(&mut output, format, &created.token, created.due, created.replaced)?;
             }
-            Action::Reschedule { target, payload, new } => {
-                let event = payload.clone().map(|payload| new.event(payload.into_encoded_bytes()));
-                if event.is_none() && new.event(Vec::new()) != Event::default() {
+            Action::Reschedule { target, payload, due, id, event: flags } => {
+                let event = payload.clone().map(|payload| flags.event(payload.into_encoded_bytes()));
+                if event.is_none() && flags.event(Vec::new()) != Event::default() {
                     bail!(Usage("a timer's event is replaced whole; give its payload too".into()));
                 }
-                let schedule = new.schedule();
+                let schedule = Schedule { due: due.time(), id: id.clone(), log_id: None };
                 let done = client.reschedule(&target.log, &target.timer, schedule.clone(), event).await?;
-                announce(&mut output, format, &done.token, schedule.due, Some(done.replaced))?;
+                if !done.replaced && format == Format::Text {
+                    note("the old timer had ended, or never existed");
+                }
+                announce(&mut output, format, &done.token, schedule.due, done.replaced)?;
             }
             Action::Cancel { target, consent } => {
                 if consent.given(format, losses::cancel_timer(&client, &target.log, &target.timer)).await? {
@@ -170,14 +135,12 @@ fn announce(
     format: Format,
     token: &str,
     due: Timestamp,
-    replaced: Option<bool>,
+    replaced: bool,
 ) -> io::Result<()> {
     if format == Format::Json {
-        return output.json(&json!({ "token": token, "due_ms": due.0, "replaced": replaced == Some(true) }));
+        return output.json(&json!({ "token": token, "due_ms": due.0, "replaced": replaced }));
     }
-    if replaced == Some(false) {
-        note("the old timer had ended, or never existed");
-    }
+
     note(format_args!("scheduled for {}", calendar(due)));
     output.table([[token.to_owned()]])
 }
@@ -205,7 +168,8 @@ async fn list(
     output: &mut Output,
     format: Format,
 ) -> anyhow::Result<()> {
-    let (mut heading, mut from) = (Some(["TOKEN", "DUE", "TYPE", "TAGS", "STATE"].map(String::from)), None);
+    let (mut heading, mut from) =
+        (Some(["TOKEN", "DUE", "TYPE", "TAGS", "STATE", "NAME", "REPEAT"].map(String::from)), None);
     loop {
         let mut page = client.timers(log, from.as_deref()).await?;
         page.timers.truncate(wanted);
@@ -216,7 +180,9 @@ async fn list(
             let rows = page.timers.into_iter().map(|timer| {
                 let event = timer.event.unwrap_or_default();
                 let tags = tags(&event);
-                [timer.token, calendar(timer.due), event.kind, tags, in_words(&timer.state)]
+                let (name, repeat) =
+                    (timer.name.unwrap_or_default(), timer.repeat.map(repeat_in_words).unwrap_or_default());
+                [timer.token, calendar(timer.due), event.kind, tags, in_words(&timer.state), name, repeat]
             });
             output.table(heading.take().into_iter().chain(rows))?;
         }
@@ -235,9 +201,19 @@ fn show(output: &mut Output, format: Format, timer: Timer) -> io::Result<()> {
     if format == Format::Json {
         return output.json(&to_json(timer));
     }
-    let state = in_words(&timer.state);
+    let state = match timer.matched {
+        Some(position) => {
+            format!("cancelled by its condition, which the event at position {position} matches")
+        }
+        None => in_words(&timer.state),
+    };
     let mut fields =
         vec![("token", timer.token), ("id", timer.id), ("due", calendar(timer.due)), ("state", state)];
+    fields.extend(timer.name.map(|name| ("name", name)));
+    fields.extend(timer.unless.map(|unless| ("unless", unless_to_json(unless).to_string())));
+    if let Some(repeat) = timer.repeat {
+        fields.extend([("repeat", repeat_in_words(repeat)), ("firings", timer.firings.to_string())]);
+    }
     if let Some(event) = timer.event {
         let payload = String::from_utf8_lossy(&event.payload).into_owned();
         fields.extend([("type", event.kind.clone()), ("tags", tags(&event)), ("payload", payload)]);
@@ -260,12 +236,37 @@ fn in_words(state: &TimerState) -> String {
     }
 }
 
+fn repeat_in_words(repeat: Repeat) -> String {
+    match repeat {
+        Repeat::EveryMs(ms) => format!("every {}", humantime::format_duration(Duration::from_millis(ms))),
+        Repeat::Cron { expression, time_zone } if time_zone.is_empty() => format!("{expression} in UTC"),
+        Repeat::Cron { expression, time_zone } => format!("{expression} in {time_zone}"),
+    }
+}
+
+fn unless_to_json(Unless { query, since }: Unless) -> Value {
+    let criterion = |each: &Criterion| json!({ "tags": Vec::from_iter(each.tags.iter().map(shown_tag)), "types": each.kinds });
+    let since = if let Since::At(position) = since { Some(position.0) } else { None };
+    json!({ "criteria": Vec::from_iter(query.criteria.iter().map(criterion)), "since": since })
+}
+
 fn to_json(timer: Timer) -> Value {
-    let event = timer.event.map(EventJson::from);
-    with_state(
-        json!({ "token": timer.token, "id": timer.id, "due_ms": timer.due.0, "event": event }),
-        &timer.state,
-    )
+    let repeat = timer.repeat.map(|repeat| match repeat {
+        Repeat::EveryMs(ms) => json!({ "every_ms": ms }),
+        Repeat::Cron { expression, time_zone } => json!({ "cron": expression, "time_zone": time_zone }),
+    });
+    let object = json!({
+        "token": timer.token,
+        "id": timer.id,
+        "name": timer.name,
+        "due_ms": timer.due.0,
+        "event": timer.event.map(EventJson::from),
+        "unless": timer.unless.map(unless_to_json),
+        "repeat": repeat,
+        "firings": timer.firings,
+        "matched": timer.matched.map(|position| position.0),
+    });
+    with_state(object, &timer.state)
 }
 
 fn with_state(mut object: Value, state: &TimerState) -> Value {

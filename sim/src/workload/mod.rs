@@ -22,6 +22,7 @@ mod calls;
 mod client;
 mod contents;
 mod context;
+mod deadlines;
 mod decisions;
 pub mod events;
 mod groups;
@@ -53,6 +54,7 @@ const WORKLOADS: &[&Workload] = &[
     &admin::WORKLOAD,
     &appends::WORKLOAD,
     &contents::WORKLOAD,
+    &deadlines::WORKLOAD,
     &decisions::WORKLOAD,
     &groups::ORDERED,
     &groups::SHARED,

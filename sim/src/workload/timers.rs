@@ -198,7 +198,7 @@ async fn cancel(client: &Client, run: &Run, token: String) {
         }
         Ok(Outcome::Cancelled(found)) => Answer::Ok(match found {
             Some(TimerState::Pending | TimerState::Parked(_)) => Found::Waiting,
-            Some(TimerState::Cancelled | TimerState::Replaced(_)) => Found::Stopped,
+            Some(TimerState::Cancelled | TimerState::Replaced(_) | TimerState::Skipped(_)) => Found::Stopped,
             Some(TimerState::Fired(position)) => Found::Fired(position.0),
             None => Found::Ended,
         }),

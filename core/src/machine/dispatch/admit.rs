@@ -14,7 +14,7 @@ use crate::machine::logs::Log;
 use crate::machine::schemas::enforcement::{Enforces, RejectAppend, Verdict};
 use crate::machine::schemas::validators::Validators;
 use crate::machine::sessions::commands::RefuseAppend;
-use crate::machine::timers::ScheduleTimer;
+use crate::machine::timers::{CreateTimer, ScheduleTimer};
 use crate::model::{Criterion, Event, LogId};
 use crate::store::View;
 
@@ -39,6 +39,7 @@ impl Command {
         let log = match self {
             Self::Append(Append { log, .. })
             | Self::ScheduleTimer(ScheduleTimer { log, .. })
+            | Self::CreateTimer(CreateTimer { log, .. })
             | Self::AppendUnique(AppendUnique { log, .. })
             | Self::StoreRecords(StoreRecords { log, .. }) => view.get::<Log>(LogId::CLUSTER, &log.name)?,
             Self::AddVersion(_) | Self::CreateGroup(_) | Self::CreateOwnGroup(_) => return Ok(true),
@@ -57,6 +58,7 @@ impl Command {
             Self::StoreRecords(it) => &it.log.name,
             Self::ScheduleTimer(it) => &it.log.name,
             Self::CancelTimer(it) => &it.log.name,
+            Self::CreateTimer(it) => &it.log.name,
             Self::AddSnapshot(it) => &it.log.name,
             Self::DeleteSnapshots(it) => &it.log.name,
             Self::AddTags(it) => &it.log.name,
@@ -107,7 +109,9 @@ impl Command {
         match &mut self {
             Self::Append(append) => {
                 let Verdict { validated, refusal } = validators.verdict(view, &append.log, &append.events)?;
-                if let Some(refusal) = refusal {
+                let misfit =
+                    append.timers.as_ref().map(|timers| timers.misfit(validators, view, &append.log));
+                if let Some(refusal) = refusal.or(misfit.transpose()?.flatten()) {
                     let (log, step) = (append.log.clone(), append.session.take());
                     return Ok(RejectAppend { log, step, validated, refusal }.into());
                 }
@@ -115,6 +119,13 @@ impl Command {
             }
             Self::ScheduleTimer(timer) => {
                 timer.verdict = validators.verdict(view, &timer.log, timer.event.as_slice())?
+            }
+            Self::CreateTimer(create) => {
+                create.verdict = validators.verdict(
+                    view,
+                    &create.log,
+                    std::slice::from_ref(&create.planned.timer.event),
+                )?;
             }
             Self::AppendUnique(offer) => {
                 offer.verdict = validators.verdict(view, &offer.log, std::slice::from_ref(&offer.event))?;
@@ -162,6 +173,7 @@ impl Command {
         };
         let criteria = append.condition.iter().flat_map(|condition| &condition.query.criteria);
         REQUEST_BYTES
+            + append.timers.as_ref().map_or(0, |timers| timers.size_bytes())
             + append.events.iter().map(event_bytes).chain(criteria.map(criterion_bytes)).sum::<usize>()
     }
 }

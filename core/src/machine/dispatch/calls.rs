@@ -21,6 +21,7 @@ use crate::failure::{Failure, Reason};
 use crate::machine::groups::group::GroupRef;
 use crate::machine::state::answer::describe;
 use crate::machine::state::apply::Apply;
+use crate::machine::timers::TimerToken;
 use crate::model::{LogId, Position, RaftIndex};
 use crate::store::{Row, Table};
 
@@ -104,6 +105,9 @@ impl Command {
             Some(Target { own, yields_to: vec![slot_of("log", &[log.as_bytes()])], marks: Vec::new() })
         };
         let group = |group: &GroupRef| part(&group.log.name, "group", group.name.as_bytes());
+        let timer = |log: &str, text: &str| {
+            part(log, "timer", text.as_bytes()).filter(|_| TimerToken::parse(text).is_none())
+        };
         match self {
             Self::CreateLog(it) => named("log", &it.name),
             Self::CreateDedupLog(it) => named("log", &it.name),
@@ -136,7 +140,11 @@ impl Command {
             Self::DeleteSubjectExactly(it) => named("subject", &it.subject),
             Self::CreateToken(it) => named("token", &it.name),
             Self::RevokeToken(it) => named("token", &it.name),
-            // These only add, or have a fence of their own: a session, a lease or a timer's token.
+            // A name passes from one timer to the next, so unlike a token it is no fence.
+            Self::CreateTimer(it) => timer(&it.log.name, it.planned.timer.name.as_ref()?),
+            Self::ScheduleTimer(it) => timer(&it.log.name, it.replaces.as_ref()?),
+            Self::CancelTimer(it) => timer(&it.log.name, &it.token),
+            // These only add, or have a fence of their own: a session or a lease.
             Self::Append(_)
             | Self::RefuseAppend(_)
             | Self::RejectAppend(_)
@@ -144,8 +152,6 @@ impl Command {
             | Self::OpenAgent(_)
             | Self::OpenTopic(_)
             | Self::StoreRecords(_)
-            | Self::ScheduleTimer(_)
-            | Self::CancelTimer(_)
             | Self::JoinGroup(_)
             | Self::LeaveGroup(_)
             | Self::ReportLanes(_)

@@ -33,7 +33,7 @@ use crate::machine::sessions::mark::Progress;
 use crate::machine::snapshots::{AddSnapshot, DeleteSnapshots};
 use crate::machine::state::apply::{Apply, Change};
 use crate::machine::tags::{AddTags, RemoveTags};
-use crate::machine::timers::{CancelTimer, ScheduleTimer, Scheduled, TimerState};
+use crate::machine::timers::{CancelTimer, CreateTimer, Created, ScheduleTimer, Scheduled, TimerState};
 use crate::machine::tokens::{CreateToken, RevokeToken};
 use crate::model::Position;
 
@@ -148,6 +148,7 @@ commands! {
     DeleteSnapshots -> (),
     ScheduleTimer -> Scheduled,
     CancelTimer -> Option<TimerState>,
+    CreateTimer -> Created,
     CreateGroup -> (),
     UpdateGroup -> (),
     ResetGroup -> (),
@@ -187,6 +188,7 @@ outcomes! {
     Opened(Opened),
     Scheduled(Scheduled),
     Cancelled(Option<TimerState>),
+    TimerCreated(Created),
     Joined(MemberId),
     Reported(Vec<u32>),
     Settled(Vec<Position>),

@@ -23,7 +23,7 @@ use crate::machine::schemas::enforcement::{EnforceSubject, RejectAppend, Unenfor
 use crate::machine::sessions::commands::{DeleteSession, OpenSession, RefuseAppend};
 use crate::machine::snapshots::{AddSnapshot, DeleteSnapshots};
 use crate::machine::tags::{AddTags, RemoveTags};
-use crate::machine::timers::{CancelTimer, ScheduleTimer};
+use crate::machine::timers::{CancelTimer, CreateTimer, ScheduleTimer};
 use crate::machine::tokens::{ALL_LOGS, Access, Need, SecretHash};
 use crate::store::View;
 
@@ -40,6 +40,7 @@ pub fn needs(command: &Command, view: &View) -> Result<Vec<Need>, Fault> {
         | Command::DeleteSnapshots(DeleteSnapshots { log, .. })
         | Command::ScheduleTimer(ScheduleTimer { log, .. })
         | Command::CancelTimer(CancelTimer { log, .. })
+        | Command::CreateTimer(CreateTimer { log, .. })
         | Command::AppendUnique(AppendUnique { log, .. })
         | Command::OpenAgent(OpenAgent { log, .. })
         | Command::StoreRecords(StoreRecords { log, .. }) => Need::to(Write, &log.name),

@@ -6,30 +6,37 @@
 //!
 //! An ended timer drops its event, and is remembered for as long as an idle session. That is what lets a
 //! retry be answered truthfully after the timer has fired. Its alarm is then set for forgetting it.
+//!
+//! This file has the commands for a plain timer. One that is `planned` can also have a name, a condition and a
+//! repeat, and can be `carried` by an append.
 
+pub(crate) mod carried;
+pub(crate) mod cron;
+mod firing;
+pub(crate) mod planned;
 mod read;
 pub(crate) mod rows;
 pub(crate) mod token;
 
 use xxhash_rust::xxh3::xxh3_64;
 
+pub use carried::CarriedTimers;
+pub use cron::Offsets;
+pub(super) use firing::ring;
+pub use planned::{CreateTimer, Created, PlannedTimer};
 pub use read::{Cursor, Listing, Timer, get, list};
-use rows::{Body, Claim, Record};
+use rows::{Body, Claim, Course, Record, Rule};
 pub use token::TimerToken;
 
 use super::events::check_events;
-use super::logs::{self, LogRef, check_name};
+use super::logs::{LogRef, check_name};
 use super::schemas::enforcement::Verdict;
-use super::state::agenda::Alarm;
 use super::state::apply::Apply;
 use crate::codec;
 use crate::failure::{Failure, Reason, Refusal, Thing};
-use crate::fault::Fault;
 use crate::limits::Limits;
-use crate::machine::events;
 use crate::machine::state::apply::Change;
-use crate::machine::state::texts;
-use crate::model::{Event, LogId, Position, Timestamp};
+use crate::model::{Event, Position, Timestamp};
 
 /// A new timer, which may take the place of another.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,7 +47,8 @@ pub struct ScheduleTimer {
     pub due: Timestamp,
     /// `None` takes over the event of the replaced timer, which must then still wait.
     pub event: Option<Event>,
-    /// The token of a timer to stop in the same step, if it still waits.
+    /// The token or the name of a timer to stop in the same step, if it still waits. Its name, its condition and
+    /// its repeat then pass to the new timer.
     pub replaces: Option<String>,
     /// The caller's name for this request. A repeat gets the first answer, and makes no second timer.
     pub id: Option<String>,
@@ -77,6 +85,8 @@ pub enum TimerState {
     Cancelled,
     /// This timer took its place.
     Replaced(TimerToken),
+    /// Its time came, and the event at this position matched its condition.
+    Skipped(Position),
 }
 
 impl TimerState {
@@ -111,7 +121,7 @@ impl Change for ScheduleTimer {
 pub struct CancelTimer {
     /// The log.
     pub log: LogRef,
-    /// As the client gave it. Text that is no token names no timer.
+    /// A token or a name, as the client gave it.
     pub token: String,
 }
 
@@ -128,7 +138,7 @@ impl Change for CancelTimer {
 }
 
 fn schedule(apply: &mut Apply, request: ScheduleTimer) -> Result<Scheduled, Failure> {
-    let ScheduleTimer { log: named, due, event, replaces, id, verdict } = request;
+    let ScheduleTimer { log: named, mut due, event, replaces, id, verdict } = request;
     let id = id.map(|id| (id, fingerprint(due, &event, &replaces)));
     let mut old = None;
     if let Some(log) = apply.log_for_write(&named)? {
@@ -155,6 +165,11 @@ fn schedule(apply: &mut Apply, request: ScheduleTimer) -> Result<Scheduled, Fail
     let scheduled = Scheduled { token, replaced: old.is_some() };
     // The event stays in its row, so that a small command never copies a large event.
     let body = old.as_ref().map_or(token.number, |old| old.body);
+    let (name, mut course) = old.as_ref().map_or((None, None), |old| (old.name.clone(), old.course));
+    if let Some(course) = &mut course {
+        due = apply.view().require::<Rule>(log, &body)?.first_from(due);
+        *course = Course::starting(due);
+    }
     if let Some(old) = old {
         old.end(apply, log, TimerState::Replaced(token))?;
     }
@@ -166,7 +181,8 @@ fn schedule(apply: &mut Apply, request: ScheduleTimer) -> Result<Scheduled, Fail
         id
     });
     let remember_ms = apply.rules.session_idle_ms;
-    Record { token, due, state: TimerState::Pending, id, body, remember_ms }.begin(apply, log)?;
+    Record { token, due, state: TimerState::Pending, id, body, remember_ms, name, course }
+        .begin(apply, log)?;
     Ok(scheduled)
 }
 
@@ -197,25 +213,4 @@ fn cancel(apply: &mut Apply, named: &LogRef, token: &str) -> Result<Option<Timer
         tracing::debug!(rare = "timer_cancel_lost");
     }
     Ok(Some(found))
-}
-
-/// Fires a pending timer or forgets an ended one, and returns roughly how many bytes of work that was.
-pub(super) fn ring(apply: &mut Apply, alarm: &Alarm) -> Result<usize, Fault> {
-    let Some(timer) = Record::of_alarm(apply.view(), alarm)? else { return Ok(0) };
-    if timer.state.is_waiting() {
-        return fire(apply, alarm.log, timer);
-    }
-    timer.forget(apply, alarm.log);
-    Ok(0)
-}
-
-fn fire(apply: &mut Apply, log: LogId, timer: Record) -> Result<usize, Fault> {
-    if let Some(log) = logs::lookup_id(apply.view(), log)?.filter(|log| log.archived) {
-        tracing::debug!(rare = "timer_parked");
-        return timer.park(apply, log.uid.log, texts::log_archived(&log.name)).map(|()| 0);
-    }
-    let event = Event { timestamp: apply.now(), ..timer.event(apply.view(), log)? };
-    let position = events::store(apply, log, std::slice::from_ref(&event))?.first;
-    timer.end(apply, log, TimerState::Fired(position))?;
-    Ok(event.size_bytes())
 }

@@ -3,12 +3,15 @@
 use std::fmt;
 use std::ops::Bound;
 
-use super::rows::{Place, Record, Summary, Waiting};
+use quorlog_model::timers::Repeat;
+
+use super::rows::{Place, Record, Rule, Summary, Waiting};
 use super::{TimerState, TimerToken};
+use crate::codec;
 use crate::failure::{Failure, Reason, Refusal, Thing};
 use crate::fault::Fault;
 use crate::machine::logs::{self, LogRef};
-use crate::model::{Event, LogId, Timestamp};
+use crate::model::{Condition, Event, LogId, Timestamp};
 use crate::store::{Budget, View};
 
 /// A timer at one moment.
@@ -24,6 +27,14 @@ pub struct Timer {
     pub state: TimerState,
     /// Its event, while it is waiting.
     pub event: Option<Event>,
+    /// Stands for its token, until a later timer takes it.
+    pub name: Option<String>,
+    /// Its condition, while it is waiting.
+    pub unless: Option<Condition>,
+    /// Its repeat, while it is waiting.
+    pub repeat: Option<Repeat>,
+    /// How many events it has appended.
+    pub firings: u64,
 }
 
 /// Where a listing goes on. It can be displayed and parsed back.
@@ -61,19 +72,25 @@ impl fmt::Display for Cursor {
 
 fn describe(view: &View, log: LogId, record: Record) -> Result<Timer, Fault> {
     let event = record.state.is_waiting().then(|| record.event(view, log)).transpose()?;
-    let Record { token, id, due, state, .. } = record;
-    Ok(Timer { token, id, due, state, event })
+    let Record { token, id, due, state, name, course, body, .. } = record;
+    let rule =
+        (state.is_waiting() && course.is_some()).then(|| view.require::<Rule>(log, &body)).transpose()?;
+    let (unless, repeat) = rule.map_or((None, None), |rule| (rule.unless, rule.repeat));
+    let firings = course.map_or(matches!(state, TimerState::Fired(_)).into(), |course| course.firings);
+    Ok(Timer { token, id, due, state, event, name, unless, repeat, firings })
 }
 
-/// The timer with this token, waiting or lately ended.
+/// The timer with this token or name, waiting or lately ended.
 pub fn get(view: &View, named: &LogRef, token: &str) -> Result<Timer, Failure> {
     if let Some(log) = logs::lookup(view, named)?
         && let Some(record) = Record::find(view, log.uid.log, token)?
     {
         return Ok(describe(view, log.uid.log, record)?);
     }
-    Reason::NotFound(Thing::Timer)
-        .refuse(format!("the log {:?} has no timer with that token, or it ended long ago", named.name))
+    Reason::NotFound(Thing::Timer).refuse(format!(
+        "the log {:?} has no timer with that token or name, or it ended long ago",
+        named.name
+    ))
 }
 
 /// The waiting timers from `from` on. A page has at least one if there is one, whatever its size.
@@ -89,7 +106,10 @@ pub fn list(view: &View, log: &LogRef, from: Option<Cursor>, budget: Budget) -> 
         let (place, Waiting) = row?;
         let record = view.require(log, &place.1)?;
         let timer = describe(view, log, record)?;
-        bytes += timer.event.as_ref().map_or(0, Event::size_bytes) + timer.id.as_ref().map_or(0, String::len);
+        bytes += timer.event.as_ref().map_or(0, Event::size_bytes)
+            + timer.id.iter().chain(&timer.name).map(String::len).sum::<usize>()
+            + timer.unless.as_ref().map_or(0, |unless| codec::encode(unless).len())
+            + timer.repeat.as_ref().map_or(0, |repeat| codec::encode(repeat).len());
         if !page.timers.is_empty() && (page.timers.len() >= budget.events || bytes > budget.bytes) {
             page.next = Some(Cursor(place));
             break;

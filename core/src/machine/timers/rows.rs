@@ -1,11 +1,14 @@
 //! A timer's rows, all in its log's scope, and the steps that keep them in agreement.
 
+use quorlog_model::timers::Repeat;
+
+use super::cron::Calendar;
 use super::{Scheduled, TimerState, TimerToken};
 use crate::fault::Fault;
 use crate::machine::state::agenda::{Alarm, Owner};
 use crate::machine::state::apply::Apply;
-use crate::model::{Event, LogId, Timestamp};
-use crate::store::{Key, Row, Table, View};
+use crate::model::{Condition, Event, LogId, Timestamp};
+use crate::store::{Cleared, Key, Row, Table, View};
 
 /// A timer, from when it is scheduled until it is forgotten.
 pub(crate) struct Record {
@@ -13,9 +16,28 @@ pub(crate) struct Record {
     pub due: Timestamp,
     pub state: TimerState,
     pub id: Option<String>,
-    /// The key of its [`Body`].
+    /// The key of its [`Body`] and its [`Rule`].
     pub body: u64,
     pub remember_ms: u64,
+    pub name: Option<String>,
+    /// Set if it has a [`Rule`].
+    pub course: Option<Course>,
+}
+
+/// How far a timer has come with its [`Rule`].
+#[derive(Clone, Copy)]
+pub(crate) struct Course {
+    /// Its first time, from which intervals count.
+    pub start: Timestamp,
+    pub firings: u64,
+    /// How far its condition has been searched.
+    pub cleared: Option<Cleared>,
+}
+
+impl Course {
+    pub fn starting(start: Timestamp) -> Self {
+        Self { start, firings: 0, cleared: None }
+    }
 }
 
 impl Row for Record {
@@ -30,6 +52,27 @@ pub(crate) struct Body(pub Event);
 impl Row for Body {
     const TABLE: Table = Table::timers(1);
     type Key = u64;
+}
+
+/// A waiting timer's condition and repeat, if it has either. It may be large, and is never rewritten.
+pub(crate) struct Rule {
+    pub unless: Option<Condition>,
+    pub repeat: Option<Repeat>,
+    pub calendar: Option<Calendar>,
+    pub search_steps: u64,
+}
+
+impl Row for Rule {
+    const TABLE: Table = Table::timers(5);
+    type Key = u64;
+}
+
+/// The number of the latest timer with a name, until that timer is forgotten.
+pub(crate) struct Named(pub u64);
+
+impl Row for Named {
+    const TABLE: Table = Table::timers(6);
+    type Key = String;
 }
 
 /// A timer's place in the order of firing: its time, and its token's number.
@@ -74,6 +117,13 @@ impl Summary {
         Ok(view.get(log, &())?.unwrap_or_default())
     }
 
+    /// Notes that the alarm of the timer at `place` has rung. They ring in order, so only a parked one can be below.
+    fn pass(&mut self, place: Place) {
+        if self.parked == 0 {
+            self.floor = place;
+        }
+    }
+
     fn update(apply: &mut Apply, log: LogId, change: impl FnOnce(&mut Self)) -> Result<(), Fault> {
         let mut summary = Self::of(apply.view(), log)?;
         change(&mut summary);
@@ -83,8 +133,14 @@ impl Summary {
 }
 
 impl Record {
-    pub fn find(view: &View, log: LogId, token: &str) -> Result<Option<Self>, Fault> {
-        let Some(token) = TimerToken::parse(token) else { return Ok(None) };
+    /// The timer that has `text` as its token, or else the latest to have it as its name.
+    pub fn find(view: &View, log: LogId, text: &str) -> Result<Option<Self>, Fault> {
+        let Some(token) = TimerToken::parse(text) else {
+            return view
+                .get(log, &text.to_owned())?
+                .map(|Named(number)| view.require(log, &number))
+                .transpose();
+        };
         Ok(view.get::<Self>(log, &token.number)?.filter(|timer| timer.token == token))
     }
 
@@ -110,6 +166,9 @@ impl Record {
     pub fn begin(self, apply: &mut Apply, log: LogId) -> Result<(), Fault> {
         apply.store().put(log, &self.token.number, &self);
         apply.store().put(log, &self.place(), &Waiting);
+        if let Some(name) = &self.name {
+            apply.store().put(log, name, &Named(self.token.number));
+        }
         apply.set_alarm(self.alarm(log, self.due))?;
         Summary::update(apply, log, |summary| {
             if summary.pending + summary.parked == 0 || self.place() < summary.floor {
@@ -117,6 +176,16 @@ impl Record {
             }
             summary.pending += 1;
         })
+    }
+
+    /// Gives a later time to a pending timer whose alarm has rung.
+    pub fn ring_again(self, apply: &mut Apply, log: LogId, due: Timestamp) -> Result<(), Fault> {
+        apply.store().delete::<Waiting>(log, &self.place());
+        Summary::update(apply, log, |summary| summary.pass(self.place()))?;
+        let moved = Self { due, ..self };
+        apply.store().put(log, &moved.token.number, &moved);
+        apply.store().put(log, &moved.place(), &Waiting);
+        apply.set_alarm(moved.alarm(log, due))
     }
 
     /// Sets aside a pending timer whose alarm has rung.
@@ -129,24 +198,23 @@ impl Record {
         })
     }
 
-    /// Ends a waiting timer. One that is replaced leaves its body to its successor.
+    /// Ends a waiting timer. One that is replaced leaves its body and its rule to its successor.
     pub fn end(self, apply: &mut Apply, log: LogId, ending: TimerState) -> Result<(), Fault> {
-        let fired = matches!(ending, TimerState::Fired(_));
+        let fired = matches!(ending, TimerState::Fired(_) | TimerState::Skipped(_));
         Summary::update(apply, log, |summary| {
             match self.state {
                 TimerState::Pending => summary.pending -= 1,
                 _ => summary.parked -= 1,
             }
-            // Timers fire in order, so only a parked one can be below.
-            if fired && summary.parked == 0 {
-                summary.floor = self.place();
+            if fired {
+                summary.pass(self.place());
             }
         })?;
         if !fired {
             apply.clear_alarm(&self.alarm(log, self.due));
         }
         if !matches!(ending, TimerState::Replaced(_)) {
-            apply.store().delete::<Body>(log, &self.body);
+            self.drop_contents(apply, log);
         }
         apply.store().delete::<Waiting>(log, &self.place());
         apply.set_alarm(self.alarm(log, apply.now().after_ms(self.remember_ms)))?;
@@ -154,12 +222,26 @@ impl Record {
         Ok(())
     }
 
+    /// Deletes its body and its rule.
+    pub fn drop_contents(&self, apply: &mut Apply, log: LogId) {
+        apply.store().delete::<Body>(log, &self.body);
+        if self.course.is_some() {
+            apply.store().delete::<Rule>(log, &self.body);
+        }
+    }
+
     /// Removes the last traces of an ended timer.
-    pub fn forget(self, apply: &mut Apply, log: LogId) {
+    pub fn forget(self, apply: &mut Apply, log: LogId) -> Result<(), Fault> {
         tracing::debug!(rare = "timer_forgotten");
         apply.store().delete::<Self>(log, &self.token.number);
         if let Some(id) = &self.id {
             apply.store().delete::<Claim>(log, id);
         }
+        if let Some(name) = &self.name
+            && apply.view().get(log, name)?.is_some_and(|Named(latest)| latest == self.token.number)
+        {
+            apply.store().delete::<Named>(log, name);
+        }
+        Ok(())
     }
 }

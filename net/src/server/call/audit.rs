@@ -119,6 +119,7 @@ impl Change {
             | Command::AddSnapshot(_)
             | Command::ScheduleTimer(_)
             | Command::CancelTimer(_)
+            | Command::CreateTimer(_)
             | Command::JoinGroup(_)
             | Command::LeaveGroup(_)
             | Command::ReportLanes(_)
@@ -144,6 +145,7 @@ fn may_create(command: &Command) -> Option<&str> {
         Command::OpenAgent(it) => &it.log,
         Command::AddSnapshot(it) => &it.log,
         Command::ScheduleTimer(it) => &it.log,
+        Command::CreateTimer(it) => &it.log,
         _ => return None,
     };
     (log.expect == Expect::OrCreate).then_some(&log.name)

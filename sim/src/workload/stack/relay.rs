@@ -8,10 +8,11 @@ use quorlog_core::groups::{GroupRef, Kind, Start};
 use quorlog_core::logs::{Expect, LogInfo};
 use quorlog_core::model::Timestamp;
 use quorlog_core::schemas::AddedVersion;
+use quorlog_core::timers::TimerChanges;
 use quorlog_core::{Command, Outcome};
 use quorlog_net::client::groups::GroupUpdate;
 use quorlog_net::client::snapshots::AddSnapshot;
-use quorlog_net::client::{self, Append, Error};
+use quorlog_net::client::{self, Append, Error, TimedAppend};
 use quorlog_proto::axon::dcb::dcb_event_scheduler_client::DcbEventSchedulerClient;
 use quorlog_proto::axon::dcb::dcb_event_store_client::DcbEventStoreClient;
 use quorlog_proto::axon::dcb::dcb_snapshot_store_client::DcbSnapshotStoreClient;
@@ -46,7 +47,7 @@ pub(in crate::workload) async fn relay(
     // The Rust client's appends make sessions, and a retry of a timer needs its id to be remembered.
     let is_unfit = match command {
         Command::Append(append) => is_any || append.session.is_some() || append.ack.is_some(),
-        Command::ScheduleTimer(_) => client.context.world.plan.sessions_expire(),
+        Command::ScheduleTimer(_) | Command::CreateTimer(_) => client.context.world.plan.sessions_expire(),
         _ => false,
     };
     let native = client.relay.get_or_init(|| client.native());
@@ -73,6 +74,11 @@ fn through_rust_client<'a>(native: &'a client::Client, command: &'a Command) -> 
             let log_id = if let Expect::Exactly(uid) = it.log.expect { Some(uid) } else { None };
             let append =
                 Append { events: it.events.clone(), condition: it.condition.clone(), log_id, ack: None };
+            let timers = it.timers.as_ref().map(|carried| TimerChanges {
+                cancel: carried.cancel.clone(),
+                schedule: carried.schedule.iter().map(|planned| planned.timer().clone()).collect(),
+            });
+            let append = TimedAppend { append, timers: timers.unwrap_or_default() };
             let client::Appended { first, head, log_id, .. } = native.append(&it.log.name, append).await?;
             Ok(Outcome::Appended(Appended { log: log_id, first, head, committed: Timestamp::default() }))
         }),
@@ -100,6 +106,7 @@ fn through_rust_client<'a>(native: &'a client::Client, command: &'a Command) -> 
             Some(token) => done(native.reschedule(&it.log.name, token, it.due, it.event.clone())),
             None => done(native.schedule(&it.log.name, it.due, it.event.clone()?)),
         },
+        Command::CreateTimer(it) => done(native.create_timer(&it.log.name, it.planned.timer().clone(), None)),
         Command::CancelTimer(it) => done(native.cancel_timer(&it.log.name, &it.token)),
         Command::CreateGroup(it) => {
             done(native.create_group(&it.group.log.name, &it.group.name, it.settings.clone(), it.start))

@@ -140,6 +140,7 @@ pub(super) fn append_command(request: AppendRequest) -> Result<Append, Refusal> 
         condition: Wire::from_wire(request.condition),
         session: request.session.map(step),
         ack: request.ack.map(wire::ack).transpose()?,
+        timers: request.timers.and_then(super::timers::carried),
         ..Append::new(log, events)
     })
 }

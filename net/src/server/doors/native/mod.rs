@@ -16,6 +16,7 @@ mod snapshots;
 mod tags;
 mod timers;
 mod tokens;
+mod zones;
 
 use bytes::Bytes;
 use quorlog_core::failure::{Reason, Refusal};

@@ -1,10 +1,14 @@
 //! The `Timers` service.
 
 use prost::Message;
+use quorlog_core::failure::Reason;
 use quorlog_core::logs::Expect;
 use quorlog_core::model::Timestamp;
 use quorlog_core::read::Budget;
-use quorlog_core::timers::{self, CancelTimer, Cursor, ScheduleTimer, Timer, TimerState};
+use quorlog_core::timers::{
+    self, CancelTimer, CarriedTimers, CreateTimer, Created, Cursor, PlannedTimer, ScheduleTimer, Timer,
+    TimerState, Unless,
+};
 use quorlog_proto::native::timer_state::{Cancelled, Pending, State};
 use quorlog_proto::native::timers_server::{Timers, TimersServer};
 use quorlog_proto::native::{
@@ -13,9 +17,9 @@ use quorlog_proto::native::{
 };
 use tonic::{Request, Response, Status};
 
-use super::Door;
 use super::error::status;
 use super::events::log_or_default;
+use super::{Door, zones};
 use crate::server::call::Call;
 use crate::server::doors::{Services, add_service};
 use crate::wire::Wire;
@@ -34,8 +38,21 @@ impl Timers for Door {
         &self,
         request: Request<ScheduleTimerRequest>,
     ) -> Answered<ScheduleTimerResponse> {
-        let (call, ScheduleTimerRequest { log, log_id, due_ms, event, id }) = self.begin(request);
+        let (call, ScheduleTimerRequest { log, log_id, due_ms, event, id, timer }) = self.begin(request);
         let log = log_or_default(log, &log_id, Expect::OrCreate).map_err(status)?;
+        if let Some(timer) = timer {
+            if due_ms != 0 || event.is_some() {
+                return Err(status(Reason::Invalid.refusal("give either timer, or due_ms and event")));
+            }
+            let planned = PlannedTimer::new(Wire::from_wire(timer), zones::offsets).map_err(status)?;
+            let create = CreateTimer::new(log, planned, unless_empty(id));
+            let Created { token, replaced, due } = call.write(create).await.map_err(status)?;
+            return Ok(Response::new(ScheduleTimerResponse {
+                token: token.to_string(),
+                replaced,
+                due_ms: Some(due.0),
+            }));
+        }
         let (due, event) = (Timestamp(due_ms), Wire::from_wire(event));
         schedule(
             &call,
@@ -97,6 +114,11 @@ impl Timers for Door {
     }
 }
 
+/// The changes that an append carries. A flaw in them refuses the append when the node checks it.
+pub(super) fn carried(changes: native::TimerChanges) -> Option<Box<CarriedTimers>> {
+    CarriedTimers::plan(Wire::from_wire(changes), zones::offsets)
+}
+
 fn unless_empty(text: String) -> Option<String> {
     Some(text).filter(|text| !text.is_empty())
 }
@@ -106,6 +128,7 @@ async fn schedule(call: &Call, schedule: ScheduleTimer) -> Answered<ScheduleTime
     Ok(Response::new(ScheduleTimerResponse {
         token: scheduled.token.to_string(),
         replaced: scheduled.replaced,
+        due_ms: None,
     }))
 }
 
@@ -116,6 +139,10 @@ fn describe(timer: Timer) -> native::Timer {
         due_ms: timer.due.0,
         state: Some(describe_state(timer.state)),
         event: timer.event.into_wire(),
+        unless: timer.unless.map(Unless::from).into_wire(),
+        repeat: timer.repeat.into_wire(),
+        name: timer.name,
+        firings: timer.firings,
     }
 }
 
@@ -124,7 +151,8 @@ fn describe_state(state: TimerState) -> native::TimerState {
         TimerState::Pending => State::Pending(Pending {}),
         TimerState::Parked(reason) => State::Parked(reason),
         TimerState::Fired(position) => State::Fired(position.0),
-        TimerState::Cancelled => State::Cancelled(Cancelled {}),
+        TimerState::Cancelled => State::Cancelled(Cancelled { matched: None }),
+        TimerState::Skipped(position) => State::Cancelled(Cancelled { matched: Some(position.0) }),
         TimerState::Replaced(token) => State::Replaced(token.to_string()),
     };
     native::TimerState { state: Some(state) }
