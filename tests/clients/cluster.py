@@ -12,6 +12,7 @@ The nodes' logs are shown if an exception leaves the block.
 import json
 import os
 import random
+import signal
 import socket
 import subprocess
 import sys
@@ -104,6 +105,12 @@ class Node:
         if self._process is not None:
             self._process.kill()
             self._process.wait()
+
+    def pause(self) -> None:
+        """Freezes it, with its connections open, until it is killed."""
+        if self._process is not None:
+            self._process.send_signal(signal.SIGSTOP)
+            os.waitpid(self._process.pid, os.WUNTRACED)
 
     def stop(self) -> None:
         """Asks it to stop, and waits until it has."""
