@@ -49,6 +49,7 @@ pub mod aggregates {
 
 /// Appends, and their conditions.
 pub mod append {
+    pub use crate::format::packed::{PackedEvents, Packer};
     pub use crate::machine::append::Append;
     pub use crate::machine::events::{Appended, check_append_bytes};
 }

@@ -4,8 +4,8 @@
 
 use quorlog_model::number;
 pub use quorlog_model::{
-    ClusterId, Condition, Criterion, Envelope, Event, LogId, LogUid, Position, Query, StoredEvent, Tag,
-    Timestamp,
+    ClusterId, Condition, Criterion, Envelope, Event, EventRef, LogId, LogUid, Position, Query, StoredEvent,
+    StoredRef, Tag, Timestamp,
 };
 
 number!(

@@ -63,28 +63,17 @@ pub struct Event {
 impl Event {
     /// What a lookup by time goes by: its own timestamp, or its commit time if it was given none.
     pub fn time(&self, committed: Timestamp) -> Timestamp {
-        if self.has_timestamp() { self.timestamp } else { committed }
+        self.borrowed().time(committed)
     }
 
     /// Whether its writer gave it a timestamp.
     pub fn has_timestamp(&self) -> bool {
-        self.timestamp != Timestamp::default()
-            || self.envelope.as_ref().is_some_and(|envelope| envelope.door == Envelope::ZERO_TIME)
+        self.borrowed().has_timestamp()
     }
 
     /// An upper bound on the event's size in storage and in any door's message. Limits count this.
     pub fn size_bytes(&self) -> usize {
-        const FRAMING_BYTES: usize = 64;
-        const PAIR_FRAMING_BYTES: usize = 20;
-        let texts = [&self.id, &self.kind, &self.version, &self.content_type].map(String::len);
-        let metadata = self.metadata.iter().map(|(key, value)| key.len() + value.len());
-        let tags = self.tags.iter().map(|tag| tag.key.len() + tag.value.len());
-        FRAMING_BYTES
-            + texts.iter().sum::<usize>()
-            + metadata.chain(tags).map(|bytes| bytes + PAIR_FRAMING_BYTES).sum::<usize>()
-            + self.routing_key.len()
-            + self.payload.len()
-            + self.envelope.as_ref().map_or(0, |envelope| envelope.door.len() + envelope.bytes.len())
+        self.borrowed().size_bytes()
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! These types know nothing of how they are stored or sent, so changing one changes no format.
 
+mod borrowed;
 mod event;
 pub mod filter;
 pub mod groups;
@@ -16,6 +17,7 @@ mod time;
 pub mod timers;
 pub mod tokens;
 
+pub use borrowed::{EventRef, Pairs, StoredRef};
 pub use event::{Envelope, Event, StoredEvent, Tag};
 pub use ids::{ClusterId, LogId, LogUid, Position};
 pub use query::{Condition, Criterion, Query};

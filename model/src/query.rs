@@ -1,6 +1,6 @@
 //! Queries, and the conditions made from them.
 
-use super::{Event, Position, Tag};
+use super::{Event, EventRef, Position, Tag};
 
 /// Matches an event that has all of these tags and one of these types. An empty list restricts nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -19,8 +19,12 @@ impl Criterion {
 
     /// Whether `event` meets this criterion.
     pub fn matches(&self, event: &Event) -> bool {
-        (self.kinds.is_empty() || self.kinds.contains(&event.kind))
-            && self.tags.iter().all(|tag| event.tags.contains(tag))
+        self.matches_ref(&event.borrowed())
+    }
+
+    fn matches_ref(&self, event: &EventRef) -> bool {
+        (self.kinds.is_empty() || self.kinds.iter().any(|kind| kind == event.kind))
+            && self.tags.iter().all(|tag| event.tags.contains(&tag.borrowed()))
     }
 }
 
@@ -55,7 +59,12 @@ impl Query {
 
     /// Whether `event` meets any criterion.
     pub fn matches(&self, event: &Event) -> bool {
-        self.criteria.is_empty() || self.criteria.iter().any(|criterion| criterion.matches(event))
+        self.matches_ref(&event.borrowed())
+    }
+
+    /// As [`Query::matches`], for a borrowed event.
+    pub fn matches_ref(&self, event: &EventRef) -> bool {
+        self.criteria.is_empty() || self.criteria.iter().any(|criterion| criterion.matches_ref(event))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::Event;
+use crate::{Event, EventRef};
 
 /// What the names of the sessions of `quorlog import` start with.
 pub const IMPORT_PREFIX: &str = "import-";
@@ -31,6 +31,11 @@ impl Digest {
 
     /// Covers the next event too.
     pub fn push(&mut self, event: &Event) {
+        self.push_ref(&event.borrowed());
+    }
+
+    /// As [`Digest::push`], for a borrowed event.
+    pub fn push_ref(&mut self, event: &EventRef) {
         self.sum = self.sum.wrapping_add(hash(self.end(), event));
         self.events += 1;
     }
@@ -38,14 +43,24 @@ impl Digest {
     /// Covers the event before the first too.
     pub fn push_front(&mut self, event: &Event) {
         (self.from, self.events) = (self.from - 1, self.events + 1);
-        self.sum = self.sum.wrapping_add(hash(self.from, event));
+        self.sum = self.sum.wrapping_add(hash(self.from, &event.borrowed()));
     }
 }
 
 /// XXH3-64 of each field in turn, seeded with the hash so far. `events.proto` spells it out for other clients.
-fn hash(index: u64, event: &Event) -> u64 {
-    let Event { id, kind, version, timestamp, content_type, routing_key, metadata, tags, payload, envelope } =
-        event;
+fn hash(index: u64, event: &EventRef) -> u64 {
+    let EventRef {
+        id,
+        kind,
+        version,
+        timestamp,
+        content_type,
+        routing_key,
+        metadata,
+        tags,
+        payload,
+        envelope,
+    } = event;
     let mut hash = 0;
     let mut add = |bytes: &[u8]| hash = xxh3_64_with_seed(bytes, hash);
     for number in [index, timestamp.0.cast_unsigned(), metadata.len() as u64, tags.len() as u64] {
@@ -57,8 +72,8 @@ fn hash(index: u64, event: &Event) -> u64 {
         add(field);
     }
     let metadata = metadata.iter().map(|(key, value)| (key.as_bytes(), value.as_bytes()));
-    let tags = tags.iter().map(|tag| (&tag.key[..], &tag.value[..]));
-    let envelope = envelope.iter().map(|envelope| (envelope.door.as_bytes(), &envelope.bytes[..]));
+    let tags = tags.iter().copied();
+    let envelope = envelope.map(|(door, bytes)| (door.as_bytes(), bytes));
     for (first, second) in metadata.chain(tags).chain(envelope) {
         add(first);
         add(second);

@@ -1,6 +1,7 @@
 //! The cost checker: a node's memory stays within its settings, and one turn does a bounded amount of work.
 
 use quorlog_core::limits::Limits;
+use quorlog_core::model::RaftIndex;
 use quorlog_core::node::Status;
 
 /// Changes wait for at most this many checkpoints, and one more gathers.
@@ -12,16 +13,30 @@ const ENTRY_BYTES: usize = 256;
 /// What one process has been seen to hold.
 #[derive(Default)]
 pub(crate) struct Cost {
-    unwritten_bytes: usize,
-    /// The most that this has grown from one look to the next. A checkpoint can overshoot by that much.
+    /// The last entry that it had applied at the last look, and all that it had changed when that was first seen.
+    last: (RaftIndex, u64),
+    /// The most that it has changed between two looks at different entries. A checkpoint can overshoot by that much.
     growth_bytes: usize,
 }
 
 impl Cost {
-    /// Takes the memory of the changes that no checkpoint holds. No node's checkpoint is larger than `most_bytes`.
-    pub fn memory(&mut self, bytes: usize, most_bytes: usize) -> Result<(), String> {
-        self.growth_bytes = self.growth_bytes.max(bytes.saturating_sub(self.unwritten_bytes));
-        self.unwritten_bytes = bytes;
+    /// Takes the memory of all changes as of the entry `applied`, and the `bytes` of those that no checkpoint holds. No
+    /// node's checkpoint is larger than `most_bytes`.
+    ///
+    /// Growth goes by all changes, since a checkpoint that ends between two looks would hide it in the others.
+    pub fn memory(
+        &mut self,
+        applied: RaftIndex,
+        changed_bytes: u64,
+        bytes: usize,
+        most_bytes: usize,
+    ) -> Result<(), String> {
+        // The count starts again with each store that the node opens.
+        let grown_bytes = changed_bytes.checked_sub(self.last.1).unwrap_or(changed_bytes);
+        self.growth_bytes = self.growth_bytes.max(grown_bytes as usize);
+        if applied != self.last.0 {
+            self.last = (applied, changed_bytes);
+        }
         if bytes > CHECKPOINTS * most_bytes + 2 * self.growth_bytes {
             return Err(format!("holds {bytes} bytes of changes, with checkpoints of {most_bytes}"));
         }
@@ -60,7 +75,10 @@ mod tests {
     #[test]
     fn changes_that_pile_up_are_rejected_and_one_large_command_is_not() {
         let mut cost = Cost::default();
-        assert_eq!((1..).find(|step| cost.memory(step * 100, 1000).is_err()), Some(53));
-        assert_eq!(Cost::default().memory(50_000, 1000), Ok(()));
+        assert_eq!(
+            (1..).find(|step| cost.memory(RaftIndex(*step), step * 100, *step as usize * 100, 1000).is_err()),
+            Some(53)
+        );
+        assert_eq!(Cost::default().memory(RaftIndex(1), 50_000, 50_000, 1000), Ok(()));
     }
 }

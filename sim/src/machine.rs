@@ -292,7 +292,8 @@ impl Machine {
         }
         let mut state = self.state.peek();
         let checkpoint_bytes = state.limits.checkpoint_bytes;
-        let bounded = state.cost.memory(status.unwritten_bytes, checkpoint_bytes);
+        let bounded =
+            state.cost.memory(status.applied, status.changed_bytes, status.unwritten_bytes, checkpoint_bytes);
         world.check("cost", bounded.map_err(|why| format!("{} {why}", self.name)));
         // An id means nothing until its node is in a cluster.
         let old_id = if status.health == Health::Searching { None } else { state.id.replace(status.id) };

@@ -64,7 +64,7 @@ pub fn open(magic: [u8; MAGIC_BYTES], bytes: &[u8]) -> Result<Reader<'_>, FrameE
         return Err(FrameError::Damaged);
     }
     let version = Version(u16::from_le_bytes([header[MAGIC_BYTES], header[MAGIC_BYTES + 1]]));
-    Ok(Reader { bytes: body, version })
+    Ok(Reader::new(body, version))
 }
 
 /// The inverse of [`seal`].

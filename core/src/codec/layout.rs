@@ -23,6 +23,20 @@ pub struct Writer<'a> {
 pub struct Reader<'a> {
     pub bytes: &'a [u8],
     pub version: Version,
+    /// The buffer that `bytes` is a part of, if values may keep parts of it.
+    pub shared: Option<&'a Bytes>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(bytes: &'a [u8], version: Version) -> Self {
+        Self { bytes, version, shared: None }
+    }
+
+    /// The next `count` bytes, with no copy if the buffer is shared.
+    pub fn take_bytes(&mut self, count: usize) -> Option<Bytes> {
+        let taken = self.bytes.split_off(..count)?;
+        Some(self.shared.map_or_else(|| Bytes::copy_from_slice(taken), |shared| shared.slice_ref(taken)))
+    }
 }
 
 /// The bytes of a type, in every format. [`super::layout!`] declares one.
@@ -77,7 +91,7 @@ impl Golden {
             bytes
         };
         let bytes = encode(value);
-        let mut input = Reader { bytes: &bytes, version: self.version };
+        let mut input = Reader::new(&bytes, self.version);
         assert_eq!(encode(&T::decode(&mut input).unwrap()), bytes, "{name}");
         assert!(input.bytes.is_empty(), "{name}");
         let hex: Vec<_> = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
@@ -89,38 +103,76 @@ fn numbers() -> impl Config {
     config::standard().with_limit::<{ size_of::<u128>() }>()
 }
 
-macro_rules! number_layouts {
+/// Bincode writes a number below this as that one byte. Most lengths and counts are, and take a quicker way.
+const ONE_BYTE_BELOW: u8 = 251;
+
+#[inline(never)]
+fn encode_long(number: impl bincode::Encode, bytes: &mut Vec<u8>) {
+    bincode::encode_into_std_write(number, bytes, numbers()).expect("memory takes any write");
+}
+
+fn decode_long<T: bincode::Decode<()>>(bytes: &mut &[u8]) -> Option<T> {
+    let (number, used) = bincode::decode_from_slice(bytes, numbers()).ok()?;
+    *bytes = &bytes[used..];
+    Some(number)
+}
+
+macro_rules! unsigned_layouts {
     ($($type:ty),*) => {$(
         impl Layout for $type {
-            #[inline]
+            #[inline(always)]
             fn encode(&self, out: &mut Writer) -> Result<(), TooNew> {
-                bincode::encode_into_std_write(self, out.bytes, numbers()).expect("memory takes any write");
+                match u8::try_from(*self) {
+                    Ok(byte @ ..ONE_BYTE_BELOW) => out.bytes.push(byte),
+                    _ => encode_long(*self, out.bytes),
+                }
                 Ok(())
             }
 
-            #[inline]
+            #[inline(always)]
             fn decode(input: &mut Reader) -> Option<Self> {
-                let (number, used) = bincode::decode_from_slice(input.bytes, numbers()).ok()?;
-                input.bytes = &input.bytes[used..];
-                Some(number)
+                match input.bytes.first()? {
+                    ..ONE_BYTE_BELOW => u8::decode(input).map(Self::from),
+                    _ => decode_long(&mut input.bytes),
+                }
             }
 
             #[cfg(test)]
             fn sample(field: &str, version: Version) -> Self {
-                u8::sample(field, version) as Self
+                u8::sample(field, version).into()
             }
         }
     )*};
 }
 
-number_layouts!(u16, u32, u64, usize, i64);
+unsigned_layouts!(u16, u32, u64, usize);
+
+/// In zigzag form, so that a small negative number is short too.
+impl Layout for i64 {
+    #[inline]
+    fn encode(&self, out: &mut Writer) -> Result<(), TooNew> {
+        (self << 1 ^ self >> 63).cast_unsigned().encode(out)
+    }
+
+    #[inline]
+    fn decode(input: &mut Reader) -> Option<Self> {
+        u64::decode(input).map(|bits| (bits >> 1).cast_signed() ^ -(bits & 1).cast_signed())
+    }
+
+    #[cfg(test)]
+    fn sample(field: &str, version: Version) -> Self {
+        u8::sample(field, version).into()
+    }
+}
 
 impl Layout for u8 {
+    #[inline]
     fn encode(&self, out: &mut Writer) -> Result<(), TooNew> {
         out.bytes.push(*self);
         Ok(())
     }
 
+    #[inline]
     fn decode(input: &mut Reader) -> Option<Self> {
         input.bytes.split_off_first().copied()
     }

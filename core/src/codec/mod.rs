@@ -23,6 +23,7 @@ pub use version::{TooNew, Version};
 const MARK: u8 = 0xff;
 
 /// Appends `value` to `bytes` as `version` has it. After a failure `bytes` holds part of it.
+#[inline]
 pub fn encode_as<T: Layout>(version: Version, value: &T, bytes: &mut Vec<u8>) -> Result<(), TooNew> {
     value.encode(&mut Writer { bytes, version })
 }
@@ -30,13 +31,14 @@ pub fn encode_as<T: Layout>(version: Version, value: &T, bytes: &mut Vec<u8>) ->
 /// Takes one value off the front of `bytes`, which `version` wrote.
 #[inline]
 pub fn decode_next_as<T: Layout>(version: Version, bytes: &mut &[u8]) -> Option<T> {
-    let mut reader = Reader { bytes, version };
+    let mut reader = Reader::new(bytes, version);
     let value = T::decode(&mut reader)?;
     *bytes = reader.bytes;
     Some(value)
 }
 
 /// Appends `value`, whose layout is the same in every format, to `bytes`.
+#[inline]
 pub fn encode_into<T: Layout>(value: &T, bytes: &mut Vec<u8>) {
     const { assert!(T::CHANGED_IN.is_first(), "bytes with no mark or frame cannot tell their format") };
     encode_as(Version::NEWEST, value, bytes).expect("the newest format holds every value");
@@ -145,6 +147,16 @@ mod tests {
         assert_eq!(encode_row(Version(2), &order), [0xff, 2, 7, 1, 0]);
         assert_eq!(decode_row(&[7]), Some(Order { item: 7, checked: false, note: None }));
         assert_eq!(decode_row(&[0xff, 2, 7, 1, 0]), Some(order));
+    }
+
+    #[test]
+    fn numbers_have_the_bytes_that_bincode_gives_them() {
+        for number in [0, 1, -1, 125, -126, 126, 250, 251, 255, 256, 1 << 16, 1 << 32, i64::MIN, i64::MAX] {
+            let (both, standard) = ((number, number.cast_unsigned()), bincode::config::standard());
+            let mut expected = Vec::new();
+            bincode::encode_into_std_write(both, &mut expected, standard).unwrap();
+            assert_eq!((encode(&both), decode(&expected)), (expected.clone(), Some(both)));
+        }
     }
 
     #[test]

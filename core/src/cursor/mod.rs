@@ -22,7 +22,7 @@ use crate::machine::groups::settings;
 use crate::machine::groups::status::GroupInfo;
 use crate::machine::state::signal::Signal;
 use crate::model::{Position, Query};
-use crate::store::{Budget, Page, Span, View};
+use crate::store::{Budget, Collector, Direction, Page, Span, View};
 use ordered::OrderedWork;
 use shared::SharedWork;
 
@@ -129,9 +129,9 @@ impl Step<'_> {
     }
 
     /// Reads events with the tags that they were stored with, so that a change moves none past the group.
-    fn read(&self, range: Range<Position>, budget: Budget) -> Result<Page, Fault> {
+    fn read<Events: Collector>(&self, range: Range<Position>, budget: Budget) -> Result<Page<Events>, Fault> {
         let log = self.group().log;
-        self.view.as_stored(log).read(log, &Query::all(), range, budget)
+        self.view.as_stored(log).collect(log, &Query::all(), range, Direction::Forwards, budget)
     }
 
     fn check_kept(&self, position: Position) -> Result<(), Refusal> {

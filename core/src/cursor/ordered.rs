@@ -243,7 +243,7 @@ impl OrderedWork {
         let most_permits = self.held.values().map(|lane| lane.permits).max().unwrap_or(0).min(self.permits);
         let worth = most_permits.saturating_mul(lanes as u64).max(LEAST_READ);
         let budget = Budget { events: worth.min(step.budget.events as u64) as usize, ..step.budget };
-        let page = step.read(start..head, budget)?;
+        let page = step.read::<Vec<_>>(start..head, budget)?;
         let end = if page.rest.is_empty() { head } else { page.rest.start };
 
         let takes_part = |lane: &Lane| lane.can_read(self.permits) && (start..end).contains(&lane.read);

@@ -19,8 +19,8 @@ use crate::machine::groups::commands::{EnqueueEvents, SettleEvents};
 use crate::machine::groups::queue::{
     Candidates, Consumer, HELD_PER_MEMBER, LOOK_AHEAD, Nack, Queue, Settlement,
 };
-use crate::model::{Position, Query, StoredEvent};
-use crate::store::Budget;
+use crate::model::{Position, Query, StoredRef};
+use crate::store::{Budget, Collector, Page};
 
 /// Leased events that lie no further apart than this are fetched by one read.
 const READ_THROUGH: u64 = 8;
@@ -167,11 +167,20 @@ impl SharedWork {
         let filter = &step.subject.filter;
         let events = if filter.matches_all() { wanted } else { wanted.max(HELD_PER_MEMBER as usize) };
         let budget = Budget { events: events.min(step.budget.events), ..step.budget };
-        let page = step.read(unread.clone(), budget)?;
-        let matches = page.events.iter().filter(|stored| filter.matches(stored));
-        self.offer.events.extend(matches.map(|stored| (stored.position, key_of(stored))));
-        self.offer.range.end = if page.rest.is_empty() { unread.end } else { page.rest.start };
-        self.has_more |= !page.rest.is_empty();
+        let rest = if filter.matches_all() {
+            let Page { events: Keys(keys), rest } = step.read(unread.clone(), budget)?;
+            self.offer.events.extend(keys);
+            rest
+        } else {
+            let page = step.read::<Vec<_>>(unread.clone(), budget)?;
+            let matches = page.events.iter().filter(|stored| filter.matches(stored));
+            self.offer
+                .events
+                .extend(matches.map(|stored| (stored.position, key_of(&stored.event.routing_key))));
+            page.rest
+        };
+        self.offer.range.end = if rest.is_empty() { unread.end } else { rest.start };
+        self.has_more |= !rest.is_empty();
         Ok(())
     }
 
@@ -335,8 +344,24 @@ impl MemberState {
     }
 }
 
-fn key_of(stored: &StoredEvent) -> Option<u32> {
-    let key = &stored.event.routing_key;
+/// The positions and keys of a page, for a scout that has no filter to show the events to.
+struct Keys(Vec<(Position, Option<u32>)>);
+
+impl Collector for Keys {
+    fn with_room(budget: Budget) -> Self {
+        Self(Vec::with_capacity(budget.events))
+    }
+
+    fn add(&mut self, stored: &StoredRef) {
+        self.0.push((stored.position, key_of(stored.event.routing_key)));
+    }
+
+    fn count(&self) -> usize {
+        self.0.len()
+    }
+}
+
+fn key_of(key: &[u8]) -> Option<u32> {
     (!key.is_empty()).then(|| xxh3_64(key) as u32)
 }
 

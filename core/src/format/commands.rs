@@ -1,10 +1,9 @@
 //! The number of each command and of each kind of answer.
 
-use bytes::Bytes;
 use quorlog_model::groups::{MemberId, Replayed};
 use quorlog_model::tokens::Token;
 
-use crate::codec::{Layout, Reader, layout};
+use crate::codec::layout;
 use crate::failure::Reason;
 use crate::machine::append::Append;
 use crate::machine::dedup::{AppendUnique, CreateDedupLog, DedupOutcome, SetDedupPolicy};
@@ -12,7 +11,7 @@ use crate::machine::dispatch::calls::{CallId, Slot};
 use crate::machine::dispatch::command::{Command, Outcome, TakeCheckpoint};
 use crate::machine::dispatch::guard::{Guard, Guarded};
 use crate::machine::dispatch::members::Announce;
-use crate::machine::dispatch::proposal::Decoded;
+
 use crate::machine::edges::{DeleteEdge, RegisterEdge, Registered, ResetEdge};
 use crate::machine::events::Appended;
 use crate::machine::groups::commands::{
@@ -137,17 +136,5 @@ layout! {
         0/1 => Done(Appended),
         1 => Refused { reason: Reason, words: Words },
         2 => Unknown(Words),
-    }
-}
-
-impl Decoded {
-    /// Reads the layout of [`Guarded`] from a part of `whole`, and leaves an append's events there.
-    pub(crate) fn decode(whole: &Bytes, input: &mut Reader) -> Option<Self> {
-        let guard = if input.version.is_first() { Guard::default() } else { Guard::decode(input)? };
-        let [0, append @ ..] = input.bytes else {
-            return Some(Self::Other(Guarded { guard, command: Command::decode(input)? }));
-        };
-        input.bytes = append;
-        Some(Self::Append(guard, Append::decode_packed(whole, input)?))
     }
 }

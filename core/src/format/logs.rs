@@ -1,11 +1,10 @@
 //! Logs, appends, retention and tags.
 
-use bytes::Bytes;
 use quorlog_model::groups::Ack;
 use quorlog_model::logs::{Retention, TrimmedEvents};
 
 use super::packed::PackedEvents;
-use crate::codec::{Layout, Reader, layout};
+use crate::codec::layout;
 use crate::machine::append::Append;
 use crate::machine::events::Appended;
 use crate::machine::history::{DeclareTrimmed, Restored};
@@ -16,7 +15,7 @@ use crate::machine::schemas::enforcement::Validated;
 use crate::machine::sessions::session::SessionStep;
 use crate::machine::tags::{AddTags, RemoveTags};
 use crate::machine::timers::CarriedTimers;
-use crate::model::{Condition, Event, LogId, LogUid, Position, RaftIndex, Tag, Timestamp};
+use crate::model::{Condition, LogId, LogUid, Position, RaftIndex, Tag, Timestamp};
 use crate::store::Cleared;
 
 layout! {
@@ -54,7 +53,7 @@ layout! {
     struct NextReview { due: Option<Timestamp>, above_bytes: Option<u64>, unreclaimed_bytes: u64 }
     struct Append {
         log: LogRef,
-        events: Vec<Event>,
+        events: PackedEvents,
         condition: Option<Condition>,
         session: Option<SessionStep>,
         ack: Option<Ack>,
@@ -72,20 +71,4 @@ layout! {
     struct AddTags { log: LogRef, position: Position, tags: Vec<Tag> }
     struct RemoveTags { log: LogRef, position: Position, tags: Vec<Tag> }
     struct SetRetention { log: LogRef, retention: Retention }
-}
-
-impl Append<PackedEvents> {
-    /// Reads the layout of [`Append`] from a part of `whole`, and leaves its events there.
-    pub(crate) fn decode_packed(whole: &Bytes, input: &mut Reader) -> Option<Self> {
-        Some(Self {
-            log: Layout::decode(input)?,
-            events: PackedEvents::take(whole, &mut input.bytes)?,
-            condition: Layout::decode(input)?,
-            session: Layout::decode(input)?,
-            ack: Layout::decode(input)?,
-            validated: Layout::decode(input)?,
-            cleared: if input.version.is_first() { None } else { Layout::decode(input)? },
-            timers: if input.version.is_first() { None } else { Layout::decode(input)? },
-        })
-    }
 }

@@ -1,123 +1,248 @@
-//! Events that stay encoded until they are needed, and are then read into one set of buffers.
+//! Events that are encoded once, at the door.
 //!
-//! Decoded, a tiny event takes twenty times its bytes. These functions follow the layout of [`Event`] field by field.
+//! The same bytes then go into the entry, the WAL, the peers' messages, memory and the segment, and whoever needs a
+//! field reads it through an [`EventRef`]. [`write`] and [`read`] follow the layout of [`Event`] field by field.
 
 use bytes::{Buf, Bytes};
 
-use crate::codec::{self, decode_next};
-use crate::model::{Event, Tag};
+use crate::codec::{self, Layout, Reader, TooNew, Writer, decode_next};
+use crate::model::{Event, EventRef};
 
 /// A list of events, as an entry has it. Each is known to decode.
-#[derive(Clone, Debug)]
-pub(crate) struct PackedEvents {
-    pub count: u64,
-    /// How many tags they had in all, before any event was taken.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PackedEvents {
+    pub(crate) count: u64,
+    /// As they were before any event was taken.
+    pub(crate) totals: Totals,
+    pub(crate) bytes: Bytes,
+}
+
+/// What limits need to know of some events.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Totals {
     pub tags: usize,
-    pub bytes: Bytes,
+    pub most_tags: usize,
+    /// By [`Event::size_bytes`].
+    pub size_bytes: usize,
+    pub largest_bytes: usize,
+}
+
+impl Totals {
+    fn add(&mut self, event: &EventRef) {
+        let (tags, bytes) = (event.tags.len(), event.size_bytes());
+        (self.tags, self.most_tags) = (self.tags + tags, self.most_tags.max(tags));
+        (self.size_bytes, self.largest_bytes) = (self.size_bytes + bytes, self.largest_bytes.max(bytes));
+    }
+}
+
+/// Makes [`PackedEvents`], one event at a time.
+#[derive(Default)]
+pub struct Packer {
+    count: u64,
+    totals: Totals,
+    bytes: Vec<u8>,
+}
+
+impl Packer {
+    /// One that has room for `count` events, whose Protobuf messages have `bytes` together.
+    pub fn with_capacity(count: usize, bytes: usize) -> Self {
+        /// What the lengths of empty fields take, which Protobuf leaves out.
+        const EMPTY_EVENT_BYTES: usize = 10;
+        Self { bytes: Vec::with_capacity(bytes + count * EMPTY_EVENT_BYTES), ..Self::default() }
+    }
+
+    /// Adds an event.
+    pub fn push(&mut self, event: &EventRef) {
+        self.count += 1;
+        self.totals.add(event);
+        write(event, &mut self.bytes);
+    }
+
+    /// The [`Event::size_bytes`] of the events so far.
+    pub fn size_bytes(&self) -> usize {
+        self.totals.size_bytes
+    }
+
+    /// The events, in the order given.
+    pub fn finish(self) -> PackedEvents {
+        PackedEvents { count: self.count, totals: self.totals, bytes: self.bytes.into() }
+    }
 }
 
 impl PackedEvents {
-    /// Takes a list off the front of `rest`, which is part of `whole`.
-    pub fn take(whole: &Bytes, rest: &mut &[u8]) -> Option<Self> {
-        let (count, start) = (decode_next(rest)?, *rest);
-        let tags = (0..count).map(|_| skip(rest)).sum::<Option<_>>()?;
-        Some(Self { count, tags, bytes: whole.slice_ref(&start[..start.len() - rest.len()]) })
-    }
-
+    /// Encodes `events`.
     pub fn of(events: &[Event]) -> Self {
-        let mut bytes = Vec::new();
-        events.iter().for_each(|event| codec::encode_into(event, &mut bytes));
-        Self {
-            count: events.len() as u64,
-            tags: events.iter().map(|event| event.tags.len()).sum(),
-            bytes: bytes.into(),
-        }
+        let mut packer =
+            Packer::with_capacity(events.len(), events.iter().map(|event| event.payload.len()).sum());
+        events.iter().for_each(|event| packer.push(&event.borrowed()));
+        packer.finish()
     }
 
-    /// Decodes the first event into `event`, shows `then` that and its bytes, and drops it. False if there is none.
-    pub fn pop_into(&mut self, event: &mut Event, then: impl FnOnce(&Event, &[u8])) -> bool {
-        let Some(left) = self.count.checked_sub(1) else { return false };
+    /// The events, in order.
+    pub fn iter(&self) -> impl Iterator<Item = EventRef<'_>> {
         let mut rest = &self.bytes[..];
-        decode_over(event, &mut rest).expect("the list was checked as it was taken");
-        let used = self.bytes.len() - rest.len();
-        then(event, &self.bytes[..used]);
+        (0..self.count).map(move |_| read_checked(&mut rest))
+    }
+
+    /// Shows `then` the first event and its bytes, and drops it. False if there is none.
+    pub(crate) fn pop(&mut self, then: impl FnOnce(&EventRef, &[u8])) -> bool {
+        let Some(left) = self.count.checked_sub(1) else { return false };
+        let used = {
+            let mut rest = &self.bytes[..];
+            let event = read_checked(&mut rest);
+            let used = self.bytes.len() - rest.len();
+            then(&event, &self.bytes[..used]);
+            used
+        };
         self.bytes.advance(used);
         self.count = left;
         true
     }
 }
 
-/// Passes over an event, if it would decode, and counts its tags.
-fn skip(bytes: &mut &[u8]) -> Option<usize> {
-    let skip_bytes =
-        |count: usize, bytes: &mut &[u8]| (0..count).try_for_each(|_| take_bytes(bytes).map(drop));
-    let skip_texts = |count: usize, bytes: &mut &[u8]| {
-        (0..count).try_for_each(|_| {
-            take_bytes(bytes).filter(|text| text.is_ascii() || str::from_utf8(text).is_ok()).map(drop)
-        })
-    };
-    skip_texts(3, bytes)?;
-    take_number(bytes)?;
-    skip_texts(1, bytes)?;
-    skip_bytes(1, bytes)?;
-    skip_texts(take_length(bytes)?.checked_mul(2)?, bytes)?;
-    let tags = take_length(bytes)?;
-    skip_bytes(tags.checked_mul(2)?.checked_add(1)?, bytes)?;
-    if *bytes.split_off_first().filter(|&&has_envelope| has_envelope <= 1)? == 1 {
-        skip_texts(1, bytes)?;
-        skip_bytes(1, bytes)?;
+/// That of a list of [`Event`]s.
+impl Layout for PackedEvents {
+    fn encode(&self, out: &mut Writer) -> Result<(), TooNew> {
+        self.count.encode(out)?;
+        u8::encode_all(&self.bytes, out)
     }
-    Some(tags)
+
+    fn decode(input: &mut Reader) -> Option<Self> {
+        let (count, mut totals) = (u64::decode(input)?, Totals::default());
+        let mut rest = input.bytes;
+        for _ in 0..count {
+            totals.add(&read(&mut rest)?);
+        }
+        Some(Self { count, totals, bytes: input.take_bytes(input.bytes.len() - rest.len())? })
+    }
+
+    #[cfg(test)]
+    fn sample(field: &str, version: codec::Version) -> Self {
+        Self::of(&Vec::sample(field, version))
+    }
 }
 
-/// Takes an event off the front of `bytes`, into the buffers of one that is no longer needed.
-pub(crate) fn decode_over(event: &mut Event, bytes: &mut &[u8]) -> Option<()> {
-    let Event { id, kind, version, timestamp, content_type, routing_key, metadata, tags, payload, envelope } =
-        event;
+fn write(event: &EventRef, bytes: &mut Vec<u8>) {
+    let EventRef {
+        id,
+        kind,
+        version,
+        timestamp,
+        content_type,
+        routing_key,
+        metadata,
+        tags,
+        payload,
+        envelope,
+    } = event;
     for text in [id, kind, version] {
-        take_text(bytes, text)?;
+        put_bytes(text.as_bytes(), bytes);
     }
-    *timestamp = decode_next(bytes)?;
-    take_text(bytes, content_type)?;
-    take_bytes(bytes)?.clone_into(routing_key);
-    *metadata = decode_next(bytes)?;
-    tags.resize_with(take_length(bytes).filter(|&count| count <= bytes.len())?, Tag::default);
-    for buffer in tags.iter_mut().flat_map(|tag| [&mut tag.key, &mut tag.value]).chain([payload]) {
-        take_bytes(bytes)?.clone_into(buffer);
-    }
-    *envelope = decode_next(bytes)?;
-    Some(())
-}
-
-/// Bincode writes a number below 251 as that one byte, and most lengths are.
-#[inline(always)]
-fn take_number(bytes: &mut &[u8]) -> Option<u64> {
-    match bytes.first()? {
-        ..251 => bytes.split_off_first().map(|&number| number.into()),
-        _ => decode_next(bytes),
-    }
+    codec::encode_into(timestamp, bytes);
+    put_bytes(content_type.as_bytes(), bytes);
+    put_bytes(routing_key, bytes);
+    codec::encode_into(&metadata.len(), bytes);
+    metadata.iter().for_each(|(key, value)| put_pair(key.as_bytes(), value.as_bytes(), bytes));
+    codec::encode_into(&tags.len(), bytes);
+    tags.iter().for_each(|(key, value)| put_pair(key, value, bytes));
+    put_bytes(payload, bytes);
+    bytes.push(envelope.is_some().into());
+    envelope.iter().for_each(|(door, kept)| put_pair(door.as_bytes(), kept, bytes));
 }
 
 #[inline(always)]
-fn take_length(bytes: &mut &[u8]) -> Option<usize> {
-    take_number(bytes)?.try_into().ok()
+fn put_pair(first: &[u8], second: &[u8], bytes: &mut Vec<u8>) {
+    put_bytes(first, bytes);
+    put_bytes(second, bytes);
+}
+
+#[inline(always)]
+fn put_bytes(field: &[u8], bytes: &mut Vec<u8>) {
+    codec::encode_into(&field.len(), bytes);
+    if !field.is_empty() {
+        bytes.extend_from_slice(field);
+    }
+}
+
+/// Takes an event off the front of `bytes`.
+#[inline]
+pub(crate) fn read<'a>(bytes: &mut &'a [u8]) -> Option<EventRef<'a>> {
+    let mut event = EventRef {
+        id: take_text(bytes)?,
+        kind: take_text(bytes)?,
+        version: take_text(bytes)?,
+        timestamp: decode_next(bytes)?,
+        content_type: take_text(bytes)?,
+        routing_key: take_bytes(bytes)?,
+        ..EventRef::default()
+    };
+    for _ in 0..decode_next::<usize>(bytes)? {
+        event.metadata.push((take_text(bytes)?, take_text(bytes)?));
+    }
+    for _ in 0..decode_next::<usize>(bytes)? {
+        event.tags.push((take_bytes(bytes)?, take_bytes(bytes)?));
+    }
+    event.payload = take_bytes(bytes)?;
+    if decode_next(bytes)? {
+        event.envelope = Some((take_text(bytes)?, take_bytes(bytes)?));
+    }
+    Some(event)
 }
 
 #[inline]
+fn read_checked<'a>(bytes: &mut &'a [u8]) -> EventRef<'a> {
+    read(bytes).expect("the list was checked as it was made")
+}
+
+#[inline(always)]
 fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let length = take_length(bytes)?;
+    let length: usize = decode_next(bytes)?;
     bytes.split_off(..length)
 }
 
-/// Empty text is not compared. Its pointer dangles, and glibc's `memcmp` loads from that under a mask, which
-/// costs some processors more than all the rest of an event.
-#[inline]
-fn take_text(bytes: &mut &[u8], text: &mut String) -> Option<()> {
-    let found = take_bytes(bytes)?;
-    if found.is_empty() {
-        text.clear();
-    } else if found != text.as_bytes() {
-        str::from_utf8(found).ok()?.clone_into(text);
+#[inline(always)]
+fn take_text<'a>(bytes: &mut &'a [u8]) -> Option<&'a str> {
+    match take_bytes(bytes)? {
+        [] => Some(""),
+        text => str::from_utf8(text).ok(),
     }
-    Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Envelope, Tag, Timestamp};
+
+    fn events() -> Vec<Event> {
+        let full = Event {
+            id: "id".into(),
+            kind: "é".repeat(200),
+            version: "2".into(),
+            timestamp: Timestamp(-5000),
+            content_type: "text/plain".into(),
+            routing_key: vec![0, 255],
+            metadata: (0..9).map(|key| (key.to_string(), "b".into())).collect(),
+            tags: vec![Tag::new("z", [255]), Tag::new("a", "")],
+            payload: vec![1; 70_000],
+            envelope: Some(Envelope { door: "axon".into(), bytes: vec![9] }),
+        };
+        vec![full.clone(), Event::default(), full]
+    }
+
+    #[test]
+    fn packed_events_have_the_layout_of_a_list_of_events_and_read_back_the_same() {
+        let (events, packed) = (events(), PackedEvents::of(&events()));
+        assert_eq!(codec::encode(&packed), codec::encode(&events));
+        assert_eq!(codec::decode(&codec::encode(&events)).as_ref(), Some(&packed));
+        assert_eq!(Vec::from_iter(packed.iter().map(|event| event.to_event())), events);
+        assert_eq!(packed.totals.size_bytes, events.iter().map(Event::size_bytes).sum::<usize>());
+    }
+
+    #[test]
+    fn a_list_that_is_cut_short_or_has_text_that_is_not_utf_8_does_not_decode() {
+        let mut bytes = codec::encode(&events());
+        assert_eq!(codec::decode::<PackedEvents>(&bytes[..bytes.len() - 1]), None);
+        bytes[2] = 0xff;
+        assert_eq!(codec::decode::<PackedEvents>(&bytes), None);
+    }
 }

@@ -10,7 +10,7 @@ use quorlog_model::groups::Ack;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::condition::Budgets;
-use super::events::{self, Appended, check_events, check_query};
+use super::events::{self, Appended, check_packed, check_query};
 use super::groups::carried::{check_carried, commit_carried};
 use super::logs::{Log, LogRef};
 use super::schemas::enforcement::Validated;
@@ -28,11 +28,11 @@ use crate::store::Cleared;
 
 /// Events to store together, or not at all.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Append<Events = Vec<Event>> {
+pub struct Append {
     /// Where they go.
     pub log: LogRef,
     /// At least one.
-    pub events: Events,
+    pub events: PackedEvents,
     /// What must not have happened.
     pub condition: Option<Condition>,
     /// Makes a retry safe.
@@ -50,6 +50,11 @@ pub struct Append<Events = Vec<Event>> {
 impl Append {
     /// An append with no condition and no session.
     pub fn new(log: LogRef, events: Vec<Event>) -> Self {
+        Self::packed(log, PackedEvents::of(&events))
+    }
+
+    /// The same, of events that are encoded already.
+    pub fn packed(log: LogRef, events: PackedEvents) -> Self {
         Self {
             log,
             events,
@@ -61,19 +66,17 @@ impl Append {
             timers: None,
         }
     }
-}
 
-impl Append {
     /// Checks what needs no agreement, on the node that took the request.
     pub(crate) fn check(&self, limits: &Limits) -> Result<(), Refusal> {
         self.log.check()?;
         if let Some(step) = &self.session {
             step.check()?;
         }
-        if self.events.is_empty() {
+        if self.events.count == 0 {
             return Reason::Invalid.refuse("an append needs at least one event");
         }
-        check_events(&self.events, limits)?;
+        check_packed(&self.events, limits)?;
         self.timers.iter().try_for_each(|timers| timers.check(limits))?;
         self.condition.as_ref().map_or(Ok(()), |condition| check_query(&condition.query, limits))
     }
@@ -86,14 +89,12 @@ pub(crate) struct Appending {
     pub budgets: Budgets,
     /// The events of the last append that its session's digest has yet to cover.
     undigested: Option<PackedEvents>,
-    /// Its buffers serve for one event after another.
-    event: Event,
 }
 
 impl Appending {
     /// Applies `append`. [`Appending::digest_more`] must finish before anything else is applied.
-    pub fn apply(&mut self, apply: &mut Apply, append: &Append<PackedEvents>) -> Result<Appended, Failure> {
-        let Self { session, budgets, undigested, .. } = self;
+    pub fn apply(&mut self, apply: &mut Apply, append: &Append) -> Result<Appended, Failure> {
+        let Self { session, budgets, undigested } = self;
         let Some(step) = &append.session else {
             let log = apply.log_for_write(&append.log)?;
             log.map_or(Ok(()), |log| check_current(apply, log.id, append.validated))?;
@@ -112,8 +113,8 @@ impl Appending {
     pub fn digest_more(&mut self, slice: &mut Slice) -> bool {
         let Some((events, digest)) = self.undigested.as_mut().zip(self.session.digest()) else { return true };
         while !slice.is_spent() && events.count > 0 {
-            events.pop_into(&mut self.event, |event, encoded| {
-                digest.push(event);
+            events.pop(|event, encoded| {
+                digest.push_ref(event);
                 slice.spend(Slice::EVENT + encoded.len());
             });
         }
@@ -124,7 +125,7 @@ impl Appending {
 fn store(
     apply: &mut Apply,
     log: Option<Log>,
-    append: &Append<PackedEvents>,
+    append: &Append,
     budgets: &mut Budgets,
 ) -> Result<Appended, Failure> {
     if let Some(ack) = &append.ack {

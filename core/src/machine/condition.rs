@@ -25,7 +25,7 @@ pub(crate) fn own_steps(condition: &Condition) -> u64 {
     512 + 16 * condition.query.terms() as u64
 }
 
-impl<Events> Append<Events> {
+impl Append {
     /// Searches a view of a whole entry for at most about `steps`, and says whether apply has little left to do.
     pub(crate) fn clear_ahead(&mut self, view: &View, steps: &mut u64, is_long: bool) -> Result<bool, Fault> {
         let Some((log, condition, from)) = self.to_search(view, if is_long { 0 } else { *steps })? else {
@@ -100,12 +100,7 @@ fn start(
 }
 
 /// Refuses `append` if an event of `log` matches its condition.
-pub(super) fn judge<Events>(
-    apply: &Apply,
-    log: Log,
-    append: &Append<Events>,
-    budgets: &mut Budgets,
-) -> Result<(), Failure> {
+pub(super) fn judge(apply: &Apply, log: Log, append: &Append, budgets: &mut Budgets) -> Result<(), Failure> {
     let Some(condition) = &append.condition else { return Ok(()) };
     let span = apply.view().require_span(log.id)?;
     check_since(apply, condition.since, span.head)?;

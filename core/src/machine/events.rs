@@ -7,7 +7,7 @@ use crate::failure::{Reason, Refusal};
 use crate::fault::Fault;
 use crate::format::packed::PackedEvents;
 use crate::limits::Limits;
-use crate::model::{Event, LogId, LogUid, Position, Query, Timestamp};
+use crate::model::{Event, EventRef, LogId, LogUid, Position, Query, Timestamp};
 
 /// The tags and types that a query may list in all, for each criterion that it may have.
 const TERMS_PER_CRITERION: usize = 16;
@@ -30,6 +30,19 @@ pub struct Appended {
 
 /// Checks the size of each event, and of all together.
 pub fn check_events(events: &[Event], limits: &Limits) -> Result<(), Refusal> {
+    check_each(events.iter().map(Event::borrowed), limits)
+}
+
+/// The same. It reads the events only to name one that is past a limit.
+pub(super) fn check_packed(events: &PackedEvents, limits: &Limits) -> Result<(), Refusal> {
+    let totals = events.totals;
+    if totals.largest_bytes > limits.event_bytes || totals.most_tags > limits.tags_per_event {
+        check_each(events.iter(), limits)?;
+    }
+    check_append_bytes(totals.size_bytes, limits)
+}
+
+fn check_each<'a>(events: impl Iterator<Item = EventRef<'a>>, limits: &Limits) -> Result<(), Refusal> {
     let mut total_bytes = 0;
     for (number, event) in (1..).zip(events) {
         let (bytes, tags) = (event.size_bytes(), event.tags.len());
@@ -92,8 +105,7 @@ pub(super) fn store_packed(apply: &mut Apply, log: LogId, events: PackedEvents) 
     let State { store, counters, signals, .. } = &mut *apply.state;
     signals.push(Signal::appended(log));
     if signals.len() < MOST_SIGNALS && store.view().is_few(&events) {
-        let (mut rest, mut event) = (events.clone(), Event::default());
-        while rest.pop_into(&mut event, |event, _| signals.extend(Signal::of_event(log, event))) {}
+        events.iter().for_each(|event| signals.extend(Signal::of_event(log, &event)));
     } else {
         signals.push(Signal::flooded(log));
     }

@@ -173,7 +173,7 @@ impl Checker {
         let bytes = if validates || bytes > self.limits.large_bytes() { command.size_bytes() } else { bytes };
         let command = Guarded { guard, command };
         if bytes <= self.limits.large_bytes() || version < Version::NEWEST {
-            return Ok(Checked::Ready(Prepared::Whole(command, bytes)));
+            return Ok(Checked::Ready(Prepared::Whole(Box::new(command), bytes)));
         }
         let mut encoded = Vec::new();
         codec::encode_as(Version::NEWEST, &command, &mut encoded)
@@ -219,7 +219,7 @@ impl Admission {
         outbox: &mut Outbox,
     ) {
         let key = command.command.lane();
-        let bytes = command.command.size_up_to(self.checker.limits.large_bytes());
+        let bytes = command.command.size_bytes();
         let mut waiting = Waiting { bytes, command, effort: Effort::Small };
         if !self.lanes.contains_key(&key) {
             let checked = self.checker.check(waiting, basis, None, &mut self.slice);

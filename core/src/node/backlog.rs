@@ -30,18 +30,17 @@ impl Caller {
 }
 
 /// A write that has been admitted.
-#[expect(clippy::large_enum_variant, reason = "a box would cost every write")]
 pub(super) enum Prepared {
     /// With its size. It is encoded as its batch is made, since the cluster's version may rise before that.
-    Whole(Guarded, usize),
+    Whole(Box<Guarded>, usize),
     /// A large one, in the newest format, with its size when decoded.
     Encoded(Bytes, usize),
 }
 
 /// What can go in a batch.
-#[expect(clippy::large_enum_variant, reason = "a box would cost every write")]
 pub(super) enum Part {
-    Whole(Guarded),
+    /// Boxed, as the map moves its values at every change.
+    Whole(Box<Guarded>),
     Piece(Piece, Bytes),
 }
 

@@ -272,6 +272,7 @@ impl Node {
             checkpoints_installed: self.checkpoints_installed,
             contacts: Vec::new(),
             unwritten_bytes: 0,
+            changed_bytes: 0,
             damaged_files: self.repair.damaged.clone().into(),
             waiting_writes: self.admission.waiting() + self.writer.waiting(),
         };

@@ -105,6 +105,7 @@ impl Replica {
         status.membership = Some(self.machine.state.membership.clone());
         status.leader = self.consensus.leader().map(|leader| leader.id);
         status.unwritten_bytes = self.machine.state.store.unwritten_bytes();
+        status.changed_bytes = self.machine.state.store.changed_bytes();
         status.term = self.consensus.term();
         status.committed = self.consensus.committed();
         status.applied = self.applied();

@@ -111,6 +111,8 @@ pub struct Status {
     pub waiting_writes: usize,
     /// Roughly the memory of the changes that no checkpoint holds yet.
     pub unwritten_bytes: usize,
+    /// The same of all changes since its store was opened, written or not.
+    pub changed_bytes: u64,
 }
 
 /// What a node has heard from a member.

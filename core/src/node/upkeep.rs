@@ -121,7 +121,7 @@ impl Node {
                     tracing::debug!(rare = "wal_condemned");
                     tracing::warn!("{fault}; taking a checkpoint, so as to do without it");
                     // Through the log, so that every node still takes its checkpoints at the same entries.
-                    self.writer.push(None, 0, Prepared::Whole(TakeCheckpoint.into(), 0));
+                    self.writer.push(None, 0, Prepared::Whole(Box::new(TakeCheckpoint.into()), 0));
                 }
                 Ok(())
             }

@@ -186,7 +186,7 @@ impl Writer {
                 && let Some((caller, Part::Whole(command))) = self.backlog.pop()
             {
                 work_bytes += command.command.work_bytes();
-                self.add(caller, command, &mut callers, outbox);
+                self.add(caller, *command, &mut callers, outbox);
                 let bytes = self.draft.len();
                 if bytes + work_bytes >= batch_bytes || callers.len() >= share && bytes >= small_bytes {
                     break;

@@ -178,7 +178,7 @@ impl<'a> Search<'a> {
                 }
                 let event =
                     reader.get_or_insert_with(|| EventReader::new(self.view, self.log)).event(at, 0)?.event;
-                if self.query.matches(&event) {
+                if self.query.matches_ref(&event) {
                     return Ok(Searched::Match(Position(at)));
                 }
                 let compared = event.size_bytes() + self.query.terms() * event.tags.len();

@@ -6,6 +6,7 @@ use super::View;
 use super::extents::{Extent, Place, Places};
 use super::layers;
 use super::manifest::MANIFEST;
+use super::recent::RecentLog;
 use super::records::Records;
 use super::run::{Access, Tree};
 use super::segment::{self, Segment, SharedBlock};
@@ -13,16 +14,19 @@ use super::tables::{self, CurrentTags};
 use super::times::{BlockTimes, Clock, Times};
 use crate::codec;
 use crate::fault::Fault;
-use crate::model::{LogId, Position, StoredEvent, Timestamp};
+use crate::model::{LogId, Position, StoredEvent, StoredRef, Tag, Timestamp};
 
 /// The most that one read takes beyond the block it needs.
 const READ_AHEAD_BYTES: u64 = 64 << 10;
+/// The same in memory.
+const COPY_AHEAD_BYTES: usize = 16 << 10;
 
 impl View {
     /// The event at `position`, if the log keeps it.
     pub fn event(&self, log: LogId, position: Position) -> Result<Option<StoredEvent>, Fault> {
         let kept = self.kept(log, position..position.next()).contains(&position.0);
-        self.context.noted(kept.then(|| EventReader::new(self, log).event(position.0, 0)).transpose())
+        let read = || Ok(EventReader::new(self, log).event(position.0, 0)?.to_stored());
+        self.context.noted(kept.then(read).transpose())
     }
 
     /// The size of the events that the log keeps from `position` on, as [`super::Span::bytes`] counts it.
@@ -131,7 +135,9 @@ pub(super) struct EventReader<'a> {
     /// Some blocks of that extent, as they are in the file from `raw_offset` on.
     raw: Vec<u8>,
     raw_offset: u64,
-    block: Option<Records>,
+    block: Records,
+    /// Those of the last event, if it has been retagged.
+    current_tags: Vec<Tag>,
 }
 
 impl<'a> EventReader<'a> {
@@ -145,54 +151,50 @@ impl<'a> EventReader<'a> {
             segment: None,
             raw: Vec::new(),
             raw_offset: 0,
-            block: None,
+            block: Records::new(0, 0),
+            current_tags: Vec::new(),
         }
     }
 
     /// The event with its current tags. The caller expects to want all positions below `ahead` next.
-    pub fn event(&mut self, position: u64, ahead: u64) -> Result<StoredEvent, Fault> {
-        let mut stored = StoredEvent::default();
-        self.read_over(&mut stored, position, ahead).map(|()| stored)
-    }
-
-    /// As [`EventReader::event`], in the buffers of an event that is no longer needed.
-    pub fn read_over(&mut self, stored: &mut StoredEvent, position: u64, ahead: u64) -> Result<(), Fault> {
-        let decoded = self.with_records(position, ahead, |records| records.decode_over(stored, position))?;
-        decoded.ok_or_else(|| match self.segment.filter(|_| position < self.stored_head) {
-            Some(segment) => Fault::damaged(&segment.file, format!("event {position} does not decode")),
-            None => layers::unwritten_malformed(),
+    pub fn event(&mut self, position: u64, ahead: u64) -> Result<StoredRef<'_>, Fault> {
+        self.enter(position, ahead)?;
+        let mut stored = self.block.get(position).ok_or_else(|| {
+            match self.segment.filter(|_| position < self.stored_head) {
+                Some(segment) => Fault::damaged(&segment.file, format!("event {position} does not decode")),
+                None => layers::unwritten_malformed(),
+            }
         })?;
         if self.retagged
             && let Some(CurrentTags(tags)) = self.view.get(self.log, &stored.position)?
         {
-            stored.event.tags = tags;
+            self.current_tags = tags;
+            stored.event.tags = self.current_tags.iter().map(Tag::borrowed).collect();
         }
-        Ok(())
+        Ok(stored)
     }
 
     /// The size of all events before this one, trimmed or not.
     pub fn offset(&mut self, position: u64) -> Result<u64, Fault> {
-        self.with_records(position, 0, |records| records.offset(position))
+        self.enter(position, 0).map(|()| self.block.offset(position))
     }
 
-    fn with_records<T>(
-        &mut self,
-        position: u64,
-        ahead: u64,
-        mut action: impl FnMut(&Records) -> T,
-    ) -> Result<T, Fault> {
+    /// Moves to a block that holds `position`. Events in memory are copied, so that no slow reader holds their lock.
+    fn enter(&mut self, position: u64, ahead: u64) -> Result<(), Fault> {
         let holds = |records: &Records| records.positions().contains(&position);
-        if position >= self.stored_head {
-            let found = self.view.recent().find_map(|recent| {
-                recent.find(self.log, |log| holds(&log.records).then(|| action(&log.records)))
-            });
-            return Ok(found.expect("a kept event that no checkpoint holds is in memory"));
+        if holds(&self.block) {
+            return Ok(());
         }
-        if let Some(block) = self.block.as_ref().filter(|block| holds(block)) {
-            return Ok(action(block));
-        }
-        let block = self.load(position, ahead)?;
-        Ok(action(self.block.insert(block)))
+        self.block = if position < self.stored_head {
+            self.load(position, ahead)?
+        } else {
+            let copy = |log: &RecentLog| {
+                holds(&log.records).then(|| log.records.copy(position, ahead, COPY_AHEAD_BYTES))
+            };
+            let found = self.view.recent().find_map(|recent| recent.find(self.log, copy));
+            found.expect("a kept event that no checkpoint holds is in memory")
+        };
+        Ok(())
     }
 
     fn load(&mut self, position: u64, ahead: u64) -> Result<Records, Fault> {

@@ -22,7 +22,7 @@ pub(super) struct Matcher<'a> {
     view: &'a View,
     log: LogId,
     /// None, for a query that matches everything.
-    pub criteria: Vec<Intersection<'a>>,
+    pub criteria: SmallVec<[Intersection<'a>; 1]>,
     /// The work so far. It does not depend on how the index lies in files, so every replica counts the same.
     pub steps: u64,
 }
@@ -30,7 +30,7 @@ pub(super) struct Matcher<'a> {
 pub(super) struct Intersection<'a> {
     pub criterion: &'a Criterion,
     /// Each tag is a clause of one term. The types together are one more, which any of them satisfies.
-    clauses: Vec<SmallVec<[TermCursor; 1]>>,
+    clauses: SmallVec<[SmallVec<[TermCursor; 1]>; 1]>,
     /// Nothing below this is left to match.
     pub bound: u64,
 }
@@ -56,7 +56,7 @@ impl<'a> Matcher<'a> {
         let is_new =
             |each: &&'a Criterion| query.criteria.len() == 1 || seen.insert((&each.tags, &each.kinds));
         let criteria = if query.matches_all() {
-            Vec::new()
+            SmallVec::new()
         } else {
             query.criteria.iter().filter(is_new).map(intersection).collect()
         };

@@ -55,7 +55,7 @@ use crate::disk::Files;
 use crate::fault::Fault;
 use crate::format::packed::PackedEvents;
 use crate::limits::Limits;
-use crate::model::{EntryId, Event, LogId, Position, StoredEvent, Tag, Timestamp};
+use crate::model::{EntryId, LogId, Position, StoredEvent, Tag, Timestamp};
 use context::Context;
 use events::EventReader;
 use flush::Frozen;
@@ -72,7 +72,7 @@ pub use file::{FileId, Original};
 pub use inspect::Verified;
 pub use jobs::{StoreDone, StoreJob};
 pub use mending::Mending;
-pub use postings::{kind_term, tag_term};
+pub use postings::{kind_term, tag_term, terms_of};
 pub use row::{Key, Row, Table};
 pub use search::{Budget, Collector, Direction, Page};
 pub use staging::{Accepted, Need, Staging};
@@ -94,10 +94,10 @@ pub struct Store {
     checkpoint: Checkpoint,
     version: Version,
     pending_bytes: usize,
+    /// The `pending_bytes` of every freeze so far.
+    earlier_bytes: u64,
     next_run: u64,
     schedule: Schedule,
-    /// They serve for one event after another, as apply unpacks them.
-    buffers: Event,
 }
 
 impl Store {
@@ -140,9 +140,9 @@ impl Store {
             },
             version: manifest.version,
             pending_bytes: 0,
+            earlier_bytes: 0,
             next_run: manifest.runs.iter().flatten().map(|run| run.number + 1).fold(0, u64::max),
             schedule: Schedule::default(),
-            buffers: Event::default(),
         }
     }
 
@@ -230,14 +230,14 @@ impl Store {
         committed: Timestamp,
         first_counter: u64,
     ) -> Position {
-        let buffers = self.view.is_few(&events).then_some(&mut self.buffers);
+        let is_few = self.view.is_few(&events);
         let state = self.view.logs.get_mut(&log).expect("events are appended only to a log that exists");
         let (before, count, bytes) =
             (*state, events.count, Records::size_of(&events, committed, first_counter));
         (state.head, state.head_offset) = (state.head + count, state.head_offset + bytes);
         self.pending_bytes += bytes as usize
             + count as usize * (EVENT_OVERHEAD_BYTES + POSTING_BYTES)
-            + events.tags * POSTING_BYTES;
+            + events.totals.tags * POSTING_BYTES;
         let start = || {
             self.pending_bytes += LOG_OVERHEAD_BYTES;
             let mut recent = RecentLog::new(before.head, before.head_offset);
@@ -249,7 +249,7 @@ impl Store {
             log,
             Queued { events, committed, counter: first_counter, position: before.head },
             start,
-            buffers,
+            is_few,
         );
         Position(before.head)
     }
@@ -319,6 +319,11 @@ impl Store {
         self.frozen_bytes() + self.pending_bytes
     }
 
+    /// The same of all changes since the store was opened, written or not.
+    pub fn changed_bytes(&self) -> u64 {
+        self.earlier_bytes + self.pending_bytes as u64
+    }
+
     fn frozen_bytes(&self) -> usize {
         self.view.frozen.iter().map(|frozen| frozen.bytes).sum()
     }
@@ -335,7 +340,7 @@ impl Store {
             run_numbers: [self.next_run, self.next_run + 1],
         });
         self.next_run += 2;
-        self.pending_bytes = 0;
+        self.earlier_bytes += mem::take(&mut self.pending_bytes) as u64;
     }
 
     fn set_row(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {

@@ -15,7 +15,7 @@ use super::context::Context;
 use super::run::{Run, RunWriter, Tree};
 use super::{Key, varint};
 use crate::fault::Fault;
-use crate::model::{LogId, Tag};
+use crate::model::{EventRef, LogId, Tag};
 
 pub(super) const TERM_PREFIX_BYTES: usize = 16;
 pub(super) const CHUNK_POSITIONS: usize = 128;
@@ -25,7 +25,16 @@ pub(super) type Chunk = SmallVec<[u64; 2]>;
 
 /// The number under which the index files `tag`: the xxh3 of its value, seeded with that of its key.
 pub fn tag_term(tag: &Tag) -> u64 {
-    xxh3_64_with_seed(&tag.value, xxh3_64(&tag.key))
+    pair_term(tag.borrowed())
+}
+
+fn pair_term((key, value): (&[u8], &[u8])) -> u64 {
+    xxh3_64_with_seed(value, xxh3_64(key))
+}
+
+/// Every term that `event` is filed under.
+pub fn terms_of(event: &EventRef) -> impl Iterator<Item = u64> {
+    event.tags.iter().copied().map(pair_term).chain([kind_term(event.kind)])
 }
 
 /// The number under which the index files events of the type `kind`: its xxh3.
@@ -61,13 +70,9 @@ pub(super) fn find(
     from: u64,
 ) -> Result<Option<Chunk>, Fault> {
     let key = key(log, term, from);
-    match run.probe(context, Tree::Index, &key)? {
-        Some(cursor) if cursor.key().starts_with(&key[..TERM_PREFIX_BYTES]) => {
-            let entry = cursor.value(context)?.and_then(|gaps| decode(cursor.key(), &gaps));
-            entry.map(|(_, _, chunk)| Some(chunk)).ok_or_else(|| run.malformed())
-        }
-        _ => Ok(None),
-    }
+    let entry =
+        run.find(context, Tree::Index, &key, |found, gaps| decode(found, gaps).map(|(.., chunk)| chunk))?;
+    entry.map(|chunk| chunk.ok_or_else(|| run.malformed())).transpose()
 }
 
 /// Writes a run of the index from postings in order, in chunks as full as they can be.

@@ -17,7 +17,7 @@ use super::postings::{self, Chunk};
 use super::records::Records;
 use super::times::Times;
 use crate::format::packed::PackedEvents;
-use crate::model::{Event, LogId, Timestamp};
+use crate::model::{EventRef, LogId, Timestamp};
 
 /// Rows by key. No value is a tombstone.
 pub(super) type Overlay = RedBlackTreeMapSync<Vec<u8>, Option<Vec<u8>>>;
@@ -51,26 +51,19 @@ const UNPACK_BYTES: usize = 256 << 10;
 pub(super) const UNPACK_EVENT_BYTES: usize = 256;
 
 impl Recent {
-    /// Queues events for `log`, or given `buffers` unpacks them at once if none are queued before them. `start`
+    /// Queues events for `log`, or unpacks them at once if they `are_few` and none are queued before them. `start`
     /// makes the log's part of this layer, if these are its first.
-    pub fn push(
-        &self,
-        log: LogId,
-        mut queued: Queued,
-        start: impl FnOnce() -> RecentLog,
-        buffers: Option<&mut Event>,
-    ) {
+    pub fn push(&self, log: LogId, mut queued: Queued, start: impl FnOnce() -> RecentLog, are_few: bool) {
         let recent = self.log(log).unwrap_or_else(|| {
             let recent = Arc::new(RwLock::new(start()));
             self.logs.unpacked.write().insert(log, recent.clone());
             recent
         });
-        match buffers.filter(|_| !self.has_queued(log)) {
-            Some(buffers) => {
-                let mut recent = recent.write();
-                while recent.unpack_one(&mut queued, buffers).is_some() {}
-            }
-            None => self.logs.queued.write().entry(log).or_default().push_back(queued),
+        if are_few && !self.has_queued(log) {
+            let mut recent = recent.write();
+            while recent.unpack_one(&mut queued).is_some() {}
+        } else {
+            self.logs.queued.write().entry(log).or_default().push_back(queued);
         }
     }
 
@@ -91,11 +84,11 @@ impl Recent {
     pub fn unpack_some(&self, log: LogId) -> usize {
         let Some(recent) = self.log(log) else { return 0 };
         // Whoever takes events from a queue holds the log until they are unpacked or back, which keeps their order.
-        let (mut recent, mut buffers, mut bytes) = (recent.write(), Event::default(), 0);
+        let (mut recent, mut bytes) = (recent.write(), 0);
         let next = self.logs.queued.write().get_mut(&log).and_then(VecDeque::pop_front);
         let rest = next.and_then(|mut queued| {
             while bytes < UNPACK_BYTES {
-                bytes += UNPACK_EVENT_BYTES + recent.unpack_one(&mut queued, &mut buffers)?;
+                bytes += UNPACK_EVENT_BYTES + recent.unpack_one(&mut queued)?;
             }
             Some(queued)
         });
@@ -147,7 +140,11 @@ pub(super) struct RecentLog {
 #[derive(Default)]
 struct Postings {
     /// For each term, the positions that have it, rising.
-    filed: BTreeMap<u64, Chunk>,
+    #[expect(
+        clippy::disallowed_types,
+        reason = "it is only looked up in, or sorted; clients choose the terms, so its hash needs a secret"
+    )]
+    filed: std::collections::HashMap<u64, Chunk>,
     /// Terms and positions, all later than the others.
     unfiled: Vec<(u64, u64)>,
     /// Those that piled up with no query, sorted, in order of age.
@@ -158,15 +155,19 @@ impl Postings {
     /// Bounds what the first query has to wait for.
     const MOST_UNFILED: usize = 1 << 15;
 
-    fn sort(&mut self) {
+    fn set_aside(&mut self) {
         self.unfiled.sort_unstable();
         self.unfiled.dedup();
+        self.sorted.push(self.unfiled.drain(..).collect());
     }
 
     fn file(&mut self) {
-        self.sort();
         for (term, position) in self.unfiled.drain(..) {
-            self.filed.entry(term).or_default().push(position);
+            let positions = self.filed.entry(term).or_default();
+            // An event may have a tag twice.
+            if positions.last() != Some(&position) {
+                positions.push(position);
+            }
         }
     }
 }
@@ -177,24 +178,21 @@ impl RecentLog {
     }
 
     /// Takes the first event of `queued`, if it has one, and says its size.
-    fn unpack_one(&mut self, queued: &mut Queued, buffers: &mut Event) -> Option<usize> {
+    fn unpack_one(&mut self, queued: &mut Queued) -> Option<usize> {
         let (Queued { events, committed, counter, position }, before) = (queued, self.records.size_bytes());
         assert_eq!(*position, self.records.positions().end, "a position follows the last");
-        let is_taken =
-            events.pop_into(buffers, |event, encoded| self.push(event, encoded, *committed, *counter));
+        let is_taken = events.pop(|event, encoded| self.push(event, encoded, *committed, *counter));
         (*counter, *position) = (*counter + u64::from(is_taken), self.records.positions().end);
         is_taken.then(|| self.records.size_bytes() - before)
     }
 
-    fn push(&mut self, event: &Event, encoded: &[u8], committed: Timestamp, counter: u64) {
+    fn push(&mut self, event: &EventRef, encoded: &[u8], committed: Timestamp, counter: u64) {
         let (position, postings) = (self.records.positions().end, self.postings.get_mut());
         self.records.push(encoded, committed, counter);
         self.times.push(Times::of(event, committed));
-        let terms = event.tags.iter().map(postings::tag_term).chain([postings::kind_term(&event.kind)]);
-        postings.unfiled.extend(terms.map(|term| (term, position)));
+        postings.unfiled.extend(postings::terms_of(event).map(|term| (term, position)));
         if postings.unfiled.len() >= Postings::MOST_UNFILED {
-            postings.sort();
-            postings.sorted.push(postings.unfiled.drain(..).collect());
+            postings.set_aside();
         }
     }
 
@@ -232,7 +230,8 @@ impl RecentLog {
         let others = postings.sorted.iter().flatten().chain(&postings.unfiled);
         let mut all: Vec<_> = filed.chain(others.copied()).collect();
         drop(postings);
-        all.sort_unstable();
+        // This sort merges the stretches that are in order already.
+        all.sort();
         all.dedup();
         all
     }

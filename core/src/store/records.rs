@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::varint;
 use crate::codec::{self, decode_next};
 use crate::format::packed::{self, PackedEvents};
-use crate::model::{Position, StoredEvent, Timestamp};
+use crate::model::{Position, StoredRef, Timestamp};
 
 pub(super) struct Records {
     first: u64,
@@ -86,12 +86,26 @@ impl Records {
         self.first_offset + (self.bound(position) - self.bounds[0]) as u64
     }
 
-    /// Makes `stored` an event held here, with the tags it was written with. `None` if it does not decode.
-    pub fn decode_over(&self, stored: &mut StoredEvent, position: u64) -> Option<()> {
+    /// An event held here, with the tags it was written with. `None` if it does not decode.
+    #[inline]
+    pub fn get(&self, position: u64) -> Option<StoredRef<'_>> {
         let bytes = &mut &self.bytes[self.bound(position)..self.bound(position + 1)];
-        let StoredEvent { position: at, committed, counter, event } = stored;
-        (*at, *committed, *counter) = (Position(position), decode_next(bytes)?, decode_next(bytes)?);
-        packed::decode_over(event, bytes).filter(|()| bytes.is_empty())
+        let (committed, counter) = decode_next(bytes)?;
+        let event = packed::read(bytes).filter(|_| bytes.is_empty())?;
+        Some(StoredRef { position: Position(position), committed, counter, event })
+    }
+
+    /// A copy of the record at `position`, and of those after it that are below `ahead` and end within `most_bytes`.
+    pub fn copy(&self, position: u64, ahead: u64, most_bytes: usize) -> Self {
+        let (start, ahead) = (self.bound(position), ahead.clamp(position + 1, self.positions().end));
+        let bounds = &self.bounds[(position - self.first) as usize..=(ahead - self.first) as usize];
+        let bounds = &bounds[..bounds.partition_point(|bound| bound - start <= most_bytes).max(2)];
+        Self {
+            first: position,
+            first_offset: self.offset(position),
+            bytes: self.bytes[start..bounds[bounds.len() - 1]].to_vec(),
+            bounds: bounds.iter().map(|bound| bound - start).collect(),
+        }
     }
 
     fn bound(&self, position: u64) -> usize {
@@ -102,28 +116,19 @@ impl Records {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Envelope, Event, Tag};
+    use crate::model::Event;
 
     #[test]
-    fn nothing_of_one_event_shows_in_the_next_that_is_decoded_over_it() {
-        let full = Event {
-            id: "id".into(),
-            kind: "kind".into(),
-            version: "2".into(),
-            timestamp: Timestamp(-5),
-            content_type: "text/plain".into(),
-            routing_key: vec![0, 255],
-            metadata: [("a".into(), "b".into())].into(),
-            tags: vec![Tag::new("z", [255]), Tag::new("a", "")],
-            payload: vec![1; 300],
-            envelope: Some(Envelope { door: "axon".into(), bytes: vec![9] }),
-        };
-        let (mut records, mut stored) = (Records::new(0, 0), StoredEvent::default());
-        for (position, event) in (0..).zip([full.clone(), Event::default(), full]) {
-            let (committed, counter) = (Timestamp(7), position + 9);
-            records.push(&codec::encode(&event), committed, counter);
-            records.decode_over(&mut stored, position).unwrap();
-            assert_eq!(stored, StoredEvent { position: Position(position), committed, counter, event });
+    fn a_copy_has_at_least_one_record_and_keeps_positions_and_offsets() {
+        let (mut records, event) = (Records::new(5, 100), codec::encode(&Event::default()));
+        (5..10).for_each(|counter| records.push(&event, Timestamp(7), counter));
+        let size = records.size_bytes() / 5;
+        for (ahead, most_bytes, end) in
+            [(0, 999, 7), (8, 999, 8), (99, 999, 10), (99, 0, 7), (99, 3 * size, 9)]
+        {
+            let copy = records.copy(6, ahead, most_bytes);
+            assert_eq!((copy.positions(), copy.offset(end)), (6..end, records.offset(end)));
+            assert_eq!(copy.get(end - 1).unwrap(), records.get(end - 1).unwrap());
         }
     }
 

@@ -8,7 +8,7 @@ use super::View;
 use super::events::EventReader;
 use super::matcher::Matcher;
 use crate::fault::Fault;
-use crate::model::{LogId, Position, Query, StoredEvent};
+use crate::model::{LogId, Position, Query, StoredEvent, StoredRef};
 
 /// The fruitless work after which a page ends, however little it holds, in steps of the [`Matcher`].
 const PAGE_WORK: u64 = 65_536;
@@ -40,8 +40,8 @@ pub struct Page<Events = Vec<StoredEvent>> {
 pub trait Collector {
     /// An empty one, for about this much.
     fn with_room(budget: Budget) -> Self;
-    /// Adds an event. What it leaves in `stored` is used again, so one that only looks costs no allocation.
-    fn add(&mut self, stored: &mut StoredEvent);
+    /// Adds an event. It is borrowed from its block, so one that only looks at it, or writes it out, builds no event.
+    fn add(&mut self, stored: &StoredRef);
     /// How many have been added.
     fn count(&self) -> usize;
 }
@@ -51,8 +51,8 @@ impl Collector for Vec<StoredEvent> {
         Self::new()
     }
 
-    fn add(&mut self, stored: &mut StoredEvent) {
-        self.push(std::mem::take(stored));
+    fn add(&mut self, stored: &StoredRef) {
+        self.push(stored.to_stored());
     }
 
     fn count(&self) -> usize {
@@ -65,7 +65,7 @@ struct Filling<'a, Events> {
     reader: EventReader<'a>,
     query: &'a Query,
     budget: Budget,
-    candidate: StoredEvent,
+
     events: Events,
     bytes: usize,
     work: u64,
@@ -74,8 +74,8 @@ struct Filling<'a, Events> {
 impl<'a, Events: Collector> Filling<'a, Events> {
     fn new(view: &'a View, log: LogId, query: &'a Query, budget: Budget) -> Self {
         let budget = Budget { events: budget.events.max(1), bytes: budget.bytes.max(1) };
-        let (reader, candidate) = (EventReader::new(view, log), StoredEvent::default());
-        Self { reader, query, budget, candidate, events: Events::with_room(budget), bytes: 0, work: 0 }
+        let reader = EventReader::new(view, log);
+        Self { reader, query, budget, events: Events::with_room(budget), bytes: 0, work: 0 }
     }
 
     fn is_full(&self) -> bool {
@@ -84,15 +84,15 @@ impl<'a, Events: Collector> Filling<'a, Events> {
 
     /// Deals with a candidate. False if it matches but must wait for the next page.
     fn offer(&mut self, position: u64, ahead: u64) -> Result<bool, Fault> {
-        self.reader.read_over(&mut self.candidate, position, ahead)?;
-        if !self.query.matches(&self.candidate.event) {
+        let candidate = self.reader.event(position, ahead)?;
+        if !self.query.matches_ref(&candidate.event) {
             self.work += FALSE_CANDIDATE_WORK;
             return Ok(true);
         }
-        self.bytes += self.candidate.event.size_bytes();
+        self.bytes += candidate.event.size_bytes();
         let fits = self.bytes <= self.budget.bytes || self.events.count() == 0;
         if fits {
-            self.events.add(&mut self.candidate);
+            self.events.add(&candidate);
         }
         Ok(fits)
     }

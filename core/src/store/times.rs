@@ -5,14 +5,14 @@
 
 use super::{Row, Table};
 use crate::codec::layout;
-use crate::model::{Event, Position, Timestamp};
+use crate::model::{EventRef, Position, Timestamp};
 
 /// A way to tell an event's time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Clock {
     /// Its timestamp, even if that is 0.
     Own,
-    /// See [`Event::time`].
+    /// See [`EventRef::time`].
     OwnOrCommit,
     /// Its timestamp, or its commit time whenever that is 0. Entries of format 1 go by this.
     Format1,
@@ -27,7 +27,7 @@ pub(super) struct Times {
 }
 
 impl Times {
-    pub fn of(event: &Event, committed: Timestamp) -> Self {
+    pub fn of(event: &EventRef, committed: Timestamp) -> Self {
         let own = event.timestamp;
         let format_1 = if own == Timestamp(0) { committed } else { own };
         Self { own, own_or_commit: event.time(committed), format_1 }

@@ -9,6 +9,7 @@ pub(super) fn write(mut number: u64, bytes: &mut Vec<u8>) {
 }
 
 /// Takes a number off the front of `bytes`.
+#[inline]
 pub(super) fn read(bytes: &mut &[u8]) -> Option<u64> {
     let mut number = 0;
     for shift in (0..u64::BITS).step_by(7) {
@@ -21,6 +22,7 @@ pub(super) fn read(bytes: &mut &[u8]) -> Option<u64> {
     None
 }
 
+#[inline]
 pub(super) fn read_length(bytes: &mut &[u8]) -> Option<usize> {
     usize::try_from(read(bytes)?).ok()
 }

@@ -215,7 +215,7 @@ impl View {
             let mut reader = EventReader::new(self, log);
             for position in state.tail..state.head {
                 let stored = reader.event(position, state.head)?;
-                hasher.update(&codec::encode(&(stored.committed, stored.counter, stored.event)));
+                hasher.update(&codec::encode(&(stored.committed, stored.counter, stored.event.to_event())));
             }
         }
         Ok(())

@@ -101,6 +101,6 @@ fn a_scan_moves_to_a_newer_view_only_if_that_gives_the_same_events() {
         assert_eq!(scan.refresh(cluster.read(0).unwrap()), moves, "after {change:?}");
         let rest = scan.next_page(Budget { events: 9, bytes: 1 << 20 }).unwrap();
         let rest: Vec<_> = rest.into_iter().map(|stored| stored.event).collect();
-        assert_eq!(rest, [append("b").events, append("c").events].concat());
+        assert_eq!(rest, [event("b"), event("c")]);
     }
 }

@@ -28,7 +28,7 @@ mod timers;
 mod tokens;
 mod versions;
 
-use quorlog_core::append::Append;
+use quorlog_core::append::{Append, PackedEvents};
 use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::limits::Limits;
 use quorlog_core::logs::LogRef;
@@ -42,8 +42,11 @@ const LOG: &str = "log";
 
 /// An append of one event, whose payload is also its tag.
 fn append(text: &str) -> Append {
-    let event = Event { payload: text.into(), tags: vec![Tag::new("text", text)], ..Event::default() };
-    Append::new(LogRef::or_create(LOG), vec![event])
+    Append::new(LogRef::or_create(LOG), vec![event(text)])
+}
+
+fn event(text: &str) -> Event {
+    Event { payload: text.into(), tags: vec![Tag::new("text", text)], ..Event::default() }
 }
 
 /// The position at which `append` is stored, or why it is refused.

@@ -94,7 +94,7 @@ fn of_two_versions_checked_against_the_same_one_the_second_must_try_again() {
 fn a_log_takes_only_what_fits_until_it_stops_enforcing() {
     let mut cluster = enforcing(3, INTEGER);
     assert_eq!(store(&mut cluster, 1, append("1")), Ok(0));
-    let mixed = Append { events: [append("2").events, append("x").events].concat(), ..append("") };
+    let mixed = Append { events: PackedEvents::of(&[event("2"), event("x")]), ..append("") };
     let refusal = cluster.write(2, mixed).unwrap_err();
     assert!(
         refusal.to_string().starts_with(r#"event 2 does not fit version 1 of the subject "s""#),
@@ -162,7 +162,7 @@ fn a_subject_cannot_be_deleted_while_a_log_enforces_it() {
 fn a_timers_event_must_fit_when_it_is_scheduled() {
     let mut cluster = enforcing(1, INTEGER);
     for (text, refusal) in [("x", Some(Reason::Invalid)), ("1", None)] {
-        let timer = ScheduleTimer::new(LogRef::existing(LOG), Timestamp(0), append(text).events.remove(0));
+        let timer = ScheduleTimer::new(LogRef::existing(LOG), Timestamp(0), event(text));
         assert_eq!(cluster.write(0, timer).err().and_then(|no| no.reason()), refusal);
     }
     cluster.run_for(1000);

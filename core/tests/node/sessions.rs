@@ -120,8 +120,8 @@ fn other_events_under_a_used_seq_no_are_refused() {
     let mut cluster = Cluster::found(1, Limits::default());
     let session = open(&mut cluster);
     store(&mut cluster, 0, step(&session, 1, "a")).unwrap();
-    let mut longer = step(&session, 1, "a");
-    longer.events.push(Event::default());
+    let longer =
+        Append { events: PackedEvents::of(&[event("a"), Event::default()]), ..step(&session, 1, "a") };
     for other in [step(&session, 1, "b"), longer] {
         assert_eq!(store(&mut cluster, 0, other), Err(Reason::FailedPrecondition));
     }
@@ -134,7 +134,7 @@ fn resumes(cluster: &mut Cluster, letters: &str) -> bool {
     let opened = open(cluster);
     let older = sessions::older_digest(&cluster.read(0).unwrap(), opened.log.log, &"s".into()).unwrap();
     let mut resume = Resume::new(opened.events, &[older, opened.digest]);
-    let mut input = letters.chars().flat_map(|letter| append(&letter.to_string()).events).collect();
+    let mut input = letters.chars().map(|letter| event(&letter.to_string())).collect();
     resume.skip(&mut input).and_then(|()| resume.finish()).is_ok()
 }
 

@@ -13,7 +13,7 @@ fn now(cluster: &mut Cluster) -> i64 {
 }
 
 fn at(due: i64, text: &str) -> ScheduleTimer {
-    ScheduleTimer::new(LogRef::or_create(LOG), Timestamp(due), append(text).events.remove(0))
+    ScheduleTimer::new(LogRef::or_create(LOG), Timestamp(due), event(text))
 }
 
 fn replacing(old: Scheduled, due: i64) -> ScheduleTimer {

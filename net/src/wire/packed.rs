@@ -1,14 +1,19 @@
-//! Stored events straight to and from the bytes of `quorlog.v1.StoredEvent`.
+//! Events straight to and from the bytes of `quorlog.v1.Event` and `StoredEvent`.
 //!
-//! A long read spends most of its time here. The generated message would cost each side a second set of
-//! buffers for every event, so reads and deliveries carry their events as bytes. The wire is the same.
+//! The generated messages would cost each side a set of buffers for every event. So appends, reads and deliveries
+//! carry their events as bytes, which are read and written through an [`EventRef`]. The wire is the same.
 
 use bytes::Bytes;
 use prost::encoding::{WireType, decode_varint, encoded_len_varint};
-use quorlog_model::{Envelope, Event, Position, StoredEvent, Tag, Timestamp};
+use quorlog_model::{Event, EventRef, Position, StoredEvent, StoredRef, Timestamp};
 use tonic::Status;
 
 const USUAL_EVENT_BYTES: usize = 256;
+
+/// Why a message is not an event.
+pub type Flaw = &'static str;
+const NOT_PROTOBUF: Flaw = "it is not a Protobuf message";
+const WRONG_TYPE: Flaw = "one of its fields has the wrong type";
 
 /// The messages of some events, end to end.
 #[derive(Default)]
@@ -32,7 +37,7 @@ impl Packed {
     }
 
     /// Adds one.
-    pub fn push(&mut self, stored: &StoredEvent) {
+    pub fn push(&mut self, stored: &StoredRef) {
         self.add(|buffer| write_stored(stored, buffer));
     }
 
@@ -57,34 +62,31 @@ impl Packed {
 /// The message of each event.
 pub fn pack<'a>(events: impl IntoIterator<Item = &'a StoredEvent>) -> Vec<Bytes> {
     let mut packed = Packed::default();
-    events.into_iter().for_each(|stored| packed.push(stored));
+    events.into_iter().for_each(|stored| packed.push(&stored.borrowed()));
     packed.into_messages()
 }
 
 /// The message of each event of an append.
 pub fn pack_new(events: &[Event]) -> Vec<Bytes> {
     let mut packed = Packed::default();
-    packed.buffer.reserve(events.iter().map(Event::size_bytes).sum());
-    events.iter().for_each(|event| packed.add(|buffer| write_event(event, buffer)));
+    packed.buffer.reserve(events.iter().map(|event| event.payload.len() + USUAL_EVENT_BYTES / 2).sum());
+    events.iter().for_each(|event| packed.add(|buffer| write_event(&event.borrowed(), buffer)));
     packed.into_messages()
 }
 
 /// The events of these messages.
 pub fn unpack(messages: &[Bytes]) -> Result<Vec<StoredEvent>, Status> {
-    let mut events: Vec<_> = messages.iter().map(|_| StoredEvent::default()).collect();
-    let read =
-        messages.iter().zip(&mut events).try_for_each(|(message, stored)| read_stored(message, stored));
-    read.map(|()| events).ok_or_else(malformed)
+    let mut events = Vec::with_capacity(messages.len());
+    for message in messages {
+        events.push(unpack_one(message)?);
+    }
+    Ok(events)
 }
 
 /// The event of one message.
 pub fn unpack_one(message: &[u8]) -> Result<StoredEvent, Status> {
-    let mut stored = StoredEvent::default();
-    read_stored(message, &mut stored).map(|()| stored).ok_or_else(malformed)
-}
-
-fn malformed() -> Status {
-    Status::internal("a response holds a malformed event")
+    read_stored(message)
+        .map_err(|flaw| Status::internal(format!("a response holds a malformed event: {flaw}")))
 }
 
 /// Takes the fields of a message, all of whose numbers are below 16 and so have keys of one byte.
@@ -157,7 +159,7 @@ impl Sink for Length {
     }
 }
 
-fn write_stored(stored: &StoredEvent, buffer: &mut Vec<u8>) {
+fn write_stored(stored: &StoredRef, buffer: &mut Vec<u8>) {
     let mut length = Length(0);
     write_event(&stored.event, &mut length);
     buffer.number(1, stored.position.0);
@@ -166,9 +168,19 @@ fn write_stored(stored: &StoredEvent, buffer: &mut Vec<u8>) {
     write_event(&stored.event, buffer);
 }
 
-fn write_event(event: &Event, sink: &mut impl Sink) {
-    let Event { id, kind, version, timestamp, content_type, routing_key, metadata, tags, payload, envelope } =
-        event;
+fn write_event(event: &EventRef, sink: &mut impl Sink) {
+    let EventRef {
+        id,
+        kind,
+        version,
+        timestamp,
+        content_type,
+        routing_key,
+        metadata,
+        tags,
+        payload,
+        envelope,
+    } = event;
     sink.bytes(1, id.as_bytes());
     sink.bytes(2, kind.as_bytes());
     sink.bytes(3, version.as_bytes());
@@ -176,9 +188,9 @@ fn write_event(event: &Event, sink: &mut impl Sink) {
     sink.bytes(5, content_type.as_bytes());
     sink.bytes(6, routing_key);
     metadata.iter().for_each(|(key, value)| sink.pair(7, key.as_bytes(), value.as_bytes()));
-    tags.iter().for_each(|tag| sink.pair(8, &tag.key, &tag.value));
+    tags.iter().for_each(|(key, value)| sink.pair(8, key, value));
     sink.bytes(9, payload);
-    envelope.iter().for_each(|envelope| sink.pair(10, envelope.door.as_bytes(), &envelope.bytes));
+    envelope.iter().for_each(|(door, bytes)| sink.pair(10, door.as_bytes(), bytes));
 }
 
 enum Value<'a> {
@@ -216,65 +228,82 @@ fn next_field<'a>(message: &mut &'a [u8]) -> Option<(u64, Value<'a>)> {
     Some((key >> 3, value))
 }
 
-fn text(bytes: &[u8]) -> Option<String> {
-    str::from_utf8(bytes).ok().map(str::to_owned)
+fn text<'a>(bytes: &'a [u8], flaw: Flaw) -> Result<&'a str, Flaw> {
+    str::from_utf8(bytes).map_err(|_| flaw)
 }
 
-fn read_pair(mut message: &[u8]) -> Option<(&[u8], &[u8])> {
-    let mut pair: (&[u8], &[u8]) = (&[], &[]);
+/// Reads over `pair`, since a message that comes in two parts is their sum.
+#[inline]
+fn read_pair<'a>(
+    mut message: &'a [u8],
+    mut pair: (&'a [u8], &'a [u8]),
+) -> Result<(&'a [u8], &'a [u8]), Flaw> {
     while !message.is_empty() {
-        match next_field(&mut message)? {
+        match next_field(&mut message).ok_or(NOT_PROTOBUF)? {
             (1, Value::Bytes(bytes)) => pair.0 = bytes,
             (2, Value::Bytes(bytes)) => pair.1 = bytes,
+            (..=2, _) => return Err(WRONG_TYPE),
             _ => {}
         }
     }
-    Some(pair)
+    Ok(pair)
 }
 
-fn read_stored(mut message: &[u8], stored: &mut StoredEvent) -> Option<()> {
+fn read_stored(mut message: &[u8]) -> Result<StoredEvent, Flaw> {
+    let mut stored = StoredRef::default();
     while !message.is_empty() {
-        match next_field(&mut message)? {
+        match next_field(&mut message).ok_or(NOT_PROTOBUF)? {
             (1, Value::Number(number)) => stored.position = Position(number),
             (2, Value::Number(number)) => stored.committed = Timestamp(number.cast_signed()),
             (3, Value::Bytes(bytes)) => read_event(bytes, &mut stored.event)?,
+            (..=3, _) => return Err(WRONG_TYPE),
             _ => {}
         }
     }
-    Some(())
+    Ok(stored.to_stored())
 }
 
-fn read_event(mut message: &[u8], event: &mut Event) -> Option<()> {
+/// Reads the message of an event into `event`.
+pub fn read_event<'a>(mut message: &'a [u8], event: &mut EventRef<'a>) -> Result<(), Flaw> {
+    const METADATA: Flaw = "its metadata is not UTF-8";
     while !message.is_empty() {
-        match next_field(&mut message)? {
-            (1, Value::Bytes(bytes)) => event.id = text(bytes)?,
-            (2, Value::Bytes(bytes)) => event.kind = text(bytes)?,
-            (3, Value::Bytes(bytes)) => event.version = text(bytes)?,
+        match next_field(&mut message).ok_or(NOT_PROTOBUF)? {
+            (1, Value::Bytes(bytes)) => event.id = text(bytes, "its id is not UTF-8")?,
+            (2, Value::Bytes(bytes)) => event.kind = text(bytes, "its type is not UTF-8")?,
+            (3, Value::Bytes(bytes)) => event.version = text(bytes, "its version is not UTF-8")?,
             (4, Value::Number(number)) => event.timestamp = Timestamp(number.cast_signed()),
-            (5, Value::Bytes(bytes)) => event.content_type = text(bytes)?,
-            (6, Value::Bytes(bytes)) => event.routing_key = bytes.to_vec(),
+            (5, Value::Bytes(bytes)) => event.content_type = text(bytes, "its content_type is not UTF-8")?,
+            (6, Value::Bytes(bytes)) => event.routing_key = bytes,
             (7, Value::Bytes(bytes)) => {
-                let (key, value) = read_pair(bytes)?;
-                event.metadata.insert(text(key)?, text(value)?);
+                let (key, value) = read_pair(bytes, Default::default())?;
+                event.metadata.push((text(key, METADATA)?, text(value, METADATA)?));
             }
-            (8, Value::Bytes(bytes)) => {
-                event.tags.push(read_pair(bytes).map(|(key, value)| Tag::new(key, value))?);
-            }
-            (9, Value::Bytes(bytes)) => event.payload = bytes.to_vec(),
+            (8, Value::Bytes(bytes)) => event.tags.push(read_pair(bytes, Default::default())?),
+            (9, Value::Bytes(bytes)) => event.payload = bytes,
             (10, Value::Bytes(bytes)) => {
-                let (door, bytes) = read_pair(bytes)?;
-                event.envelope = Some(Envelope { door: text(door)?, bytes: bytes.to_vec() });
+                let (door, kept) = event.envelope.unwrap_or_default();
+                let (door, kept) = read_pair(bytes, (door.as_bytes(), kept))?;
+                event.envelope = Some((text(door, "its envelope's door is not UTF-8")?, kept));
             }
+            (..=10, _) => return Err(WRONG_TYPE),
             _ => {}
         }
     }
-    Some(())
+    // A map comes in any order, and the last value of a key counts.
+    if !event.metadata.is_sorted_by(|earlier, later| earlier.0 < later.0) {
+        event.metadata.reverse();
+        event.metadata.sort_by_key(|(key, _)| *key);
+        event.metadata.dedup_by_key(|(key, _)| *key);
+    }
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use fastrand::Rng;
     use prost::Message;
+    use quorlog_model::{Envelope, Tag};
+    use quorlog_proto::native;
 
     use super::*;
     use crate::wire::Wire;
@@ -308,6 +337,25 @@ mod tests {
         let packed = pack(&events);
         assert_eq!(packed, generated);
         assert_eq!(unpack(&packed).unwrap(), events);
+    }
+
+    #[test]
+    fn messages_end_to_end_read_as_the_generated_code_reads_them() {
+        let mut random = Rng::with_seed(3);
+        for _ in 0..200 {
+            let message = pack_new(&[(); 3].map(|()| any_event(&mut random).event)).concat();
+            let theirs = Event::from_wire(native::Event::decode(&message[..]).unwrap());
+            let mut ours = EventRef::default();
+            read_event(&message, &mut ours).unwrap();
+            assert_eq!(ours, theirs.borrowed());
+        }
+    }
+
+    #[test]
+    fn a_field_of_the_wrong_type_and_text_that_is_not_utf_8_are_refused_and_not_dropped() {
+        let read = |message: &[u8]| read_event(message, &mut EventRef::default());
+        assert_eq!([read(&[9 << 3, 1]), read(&[8 << 3 | 2, 2, 1 << 3, 1])], [Err(WRONG_TYPE); 2]);
+        assert_eq!(read(&[2 << 3 | 2, 1, 0xff]), Err("its type is not UTF-8"));
     }
 
     #[test]

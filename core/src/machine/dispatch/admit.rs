@@ -108,7 +108,8 @@ impl Command {
     ) -> Result<Self, Failure> {
         match &mut self {
             Self::Append(append) => {
-                let Verdict { validated, refusal } = validators.verdict(view, &append.log, &append.events)?;
+                let Verdict { validated, refusal } =
+                    validators.verdict(view, &append.log, append.events.iter())?;
                 let misfit =
                     append.timers.as_ref().map(|timers| timers.misfit(validators, view, &append.log));
                 if let Some(refusal) = refusal.or(misfit.transpose()?.flatten()) {
@@ -118,17 +119,15 @@ impl Command {
                 append.validated = validated;
             }
             Self::ScheduleTimer(timer) => {
-                timer.verdict = validators.verdict(view, &timer.log, timer.event.as_slice())?
+                timer.verdict =
+                    validators.verdict(view, &timer.log, timer.event.iter().map(Event::borrowed))?
             }
             Self::CreateTimer(create) => {
-                create.verdict = validators.verdict(
-                    view,
-                    &create.log,
-                    std::slice::from_ref(&create.planned.timer.event),
-                )?;
+                create.verdict =
+                    validators.verdict(view, &create.log, [create.planned.timer.event.borrowed()])?;
             }
             Self::AppendUnique(offer) => {
-                offer.verdict = validators.verdict(view, &offer.log, std::slice::from_ref(&offer.event))?;
+                offer.verdict = validators.verdict(view, &offer.log, [offer.event.borrowed()])?;
             }
             Self::StoreRecords(batch) => batch.validate(validators, view)?,
             Self::AddVersion(new) => new.review(validators, view, format)?,
@@ -137,16 +136,7 @@ impl Command {
         Ok(self)
     }
 
-    /// As [`Command::size_bytes`], but it may give any size above `most` for a command that is larger, and then does
-    /// not look at each of its events.
-    pub(crate) fn size_up_to(&self, most: usize) -> usize {
-        match self {
-            Self::Append(append) if size_of_val(&append.events[..]) > most => size_of_val(&append.events[..]),
-            _ => self.size_bytes(),
-        }
-    }
-
-    /// About the memory that the command takes while it waits.
+    /// About the memory that the command takes on its way. A tiny event takes far more than its bytes once it is indexed.
     pub fn size_bytes(&self) -> usize {
         const REQUEST_BYTES: usize = 512;
         let append = match self {
@@ -165,7 +155,7 @@ impl Command {
                 return REQUEST_BYTES + bytes.len();
             }
         };
-        let event_bytes = |event: &Event| size_of::<Event>() + event.size_bytes();
+        let event_bytes = append.events.count as usize * size_of::<Event>() + append.events.totals.size_bytes;
         let criterion_bytes = |criterion: &Criterion| {
             let tags = criterion.tags.iter().map(|tag| size_of_val(tag) + tag.key.len() + tag.value.len());
             let kinds = criterion.kinds.iter().map(|kind| size_of_val(kind) + kind.len());
@@ -174,6 +164,7 @@ impl Command {
         let criteria = append.condition.iter().flat_map(|condition| &condition.query.criteria);
         REQUEST_BYTES
             + append.timers.as_ref().map_or(0, |timers| timers.size_bytes())
-            + append.events.iter().map(event_bytes).chain(criteria.map(criterion_bytes)).sum::<usize>()
+            + event_bytes
+            + criteria.map(criterion_bytes).sum::<usize>()
     }
 }

@@ -1,12 +1,12 @@
 //! Applies a batch of commands, if it is its node's next, and stops wherever its slice runs out.
 
-use super::command::Outcome;
-use super::guard::Guard;
+use super::command::{Command, Outcome};
+use super::guard::{Guard, Guarded};
 use super::origin::{self, ANSWER_SLOTS, Answers, Origin};
-use super::proposal::{BatchHeader, Commands, Decoded};
+use super::proposal::{BatchHeader, Commands};
 use super::{needs, pieces};
 use crate::fault::Fault;
-use crate::format::packed::PackedEvents;
+
 use crate::machine::append::{Append, Appending};
 use crate::machine::groups::members::end_members_of;
 use crate::machine::state::answer::Answer;
@@ -22,7 +22,7 @@ pub(super) struct Batch {
     /// The held pieces that have been put together so far, and how many, if this batch is the last piece.
     gathered: Option<(Vec<u8>, u32)>,
     /// The next append, while its condition is being searched.
-    searching: Option<(Guard, Append<PackedEvents>)>,
+    searching: Option<(Guard, Append)>,
     appending: Appending,
     answers: Answers,
 }
@@ -121,8 +121,8 @@ impl Batch {
         } else if let Some((decoded, bytes)) = self.commands.next()? {
             slice.spend(Slice::COMMAND + bytes);
             match decoded {
-                Decoded::Append(guard, append) => self.searching = Some((guard, append)),
-                Decoded::Other(guarded) => {
+                Guarded { guard, command: Command::Append(append) } => self.searching = Some((guard, append)),
+                guarded => {
                     slice.spend(guarded.command.work_bytes());
                     self.appending.session.flush(apply);
                     self.answers.0.push(Answer::of(guarded.apply(apply))?);

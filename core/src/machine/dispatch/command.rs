@@ -73,7 +73,7 @@ macro_rules! commands {
 
             pub(super) fn apply(self, apply: &mut Apply) -> Result<Outcome, Failure> {
                 match self {
-                    Self::Append(_) => unreachable!("an entry gives its appends packed"),
+                    Self::Append(_) => unreachable!("a batch applies its appends itself"),
                     $(Self::$command(command) => command.apply(apply).map(<Outcome as From<$answer>>::from),)*
                 }
             }

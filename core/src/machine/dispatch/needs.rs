@@ -101,7 +101,7 @@ pub fn on_behalf(command: Command, access: &Access, secret: SecretHash) -> Comma
     }
 }
 
-pub(super) fn appending<Events>(append: &Append<Events>, view: &View) -> Result<Vec<Need>, Fault> {
+pub(super) fn appending(append: &Append, view: &View) -> Result<Vec<Need>, Fault> {
     let ack = append.ack.as_ref().map(|ack| consuming(&ack.group, view)).transpose()?;
     Ok([Need::to(Write, &append.log.name)].into_iter().chain(ack).collect())
 }

@@ -2,12 +2,11 @@
 
 use bytes::{Buf, Bytes};
 
-use super::guard::{Guard, Guarded};
+use super::guard::Guarded;
 use super::pieces::Piece;
-use crate::codec::{self, Reader, Version};
+use crate::codec::{self, Layout, Reader, Version};
 use crate::fault::Fault;
-use crate::format::packed::PackedEvents;
-use crate::machine::append::Append;
+
 use crate::machine::clock::Anchor;
 use crate::machine::state::apply::Rules;
 use crate::machine::state::membership::MemberChange;
@@ -79,20 +78,14 @@ pub(crate) struct Commands {
     pub data: Bytes,
 }
 
-/// A command as apply takes it.
-pub(crate) enum Decoded {
-    Append(Guard, Append<PackedEvents>),
-    Other(Guarded),
-}
-
 impl Commands {
-    /// The next command, and its size.
-    pub(super) fn next(&mut self) -> Result<Option<(Decoded, usize)>, Fault> {
+    /// The next command, and its size. An append's events stay in the entry.
+    pub(super) fn next(&mut self) -> Result<Option<(Guarded, usize)>, Fault> {
         if self.data.is_empty() {
             return Ok(None);
         }
-        let mut input = Reader { bytes: &self.data, version: self.version };
-        let decoded = Decoded::decode(&self.data, &mut input).ok_or_else(|| unreadable(self.id))?;
+        let mut input = Reader { bytes: &self.data, version: self.version, shared: Some(&self.data) };
+        let decoded = Guarded::decode(&mut input).ok_or_else(|| unreadable(self.id))?;
         let size = self.data.len() - input.bytes.len();
         self.data.advance(size);
         Ok(Some((decoded, size)))

@@ -71,7 +71,8 @@ impl StoreRecords {
         if let Some(demand) = validators.demand(view, &self.log.name)? {
             self.validated = demand.validated;
             for record in &mut self.records {
-                record.flaw = demand.judge(&record.event).err().map(|why| format!("the record {why}"));
+                record.flaw =
+                    demand.judge(&record.event.payload).err().map(|why| format!("the record {why}"));
             }
         }
         Ok(())

@@ -9,7 +9,7 @@ use super::enforcement::{self, Validated, Verdict};
 use super::subjects::{self, Subject};
 use crate::failure::{Failure, Reason};
 use crate::machine::logs::{Log, LogRef};
-use crate::model::{Event, LogId};
+use crate::model::{EventRef, LogId};
 use crate::schema::{Allowance, COMPILED_BYTES, Schema};
 use crate::store::View;
 
@@ -75,9 +75,9 @@ pub(crate) struct Demand {
 }
 
 impl Demand {
-    /// Says, in one short line that starts with a verb, why `event` cannot be stored.
-    pub fn judge(&self, event: &Event) -> Result<(), String> {
-        self.schema.validate_within(&event.payload, &self.allowance).map_err(|flaw| {
+    /// Says, in one short line that starts with a verb, why an event with `payload` cannot be stored.
+    pub fn judge(&self, payload: &[u8]) -> Result<(), String> {
+        self.schema.validate_within(payload, &self.allowance).map_err(|flaw| {
             let verb =
                 if self.allowance.is_spent() { "is too costly to check against" } else { "does not fit" };
             format!("{verb} version {} of the subject {:?}: {flaw}", self.version, self.subject)
@@ -101,9 +101,15 @@ impl Validators {
     }
 
     /// Judges events that are stored together. The first that does not fit refuses them all.
-    pub fn verdict(&self, view: &View, log: &LogRef, events: &[Event]) -> Result<Verdict, Failure> {
+    pub fn verdict<'a>(
+        &self,
+        view: &View,
+        log: &LogRef,
+        events: impl IntoIterator<Item = EventRef<'a>>,
+    ) -> Result<Verdict, Failure> {
         let Some(demand) = self.demand(view, &log.name)? else { return Ok(Verdict::default()) };
-        let misfit = (1..).zip(events).find_map(|(number, event)| Some((number, demand.judge(event).err()?)));
+        let misfit =
+            (1..).zip(events).find_map(|(number, event)| Some((number, demand.judge(event.payload).err()?)));
         let reason = if demand.allowance.is_spent() { Reason::LimitExceeded } else { Reason::Invalid };
         let refusal = misfit.map(|(number, why)| reason.refusal(format!("event {number} {why}")));
         Ok(Verdict { validated: demand.validated, refusal })

@@ -2,8 +2,8 @@
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::model::{Event, LogId, Query};
-use crate::store::{kind_term, tag_term};
+use crate::model::{EventRef, LogId, Query};
+use crate::store::{kind_term, tag_term, terms_of};
 
 /// Something that a reader can wait for. It is a hash: a collision wakes a reader for nothing, and no worse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,7 +46,7 @@ impl Signal {
         Self::term(log, 1)
     }
 
-    pub(crate) fn of_event(log: LogId, event: &Event) -> impl Iterator<Item = Self> {
-        event.tags.iter().map(tag_term).chain([kind_term(&event.kind)]).map(move |term| Self::term(log, term))
+    pub(crate) fn of_event(log: LogId, event: &EventRef) -> impl Iterator<Item = Self> {
+        terms_of(event).map(move |term| Self::term(log, term))
     }
 }

@@ -77,8 +77,8 @@ impl CarriedTimers {
         view: &View,
         log: &LogRef,
     ) -> Result<Option<Refusal>, Failure> {
-        let events: Vec<_> = self.schedule.iter().map(|planned| planned.timer.event.clone()).collect();
-        let refusal = validators.verdict(view, log, &events)?.refusal;
+        let events = self.schedule.iter().map(|planned| planned.timer.event.borrowed());
+        let refusal = validators.verdict(view, log, events)?.refusal;
         Ok(refusal.map(|Refusal { reason, message }| reason.refusal(format!("among the timers, {message}"))))
     }
 

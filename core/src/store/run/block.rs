@@ -4,6 +4,8 @@
 //! many follow, a value mark, the rest of the key, and the value. The mark is 0 for a tombstone, 1 for a
 //! [`Handle`] to a value kept outside the block, and otherwise the value's length plus 2.
 
+use smallvec::SmallVec;
+
 use crate::codec::layout;
 use crate::store::varint;
 
@@ -83,6 +85,62 @@ impl BlockBuilder {
     }
 }
 
+/// An entry as it is stored.
+struct Stored<'a> {
+    shared: usize,
+    rest_of_key: &'a [u8],
+    mark: usize,
+    value: &'a [u8],
+}
+
+impl<'a> Stored<'a> {
+    #[inline(always)]
+    fn take(bytes: &mut &'a [u8]) -> Option<Self> {
+        let (shared, rest, mark) =
+            (varint::read_length(bytes)?, varint::read_length(bytes)?, varint::read_length(bytes)?);
+        let value_bytes = if mark == OUTSIDE { Handle::BYTES } else { mark.saturating_sub(INLINE) };
+        Some(Self {
+            shared,
+            rest_of_key: bytes.split_off(..rest)?,
+            mark,
+            value: bytes.split_off(..value_bytes)?,
+        })
+    }
+}
+
+impl<'a> Value<'a> {
+    /// The value at the start of `bytes`, which have been measured by its `mark`.
+    fn marked(mark: usize, mut bytes: &'a [u8]) -> Self {
+        match mark {
+            TOMBSTONE => Self::Tombstone,
+            OUTSIDE => Self::Outside(Handle::read(&mut bytes).expect("decoding measured the handle")),
+            mark => Self::Inline(&bytes[..mark - INLINE]),
+        }
+    }
+}
+
+/// The first entry of a block as it is `stored` whose key is at least `key`. `None` if there is none, or the block is malformed.
+///
+/// No key but that one is written out. The last key passed was less than `key`, and began with `matched` bytes of it. One
+/// that shares more with that key differs from `key` at the same byte, in the same way, and is passed too.
+pub(super) fn seek_stored<'a>(mut stored: &'a [u8], key: &[u8]) -> Option<(SmallVec<[u8; 32]>, Value<'a>)> {
+    let mut matched = 0;
+    loop {
+        let Stored { shared, rest_of_key, mark, value } = Stored::take(&mut stored)?;
+        if shared <= matched {
+            let (start, wanted) = key.split_at(shared);
+            let same = rest_of_key.iter().zip(wanted).take_while(|(found, wanted)| found == wanted).count();
+            if rest_of_key.get(same) >= wanted.get(same) {
+                return Some((
+                    start.iter().chain(rest_of_key).copied().collect(),
+                    Value::marked(mark, value),
+                ));
+            }
+            matched = shared + same;
+        }
+    }
+}
+
 /// Where one entry lies in [`Block::bytes`]. The value follows the key.
 struct Entry {
     key: u32,
@@ -108,14 +166,13 @@ impl Block {
         let mut entries = Vec::with_capacity(stored.len() / 16);
         let mut last_key = 0..0;
         while !stored.is_empty() {
-            let shared = varint::read_length(&mut stored).filter(|&shared| shared <= last_key.len())?;
-            let rest = varint::read_length(&mut stored)?;
-            let mark = varint::read_length(&mut stored)?;
-            let value_bytes = if mark == OUTSIDE { Handle::BYTES } else { mark.saturating_sub(INLINE) };
+            let Stored { shared, rest_of_key, mark, value } =
+                Stored::take(&mut stored).filter(|entry| entry.shared <= last_key.len())?;
             let key = bytes.len();
             bytes.extend_from_within(last_key.start..last_key.start + shared);
-            bytes.extend_from_slice(stored.split_off(..rest.checked_add(value_bytes)?)?);
-            last_key = key..key + shared + rest;
+            bytes.extend_from_slice(rest_of_key);
+            last_key = key..bytes.len();
+            bytes.extend_from_slice(value);
             entries.push(Entry {
                 key: key.try_into().ok()?,
                 value: last_key.end.try_into().ok()?,
@@ -151,15 +208,38 @@ impl Block {
 
     pub(super) fn value(&self, slot: usize) -> Value<'_> {
         let entry = &self.entries[slot];
-        let mut rest = &self.bytes[entry.value as usize..];
-        match entry.mark as usize {
-            TOMBSTONE => Value::Tombstone,
-            OUTSIDE => Value::Outside(Handle::read(&mut rest).expect("decoding measured the handle")),
-            mark => Value::Inline(&rest[..mark - INLINE]),
-        }
+        Value::marked(entry.mark as usize, &self.bytes[entry.value as usize..])
     }
 
     fn key_of(&self, entry: &Entry) -> &[u8] {
         &self.bytes[entry.key as usize..entry.value as usize]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn a_stored_block_gives_the_first_key_that_is_not_less_than_the_one_sought() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut key = || Vec::from_iter((0..random.usize(..7)).map(|_| random.u8(..3)));
+        for count in 1..60 {
+            let (keys, mut builder) =
+                (BTreeSet::from_iter((0..count).map(|_| key())), BlockBuilder::default());
+            keys.iter().for_each(|key| builder.add(key, Value::Inline(key)));
+            for wanted in (0..100).map(|_| key()) {
+                let found = seek_stored(&builder.bytes, &wanted);
+                assert_eq!(
+                    found.as_ref().map(|(key, _)| &key[..]),
+                    keys.range(wanted..).next().map(|key| &key[..])
+                );
+                assert!(
+                    found.is_none_or(|(key, value)| matches!(value, Value::Inline(value) if *value == *key))
+                );
+            }
+        }
     }
 }

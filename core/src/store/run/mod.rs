@@ -96,13 +96,41 @@ impl Run {
         tree: Tree,
         key: &[u8],
     ) -> Result<Option<Cursor>, Fault> {
+        let partition = self.partition_with(context, tree, key)?;
+        partition.map(|partition| self.enter(context, Access::Cached, partition, key)).transpose()
+    }
+
+    /// What `read` makes of the key and the value that [`Run::probe`] would stand on, if they share the filtered part of `key`.
+    ///
+    /// It is for a tree with no tombstones, that no cached cursor reads. Its data blocks are cached and searched as they are
+    /// stored, so the cache holds twice as many, and one that it lacks costs a read but no decoding.
+    pub fn find<T>(
+        &self,
+        context: &Context,
+        tree: Tree,
+        key: &[u8],
+        read: impl FnOnce(&[u8], &[u8]) -> T,
+    ) -> Result<Option<T>, Fault> {
+        let Some(partition) = self.partition_with(context, tree, key)? else { return Ok(None) };
+        let directory = self.child(context, Access::Cached, &self.top, partition)?;
+        let handle = self.handle(&directory, directory.seek(key).ok_or_else(|| self.malformed())?, 0)?;
+        let data = self.load(context, Access::Cached, handle, |bytes| Some(Block::opaque(bytes)))?;
+        let (found, value) = block::seek_stored(data.bytes(), key).ok_or_else(|| self.malformed())?;
+        match value {
+            _ if !found.starts_with(tree.filtered(key)) => Ok(None),
+            Value::Inline(value) => Ok(Some(read(&found, value))),
+            Value::Outside(handle) => {
+                Ok(Some(read(&found, &self::read(&context.files, &self.file, handle)?)))
+            }
+            Value::Tombstone => Err(self.malformed()),
+        }
+    }
+
+    fn partition_with(&self, context: &Context, tree: Tree, key: &[u8]) -> Result<Option<usize>, Fault> {
         let Some(partition) = self.top.seek(key) else { return Ok(None) };
         let handle = self.handle(&self.top, partition, 1)?;
         let filter = self.load(context, Access::Cached, handle, |bytes| Some(Block::opaque(bytes)))?;
-        if !filter::may_hold(filter.bytes(), filter::hash(tree.filtered(key))) {
-            return Ok(None);
-        }
-        self.enter(context, Access::Cached, partition, key).map(Some)
+        Ok(filter::may_hold(filter.bytes(), filter::hash(tree.filtered(key))).then_some(partition))
     }
 
     /// A cursor on the first entry whose key is at least `key`.

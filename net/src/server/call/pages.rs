@@ -13,7 +13,7 @@ use futures::future::ready;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 use quorlog_core::failure::{Failure, Reason};
-use quorlog_core::model::{LogUid, Position, StoredEvent};
+use quorlog_core::model::{LogUid, Position, StoredEvent, StoredRef};
 use quorlog_core::read::{Budget, Collector, Scan, Subscription};
 use tokio::sync::mpsc;
 
@@ -54,7 +54,7 @@ impl Collector for Packed {
         Self::with_capacity(budget.events, budget.bytes)
     }
 
-    fn add(&mut self, stored: &mut StoredEvent) {
+    fn add(&mut self, stored: &StoredRef) {
         self.push(stored);
     }
 

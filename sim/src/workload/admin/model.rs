@@ -143,8 +143,8 @@ impl Catalog {
                 let log = self.log(&it.log)?;
                 let is_misfit = log.enforces.is_some() && it.events.iter().any(|event| event.payload != FITS);
                 unless(&[(log.archived, Precondition), (is_misfit, Invalid)])?;
-                log.tags.extend((log.head..).zip(it.events.iter().map(|event| event.tags.clone())));
-                log.head += it.events.len() as u64;
+                log.tags.extend((log.head..).zip(it.events.iter().map(|event| event.to_event().tags)));
+                log.head += it.events.iter().count() as u64;
             }
             Command::AddTags(it) => {
                 let tags = self.log(&it.log)?.tags_to_change(it.position)?;

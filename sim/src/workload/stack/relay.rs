@@ -72,8 +72,12 @@ fn through_rust_client<'a>(native: &'a client::Client, command: &'a Command) -> 
     Some(match command {
         Command::Append(it) => Box::pin(async {
             let log_id = if let Expect::Exactly(uid) = it.log.expect { Some(uid) } else { None };
-            let append =
-                Append { events: it.events.clone(), condition: it.condition.clone(), log_id, ack: None };
+            let append = Append {
+                events: it.events.iter().map(|event| event.to_event()).collect(),
+                condition: it.condition.clone(),
+                log_id,
+                ack: None,
+            };
             let timers = it.timers.as_ref().map(|carried| TimerChanges {
                 cancel: carried.cancel.clone(),
                 schedule: carried.schedule.iter().map(|planned| planned.timer().clone()).collect(),

@@ -10,7 +10,7 @@ use quorlog_core::model::Event;
 use tonic::Status;
 
 use super::error::status;
-use crate::server::account::{Borrower, FREE_BYTES, Room, event_bytes};
+use crate::server::account::{Borrower, FREE_BYTES, HEAVY_BYTES, Heavy, Room, event_bytes};
 use crate::server::call::Local;
 use crate::server::doors::intake::Incoming;
 
@@ -20,8 +20,8 @@ const MOST_STEP_BYTES: usize = 16 << 20;
 #[derive(Default)]
 pub(super) struct Transaction {
     pub events: Vec<Event>,
-    /// Held until the node has the append.
-    pub room: Vec<Room>,
+    /// Held until the node has the append. A large one is encoded off the runtime's threads.
+    pub room: (Vec<Room>, Option<Heavy>),
     event_bytes: usize,
     memory_bytes: usize,
 }
@@ -42,7 +42,12 @@ impl Transaction {
                 request = requests.message() => request?,
                 refusal = local.dismissal() => return Err(status(refusal)),
             };
-            let Some(request) = request else { return Ok(transaction) };
+            let Some(request) = request else {
+                if transaction.memory_bytes > HEAVY_BYTES {
+                    transaction.room.1 = Some(Heavy::begin().await);
+                }
+                return Ok(transaction);
+            };
             transaction.add(events_of(request)?, local.limits()).map_err(status)?;
 
             // The intake's room for a message lasts only until the next is asked for.
@@ -51,7 +56,7 @@ impl Transaction {
                 let more_bytes =
                     (transaction.memory_bytes - covered_bytes).max(covered_bytes.min(MOST_STEP_BYTES));
                 let room = local.reserve(&local.account().decoded, &borrower.owner(), more_bytes).await;
-                transaction.room.push(room.map_err(status)?);
+                transaction.room.0.push(room.map_err(status)?);
                 covered_bytes += more_bytes;
             }
         }

@@ -2,11 +2,11 @@
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use prost::Message;
-use quorlog_core::append::{Append, Appended};
+
+use quorlog_core::append::{Append, Appended, Packer};
 use quorlog_core::failure::{Failure, Reason, Refusal};
 use quorlog_core::logs::{DEFAULT_LOG, Expect, LogRef};
-use quorlog_core::model::{Position, Query};
+use quorlog_core::model::{EventRef, Position, Query};
 use quorlog_core::read::{Direction, Scan, ScanRequest};
 use quorlog_core::sessions::{self, Digest, OpenSession, SessionStep};
 use quorlog_core::tokens::{Need, Right};
@@ -130,18 +130,20 @@ pub(super) fn append_command(request: AppendRequest) -> Result<Append, Refusal> 
     let step =
         |native::SessionStep { name, epoch, seq_no, chained }| SessionStep { name, epoch, seq_no, chained };
     let log = log_or_default(request.log, &request.log_id, Expect::OrCreate)?;
-    let mut events = Vec::with_capacity(request.events.len());
-    for message in request.events {
-        let malformed =
-            |error| Reason::Invalid.refusal(format!("event {} is malformed: {error}", events.len() + 1));
-        events.push(Wire::from_wire(native::Event::decode(message).map_err(malformed)?));
+    let mut events =
+        Packer::with_capacity(request.events.len(), request.events.iter().map(|message| message.len()).sum());
+    for (number, message) in (1..).zip(&request.events) {
+        let mut event = EventRef::default();
+        packed::read_event(message, &mut event)
+            .map_err(|flaw| Reason::Invalid.refusal(format!("event {number} is malformed: {flaw}")))?;
+        events.push(&event);
     }
     Ok(Append {
         condition: Wire::from_wire(request.condition),
         session: request.session.map(step),
         ack: request.ack.map(wire::ack).transpose()?,
         timers: request.timers.and_then(super::timers::carried),
-        ..Append::new(log, events)
+        ..Append::packed(log, events.finish())
     })
 }
 
