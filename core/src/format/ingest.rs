@@ -1,5 +1,6 @@
 //! Ingest streams and edges.
 
+use super::packed::PackedEvent;
 use crate::codec::layout;
 use crate::machine::edges::{
     Admission, Declaration, DeleteEdge, Edge, Follower, RegisterEdge, Registered, ResetEdge, Topic,
@@ -11,7 +12,7 @@ use crate::machine::schemas::enforcement::Validated;
 use crate::machine::sessions::mark::Mark;
 use crate::machine::sessions::session::SessionStep;
 use crate::machine::state::answer::Words;
-use crate::model::{Event, LogUid, Timestamp};
+use crate::model::{LogUid, Timestamp};
 
 layout! {
     struct Edge { version: u64, registered: Timestamp, topics: u64 }
@@ -19,7 +20,7 @@ layout! {
     struct Follower {}
     struct Declaration { topic: String, subject: Option<String> }
     struct Chain { log: String, uid: LogUid, step: SessionStep, found: Option<Mark> }
-    struct Record { mark: Mark, event: Event, flaw: Option<String> }
+    struct Record { mark: Mark, event: PackedEvent, flaw: Option<String> }
     enum Admission { 0 => Created, 1 => Found, 2 => Refused(Words) }
     struct Registered { version: u64, topics: Vec<Admission> }
     struct OpenAgent { log: LogRef, session: Option<String> }

@@ -122,6 +122,46 @@ impl Layout for PackedEvents {
     }
 }
 
+/// One event, encoded.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct PackedEvent {
+    bytes: Bytes,
+    /// By [`Event::size_bytes`].
+    pub size_bytes: usize,
+}
+
+impl PackedEvent {
+    pub fn of(event: &Event) -> Self {
+        let event = event.borrowed();
+        let size_bytes = event.size_bytes();
+        let mut bytes = Vec::with_capacity(size_bytes);
+        write(&event, &mut bytes);
+        Self { bytes: bytes.into(), size_bytes }
+    }
+
+    pub fn get(&self) -> EventRef<'_> {
+        read_checked(&mut &self.bytes[..])
+    }
+}
+
+/// That of an [`Event`].
+impl Layout for PackedEvent {
+    fn encode(&self, out: &mut Writer) -> Result<(), TooNew> {
+        u8::encode_all(&self.bytes, out)
+    }
+
+    fn decode(input: &mut Reader) -> Option<Self> {
+        let mut rest = input.bytes;
+        let size_bytes = read(&mut rest)?.size_bytes();
+        Some(Self { bytes: input.take_bytes(input.bytes.len() - rest.len())?, size_bytes })
+    }
+
+    #[cfg(test)]
+    fn sample(field: &str, version: codec::Version) -> Self {
+        Self::of(&Event::sample(field, version))
+    }
+}
+
 fn write(event: &EventRef, bytes: &mut Vec<u8>) {
     let EventRef {
         id,

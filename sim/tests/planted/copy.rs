@@ -5,6 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use serde_json::Value;
+
 use crate::patch::{Sources, workspace};
 
 /// What cargo needs in order to load the workspace.
@@ -34,8 +36,8 @@ impl Copy {
         copy
     }
 
-    /// `cargo test` for the copy's simulator. It shares the build folder, and so the dependencies.
-    pub fn simulator(&self) -> Command {
+    /// Builds the copy's simulator, and gives its path. It shares the build folder, and so the dependencies.
+    pub fn build_simulator(&self) -> PathBuf {
         let mut cargo = Command::new(env!("CARGO"));
         // Cargo takes its flags from the folder that it runs in.
         cargo.current_dir(workspace()).args(["test", "--offline", "--workspace", "--test", "simulation"]);
@@ -47,7 +49,16 @@ impl Copy {
                 cargo.env_remove(key);
             }
         }
-        cargo
+        let built = cargo
+            .args(["--no-run", "--message-format=json-render-diagnostics"])
+            .stderr(io::stderr())
+            .output()
+            .unwrap();
+        assert!(built.status.success(), "the patched copy does not build");
+        let mut messages =
+            serde_json::Deserializer::from_slice(&built.stdout).into_iter::<Value>().map(Result::unwrap);
+        let simulator = messages.find(|message| message["target"]["name"] == "simulation").unwrap();
+        simulator["executable"].as_str().unwrap().into()
     }
 }
 

@@ -8,6 +8,8 @@ mod copy;
 mod patch;
 
 use std::env;
+use std::path::Path;
+use std::process::Command;
 use std::time::Instant;
 
 use copy::Copy;
@@ -34,11 +36,11 @@ fn every_planted_bug_is_caught() {
         bugs.retain(|bug| names.split(',').any(|name| name == bug.name));
         assert!(!bugs.is_empty(), "BUG names one or more of the files in sim/planted");
     }
-    assert!(copy.simulator().arg("--no-run").status().unwrap().success(), "the patched copy does not build");
+    let simulator = copy.build_simulator();
     let mut missed = Vec::new();
     for bug in &bugs {
         let started = Instant::now();
-        let result = hunt(&copy, bug, first);
+        let result = hunt(&simulator, bug, first);
         let (Ok(verdict) | Err(verdict)) = &result;
         println!("{:<25} {:>5.1} s  {verdict}", bug.name, started.elapsed().as_secs_f64());
         missed.extend(result.is_err().then_some(&bug.name));
@@ -47,9 +49,9 @@ fn every_planted_bug_is_caught() {
 }
 
 /// Finds a seed that fails with the bug, and passes without it.
-fn hunt(copy: &Copy, bug: &Bug, first: u64) -> Result<String, String> {
+fn hunt(simulator: &Path, bug: &Bug, first: u64) -> Result<String, String> {
     let run = |seeds: std::ops::Range<u64>, planted: &str| {
-        let mut simulator = copy.simulator();
+        let mut simulator = Command::new(simulator);
         simulator.args(["-q", "seeds_keep_every_promise"]).envs(bug.hunt.clone()).env(patch::SWITCH, planted);
         let output = simulator.env("SEEDS", format!("{seeds:?}")).output().unwrap();
         (!output.status.success()).then(|| String::from_utf8_lossy(&output.stdout).into_owned())

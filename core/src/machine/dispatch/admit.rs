@@ -145,7 +145,7 @@ impl Command {
                 let flaws = batch.records.iter().flat_map(|record| &record.flaw).map(String::len);
                 return REQUEST_BYTES
                     + batch.size_bytes()
-                    + size_of_val(&batch.records[..])
+                    + batch.records.len() * size_of::<Event>()
                     + flaws.sum::<usize>();
             }
             _ => {

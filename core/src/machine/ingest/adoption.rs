@@ -72,7 +72,7 @@ impl Found {
     }
 
     fn fingerprint(&self, kind: Kind) -> Option<Fingerprint> {
-        (!self.shares_number).then(|| Fingerprint::of(kind, Mark::of(self.number), &self.event))
+        (!self.shares_number).then(|| Fingerprint::of(kind, Mark::of(self.number), &self.event.borrowed()))
     }
 }
 

@@ -59,7 +59,7 @@ impl Chain {
         let mut bytes = 0;
         let mut fits = |record: &Record| {
             let is_first = bytes == 0;
-            bytes += record.event.size_bytes();
+            bytes += record.event.size_bytes;
             is_first || bytes <= most_bytes
         };
         self.step.seq_no += 1;

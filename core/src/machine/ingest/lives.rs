@@ -22,7 +22,7 @@ use crate::machine::sessions::life::{Fingerprint, Life, PRESENT, PREVIOUS};
 use crate::machine::sessions::mark::Mark;
 use crate::machine::sessions::session::{Kind, Session};
 use crate::machine::state::apply::Apply;
-use crate::model::{Event, LogId};
+use crate::model::{EventRef, LogId};
 use crate::store::View;
 
 /// How many of an edge's latest records are remembered. Its batches are few and large.
@@ -69,13 +69,13 @@ impl Lives {
         Ok(Some(Self { kind: session.kind, present, previous, previous_changed: false }))
     }
 
-    /// Says whether the record is new. If it is, and is not of the first life, its id gains its life's number.
-    pub fn take(&mut self, mark: Mark, event: &mut Event) -> bool {
+    /// If the record is new, says how many lives came before its own.
+    pub fn take(&mut self, mark: Mark, event: &EventRef) -> Option<u64> {
         let (record, time) = (Fingerprint::of(self.kind, mark, event), event.timestamp);
         let began = self.present.began;
         // Lives that began at one time have no clock to tell them apart, and may have equal records by chance.
         let life = match self.previous.as_mut().filter(|previous| previous.began != began) {
-            Some(previous) if previous.recall(mark) == Some(record) => return false,
+            Some(previous) if previous.recall(mark) == Some(record) => return None,
             Some(previous) if previous.is_passed_by(mark) && (previous.latest..began).contains(&time) => {
                 tracing::debug!(rare = "record_of_previous_life");
                 self.previous_changed = true;
@@ -90,13 +90,10 @@ impl Lives {
                     (Some(std::mem::replace(&mut self.present, next)), true);
                 &mut self.present
             }
-            _ => return false,
+            _ => return None,
         };
         life.push(record, time);
-        if life.earlier > 0 {
-            event.id = format!("{}@{}", event.id, life.earlier + 1);
-        }
-        true
+        Some(life.earlier)
     }
 
     pub fn save(self, apply: &mut Apply, source: Source) {

@@ -26,6 +26,7 @@ use super::sessions::mark::{Mark, Progress};
 use super::sessions::session::{self, Kind, SessionStep};
 use super::state::apply::{Apply, Change};
 use crate::failure::{Failure, Refusal};
+use crate::format::packed::{PackedEvent, PackedEvents, Packer};
 use crate::limits::Limits;
 use crate::machine::schemas::enforcement::check_current;
 use crate::model::Event;
@@ -38,7 +39,7 @@ const RECORD_SLACK_BYTES: usize = 2 << 20;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     pub(crate) mark: Mark,
-    pub(crate) event: Event,
+    pub(crate) event: PackedEvent,
     /// Why the event does not fit the log's schema.
     pub(crate) flaw: Option<String>,
 }
@@ -46,7 +47,7 @@ pub struct Record {
 impl Record {
     /// A record as its writer gave it.
     pub fn new(mark: Mark, event: Event) -> Self {
-        Self { mark, event, flaw: None }
+        Self { mark, event: PackedEvent::of(&event), flaw: None }
     }
 }
 
@@ -72,7 +73,7 @@ impl StoreRecords {
             self.validated = demand.validated;
             for record in &mut self.records {
                 record.flaw =
-                    demand.judge(&record.event.payload).err().map(|why| format!("the record {why}"));
+                    demand.judge(record.event.get().payload).err().map(|why| format!("the record {why}"));
             }
         }
         Ok(())
@@ -80,7 +81,7 @@ impl StoreRecords {
 
     /// The records' size, as limits count it.
     pub fn size_bytes(&self) -> usize {
-        self.records.iter().map(|record| record.event.size_bytes()).sum()
+        self.records.iter().map(|record| record.event.size_bytes).sum()
     }
 }
 
@@ -168,8 +169,9 @@ fn store(apply: &mut Apply, batch: StoreRecords) -> Result<Progress, Failure> {
     if let Some(lives) = lives {
         lives.save(apply, source);
     }
-    if !events.is_empty() {
-        session.head = Some(events::store(apply, log.id, &events)?.head);
+    session.events += events.count;
+    if events.count > 0 {
+        session.head = Some(events::store_packed(apply, log.id, events)?.head);
     }
     session.progress = Progress {
         mark: progress.mark,
@@ -177,7 +179,7 @@ fn store(apply: &mut Apply, batch: StoreRecords) -> Result<Progress, Failure> {
         rejected: session.progress.rejected + progress.rejected,
         restarts: session.progress.restarts + progress.restarts,
     };
-    session.events += events.len() as u64;
+
     (session.last_seq_no, session.last_used) = (step.seq_no, apply.now());
     apply.store().put(log.id, &step.name, &session);
     Ok(progress)
@@ -185,7 +187,7 @@ fn store(apply: &mut Apply, batch: StoreRecords) -> Result<Progress, Failure> {
 
 /// Where the records of a batch go.
 struct Sorted {
-    events: Vec<Event>,
+    events: PackedEvents,
     set_aside: Vec<Event>,
     progress: Progress,
 }
@@ -197,36 +199,44 @@ fn sort(
     event_bytes: usize,
 ) -> Sorted {
     let is_new = |new: Mark, mark: Option<Mark>| mark.is_none_or(|mark| new.rank() > mark.rank());
-    let (mut events, mut set_aside) = (Vec::with_capacity(records.len()), Vec::new());
+    let bytes = records.iter().map(|record| record.event.size_bytes).sum();
+    let (mut events, mut set_aside) = (Packer::with_capacity(0, bytes), Vec::new());
     let mut progress = Progress { mark, ..Progress::default() };
     if let Some(lives) = &mut lives {
         lives.present.mark = mark;
     }
-    for Record { mark, mut event, flaw } in records {
-        let is_taken = match &mut lives {
+    for Record { mark, event, flaw } in records {
+        let id;
+        let mut event = event.get();
+        let earlier_lives = match &mut lives {
             Some(lives) => {
                 let earlier = lives.present.earlier;
-                let is_taken = lives.take(mark, &mut event);
+                let taken = lives.take(mark, &event);
                 progress.restarts += lives.present.earlier - earlier;
-                is_taken
+                taken
             }
-            None => is_new(mark, progress.mark),
+            None => is_new(mark, progress.mark).then_some(0),
         };
-        if !is_taken {
+        let Some(earlier_lives) = earlier_lives else {
             progress.skipped += 1;
             continue;
+        };
+        // After the first life, an id gains its life's number.
+        if earlier_lives > 0 {
+            id = format!("{}@{}", event.id, earlier_lives + 1);
+            event.id = &id;
         }
         progress.mark = lives.as_ref().map_or(Some(mark), |lives| lives.present.mark);
         match rejected::too_large(&event, event_bytes).or(flaw) {
-            None => events.push(event),
+            None => events.push(&event),
             Some(reason) => {
                 progress.rejected += 1;
-                rejected::wrap(event, &reason, event_bytes, &mut set_aside);
+                rejected::wrap(event.to_event(), &reason, event_bytes, &mut set_aside);
             }
         }
     }
     if progress.skipped > 0 {
         tracing::debug!(rare = "record_repeated");
     }
-    Sorted { events, set_aside, progress }
+    Sorted { events: events.finish(), set_aside, progress }
 }

@@ -10,7 +10,7 @@ use crate::machine::events;
 use crate::machine::logs::{LogRef, NAME_BYTES};
 use crate::machine::state::apply::Apply;
 use crate::machine::state::texts;
-use crate::model::Event;
+use crate::model::{Event, EventRef};
 
 const SUFFIX: &str = ".rejected";
 
@@ -27,7 +27,7 @@ const PART_BYTES: usize = 64;
 /// The content type of a record whose other fields had to go into its payload.
 const NETSTRINGS: &str = "application/x-netstrings";
 
-pub(super) fn too_large(event: &Event, event_bytes: usize) -> Option<String> {
+pub(super) fn too_large(event: &EventRef, event_bytes: usize) -> Option<String> {
     let bytes = event.size_bytes();
     (bytes > event_bytes).then(|| texts::record_too_large(bytes, event_bytes))
 }

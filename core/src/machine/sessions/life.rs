@@ -5,7 +5,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::mark::Mark;
 use super::session::Kind;
 use crate::machine::state::apply::Apply;
-use crate::model::{Event, LogId, Timestamp};
+use crate::model::{EventRef, LogId, Timestamp};
 use crate::store::{Row, Table};
 
 /// The keys of a session's two lives, beside its name.
@@ -21,9 +21,9 @@ pub(crate) struct Fingerprint {
 
 impl Fingerprint {
     /// It covers only what a writer sends alike each time. An agent's metadata comes in part from its connection.
-    pub fn of(kind: Kind, mark: Mark, event: &Event) -> Self {
+    pub fn of(kind: Kind, mark: Mark, event: &EventRef) -> Self {
         let mut hash = xxh3_64_with_seed(&event.timestamp.0.to_le_bytes(), 0);
-        hash = xxh3_64_with_seed(&event.payload, hash);
+        hash = xxh3_64_with_seed(event.payload, hash);
         for (key, value) in event.metadata.iter().filter(|_| kind == Kind::Edge) {
             hash = xxh3_64_with_seed(value.as_bytes(), xxh3_64_with_seed(key.as_bytes(), hash));
         }
