@@ -29,6 +29,7 @@ mod groups;
 mod guards;
 mod ingest;
 mod lifecycle;
+mod races;
 mod reads;
 mod repeats;
 mod retention;

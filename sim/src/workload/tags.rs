@@ -2,14 +2,14 @@
 
 use std::cell::Cell;
 
-use futures::future::join_all;
+use futures::future::{join, join_all};
 use jepsen::history::{Retag, Retagged};
 use quorlog_core::Command;
 use quorlog_core::failure::Failure;
 use quorlog_core::model::Position;
 use quorlog_core::tags::{AddTags, RemoveTags};
 
-use super::{Checked, Client, Context, Log, Route, Workload, events};
+use super::{Checked, Client, Context, Log, Route, Workload, events, races};
 
 pub(super) const WORKLOAD: Workload = Workload {
     name: "tags",
@@ -23,10 +23,12 @@ pub(super) const MOST_IN_DOUBT: usize = 4;
 async fn run(context: Context) -> Checked {
     let (log, in_doubt) = (context.client().create_log("tags").await, Cell::new(0));
     let trim_percent = context.dice.pick(&[0, 0, 3]);
-    join_all((0..3).map(|_| work(context.client(), &log, trim_percent, &in_doubt))).await;
+    let workers = join_all((0..3).map(|_| work(context.client(), &log, trim_percent, &in_doubt)));
+    let racer = context.clone().routed(Route::Direct).client();
+    let raced = join(workers, races::tag_against_condition(racer)).await.1?;
     context.settled().await;
     context.drain(&log).await;
-    Ok(0)
+    Ok(raced)
 }
 
 async fn work(client: Client, log: &Log, trim_percent: u64, in_doubt: &Cell<usize>) {

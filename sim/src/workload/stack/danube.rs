@@ -1,9 +1,12 @@
 //! A Danube edge. It opens a stream for each batch or two, on any node, and sends overlaps from offset 0 on.
-//! Meanwhile an operator changes its schemas and destroys a topic, which it must learn by heartbeats alone.
+//! Meanwhile an operator changes its schemas and destroys a topic, which it must learn by heartbeats alone. A second process
+//! of the edge takes a topic from a stream that has several.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use futures::future::{join, try_join3};
+use futures::channel::mpsc::{UnboundedSender, unbounded};
+use futures::future::{join, try_join4};
 use jepsen::Violation;
 use quorlog_core::Command;
 use quorlog_core::logs::{self, DestroyLog, LogRef};
@@ -17,6 +20,7 @@ use quorlog_proto::danube::edge::{
     ReplicateBatch,
 };
 use quorlog_proto::danube::{MsgId, StreamMessage, TopicLookupRequest};
+use tonic::Streaming;
 
 use super::dial::Link;
 use super::retried::{Setback, answer, survive};
@@ -25,13 +29,15 @@ use crate::workload::{Checked, Client, Context, Log, Workload, broken};
 
 pub(super) const WORKLOAD: Workload = Workload {
     name: "danube",
-    rare_paths: &["record_repeated", "record_rejected", "edge_told_of_change"],
+    rare_paths: &["record_repeated", "record_rejected", "edge_told_of_change", "edge_topic_taken_over"],
     run: |context| Box::pin(run(context)),
 };
 
 const EDGE: &str = "danube";
 const RECORDS: &str = "/danube/records";
 const DOOMED: &str = "/danube/doomed";
+/// Topics that share their streams.
+const MIXED: [&str; 3] = ["/danube/x", "/danube/y", "/danube/z"];
 /// Topics, and their subjects.
 const TYPED: [(&str, &str); 3] =
     [("/danube/a", "danube 1"), ("/danube/b", "danube 1"), ("/danube/c", "danube 2")];
@@ -53,7 +59,8 @@ async fn run(context: Context) -> Checked {
     };
     let backlog = Backlog::new(&log, RECORDS, 0);
     let (sender, twin) = (write(context.client(), &backlog, 100), write(context.client(), &backlog, 10));
-    join(try_join3(sender, twin, listen(context.client(), &mut known)), operate(context.client())).await.0?;
+    let edges = try_join4(sender, twin, listen(context.client(), &mut known), contend(context.client()));
+    join(edges, operate(context.client())).await.0?;
 
     context.settled().await;
     while !backlog.is_acked() {
@@ -70,13 +77,19 @@ async fn retire(client: &Client, log: &Log) -> Checked {
     let (native, context) = (client.native(), &client.context);
     let head = async || context.inspect(context.members()[0], |view| Ok(view.span(log.uid.log))).await;
     let before = head().await;
-    if native.reset_edge(EDGE, client.dice.pick(&[None, Some(RECORDS)])).await.is_ok()
-        && let Ok((_, topics)) = native.edge(EDGE).await
-        && let Some(topic) = topics
-            .iter()
-            .find(|topic| topic.session.as_ref().is_some_and(|session| session.last_seq_no.is_some()))
+    let marked = async || {
+        let topics = native.edge(EDGE).await.ok()?.1.into_iter();
+        Some(Vec::from_iter(
+            topics.filter_map(|topic| topic.session?.last_seq_no.map(|mark| (topic.name, mark))),
+        ))
+    };
+    let (only, mut expected) = (client.dice.pick(&[None, Some(RECORDS)]), marked().await);
+    expected.iter_mut().for_each(|marks| marks.retain(|(topic, _)| only.is_some_and(|only| only != topic)));
+    if native.reset_edge(EDGE, only).await.is_ok()
+        && let Some((left, expected)) = marked().await.zip(expected)
+        && left != expected
     {
-        return broken("edges", format!("after a reset, the edge still has {topic:?}"));
+        return broken("edges", format!("a reset of {only:?} left the marks {left:?}, and not {expected:?}"));
     }
     if native.delete_edge(EDGE).await.is_ok()
         && let found = native.edge(EDGE).await
@@ -104,6 +117,7 @@ async fn register(client: &Client) -> Result<Known, Setback> {
     }
     let topics = [(RECORDS, None), (DOOMED, None)]
         .into_iter()
+        .chain(MIXED.map(|topic| (topic, None)))
         .chain(TYPED.map(|(topic, subject)| (topic, Some(subject))));
     let topics = topics.map(|(name, subject)| EdgeTopicDeclaration {
         topic_name: name.into(),
@@ -154,6 +168,69 @@ fn batch(entries: Vec<Entry>) -> ReplicateBatch {
         ..StreamMessage::default()
     });
     ReplicateBatch { topic_name: RECORDS.into(), messages: messages.collect(), batch_last_offset }
+}
+
+async fn contend(client: Client) -> Checked {
+    let (offset, mut checked) = (Cell::new(0), 0);
+    while client.proceed().await {
+        if client.dice.chance(20) {
+            checked += survive(&client, take_over(&client, &offset).await).await?.map_or(0, |()| 1);
+        }
+    }
+    Ok(checked)
+}
+
+/// A stream that has lost a topic stores no more in it, whichever topic it was sending when it lost it.
+async fn take_over(client: &Client, offset: &Cell<u64>) -> Result<(), Setback> {
+    let (mut older, mut newer) = (Mixed::open(client).await?, Mixed::open(client).await?);
+    let held = Vec::from_iter((0..client.dice.roll(1..=4)).map(|_| client.dice.pick(&MIXED)));
+    for topic in &held {
+        older.send(client, topic, offset).await?;
+    }
+    let taken = client.dice.pick(&held);
+    newer.send(client, taken, offset).await?;
+    match older.send(client, taken, offset).await {
+        Ok(()) => {
+            Ok(broken("ingest", format!("a stream of {held:?} wrote to {taken} after a newer one had"))?)
+        }
+        Err(Setback::Failed(status)) if status.code() == tonic::Code::Aborted => {
+            client.context.passed("edge_topic_taken_over");
+            newer.send(client, taken, offset).await
+        }
+        Err(setback) => Err(setback),
+    }
+}
+
+/// A stream that stays open, and sends one message at a time to any topic.
+struct Mixed {
+    batches: UnboundedSender<ReplicateBatch>,
+    acks: Streaming<ReplicateAck>,
+}
+
+impl Mixed {
+    async fn open(client: &Client) -> Result<Self, Setback> {
+        let (batches, sent) = unbounded();
+        Ok(Self { batches, acks: answer(client, stub(client).replicate_data(sent)).await?.into_inner() })
+    }
+
+    async fn send(&mut self, client: &Client, topic: &str, offset: &Cell<u64>) -> Result<(), Setback> {
+        let number = offset.replace(offset.get() + 1);
+        let message = StreamMessage {
+            msg_id: Some(MsgId { topic_offset: number, ..MsgId::default() }),
+            ..StreamMessage::default()
+        };
+        drop(self.batches.unbounded_send(ReplicateBatch {
+            topic_name: topic.into(),
+            messages: vec![message],
+            batch_last_offset: number,
+        }));
+        match answer(client, self.acks.message()).await? {
+            Some(ack) if (&*ack.topic_name, ack.acked_offset) == (topic, number) => Ok(()),
+            other => {
+                Ok(broken("ingest", format!("the message {number} of {topic} was answered with {other:?}"))?)
+            }
+        }
+    }
 }
 
 /// Beats seldom, so that changes pile up between two.
