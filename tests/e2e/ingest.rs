@@ -62,6 +62,10 @@ async fn each_change_reaches_an_edge_in_its_next_heartbeat_across_a_failover() {
         change_after_failover(&mut cluster, &mut version).await,
         ("/e/typed".into(), SchemaUpdated, Some(2))
     );
+    for command in [["schema", "delete", "s", "--dry-run"], ["log", "destroy", "/e/plain", "--dry-run"]] {
+        let losses = cluster.run(&command).text();
+        assert!(losses.contains(r#"The edge "e" will take no message"#), "{losses}");
+    }
     cluster.run(&["schema", "delete", "s"]).ok();
     assert_eq!(
         change_after_failover(&mut cluster, &mut version).await,

@@ -1,5 +1,6 @@
 use quorlog_core::limits::Limits;
 use quorlog_core::schemas::DeleteSubject;
+use quorlog_net::server::Settings;
 use quorlog_proto::danube::discovery_client::DiscoveryClient;
 use quorlog_proto::danube::edge::EdgeChangeType::{self, SchemaRemoved, SchemaUpdated, TopicRemoved};
 use quorlog_proto::danube::edge::edge_replicator_service_client::EdgeReplicatorServiceClient as EdgeClient;
@@ -10,6 +11,7 @@ use quorlog_proto::danube::edge::{
 use quorlog_proto::danube::topic_lookup_response::LookupType;
 use quorlog_proto::danube::{MsgId, StreamMessage, TopicLookupRequest};
 use tonic::Code;
+use tonic::transport::Endpoint;
 
 use crate::harness::{TestServer, soon};
 use crate::streams::{Duplex, add_schema, change_schemas, client, enforce_integers, events, payloads};
@@ -114,6 +116,7 @@ async fn each_topic_of_a_registration_has_its_own_result() {
         refused,
     ];
     assert_eq!(results.collect::<Vec<_>>(), expected);
+    assert!(response.topics[2].error.ends_with("add it, and then restart the edge"));
 
     let schema = response.topics[1].schema.as_ref().unwrap();
     assert_eq!(
@@ -197,6 +200,26 @@ async fn a_lookup_points_to_this_node() {
     assert_eq!([found.connect_url, found.broker_url], [url.clone(), url]);
     for topic in ["/e/other", ""] {
         assert_eq!(discovery.topic_lookup(request(topic)).await.unwrap_err().code(), Code::NotFound);
+    }
+}
+
+#[tokio::test]
+async fn a_lookup_that_has_come_through_a_tunnel_to_a_port_with_tls_points_back_to_the_tunnel() {
+    let server = TestServer::with_settings(Settings { tls: true, ..Settings::default() }).await;
+    register(&server, &[(TOPIC, None)]).await;
+    let own = format!("https://{}", server.address);
+    for (dialled, expected) in
+        [("http://localhost:6650", "http://localhost:6650"), ("https://localhost:6650", &own)]
+    {
+        // The origin is only what the request says. The connection is the server's.
+        let endpoint = Endpoint::from_shared(format!("http://{}", server.address)).unwrap();
+        let mut client = DiscoveryClient::new(endpoint.origin(dialled.parse().unwrap()).connect_lazy());
+        let found = client
+            .topic_lookup(TopicLookupRequest { request_id: 1, topic: TOPIC.into() })
+            .await
+            .unwrap()
+            .into_inner();
+        assert_eq!([found.connect_url, found.broker_url], [expected; 2]);
     }
 }
 

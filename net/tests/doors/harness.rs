@@ -11,7 +11,7 @@ use quorlog_core::limits::Limits;
 use quorlog_core::model::{Timestamp, Uptime};
 use quorlog_core::node::{Bootstrap, Config, Done, Health, Job, Stop};
 use quorlog_net::server::host::{Host, Listener, Socket};
-use quorlog_net::server::{Handle, Ports, Server};
+use quorlog_net::server::{Handle, Ports, Server, Settings};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -38,6 +38,11 @@ impl TestServer {
         Self::launch(Config { limits, ..Config::alone("n0", 1) }, ports).await
     }
 
+    pub async fn with_settings(settings: Settings) -> Self {
+        let ports = Ports::bind(&Loopback::new(), ANY_PORT, None).await.unwrap();
+        Self::launch_with(Config::alone("n0", 1), settings, ports).await
+    }
+
     /// A cluster whose nodes are all ready.
     pub async fn cluster(size: usize) -> Vec<Self> {
         let host = Loopback::new();
@@ -56,10 +61,14 @@ impl TestServer {
     }
 
     async fn launch(config: Config, ports: Ports) -> Self {
+        Self::launch_with(config, Settings::default(), ports).await
+    }
+
+    async fn launch_with(config: Config, settings: Settings, ports: Ports) -> Self {
         let address = ports.client.address.clone();
         let config = Config { client_address: address.clone(), ..config };
         let (disk, host) = (Arc::new(MemoryDisk::default()), Arc::new(Loopback::new()));
-        let server = Server::start(config, disk, host, ports).await.unwrap();
+        let server = Server::start_with(config, settings, disk, host, ports).await.unwrap();
         let handle = server.handle().clone();
         let (shutdown, asked) = oneshot::channel();
         let running = tokio::spawn(server.run(asked.map(drop)));

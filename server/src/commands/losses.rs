@@ -29,6 +29,15 @@ pub(super) async fn destroy_log(client: &Client, name: &str) -> Losses {
         ),
     ];
     losses.extend(groups.iter().flat_map(|group| unconsumed(group, log.tail..log.head)));
+    // The log may be no edge's, and the caller need not have the right to see the edge.
+    if let Some((edge, _)) = name.strip_prefix('/').and_then(|rest| rest.split_once('/'))
+        && let Ok((_, topics)) = client.edge(edge).await
+        && topics.iter().any(|topic| topic.name == name && !topic.removed)
+    {
+        losses.push(format!(
+            "The edge {edge:?} will take no message for it until the edge has been restarted."
+        ));
+    }
     Ok(losses)
 }
 
@@ -190,7 +199,14 @@ pub(super) async fn cancel_timer(client: &Client, log: &str, token: &str) -> Los
 
 pub(super) async fn delete_subject(client: &Client, subject: &str) -> Losses {
     let versions = counted(client.schema(subject, None).await?.schema.version.into(), "version");
-    Ok(vec![format!("The subject {subject:?} will be deleted, with {versions}.")])
+    let mut losses = vec![format!("The subject {subject:?} will be deleted, with {versions}.")];
+    for edge in client.edges().await? {
+        let (_, topics) = client.edge(&edge.name).await?;
+        let count =
+            topics.iter().filter(|topic| !topic.removed && topic.subject.as_deref() == Some(subject)).count();
+        losses.extend((count > 0).then(|| format!("The edge {:?} will take no message for {} until the subject is back and the edge has been restarted.", edge.name, counted(count as u64, "topic"))));
+    }
+    Ok(losses)
 }
 
 pub(super) async fn reset_edge(client: &Client, edge: &str, topic: Option<&str>) -> Losses {
@@ -204,7 +220,7 @@ pub(super) async fn reset_edge(client: &Client, edge: &str, topic: Option<&str>)
 
 pub(super) async fn delete_edge(client: &Client, edge: &str) -> Losses {
     let mut losses = reset_edge(client, edge, None).await?;
-    losses.push("Its registration will be deleted. Its logs stay.".into());
+    losses.push("Its registration will be deleted, so what it sends is refused until it has been restarted. Its logs stay.".into());
     Ok(losses)
 }
 

@@ -35,7 +35,15 @@ CLUSTER_WIDE = (
     "Schemas/Delete",
 )
 
-PUBLIC_ROUTES = ["/livez", "/readyz", "/", "/console", "/console/console.css", "/console/console.js"]
+PUBLIC_ROUTES = [
+    "/livez",
+    "/readyz",
+    "/v1/status",
+    "/",
+    "/console",
+    "/console/console.css",
+    "/console/console.js",
+]
 LOG_ROUTES = [
     f"/console/api/{page}?log={LOG}&prefix={LOG}" for page in ("logs", "events", "groups", "timers")
 ]

@@ -10,6 +10,7 @@ pub mod groups;
 mod local;
 mod manage;
 pub mod pages;
+mod patience;
 pub mod reading;
 mod submitted;
 
@@ -134,7 +135,7 @@ impl Call {
     }
 
     /// Whether the node lets everyone in only for want of knowing better: its cluster may have tokens.
-    fn is_unsure(&self) -> bool {
+    pub fn is_unsure(&self) -> bool {
         self.handle().is_open() && !self.handle().has_caught_up()
     }
 

@@ -30,11 +30,16 @@ pub(super) struct TokenIn {
     pub headers: fn(&Local, &MetadataMap) -> Call,
     /// Methods that the guard lets pass: they are public, or find their token in a message.
     pub except: &'static [&'static str],
+    /// Methods whose clients take a refusal as final. They wait while the node cannot judge a token.
+    pub patient: &'static [&'static str],
 }
 
 /// `authorization: Bearer TOKEN`, on every method.
-pub(super) const BEARER: TokenIn =
-    TokenIn { headers: |local, headers| Call::new(local, headers, bearer(headers)), except: &[] };
+pub(super) const BEARER: TokenIn = TokenIn {
+    headers: |local, headers| Call::new(local, headers, bearer(headers)),
+    except: &[],
+    patient: &[],
+};
 
 pub(super) fn bearer(headers: &MetadataMap) -> Option<&str> {
     let (scheme, token) = headers.get("authorization")?.to_str().ok()?.split_once(' ')?;
@@ -88,7 +93,8 @@ where
         }
         let headers = MetadataMap::from_headers(request.headers().clone());
         let (begin, status) = (self.token_in.headers, self.status);
-        if self.local.is_open() {
+        let is_patient = self.token_in.patient.contains(&method);
+        if self.local.is_open() && !is_patient {
             trust_caller();
             let call = begin(&self.local, &headers);
             return self
@@ -99,7 +105,13 @@ where
         }
         let (service, local) = (self.service.clone(), self.local.clone());
         Box::pin(async move {
-            match Call::authenticate(|| begin(&local, &headers)).await {
+            let begin = || begin(&local, &headers);
+            let call = if is_patient {
+                Call::authenticate_patiently(begin).await
+            } else {
+                Call::authenticate(begin).await
+            };
+            match call {
                 Ok(call) => {
                     trust_caller();
                     Ok(until_revoked(service.oneshot(request).await?, &call, status))

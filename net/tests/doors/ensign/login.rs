@@ -18,6 +18,7 @@ async fn post(server: &TestServer, path: &str, body: Value) -> (u16, Value) {
     let mut response = String::new();
     socket.read_to_string(&mut response).await.unwrap();
     let (head, body) = response.split_once("\r\n\r\n").unwrap();
+    assert!(head.contains("content-type: application/json; charset=utf-8\r\n"), "{head}");
     (head.split(' ').nth(1).unwrap().parse().unwrap(), serde_json::from_str(body).unwrap())
 }
 
@@ -53,4 +54,14 @@ async fn a_login_that_makes_no_sense_is_refused_with_a_reason() {
         let (status, answer) = post(&server, path, body).await;
         assert_eq!((status, answer["error"].is_string()), (expected, true));
     }
+}
+
+#[tokio::test]
+async fn the_status_route_follows_the_quorum() {
+    let mut nodes = TestServer::cluster(2).await;
+    let (code, answer) = post(&nodes[0], "/v1/status", Value::Null).await;
+    assert_eq!((code, &answer["status"]), (200, &json!("ok")));
+    nodes.pop().unwrap().stop().await;
+    soon(nodes[0].handle.until_health(|health| *health == quorlog_core::node::Health::NoLeader)).await;
+    assert_eq!(post(&nodes[0], "/v1/status", Value::Null).await.0, 503);
 }

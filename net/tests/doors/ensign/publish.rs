@@ -211,3 +211,37 @@ async fn a_shutdown_ends_every_stream_as_unavailable() {
         [Code::Unavailable; 3]
     );
 }
+
+#[tokio::test]
+async fn with_no_quorum_a_new_stream_waits_and_a_shutdown_opens_it_before_it_ends_it() {
+    let mut nodes = TestServer::cluster(2).await;
+    let ensign = Ensign::of(nodes.pop().unwrap());
+    let topic = ensign.create("t").await;
+    let (mut earlier, _) = ensign.publisher(&[]).await.unwrap();
+    let mut follower = ensign.subscribe(to(&["t"])).await.unwrap();
+    nodes.pop().unwrap().stop().await;
+    assert!(soon(earlier.receive()).await.unwrap_err().message().contains("no quorum"));
+
+    let (mut publisher, mut subscriber) = (ensign.publishing().await, ensign.subscribing().await);
+    publisher.say(publisher_request::Embed::OpenStream(OpenStream::default()));
+    subscriber.say(subscribe_request::Embed::Subscription(to(&["t"])));
+    // A call that has a deadline is refused by then, and these two have waited as long.
+    let opening =
+        PublisherRequest { embed: Some(publisher_request::Embed::OpenStream(OpenStream::default())) };
+    let mut hurried = tonic::Request::new(futures::stream::iter([opening]));
+    hurried.set_timeout(std::time::Duration::from_secs(2));
+    let refusal = async { ensign.client().publish(hurried).await?.into_inner().message().await };
+    soon(refusal).await.unwrap_err();
+
+    ensign.server.stop().await;
+    let Some(publisher_reply::Embed::Ready(ready)) = publisher.receive().await.unwrap().unwrap().embed else {
+        panic!("not ready")
+    };
+    assert_eq!(ready.topics["t"], topic.id);
+    assert!(matches!(
+        subscriber.receive().await.unwrap().unwrap().embed,
+        Some(subscribe_reply::Embed::Ready(_))
+    ));
+    assert_eq!([publisher.failure().await, subscriber.failure().await], [Code::Unavailable; 2]);
+    assert!(follower.receive().await.unwrap_err().message().contains("stopping"));
+}

@@ -66,8 +66,16 @@ async fn stream(
         .into_inner();
     let mut next =
         async || Ok::<_, Failure>(client.hear(replies.message()).await?.and_then(|reply| reply.embed));
-    let Some(Told::Ready(ready)) = next().await? else {
-        return Ok(broken(PROMISE, "a stream did not begin with Ready"));
+    let ready = match next().await {
+        Ok(Some(Told::Ready(ready))) => ready,
+        // go-ensign would never open another.
+        Err(refusal @ Failure::Refused(_))
+            if ["quorum", "stopping"].iter().any(|word| refusal.to_string().contains(word)) =>
+        {
+            return Ok(broken(PROMISE, format!("a stream was refused as it opened: {refusal}")));
+        }
+        Err(failure) => return Err(failure),
+        Ok(_) => return Ok(broken(PROMISE, "a stream did not begin with Ready")),
     };
     let mut sent = 0;
     for bursts_left in (0..client.dice.roll(1..=3)).rev() {

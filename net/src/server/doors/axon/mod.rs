@@ -28,7 +28,7 @@ use quorlog_proto::axon::streams::persistent_stream_service_server::PersistentSt
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status};
 
-use super::guard::TokenIn;
+use super::guard::{BEARER, TokenIn};
 use super::{Call, Services, add_service};
 use crate::server::call::Local;
 
@@ -40,7 +40,7 @@ type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 pub(super) fn mount(services: &mut Services) {
     services.token_in =
-        TokenIn { headers: |local, headers| Call::new(local, headers, token(headers)), except: &[] };
+        TokenIn { headers: |local, headers| Call::new(local, headers, token(headers)), ..BEARER };
     let door = Door(services.local.clone());
     add_service!(services, PlatformServiceServer::new(door.clone()), error::status);
     add_service!(services, DcbEventStoreServer::new(door.clone()), error::status);

@@ -2,13 +2,12 @@
 //!
 //! A *topic* is a log. A message's *offset* at the edge is its mark in the edge's session of that log.
 
+mod lookup;
 mod registry;
 mod replication;
 
 use futures::stream::BoxStream;
-use quorlog_core::failure::Reason;
-use quorlog_core::logs::LogRef;
-use quorlog_proto::danube::discovery_server::{Discovery, DiscoveryServer};
+use quorlog_proto::danube::discovery_server::DiscoveryServer;
 use quorlog_proto::danube::edge::edge_replicator_service_server::{
     EdgeReplicatorService, EdgeReplicatorServiceServer,
 };
@@ -16,27 +15,25 @@ use quorlog_proto::danube::edge::{
     EdgeHeartbeatRequest, EdgeHeartbeatResponse, RegisterEdgeRequest, RegisterEdgeResponse, ReplicateAck,
     ReplicateBatch,
 };
-use quorlog_proto::danube::topic_lookup_response::LookupType;
-use quorlog_proto::danube::{TopicLookupRequest, TopicLookupResponse};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::feed::status;
-use super::guard::bearer;
+use super::guard::{BEARER, TokenIn, bearer};
 use super::{Call, Services, add_service};
 use crate::server::call::Local;
 use crate::server::doors::intake::incoming;
 
 pub(super) fn mount(services: &mut Services) {
-    let door =
-        Door { local: services.local.clone(), scheme: if services.settings.tls { "https" } else { "http" } };
+    let door = Door { local: services.local.clone(), has_tls: services.settings.tls };
+    services.token_in = TokenIn { patient: &["RegisterEdge"], ..BEARER };
     add_service!(services, EdgeReplicatorServiceServer::new(door.clone()), status);
-    add_service!(services, DiscoveryServer::new(door), status);
+    services.add(lookup::WithUri(DiscoveryServer::new(door).max_decoding_message_size(usize::MAX)), status);
 }
 
 #[derive(Clone)]
 struct Door {
     local: Local,
-    scheme: &'static str,
+    has_tls: bool,
 }
 
 impl Door {
@@ -73,30 +70,5 @@ impl EdgeReplicatorService for Door {
     ) -> Result<Response<Self::ReplicateDataStream>, Status> {
         let (call, batches) = self.begin(incoming(request));
         Ok(Response::new(replication::acks(call, batches)))
-    }
-}
-
-#[tonic::async_trait]
-impl Discovery for Door {
-    async fn topic_lookup(
-        &self,
-        request: Request<TopicLookupRequest>,
-    ) -> Result<Response<TopicLookupResponse>, Status> {
-        let (call, TopicLookupRequest { request_id, topic }) = self.begin(request);
-        match call.lookup(&LogRef::existing(topic)).await {
-            Ok(_) => {}
-            Err(failure) if failure.reason() == Some(Reason::Invalid) => {
-                return Err(Status::not_found(failure.to_string()));
-            }
-            Err(failure) => return Err(status(failure)),
-        }
-        let url = format!("{}://{}", self.scheme, self.local.config().client_address);
-        Ok(Response::new(TopicLookupResponse {
-            request_id,
-            response_type: LookupType::Connect.into(),
-            connect_url: url.clone(),
-            broker_url: url,
-            proxy: false,
-        }))
     }
 }

@@ -1,12 +1,10 @@
 //! Registration and heartbeats, by which an edge learns its topics' schemas.
 
-use std::time::Duration;
-
 use prost::Message;
 use quorlog_core::edges::{self, Admission, Declaration, RegisterEdge, Registered, Topic};
-use quorlog_core::failure::{Failure, Reason};
+use quorlog_core::failure::Failure;
 use quorlog_core::fault::Fault;
-use quorlog_core::node::Health;
+use quorlog_core::logs::NAME_BYTES;
 use quorlog_core::read::View;
 use quorlog_core::schemas;
 use quorlog_core::tokens::Need;
@@ -17,10 +15,7 @@ use quorlog_proto::danube::edge::{
 
 use crate::server::call::Call;
 
-/// A stock edge registers once, with no deadline, and exits if that fails. So the door tries for this long.
-const REGISTER_PATIENCE_MS: u64 = 60_000;
-const REGISTER_PAUSE: Duration = Duration::from_millis(100);
-
+/// A stock edge registers once, with no deadline. If that fails it runs on and takes no message, so this waits for a quorum.
 pub(super) async fn register(
     call: &Call,
     request: RegisterEdgeRequest,
@@ -31,37 +26,20 @@ pub(super) async fn register(
     });
     let declared: Vec<_> = declared.collect();
     let command = RegisterEdge { edge: request.edge_name, topics: declared.clone() };
-    let Registered { version, topics } = insist(call, command).await?;
+    let Registered { version, topics } = call.insist(|| call.write(command.clone())).await?;
 
     // Schemas in this view may be newer than `version`, and then the next heartbeat repeats them.
     let view = call.view_after_write()?;
     let results =
         move || declared.into_iter().zip(topics).map(|(topic, end)| result(&view, topic, end)).collect();
-    let results: Result<_, Fault> = call.local().blocking(results).await;
-    Ok(RegisterEdgeResponse {
-        success: true,
-        message: "registered".into(),
-        config_version: version,
-        topics: results?,
-    })
-}
-
-/// Registers, which is safe to repeat, waiting out the loss of a leader.
-async fn insist(call: &Call, command: RegisterEdge) -> Result<Registered, Failure> {
-    let (local, host) = (call.local(), call.local().host());
-    let last_try = host.uptime().after_ms(REGISTER_PATIENCE_MS);
-    let mut doubt = None;
-    loop {
-        let failure = match call.write(command.clone()).await {
-            Err(unknown @ Failure::Unknown(_)) => doubt.insert(unknown).clone(),
-            Err(failure) if failure.reason() == Some(Reason::Unavailable) => failure,
-            result => return result,
-        };
-        tokio::time::sleep(REGISTER_PAUSE).await;
-        if host.uptime() >= last_try.min(call.deadline()) || local.health() == Health::Stopping {
-            return Err(doubt.unwrap_or(failure));
-        }
+    let results: Result<Vec<_>, Fault> = call.local().blocking(results).await;
+    let topics = results?;
+    let mut unready = topics.iter().filter(|topic| !topic.error.is_empty());
+    if let Some(TopicRegistrationResult { topic_name, error, .. }) = unready.next() {
+        let topic = &topic_name[..topic_name.floor_char_boundary(NAME_BYTES)];
+        tracing::warn!(edge = ?command.edge, ?topic, ?error, other_topics = unready.count(), "an edge will take no message for a topic until it registers again");
     }
+    Ok(RegisterEdgeResponse { success: true, message: "registered".into(), config_version: version, topics })
 }
 
 fn result(
@@ -76,9 +54,7 @@ fn result(
     let topic_created = admission == Admission::Created;
     let schema = resolve(view, declared.subject.as_deref())?;
     let error = match (declared.subject, &schema) {
-        (Some(subject), None) => {
-            format!("there is no subject named {subject:?}; a heartbeat brings it once it is added")
-        }
+        (Some(subject), None) => missing(&subject),
         _ => String::new(),
     };
     Ok(TopicRegistrationResult { topic_created, schema_resolved: error.is_empty(), schema, error, ..result })
@@ -104,18 +80,24 @@ pub(super) async fn heartbeat(
 fn change(view: &View, topic_name: String, topic: Topic) -> Result<EdgeChange, Fault> {
     let schema = resolve(view, topic.subject.as_deref().filter(|_| !topic.removed))?;
     let (kind, detail) = match (&schema, topic.subject) {
-        _ if topic.removed => (EdgeChangeType::TopicRemoved, "the topic has been destroyed".into()),
+        _ if topic.removed => (
+            EdgeChangeType::TopicRemoved,
+            "the topic has been destroyed; restart the edge to create it again".into(),
+        ),
         (Some(ResolvedSchema { subject, schema_version, .. }), _) => {
             (EdgeChangeType::SchemaUpdated, format!("the subject {subject:?} is at version {schema_version}"))
         }
-        (None, Some(subject)) => {
-            (EdgeChangeType::SchemaRemoved, format!("there is no subject named {subject:?}"))
-        }
+        (None, Some(subject)) => (EdgeChangeType::SchemaRemoved, missing(&subject)),
         (None, None) => {
             (EdgeChangeType::SchemaRemoved, "the topic has been registered with no subject".into())
         }
     };
     Ok(EdgeChange { topic_name, change_type: kind.into(), schema, detail })
+}
+
+/// A stock edge makes a topic ready only as it registers, whatever a heartbeat brings later.
+fn missing(subject: &str) -> String {
+    format!("there is no subject named {subject:?}; add it, and then restart the edge")
 }
 
 fn resolve(view: &View, subject: Option<&str>) -> Result<Option<ResolvedSchema>, Fault> {

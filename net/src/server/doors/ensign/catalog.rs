@@ -7,6 +7,7 @@ use quorlog_core::failure::{Failure, Reason, Thing};
 use quorlog_core::fault::Fault;
 use quorlog_core::logs::{self, CreateLog, DEFAULT_LOG, LogInfo, LogRef, NAME_BYTES};
 use quorlog_core::membership;
+use quorlog_core::node::Health;
 use quorlog_core::read::View;
 use quorlog_core::tokens::{Access, Need};
 use quorlog_proto::ensign::StreamReady;
@@ -82,6 +83,18 @@ impl Catalog {
         }
     }
 
+    /// The logs that `references` mean, each once; all of them if there are no references.
+    fn resolve_all(&self, references: &[String]) -> Result<Vec<LogInfo>, Failure> {
+        if references.is_empty() {
+            return Ok(self.logs_after(String::new()).collect::<Result<_, _>>()?);
+        }
+        let logs = references.iter().map(|reference| self.resolve(reference.as_bytes()));
+        let mut logs = logs.collect::<Result<Vec<_>, _>>()?;
+        logs.sort_by_key(|log| log.uid);
+        logs.dedup_by_key(|log| log.uid);
+        Ok(logs)
+    }
+
     fn by_name(&self, name: &str) -> Result<Option<LogInfo>, Failure> {
         let named = optional(logs::lookup(&self.view, &LogRef::existing(name)))?;
         let named = named.flatten().filter(|log| self.shows(log));
@@ -152,17 +165,27 @@ pub(super) async fn for_stream(call: &Call, mut references: Vec<String>) -> Resu
     {
         return Err(failure);
     }
-    read(call, move |catalog| {
-        if references.is_empty() {
-            return Ok(catalog.logs_after(String::new()).collect::<Result<_, _>>()?);
-        }
-        let logs = references.iter().map(|reference| catalog.resolve(reference.as_bytes()));
-        let mut logs = logs.collect::<Result<Vec<_>, _>>()?;
-        logs.sort_by_key(|log| log.uid);
-        logs.dedup_by_key(|log| log.uid);
-        Ok(logs)
-    })
-    .await
+    read(call, move |catalog| catalog.resolve_all(&references)).await
+}
+
+/// The first reply of a stream whose opening has ended with `failure`, if that is because the node is stopping.
+///
+/// go-ensign never tries again after an opening that is refused, and always does after a stream that breaks. So a node
+/// that is stopping opens the stream, with the topics as it knows them, and then ends it.
+pub(super) async fn ready_to_end(
+    call: &Call,
+    client_id: String,
+    references: Vec<String>,
+    failure: &Failure,
+) -> Option<StreamReady> {
+    if call.local().health() != Health::Stopping
+        || failure.reason().is_some_and(|reason| reason != Reason::Unavailable)
+    {
+        return None;
+    }
+    let catalog = Catalog::latest(call).ok().filter(|_| !call.is_unsure());
+    let logs = call.local().blocking(move || catalog?.resolve_all(&references).ok()).await;
+    Some(ready(call, client_id, &logs.unwrap_or_default()))
 }
 
 /// The first reply of a stream on `logs`.

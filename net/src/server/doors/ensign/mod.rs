@@ -44,10 +44,10 @@ type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 pub(super) fn mount(services: &mut Services) {
     let local = services.local.clone();
-    let routes = services.routes.axum_router_mut();
-    *routes = login::add_routes(std::mem::take(routes), &local);
     let door = Door { revision: services.settings.ensign_revision, started: local.host().uptime(), local };
-    services.token_in = TokenIn { headers: caller, except: &["Status"] };
+    let routes = services.routes.axum_router_mut();
+    *routes = login::add_routes(std::mem::take(routes), &door.local, door.started);
+    services.token_in = TokenIn { headers: caller, except: &["Status"], patient: &["Publish", "Subscribe"] };
     add_service!(services, EnsignServer::new(door), error::status);
 }
 

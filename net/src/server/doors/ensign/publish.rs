@@ -1,7 +1,8 @@
 //! `Publish`: many events in flight, each answered in the order sent.
 //!
 //! Clients never send an event twice, so a failure is a nack and the stream goes on. However the stream ends,
-//! each event that was submitted is answered first: the rest have stored nothing.
+//! each event that was submitted is answered first: the rest have stored nothing. A stream that is opened with no quorum
+//! waits for one, since go-ensign takes a refusal there as final.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -44,22 +45,29 @@ enum Step {
 }
 
 pub(super) fn serve(call: Call, requests: Incoming<PublisherRequest>) -> Replies<PublisherReply> {
-    let local = call.local().clone();
-    let requests = requests.take_until(async move { local.dismissal().await }.boxed());
     open(call, requests).try_flatten_stream().map(|told| Ok(PublisherReply { embed: Some(told?) })).boxed()
 }
 
-async fn open(call: Call, mut requests: Requests) -> Result<Replies<Told>, Status> {
-    let Some(PublisherRequest { embed: Some(Said::OpenStream(opening)) }) = receive(&mut requests).await?
-    else {
+async fn open(call: Call, mut requests: Incoming<PublisherRequest>) -> Result<Replies<Told>, Status> {
+    let Some(PublisherRequest { embed: Some(Said::OpenStream(opening)) }) = requests.message().await? else {
         return Err(Status::failed_precondition("a publish stream must start with open_stream"));
     };
     let has_named_topics = !opening.topics.is_empty();
-    let mut logs = catalog::for_stream(&call, opening.topics).await.map_err(error::status)?;
+    let mut logs = match call.insist(|| catalog::for_stream(&call, opening.topics.clone())).await {
+        Ok(logs) => logs,
+        Err(failure) => {
+            let ready = catalog::ready_to_end(&call, opening.client_id, opening.topics, &failure).await;
+            return Ok(stream::iter(
+                ready.map(|ready| Ok(Told::Ready(ready))).into_iter().chain([Err(error::status(failure))]),
+            )
+            .boxed());
+        }
+    };
     let ready = Told::Ready(catalog::ready(&call, opening.client_id, &logs));
     let only_topic = logs.pop().filter(|_| has_named_topics && logs.is_empty());
 
-    let unanswered = call.local().host().size(UNANSWERED);
+    let (local, unanswered) = (call.local().clone(), call.local().host().size(UNANSWERED));
+    let requests = requests.take_until(async move { local.dismissal().await }.boxed());
     let publisher = Publisher { call, requests, only_topic, topics: BTreeMap::new() };
     let steps = stream::unfold(Some(publisher), async |publisher| {
         let mut publisher = publisher?;

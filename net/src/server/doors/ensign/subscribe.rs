@@ -2,6 +2,9 @@
 //!
 //! A task of its own serves each stream, so that acks count even while the client takes no events. It reads
 //! a batch only when there is room to send one: a slow client holds a position, and no queue.
+//!
+//! A stream that is opened with no quorum waits for one, since go-ensign takes a refusal there as final. A stream with no
+//! group stays open through the loss of a quorum, because its client could not say where to go on.
 
 use std::pin::pin;
 
@@ -9,7 +12,9 @@ use futures::future::try_join_all;
 use futures::stream::{self, select_all};
 use futures::{StreamExt, TryStreamExt};
 use quorlog_core::failure::{Failure, Reason};
-use quorlog_core::logs::LogInfo;
+use quorlog_core::logs::{LogInfo, LogRef};
+use quorlog_core::model::{Position, Query, StoredEvent};
+use quorlog_core::node::Health;
 use quorlog_core::tokens::{Need, Right};
 use quorlog_proto::ensign::subscribe_reply::Embed as Told;
 use quorlog_proto::ensign::subscribe_request::Embed as Said;
@@ -24,7 +29,7 @@ use super::group::Members;
 use super::query::{Compiled, Selection};
 use super::{Replies, catalog, error};
 use crate::server::call::Call;
-use crate::server::call::pages::Pages;
+use crate::server::call::pages::{Followed, Pages};
 use crate::server::doors::intake::Incoming;
 
 /// The most topics in one subscription. Each can hold a page of events.
@@ -60,11 +65,7 @@ enum Source {
 pub(super) fn serve(call: Call, requests: Incoming<SubscribeRequest>) -> Replies<SubscribeReply> {
     let (outbox, batches) = mpsc::channel(SLOTS);
     tokio::spawn(call.local().clone().part_of_call(async move {
-        let end = tokio::select! {
-            biased;
-            refusal = call.local().dismissal() => Err(error::status(refusal)),
-            end = converse(&call, requests, &outbox) => end,
-        };
+        let end = converse(&call, requests, &outbox).await;
         // The client may have gone.
         drop(outbox.send(vec![end.map(Told::CloseStream)]).await);
     }));
@@ -72,7 +73,6 @@ pub(super) fn serve(call: Call, requests: Incoming<SubscribeRequest>) -> Replies
     told.map_ok(|told| SubscribeReply { embed: Some(told) }).boxed()
 }
 
-/// Returns when the client has no more to say and its acks have committed, or at the query's limit.
 async fn converse(
     call: &Call,
     mut requests: Incoming<SubscribeRequest>,
@@ -82,11 +82,43 @@ async fn converse(
     else {
         return Err(Status::failed_precondition("a subscribe stream must start with a subscription"));
     };
-    let client_id = subscription.client_id.clone();
-    let (logs, mut source) = open(call, subscription).await.map_err(error::status)?;
-    let mut counts = CloseStream { topics: logs.len() as u64, ..CloseStream::default() };
+    let (local, has_group) = (call.local(), named_group(&subscription).is_some());
+    // Joining a group is a write, and only an operator can make room for it.
+    let is_full = |health: &Health| has_group && matches!(health, Health::DiskFull | Health::PeersFull);
+    let opened = tokio::select! {
+        biased;
+        () = outbox.closed() => return Ok(CloseStream::default()),
+        opened = call.insist_unless(is_full, || open(call, &subscription)) => opened,
+    };
+    let Subscription { client_id, topics, .. } = subscription;
+    let (logs, source) = match opened {
+        Ok(opened) => opened,
+        Err(failure) => {
+            let ready = catalog::ready_to_end(call, client_id, topics, &failure).await;
+            drop(outbox.send(Vec::from_iter(ready.map(|ready| Ok(Told::Ready(ready))))).await);
+            return Err(error::status(failure));
+        }
+    };
     drop(outbox.send(vec![Ok(Told::Ready(catalog::ready(call, client_id, &logs)))]).await);
+    let dismissal = async {
+        local.until_health(|health| has_group || *health == Health::Stopping).await;
+        local.dismissal().await
+    };
+    tokio::select! {
+        biased;
+        refusal = dismissal => Err(error::status(refusal)),
+        counts = exchange(call, requests, source, outbox) => Ok(CloseStream { topics: logs.len() as u64, ..counts? }),
+    }
+}
 
+/// Returns when the client has no more to say and its acks have committed, or at the query's limit.
+async fn exchange(
+    call: &Call,
+    requests: Incoming<SubscribeRequest>,
+    mut source: Source,
+    outbox: &Outbox,
+) -> Result<CloseStream, Status> {
+    let mut counts = CloseStream::default();
     let mut requests = pin!(requests.ready_chunks(call.local().host().size(ACKS_AT_ONCE)));
     loop {
         let next_batch = async { (outbox.reserve_many(SLOTS).await, source.next().await) };
@@ -113,9 +145,12 @@ async fn converse(
     Ok(counts)
 }
 
-async fn open(call: &Call, subscription: Subscription) -> Result<(Vec<LogInfo>, Source), Failure> {
-    let Subscription { client_id, mut topics, query, group } = subscription;
-    let query = Compiled::of_subscription(&query)?;
+fn named_group(subscription: &Subscription) -> Option<&ConsumerGroup> {
+    subscription.group.as_ref().filter(|group| **group != ConsumerGroup::default())
+}
+
+async fn open(call: &Call, subscription: &Subscription) -> Result<(Vec<LogInfo>, Source), Failure> {
+    let (query, mut topics) = (Compiled::of_subscription(&subscription.query)?, subscription.topics.clone());
     if topics.is_empty() {
         topics.extend(query.as_ref().map(|query| query.select.topic.clone()));
     }
@@ -137,8 +172,8 @@ async fn open(call: &Call, subscription: Subscription) -> Result<(Vec<LogInfo>, 
         let topic = query.select.topic;
         return Reason::Invalid.refuse(format!("the query reads {topic:?}, which is not among the topics"));
     }
-    let source = match group.filter(|group| *group != ConsumerGroup::default()) {
-        Some(group) => Source::Group(Members::join(call, &group, &client_id, &wanted).await?),
+    let source = match named_group(subscription) {
+        Some(group) => Source::Group(Members::join(call, group, &subscription.client_id, &wanted).await?),
         None => Source::Live(
             select_all(try_join_all(wanted.iter().map(|topic| follow(call, topic))).await?).boxed(),
         ),
@@ -156,8 +191,34 @@ fn check_topic_count(count: usize) -> Result<(), Failure> {
 
 async fn follow(call: &Call, topic: &Wanted) -> Result<Pages<Vec<EventWrapper>>, Failure> {
     let selection = topic.selection();
-    let pages = call.subscribe(catalog::exactly(&topic.log), selection.index_query(), Some(topic.log.head));
-    Ok(selection.of(pages.await?.map_ok(|page| page.events).boxed()))
+    let (log, query, next) = (catalog::exactly(&topic.log), selection.index_query(), topic.log.head);
+    let pages = call.subscribe(log.clone(), query.clone(), Some(next)).await?;
+    let follower = Follower { call: call.clone(), log, query, next, pages };
+    Ok(selection.of(stream::try_unfold(follower, Follower::next_page).boxed()))
+}
+
+/// One topic's events, across any loss of the quorum.
+struct Follower {
+    call: Call,
+    log: LogRef,
+    query: Query,
+    next: Position,
+    pages: Pages<Followed>,
+}
+
+impl Follower {
+    async fn next_page(mut self) -> Result<Option<(Vec<StoredEvent>, Self)>, Failure> {
+        loop {
+            match self.pages.try_next().await {
+                Err(failure) if failure.reason() == Some(Reason::Unavailable) => {
+                    let Self { call, log, query, next, .. } = &self;
+                    self.pages =
+                        call.insist(|| call.subscribe(log.clone(), query.clone(), Some(*next))).await?;
+                }
+                page => return Ok(page?.map(|page| (page.events, Self { next: page.next, ..self }))),
+            }
+        }
+    }
 }
 
 impl Source {
