@@ -82,7 +82,7 @@ pub mod edges {
 pub mod filters {
     pub use crate::filter::{
         Fallback, Filter, FilterError, FilterSource, LanePolicy, Language, Parameter, ParameterValue,
-        Property, Select,
+        Property, ReadFilter, Select, Selector,
     };
 }
 

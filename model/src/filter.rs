@@ -1,4 +1,26 @@
-//! Which events a group delivers, and which of them stay in order. The server compiles both.
+//! Which events a read or a group delivers, and which of them stay in order. The server compiles both.
+
+use crate::Timestamp;
+
+/// Narrows a read or a subscription beyond its query. The default passes every event.
+///
+/// No index answers it: the node tests each event that the query matches.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ReadFilter {
+    /// A condition in the language of groups' filters, such as `payloadData contains "ada"`. Empty passes all.
+    pub expression: String,
+    /// Only events whose [time](crate::Event::time) is this or later.
+    pub since: Option<Timestamp>,
+    /// Only events whose time is before this.
+    pub until: Option<Timestamp>,
+}
+
+impl ReadFilter {
+    /// Whether there is nothing to test.
+    pub fn is_empty(&self) -> bool {
+        self.expression.is_empty() && self.since.is_none() && self.until.is_none()
+    }
+}
 
 /// The language of a [`FilterSource`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

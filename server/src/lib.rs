@@ -2,6 +2,8 @@
 
 pub mod bench;
 pub mod commands;
+pub mod dev;
 mod path;
 pub mod serve;
-mod text;
+
+use quorlog_net::text::encoding as text;

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use quorlog::{bench, commands, serve};
+use quorlog::{bench, commands, dev, serve};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -24,6 +24,10 @@ struct Cli {
 enum Verb {
     /// Run a node
     Serve(serve::ServeArgs),
+    /// Run a cluster on this machine, for trying things
+    Dev(dev::DevArgs),
+    #[command(name = dev::NODE_VERB, hide = true)]
+    DevNode(serve::ServeArgs),
     /// Store one event, or one for each line of standard input
     Append(commands::append::AppendArgs),
     /// Print a log's events
@@ -71,6 +75,8 @@ enum Verb {
 fn main() -> ExitCode {
     commands::exit::conclude(match Cli::parse().verb {
         Verb::Serve(args) => serve::run(args),
+        Verb::Dev(args) => dev::run(args),
+        Verb::DevNode(args) => dev::run_node(args),
         Verb::Append(args) => commands::append::run(args),
         Verb::Read(args) => commands::read::run(args),
         Verb::Consume(args) => commands::consume::run(args),

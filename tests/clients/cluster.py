@@ -118,6 +118,11 @@ class Node:
             self._process.terminate()
             self._process.wait(PATIENCE_SECONDS)
 
+    def freeze(self, is_frozen: bool) -> None:
+        """Stops it where it is, with its connections open, or lets it go on."""
+        if self._process is not None:
+            self._process.send_signal(signal.SIGSTOP if is_frozen else signal.SIGCONT)
+
     def restart(self) -> None:
         """Kills it if it is running, starts it, and waits until it is ready, which takes a majority."""
         self.kill()

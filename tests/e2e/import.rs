@@ -181,3 +181,30 @@ fn an_interrupted_import_resumes_with_no_duplicate() {
     assert!(skipped > 0 && stored + skipped == import_events(), "{tally}");
     assert!(cluster.run(&["read", "l"]).text() == objects, "the log differs from the file");
 }
+
+#[test]
+fn imported_times_and_contents_can_be_read_by_a_range_and_a_filter() {
+    let cluster = quorlog().cluster(1, &[]);
+    // The third is late, and the fourth is where the range ends.
+    let times =
+        [r#""2030-01-01T00:00:00Z""#, "1893456030", r#""2030-01-01T01:00:10+01:00""#, "1893456060000"];
+    let objects = (0..).zip(times).map(|(n, time)| format!("{{\"n\": {n}, \"at\": {time}}}\n"));
+    let file = objects.collect::<String>() + &numbered_objects(3000);
+    cluster.pipe(file, &["import", "l", "-", "--raw", "--time-from", "at"]).ok();
+    let positions = |flags: &[&str]| {
+        let events = cluster.run(&[&["read", "l", "--output", "json"], flags].concat()).json_lines();
+        Vec::from_iter(events.iter().map(|event| event["position"].as_u64().unwrap()))
+    };
+    let range = ["--since", "2030-01-01T00:00:10Z", "--until", "2030-01-01T00:01:00Z"];
+    assert_eq!(positions(&range), [1, 2]);
+    assert_eq!(positions(&[&range[..], &["--backwards"]].concat()), [2, 1]);
+
+    let filter = ["--filter", r#"jsonpath(payloadData, "$.n") in [3, 2900]"#];
+    assert_eq!(positions(&filter), [3, 7, 2904]);
+    assert_eq!(positions(&[&filter[..], &["--backwards", "--limit", "2"]].concat()), [2904, 7]);
+    assert_eq!(positions(&[&filter[..], &["--follow", "--limit", "3"]].concat()), [3, 7, 2904]);
+    cluster.run(&["read", "l", "--filter", "payloadData ="]).fails(1, &["bad filter at column 14"]);
+
+    let doubtful = cluster.pipe(r#"{"at": 20300101}"#, &["import", "m", "-", "--raw", "--time-from", "at"]);
+    doubtful.fails(1, &["nothing was stored", "line 1", "`20300101`", "ambiguous"]);
+}

@@ -74,6 +74,11 @@ fn http(node: &Node, line: &str, headers: &str, body: &str) -> (u16, String) {
     (head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned())
 }
 
+fn connect(node: &Node, method: &str, token: &str, request: Value) -> (u16, String) {
+    let headers = format!("Host: localhost\nContent-Type: application/json\nAuthorization: Bearer {token}");
+    http(node, &format!("POST /quorlog.v1.{method}"), &headers, &request.to_string())
+}
+
 fn get(node: &Node, path: &str, token: &str) -> (u16, String) {
     http(node, &format!("GET {path}"), &format!("Host: localhost\nAuthorization: Bearer {token}"), "")
 }
@@ -99,7 +104,7 @@ async fn a_grant_is_one_exact_name_unless_it_is_empty_or_ends_in_a_slash_or_a_st
 
     let both = create(&node, "both --read acme --read acme/");
     let logs = run(&node, &both, "log list acme --output json").text();
-    for shown in [logs, get(&node, "/console/api/logs?prefix=acme", &both).1] {
+    for shown in [logs, connect(&node, "Logs/ListLogs", &both, json!({ "prefix": "acme" })).1] {
         assert_eq!(
             LOGS.map(|log| shown.contains(&format!("{log:?}"))),
             [true, false, true, false],
@@ -291,15 +296,15 @@ fn the_monitor_right_shows_status_and_metrics_and_no_payload() {
         http(&node, "GET /metrics", &format!("Host: any.example\nAuthorization: Bearer {monitor}"), "");
     assert!(code == 200 && page.contains(r#"quorlog_log_head{log="orders"} 1"#), "{page}");
     run(&node, &monitor, "cluster status").ok();
-    assert_eq!(get(&node, "/console/api/status", &monitor).0, 200);
+    assert_eq!(connect(&node, "Cluster/Status", &monitor, json!({})).0, 200);
 
     for line in
         ["read orders", "consume orders --group g", "timer list orders", "append orders x", "token list"]
     {
         run(&node, &monitor, line).fails(1, &["has no"]);
     }
-    for page in ["events", "groups", "timers"] {
-        assert_eq!(get(&node, &format!("/console/api/{page}?log=orders"), &monitor).0, 403);
+    for method in ["Events/Read", "Groups/ListGroups", "Timers/ListTimers"] {
+        assert_eq!(connect(&node, method, &monitor, json!({ "log": "orders" })).0, 403);
     }
     assert_eq!(get(&node, "/metrics", &create(&node, "all --read=")).0, 200);
     assert_eq!(get(&node, "/metrics", &create(&node, "one --read orders")).0, 403);

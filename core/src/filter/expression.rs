@@ -52,6 +52,23 @@ impl Expression {
         Self::Compare(comparison, Box::new([left, right]))
     }
 
+    /// About the memory of its tree and its patterns. Its texts are no longer than its source.
+    pub fn size_bytes(&self) -> usize {
+        let sum = |all: &[Self]| all.iter().map(Self::size_bytes).sum::<usize>();
+        size_of::<Self>()
+            + match self {
+                Self::Literal(_) | Self::Field(_) => 0,
+                Self::List(all) | Self::Call(_, all) | Self::All(all) | Self::Any(all) => sum(all),
+                Self::Arithmetic(first, rest) => {
+                    first.size_bytes() + rest.iter().map(|(_, operand)| operand.size_bytes()).sum::<usize>()
+                }
+                Self::Path(inner, _) | Self::Not(inner) => inner.size_bytes(),
+                Self::Compare(_, both) => sum(&both[..]),
+                Self::In(item, list) => item.size_bytes() + sum(list),
+                Self::Matches(text, pattern) => text.size_bytes() + pattern.size_bytes(),
+            }
+    }
+
     /// Whether it can be true or false.
     pub fn is_condition(&self) -> bool {
         match self {

@@ -17,6 +17,7 @@ mod function;
 mod lanes;
 mod path;
 mod select;
+mod selector;
 mod subject;
 mod value;
 
@@ -24,9 +25,10 @@ use std::sync::Arc;
 
 pub use lanes::LaneKey;
 pub use quorlog_model::filter::{
-    Fallback, FilterSource, LanePolicy, Language, Parameter, ParameterValue, Property,
+    Fallback, FilterSource, LanePolicy, Language, Parameter, ParameterValue, Property, ReadFilter,
 };
 pub use select::{Column, Select};
+pub use selector::Selector;
 
 use self::expression::Expression;
 use self::subject::Subject;

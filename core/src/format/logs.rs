@@ -62,6 +62,8 @@ layout! {
         cleared: Option<Cleared>,
         #[since(2, "an append that changes timers", else = None)]
         timers: Option<Box<CarriedTimers>>,
+        #[since(2, "an idempotency key", else = None)]
+        key: Option<String>,
     }
     struct Cleared { log: LogId, as_of: RaftIndex, below: Position }
     struct CreateLog { name: String }

@@ -7,6 +7,7 @@ use crate::failure::Refusal;
 use crate::machine::events::Appended;
 use crate::machine::logs::LogRef;
 use crate::machine::sessions::commands::{DeleteSession, OpenSession, Opened, RefuseAppend};
+use crate::machine::sessions::keys::UsedKey;
 use crate::machine::sessions::life::{Fingerprint, Life};
 use crate::machine::sessions::mark::{Mark, Progress};
 use crate::machine::sessions::session::{AnswerBlock, EventsHash, Kind, Session, SessionStep};
@@ -75,6 +76,7 @@ layout! {
         #[since(2, else = false)]
         lasting: bool,
     }
+    struct UsedKey { appended: Appended, xxh3: u64, used: Timestamp, kept_ms: u64 }
     struct DeleteSession { log: LogRef, name: String }
     struct RefuseAppend { log: LogRef, step: SessionStep, refusal: Refusal }
 }

@@ -12,9 +12,10 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::condition::Budgets;
 use super::events::{self, Appended, check_packed, check_query};
 use super::groups::carried::{check_carried, commit_carried};
-use super::logs::{Log, LogRef};
+use super::logs::{Log, LogRef, check_name};
 use super::schemas::enforcement::Validated;
 use super::sessions::answers::SessionCache;
+use super::sessions::keys;
 use super::sessions::session::{EventsHash, SessionStep};
 use super::state::apply::{Apply, Slice};
 use super::timers::CarriedTimers;
@@ -37,6 +38,8 @@ pub struct Append {
     pub condition: Option<Condition>,
     /// Makes a retry safe.
     pub session: Option<SessionStep>,
+    /// Makes a retry safe with no session: the same events under the same key get their first answer again.
+    pub key: Option<String>,
     /// Recorded with the events. If it would not count, the append is refused.
     pub ack: Option<Ack>,
     /// Set by the node that takes the append.
@@ -60,6 +63,7 @@ impl Append {
             events,
             condition: None,
             session: None,
+            key: None,
             ack: None,
             validated: Validated::default(),
             cleared: None,
@@ -72,6 +76,13 @@ impl Append {
         self.log.check()?;
         if let Some(step) = &self.session {
             step.check()?;
+        }
+        if let Some(key) = &self.key {
+            check_name("key", key)?;
+            if self.session.is_some() {
+                return Reason::Invalid
+                    .refuse("an append has a session or an idempotency key; leave one out");
+            }
         }
         if self.events.count == 0 {
             return Reason::Invalid.refuse("an append needs at least one event");
@@ -97,8 +108,17 @@ impl Appending {
         let Self { session, budgets, undigested } = self;
         let Some(step) = &append.session else {
             let log = apply.log_for_write(&append.log)?;
+            if let Some((log, key)) = log.zip(append.key.as_ref())
+                && let Some(appended) = keys::recall(apply.view(), log.id, key, &append.events)?
+            {
+                return Ok(appended);
+            }
             log.map_or(Ok(()), |log| check_current(apply, log.id, append.validated))?;
-            return store(apply, log, append, budgets);
+            let appended = store(apply, log, append, budgets)?;
+            if let Some(key) = &append.key {
+                keys::remember(apply, key, &append.events, appended)?;
+            }
+            return Ok(appended);
         };
         let log = apply.existing_log(&append.log)?;
         check_current(apply, log.id, append.validated)?;

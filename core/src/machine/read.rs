@@ -11,11 +11,15 @@ use super::logs::{self, Expect, LogInfo, LogRef};
 use super::state::signal::Signal;
 use crate::failure::{Failure, Reason};
 use crate::fault::Fault;
+use crate::filter::Selector;
 use crate::limits::Limits;
 use crate::model::{LogUid, Position, Query, StoredEvent, Timestamp};
 use crate::store::{Budget, Clock, Collector, Page, View};
 
 pub use crate::store::Direction;
+
+/// However few events a filtered page may hold, it tests this many.
+const LEAST_TESTED: usize = 256;
 
 /// What to scan.
 #[derive(Clone, Debug)]
@@ -41,6 +45,7 @@ pub struct Scan {
     direction: Direction,
     unread: Range<Position>,
     wanted: u64,
+    selector: Option<Selector>,
 }
 
 pub(super) fn check_kept(log: &LogInfo, from: Position) -> Result<(), Failure> {
@@ -97,7 +102,7 @@ impl Scan {
                 Direction::Backwards => log.tail..from.map_or(log.head, |from| from.next().min(log.head)),
             };
         }
-        Ok(Self { view, log, query, direction, unread, wanted: limit.unwrap_or(u64::MAX) })
+        Ok(Self { view, log, query, direction, unread, wanted: limit.unwrap_or(u64::MAX), selector: None })
     }
 
     /// As [`Scan::new`], for a read that a decision will rest on. If it reaches back to the start of the log,
@@ -112,6 +117,28 @@ impl Scan {
             history::check_whole(&log.name, log.tail, log.trimmed)?;
         }
         Self::new(view, request, limits)
+    }
+
+    /// Gives only the matches that `selector` passes. Finding where its range of time starts may read the disk.
+    pub fn filtered(mut self, selector: Selector) -> Result<Self, Fault> {
+        if let Some((log, since)) = self.log().zip(selector.since) {
+            self.unread.start =
+                self.unread.start.max(self.view.position_at(log.log, since, Clock::OwnOrCommit)?);
+        }
+        Ok(Self { selector: Some(selector), ..self })
+    }
+
+    /// Whether it has a filter, and so may work long on few events.
+    pub fn is_filtered(&self) -> bool {
+        self.selector.is_some()
+    }
+
+    /// The `from` of a scan that goes on where this one has got to, unless it is done.
+    pub fn next(&self) -> Option<Position> {
+        (!self.is_done()).then(|| match self.direction {
+            Direction::Forwards => self.unread.start,
+            Direction::Backwards => Position(self.unread.end.0 - 1),
+        })
     }
 
     /// The log's id; `None` for the default log before its first write.
@@ -151,12 +178,42 @@ impl Scan {
     pub fn collect_page<Events: Collector>(&mut self, budget: Budget) -> Result<Events, Fault> {
         let budget = Budget { events: self.wanted.min(budget.events as u64) as usize, ..budget };
         let Some(log) = self.log().filter(|_| !self.is_done()) else { return Ok(Events::with_room(budget)) };
-        let page: Page<Events> =
-            self.view.collect(log.log, &self.query, self.unread.clone(), self.direction, budget)?;
+        let page: Page<Events> = match &self.selector {
+            None => self.view.collect(log.log, &self.query, self.unread.clone(), self.direction, budget)?,
+            Some(selector) => {
+                let tested = Budget { events: budget.events.max(LEAST_TESTED), ..budget };
+                let page =
+                    self.view.collect(log.log, &self.query, self.unread.clone(), self.direction, tested)?;
+                select(page, selector, self.direction, budget)
+            }
+        };
         self.unread = page.rest;
         self.wanted -= page.events.count() as u64;
         Ok(page.events)
     }
+}
+
+/// The events of `tested` that pass. Any that `budget` has no room for count as unread.
+fn select<Events: Collector>(
+    tested: Page,
+    selector: &Selector,
+    direction: Direction,
+    budget: Budget,
+) -> Page<Events> {
+    let (mut events, mut rest) = (Events::with_room(budget), tested.rest);
+    for stored in tested.events {
+        if events.count() >= budget.events.max(1) {
+            match direction {
+                Direction::Forwards => rest.start = stored.position,
+                Direction::Backwards => rest.end = stored.position.next(),
+            }
+            break;
+        }
+        if selector.passes(&stored) {
+            events.add(&stored.borrowed());
+        }
+    }
+    Page { events, rest }
 }
 
 /// The matches of a query from a position on, in ever newer views.
@@ -166,6 +223,7 @@ pub struct Subscription {
     query: Query,
     next: Position,
     caught_up: bool,
+    selector: Option<Selector>,
 }
 
 impl Subscription {
@@ -179,12 +237,26 @@ impl Subscription {
     ) -> Result<Self, Failure> {
         check_query(&query, limits)?;
         check_start(view, &log, logs::lookup(view, &log)?.as_ref(), from)?;
-        let mut subscription = Self { log, query, next: from.unwrap_or_default(), caught_up: false };
+        let mut subscription =
+            Self { log, query, next: from.unwrap_or_default(), caught_up: false, selector: None };
         if let Some(log) = subscription.find_log(view)? {
             subscription.next = from.unwrap_or(log.tail);
             check_kept(&log, subscription.next)?;
         }
         Ok(subscription)
+    }
+
+    /// As [`Scan::filtered`].
+    pub fn filtered(mut self, view: &View, selector: Selector) -> Result<Self, Fault> {
+        if let Some((log, since)) = self.log().zip(selector.since) {
+            self.next = self.next.max(view.position_at(log.log, since, Clock::OwnOrCommit)?);
+        }
+        Ok(Self { selector: Some(selector), ..self })
+    }
+
+    /// As [`Scan::is_filtered`].
+    pub fn is_filtered(&self) -> bool {
+        self.selector.is_some()
     }
 
     fn find_log(&mut self, view: &View) -> Result<Option<LogInfo>, Failure> {
@@ -227,7 +299,10 @@ impl Subscription {
             return Ok(Vec::new());
         };
         check_kept(&log, self.next)?;
-        let page = view.read(log.uid.log, &self.query, self.next..log.head, budget)?;
+        let mut page = view.read(log.uid.log, &self.query, self.next..log.head, budget)?;
+        if let Some(selector) = &self.selector {
+            page.events.retain(|stored| selector.passes(stored));
+        }
         self.caught_up = page.rest.is_empty();
         self.next = if self.caught_up { log.head } else { page.rest.start };
         Ok(page.events)

@@ -14,6 +14,7 @@ mod groups;
 mod guards;
 mod history;
 mod ingest;
+mod keys;
 mod lives;
 mod members;
 mod offline;

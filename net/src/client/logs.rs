@@ -79,7 +79,8 @@ impl Client {
         loop {
             let after = logs.last().map_or("", |last| &last.name);
             let page = self.call(Effect::Read, |attempt| async move {
-                let request = ListLogsRequest { prefix: prefix.into(), after: after.into(), limit: 0 };
+                let request =
+                    ListLogsRequest { prefix: prefix.into(), after: after.into(), ..Default::default() };
                 LogsClient::new(attempt.channel()).list_logs(attempt.request(request)).await
             });
             let page = page.await?;

@@ -43,6 +43,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+pub use quorlog_model::filter::ReadFilter;
 pub use quorlog_model::sessions::{OtherInput, Resume};
 pub use quorlog_model::{
     Condition, Criterion, Envelope, Event, LogUid, Position, Query, StoredEvent, Tag, Timestamp,

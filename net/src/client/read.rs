@@ -13,7 +13,7 @@ use tonic::{Status, Streaming};
 use super::error::Failure;
 use super::nodes::{Link, Nodes};
 use super::retry::{Effect, Tries};
-use super::{Client, Error, LogUid, Position, Query, StoredEvent, id_bytes};
+use super::{Client, Error, LogUid, Position, Query, ReadFilter, StoredEvent, id_bytes};
 use crate::wire::packed::unpack;
 use crate::wire::{FIRST_PAGE_EVENTS, Wire};
 
@@ -25,6 +25,8 @@ pub(super) const RESPONSE_BYTES: usize = 256 << 20;
 pub struct Read {
     /// The events wanted.
     pub query: Query,
+    /// Narrows them by their time or their contents. It needs cluster version 2.
+    pub filter: ReadFilter,
     /// Inclusive. `None` means the tail, or the newest event when reading backwards.
     pub from: Option<Position>,
     /// The most events to return.
@@ -37,7 +39,9 @@ pub struct Read {
 
 impl Read {
     fn may_be_small(&self) -> bool {
-        !self.query.matches_all() || self.limit.is_some_and(|limit| limit <= FIRST_PAGE_EVENTS as u64)
+        self.filter.is_empty()
+            && (!self.query.matches_all()
+                || self.limit.is_some_and(|limit| limit <= FIRST_PAGE_EVENTS as u64))
     }
 }
 
@@ -86,6 +90,9 @@ impl Client {
     }
 
     async fn start_read(&self, log: &str, rest: Read, for_decision: bool) -> Result<Reader, Error> {
+        if !rest.filter.is_empty() {
+            self.require_version_2("a filter").await?;
+        }
         let mut reader = Reader {
             nodes: self.nodes.clone(),
             log: log.to_owned(),
@@ -103,7 +110,7 @@ impl Client {
             let newest = Position(first.head.saturating_sub(1));
             reader.rest.from = Some(reader.rest.from.map_or(newest, |from| from.min(newest)));
         }
-        reader.accept(events);
+        reader.accept(events, first.next);
         Ok(reader)
     }
 
@@ -142,15 +149,17 @@ impl Reader {
                 if self.finished {
                     return Ok(None);
                 }
-                let (_, events) = self.reopen(&mut tries).await?;
-                self.accept(events);
+                let (first, events) = self.reopen(&mut tries).await?;
+                self.accept(events, first.next);
                 continue;
             };
             // The end is awaited even after the last event, since dropping a stream early costs a reset.
-            let next = async { stream.message().await?.map(|response| unpack(&response.events)).transpose() };
+            let decode =
+                |response: ReadResponse| unpack(&response.events).map(|events| (events, response.next));
+            let next = async { stream.message().await?.map(decode).transpose() };
             let failure = match timeout_at(tries.wait_until(), next).await {
-                Ok(Ok(Some(events))) => {
-                    self.accept(events);
+                Ok(Ok(Some((events, next)))) => {
+                    self.accept(events, next);
                     tries = Tries::new(&nodes, Effect::Read);
                     continue;
                 }
@@ -179,6 +188,7 @@ impl Reader {
             from: from.map(|from| from.0),
             limit: rest.limit,
             backwards: rest.backwards,
+            filter: (!rest.filter.is_empty()).then(|| rest.filter.clone().into_wire()),
             for_decision,
         };
         let opening = tries.run(|attempt| async move {
@@ -199,7 +209,8 @@ impl Reader {
         Ok((first, events))
     }
 
-    fn accept(&mut self, events: Vec<StoredEvent>) {
+    /// `next` is how far a filter has got, which may be well past the last of `events`.
+    fn accept(&mut self, events: Vec<StoredEvent>, next: Option<u64>) {
         self.batch = events;
         if self.batch.last().is_some_and(|last| last.position >= self.head) {
             self.batch.retain(|event| event.position < self.head);
@@ -214,6 +225,7 @@ impl Reader {
                 if self.rest.backwards { last.0.checked_sub(1).map(Position) } else { Some(last.next()) };
             self.finished |= self.rest.from.is_none();
         }
+        self.rest.from = next.map(Position).or(self.rest.from);
         self.finished |= self.rest.limit == Some(0) || self.head == Position(0);
     }
 }

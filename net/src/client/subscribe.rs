@@ -15,7 +15,7 @@ use super::error::Failure;
 use super::nodes::{Link, Nodes};
 use super::read::RESPONSE_BYTES;
 use super::retry::{Effect, Tries, once};
-use super::{Client, Error, LogUid, Position, Query, StoredEvent, id_bytes};
+use super::{Client, Error, LogUid, Position, Query, ReadFilter, StoredEvent, id_bytes};
 use crate::wire::Wire;
 use crate::wire::packed::unpack;
 
@@ -24,6 +24,8 @@ use crate::wire::packed::unpack;
 pub struct Subscribe {
     /// The events wanted.
     pub query: Query,
+    /// Narrows them by their time or their contents. It needs cluster version 2.
+    pub filter: ReadFilter,
     /// Inclusive. `None` means the tail; a position past the head waits, unless the log has been restored.
     pub from: Option<Position>,
     /// Fails the subscription unless the name still means this log. Give it with a saved position.
@@ -56,7 +58,10 @@ async fn receive(stream: &mut Streaming<SubscribeResponse>) -> Result<Option<Fet
 impl Client {
     /// Starts a subscription.
     pub async fn subscribe(&self, log: &str, subscribe: impl Into<Subscribe>) -> Result<Subscription, Error> {
-        let (nodes, rest) = (self.nodes.clone(), subscribe.into());
+        let (nodes, rest): (_, Subscribe) = (self.nodes.clone(), subscribe.into());
+        if !rest.filter.is_empty() {
+            self.require_version_2("a filter").await?;
+        }
         let mut subscription = Subscription { nodes, log: log.to_owned(), rest, fetched: None, stream: None };
         subscription.reopen(&mut Tries::new(&self.nodes, Effect::Read)).await?;
         Ok(subscription)
@@ -119,6 +124,7 @@ impl Subscription {
                 log_id: id_bytes(rest.log_id),
                 query: Some(rest.query.clone().into_wire()),
                 from: rest.from.map(|from| from.0),
+                filter: (!rest.filter.is_empty()).then(|| rest.filter.clone().into_wire()),
             });
             let mut events = EventsClient::new(attempt.channel()).max_decoding_message_size(RESPONSE_BYTES);
             let mut stream = events.subscribe(request).await?.into_inner();

@@ -9,6 +9,7 @@ mod status;
 mod timers;
 
 use bytes::Bytes;
+use quorlog_model::filter::ReadFilter;
 use quorlog_model::logs::TrimmedEvents;
 use quorlog_model::snapshots::{Snapshot, StoredSnapshot};
 use quorlog_model::tokens::{Grant, Right};
@@ -77,6 +78,20 @@ impl Wire for Tag {
 
     fn from_wire(tag: native::Tag) -> Self {
         Self { key: copied(tag.key), value: copied(tag.value) }
+    }
+}
+
+impl Wire for ReadFilter {
+    type Message = native::ReadFilter;
+
+    fn into_wire(self) -> native::ReadFilter {
+        let [since_ms, until_ms] = [self.since, self.until].map(|time| time.map(|time| time.0));
+        native::ReadFilter { expression: self.expression, since_ms, until_ms }
+    }
+
+    fn from_wire(filter: native::ReadFilter) -> Self {
+        let [since, until] = [filter.since_ms, filter.until_ms].map(|ms| ms.map(Timestamp));
+        Self { expression: filter.expression, since, until }
     }
 }
 

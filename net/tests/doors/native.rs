@@ -184,7 +184,8 @@ async fn logs_are_created_listed_in_pages_and_archived() {
         logs.create_log(CreateLogRequest { log: name.into() }).await.unwrap();
     }
     for (after, names, more) in [("", vec!["b1", "b2"], true), ("b1", vec!["b2", "b3"], false)] {
-        let request = ListLogsRequest { prefix: "b".into(), after: after.into(), limit: 2 };
+        let request =
+            ListLogsRequest { prefix: "b".into(), after: after.into(), limit: 2, ..Default::default() };
         let page = logs.list_logs(request).await.unwrap().into_inner();
         assert_eq!((page.logs.iter().map(|log| log.name.as_str()).collect(), page.more), (names, more));
     }

@@ -8,6 +8,7 @@ use clap::{Args, ValueEnum};
 use quorlog_net::client::{Client, Config, Criterion, Query, Tag};
 use tokio::runtime::Builder;
 
+pub(crate) use super::event_json::tag;
 use super::exit::Usage;
 use crate::text;
 
@@ -82,10 +83,6 @@ pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
 pub(crate) fn pair(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
     Ok((key.to_owned(), value.to_owned()))
-}
-
-pub(crate) fn tag(text: &str) -> Result<Tag, &'static str> {
-    pair(text).map(|(key, value)| Tag::new(key, value))
 }
 
 /// The events with all of `tags` and one of `kinds`.

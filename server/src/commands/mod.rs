@@ -10,7 +10,7 @@ pub mod completions;
 mod consent;
 pub mod consume;
 pub mod edge;
-pub mod event_json;
+
 pub mod exit;
 pub mod export;
 pub(crate) mod flags;
@@ -33,3 +33,5 @@ pub mod timer;
 pub mod token;
 pub mod verify;
 mod when;
+
+use quorlog_net::text::event as event_json;

@@ -4,12 +4,13 @@ use std::io;
 
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use quorlog_net::client::{Client, Code, Position, Read, StoredEvent, Subscribe, Tag};
+use quorlog_net::client::{Client, Code, Position, Read, ReadFilter, StoredEvent, Subscribe, Tag, Timestamp};
 
 use super::event_json::EventJson;
 use super::flags::{self, ClientArgs, Format};
 use super::lines::had_newline;
 use super::output::{Output, note};
+use super::when;
 
 /// The arguments of `quorlog read`.
 #[derive(Args)]
@@ -26,6 +27,15 @@ pub struct ReadArgs {
     /// Only events with one of these types
     #[arg(long = "type", value_name = "T")]
     kind: Vec<String>,
+    /// Only events that meet this condition, such as 'payloadData contains "ada"'
+    #[arg(long, value_name = "EXPRESSION")]
+    filter: Option<String>,
+    /// Only events of this time or later, in RFC 3339
+    #[arg(long, value_name = "TIME", value_parser = when::moment)]
+    since: Option<Timestamp>,
+    /// Only events before this time
+    #[arg(long, value_name = "TIME", value_parser = when::moment, conflicts_with = "follow")]
+    until: Option<Timestamp>,
     /// Stop after this many events
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
@@ -37,6 +47,16 @@ pub struct ReadArgs {
     follow: bool,
     #[command(flatten)]
     client: ClientArgs,
+}
+
+impl ReadArgs {
+    fn filter(&self) -> ReadFilter {
+        ReadFilter {
+            expression: self.filter.clone().unwrap_or_default(),
+            since: self.since,
+            until: self.until,
+        }
+    }
 }
 
 /// Prints the matching events.
@@ -55,6 +75,7 @@ async fn read(client: &Client, args: &ReadArgs, printer: &mut Printer) -> anyhow
     let read = Read {
         query: flags::query(&args.tag, &args.kind),
         from: args.from.map(Position),
+        filter: args.filter(),
         limit: args.limit,
         backwards: args.backwards,
         log_id: None,
@@ -68,7 +89,7 @@ async fn read(client: &Client, args: &ReadArgs, printer: &mut Printer) -> anyhow
 
 async fn follow(client: &Client, args: &ReadArgs, printer: &mut Printer) -> anyhow::Result<()> {
     let query = flags::query(&args.tag, &args.kind);
-    let subscribe = Subscribe { query, from: args.from.map(Position), log_id: None };
+    let subscribe = Subscribe { query, filter: args.filter(), from: args.from.map(Position), log_id: None };
     let mut subscription = client.subscribe(&args.log, subscribe).await?;
     let mut wanted = args.limit.unwrap_or(u64::MAX);
     while wanted > 0 {

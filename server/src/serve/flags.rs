@@ -15,7 +15,7 @@ use quorlog_net::server::{EnsignRevision, MAX_APPEND_BYTES, Ports, Settings};
 
 use super::logging::LogFormat;
 use super::security::SecurityFlags;
-use super::values::{GIB, KIB, MIB, Size, address, count, duration, name, peer, size};
+use super::values::{GIB, KIB, MIB, Size, address, count, duration, name, origin, peer, size};
 
 /// The name of a lone node that is given none.
 const DEFAULT_NAME: &str = "n1";
@@ -65,6 +65,9 @@ struct DoorFlags {
     /// The revision of Ensign's API that its clients speak: latest or 2023-05
     #[arg(long, value_name = "REVISION", default_value = "latest")]
     ensign_revision: EnsignRevision,
+    /// Let the pages of these sites call the HTTP API from a browser, such as https://shop.example
+    #[arg(long, value_name = "ORIGIN", value_delimiter = ',', value_parser = origin)]
+    allow_origin: Vec<String>,
 }
 
 #[derive(Clone, Debug, clap::Args)]
@@ -240,7 +243,11 @@ impl Flags {
     }
 
     pub fn doors(&self) -> Settings {
-        Settings { ensign_revision: self.doors.ensign_revision, tls: self.security.tls_cert.is_some() }
+        Settings {
+            ensign_revision: self.doors.ensign_revision,
+            tls: self.security.tls_cert.is_some(),
+            allowed_origins: self.doors.allow_origin.clone(),
+        }
     }
 
     pub fn limits(&self) -> Limits {

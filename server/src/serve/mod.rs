@@ -106,7 +106,7 @@ pub(crate) fn random_seed() -> anyhow::Result<u64> {
 }
 
 /// Takes over SIGTERM and SIGINT now, and waits for either.
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+pub(crate) fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {
         tokio::select! {

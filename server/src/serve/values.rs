@@ -88,6 +88,19 @@ pub(super) fn peer(text: &str) -> Result<(String, String), String> {
     Ok((name(node.trim())?, address(at)?))
 }
 
+/// An origin, as a browser sends it.
+pub(super) fn origin(text: &str) -> Result<String, &'static str> {
+    let origin = text.trim().trim_end_matches('/').to_ascii_lowercase();
+    let is_host = |host: &str| {
+        !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:[]".contains(c))
+    };
+    match origin.split_once("://") {
+        Some(("http", host)) if is_host(host) => Ok(origin.strip_suffix(":80").unwrap_or(&origin).into()),
+        Some(("https", host)) if is_host(host) => Ok(origin.strip_suffix(":443").unwrap_or(&origin).into()),
+        _ => Err("expected a scheme and a host with no path or wildcard, such as https://shop.example"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -10,7 +10,7 @@ use std::fmt;
 use std::sync::Arc;
 
 #[cfg(not(madsim))]
-pub(crate) use wire::End;
+pub(crate) use wire::{End, Wire};
 
 use crate::world::World;
 

@@ -24,7 +24,7 @@ TOPIC = f"/{LOG}/topic"
 
 # These three lists are those of docs/security.md.
 PUBLIC = ("grpc.health.", "grpc.reflection.", "Ensign/Status")
-FOR_ANY_TOKEN = ("Calls/BeginCall", "Ensign/ListTopics", "Ensign/TopicNames", "Ensign/Info")
+FOR_ANY_TOKEN = ("Calls/", "Ensign/ListTopics", "Ensign/TopicNames", "Ensign/Info")
 CLUSTER_WIDE = (
     "Cluster/",
     "Tokens/",
@@ -42,12 +42,12 @@ PUBLIC_ROUTES = [
     "/",
     "/console",
     "/console/console.css",
-    "/console/console.js",
+    "/console/main.js",
+    "/api/v1/openapi.json",
 ]
-LOG_ROUTES = [
-    f"/console/api/{page}?log={LOG}&prefix={LOG}" for page in ("logs", "events", "groups", "timers")
-]
-CLUSTER_ROUTES = ["/metrics", "/console/api/status", "/console/api/edges"]
+EVENTS_ROUTE = f"/api/v1/logs/{LOG}/events"
+LOG_ROUTES = [EVENTS_ROUTE, f"{EVENTS_ROUTE}?follow=true"]
+CLUSTER_ROUTES = ["/metrics"]
 
 NAMES = {"log", "prefix", "name", "group", "edge", "edge_name", "subject", "stream_id", "token", "secret"}
 
@@ -156,11 +156,14 @@ class Walk(unittest.TestCase):
             except grpc.RpcError as error:
                 yield rpc, f"{error.code().name}: {error.details()}"
 
-    def http(self, path: str, token: str = "", body: dict[str, str] | None = None) -> int:
+    def http(self, path: str, token: str = "", body: dict[str, Any] | None = None) -> int:
         connection = HTTPConnection(self.node.address, timeout=PATIENCE_SECONDS)
         self.addCleanup(connection.close)
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
-        connection.request("POST" if body else "GET", path, json.dumps(body) if body else None, headers)
+        headers = {"Content-Type": "application/json"} | (
+            {"Authorization": f"Bearer {token}"} if token else {}
+        )
+        sent = None if body is None else json.dumps(body)
+        connection.request("GET" if sent is None else "POST", path, sent, headers)
         return connection.getresponse().status
 
     def test_every_rpc_refuses_a_missing_or_unknown_token(self) -> None:
@@ -197,9 +200,23 @@ class Walk(unittest.TestCase):
         ):
             for path in routes:
                 self.assertEqual([self.http(path, token) for token in tokens], codes, path)
+        posts = [self.http(EVENTS_ROUTE, token, {"events": [{}]}) for token in tokens]
+        self.assertEqual(posts, [401, 403, 200, 200])
         logins = [self.http("/v1/authenticate", body={"client_id": "c", "client_secret": t}) for t in tokens]
         self.assertEqual(logins, [401, 200, 200, 200])
         self.assertEqual(self.http("/v1/refresh", body={"refresh_token": ""}), 401)
+
+    def test_every_native_rpc_refuses_the_same_tokens_over_connect(self) -> None:
+        tokens, special = ["", "not-a-token", self.token_for("other"), ROOT_TOKEN], by_hand("", *self.topic)
+        served = [
+            rpc for rpc, it in self.methods.items() if rpc.startswith("quorlog.") and not it.client_streaming
+        ]
+        self.assertGreater(len(served), 50)
+        for rpc in served:
+            request = special.get(rpc.rsplit(".", 1)[1]) or made_up(self.methods[rpc].input_type)
+            *refused, as_root = (self.http(f"/{rpc}", token, request) for token in tokens)
+            self.assertEqual(refused, [401, 401, 200 if among(rpc, FOR_ANY_TOKEN) else 403], rpc)
+            self.assertIn(as_root, (200, 400, 404, 409), rpc)
 
     def test_revoking_a_token_ends_its_streams_on_every_door(self) -> None:
         token = self.token_for(LOG)

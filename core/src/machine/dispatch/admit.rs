@@ -14,6 +14,7 @@ use crate::machine::logs::Log;
 use crate::machine::schemas::enforcement::{Enforces, RejectAppend, Verdict};
 use crate::machine::schemas::validators::Validators;
 use crate::machine::sessions::commands::RefuseAppend;
+use crate::machine::sessions::keys;
 use crate::machine::timers::{CreateTimer, ScheduleTimer};
 use crate::model::{Criterion, Event, LogId};
 use crate::store::View;
@@ -107,6 +108,8 @@ impl Command {
         format: Version,
     ) -> Result<Self, Failure> {
         match &mut self {
+            // A retry gets its first answer, even if the schema has changed since.
+            Self::Append(Append { log, key: Some(key), .. }) if keys::is_used(view, &log.name, key)? => {}
             Self::Append(append) => {
                 let Verdict { validated, refusal } =
                     validators.verdict(view, &append.log, append.events.iter())?;

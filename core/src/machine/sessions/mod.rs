@@ -11,6 +11,7 @@
 
 pub(crate) mod answers;
 pub(crate) mod commands;
+pub(crate) mod keys;
 pub(crate) mod life;
 pub(crate) mod mark;
 pub(crate) mod session;

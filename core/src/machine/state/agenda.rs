@@ -27,6 +27,7 @@ pub(crate) enum Owner {
     Group,
     Retention,
     Snapshot,
+    Key,
 }
 
 /// A request to be called at a time. Alarms sort as their keys do.

@@ -94,7 +94,7 @@ impl<'a> Caller<'a> {
             from: read.from.map(Position),
             limit: read.limit,
             backwards: read.backwards,
-            log_id: None,
+            ..client::Read::default()
         };
         let reader = &self.readers[self.context.roll(0..self.readers.len() as u64) as usize];
         let id = self.context.invoke(self.number, log, read);

@@ -32,6 +32,7 @@ struct State {
     silent_since: Option<Instant>,
     /// For the next message of the response.
     kept: Vec<Room>,
+    charges: Vec<Charge>,
 }
 
 /// Whom room is lent to. It does not keep the call alive.
@@ -70,6 +71,11 @@ impl Borrower {
 
     pub fn connection(&self) -> &Arc<Connection> {
         &self.connection
+    }
+
+    /// Counts `bytes` more against the call's connection, until the call ends.
+    pub fn charge(&self, bytes: usize) {
+        self.state.lock().charges.push(self.connection.charge(bytes));
     }
 
     /// Notes that the caller has shown a valid token, or needs none. Its connection no longer gives way.

@@ -18,6 +18,7 @@ use futures::FutureExt;
 use futures::future::{self, BoxFuture};
 use quorlog_core::backup::Checkpoint;
 use quorlog_core::failure::{Failure, Reason};
+use quorlog_core::filters::{ReadFilter, Selector};
 use quorlog_core::logs::{self, LogInfo, LogRef};
 use quorlog_core::model::{Position, Query, Uptime};
 use quorlog_core::node::{Order, Status};
@@ -31,6 +32,7 @@ pub use submitted::Submitted;
 
 use pages::{Followed, Pages};
 
+use crate::server::account::Borrower;
 use crate::server::driver::Handle;
 use crate::wire::CALL_HEADER;
 
@@ -301,6 +303,22 @@ impl Call {
         Scan::for_decision(self.read_log(&request.log).await?, request, self.handle().limits())
     }
 
+    /// Narrows a scan that this call has started.
+    pub async fn filter(&self, scan: Scan, filter: ReadFilter) -> Result<Scan, Failure> {
+        let Some(selector) = self.compile(filter).await? else { return Ok(scan) };
+        Ok(self.handle().blocking(move || scan.filtered(selector)).await?)
+    }
+
+    /// `None` if the filter passes everything. Its memory counts against the caller's connection.
+    async fn compile(&self, filter: ReadFilter) -> Result<Option<Selector>, Failure> {
+        if filter.is_empty() {
+            return Ok(None);
+        }
+        let selector = self.handle().blocking(move || Selector::compile(&filter)).await?;
+        Borrower::current().inspect(|borrower| borrower.charge(selector.size_bytes()));
+        Ok(Some(selector))
+    }
+
     /// The matches of `query` from `from`, or from the tail, without end.
     pub async fn subscribe(
         &self,
@@ -308,9 +326,23 @@ impl Call {
         query: Query,
         from: Option<Position>,
     ) -> Result<Pages<Followed>, Failure> {
+        self.subscribe_filtered(log, query, from, ReadFilter::default()).await
+    }
+
+    /// As [`Call::subscribe`], for the matches that pass `filter`.
+    pub async fn subscribe_filtered(
+        &self,
+        log: LogRef,
+        query: Query,
+        from: Option<Position>,
+        filter: ReadFilter,
+    ) -> Result<Pages<Followed>, Failure> {
         self.handle().check_not_dismissing()?;
-        let subscription =
-            Subscription::new(&self.read_log(&log).await?, log, query, from, self.handle().limits())?;
+        let view = self.read_log(&log).await?;
+        let mut subscription = Subscription::new(&view, log, query, from, self.handle().limits())?;
+        if let Some(selector) = self.compile(filter).await? {
+            subscription = self.handle().blocking(move || subscription.filtered(&view, selector)).await?;
+        }
         Ok(pages::follow(self.local.reader(), subscription))
     }
 }

@@ -66,6 +66,55 @@ impl Collector for Packed {
 /// A page whose memory can be told.
 pub trait Page: Collector + Send + 'static {
     fn memory_bytes(&self) -> usize;
+
+    /// Hears where the scan that has filled it has got to.
+    fn mark(&mut self, _: &Scan) {}
+
+    /// Whether it is worth sending.
+    fn is_news(&self) -> bool {
+        self.count() > 0
+    }
+}
+
+/// A page that says how far a filter has got. It is sent even if no event has passed, so that a client can tell a
+/// long search from a silent node.
+pub struct Marked<T> {
+    pub events: T,
+    /// See [`Scan::next`]. `None` for a scan with no filter.
+    pub next: Option<Position>,
+}
+
+impl<T: Collector> Collector for Marked<T> {
+    fn with_room(budget: Budget) -> Self {
+        Self { events: T::with_room(budget), next: None }
+    }
+
+    fn add(&mut self, stored: &StoredRef) {
+        self.events.add(stored);
+    }
+
+    fn count(&self) -> usize {
+        self.events.count()
+    }
+}
+
+impl<T: Page> Page for Marked<T> {
+    fn memory_bytes(&self) -> usize {
+        self.events.memory_bytes()
+    }
+
+    fn mark(&mut self, scan: &Scan) {
+        self.next = scan.next().filter(|_| scan.is_filtered());
+    }
+
+    fn is_news(&self) -> bool {
+        self.next.is_some() || self.events.is_news()
+    }
+}
+
+/// A filter may take long over one event, so it never runs in place.
+fn least_effort(is_filtered: bool) -> Effort {
+    if is_filtered { Effort::Long } else { Effort::Short }
 }
 
 impl Page for Packed {
@@ -89,8 +138,8 @@ pub fn scan(local: Local, scan: Scan) -> Pages<Vec<StoredEvent>> {
 pub fn scan_into<T: Page>(local: Local, scan: Scan) -> Pages<T> {
     let (reader, small) = (local.reader(), local.host().budget(SMALL));
     let pages = async move {
-        let first =
-            async move { (reader.attempt(scan, None, Effort::Short, read_page(small)).await, reader) };
+        let effort = least_effort(scan.is_filtered());
+        let first = async move { (reader.attempt(scan, None, effort, read_page(small)).await, reader) };
         let ((scan, first), reader) = detached(first).await;
         let (first, wanted_bytes) = match first {
             Ok(Lent(Err(failure), _)) => return stream::iter(Some(Err(failure))).left_stream(),
@@ -125,7 +174,11 @@ pub fn scan_into<T: Page>(local: Local, scan: Scan) -> Pages<T> {
 }
 
 fn read_page<T: Page>(budget: Budget) -> impl FnOnce(&mut Scan) -> (Result<T, Failure>, usize) {
-    move |scan| measured(scan.collect_page(budget).map_err(Failure::from))
+    move |scan| {
+        let mut page = scan.collect_page::<T>(budget).map_err(Failure::from);
+        page.iter_mut().for_each(|page| page.mark(scan));
+        measured(page)
+    }
 }
 
 fn measured<T: Page>(page: Result<T, Failure>) -> (Result<T, Failure>, usize) {
@@ -170,7 +223,7 @@ impl<T: Page> ReadAhead<T> {
                 }
                 Ok(Lent(Ok(page), room)) => {
                     let is_heavy = room.bytes() > HEAVY_BYTES;
-                    if std::mem::take(&mut self.is_first) || page.count() > 0 {
+                    if std::mem::take(&mut self.is_first) || page.is_news() {
                         slot.send(Ahead::Page(Ok(Lent(page, room))));
                     }
                     if is_heavy && !self.scan.is_done() {
@@ -260,7 +313,9 @@ impl Follower {
         self.handle.check_not_dismissing()?;
         let (effort, budget) = match self.pace {
             Pace::CatchUp => (Effort::Long, self.reader.budget(SMALL, LARGE)),
-            Pace::Look | Pace::Wait => (Effort::Short, self.handle.host().budget(SMALL)),
+            Pace::Look | Pace::Wait => {
+                (least_effort(self.subscription.is_filtered()), self.handle.host().budget(SMALL))
+            }
         };
         let (handle, watched_log) = (self.handle.clone(), self.subscription.log());
         // It takes the view only as it reads, so that it keeps none while it waits for room.

@@ -1,8 +1,8 @@
 //! Turns away callers with no valid token before their request is read, and ends the response of one whose
 //! token is revoked. What a valid token may do is checked by [`Call`].
 //!
-//! It also turns away what is not gRPC. A page from anywhere can make a browser post to a server with no tokens,
-//! but not over HTTP/2 with gRPC's content type.
+//! It also turns away what is not gRPC, and has not been made into it by `web`. A page from anywhere can make a
+//! browser post to a server with no tokens, but not over HTTP/2 with gRPC's content type.
 
 use std::convert::Infallible;
 use std::pin::Pin;

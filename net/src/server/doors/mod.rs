@@ -1,7 +1,8 @@
 //! The client port, and the doors on it.
 //!
 //! A door is a folder that translates one API to the core's commands and back. It holds no rule, and
-//! imports no other door. What they share is here: every request passes the `guard` and the `intake`, and reaches the
+//! imports no other door, except that `web`, which is the native API over plain HTTP, has its errors.
+//! What they share is here: every request passes the `guard` and the `intake`, and reaches the
 //! node through a [`Call`].
 
 mod agent;
@@ -35,6 +36,7 @@ use crate::server::host::Listener;
 use crate::server::port::{Http, Port};
 use guard::{Guard, TokenIn};
 use intake::Intake;
+use web::{Connect, Screen};
 
 /// Every door.
 const DOORS: &[fn(&mut Services)] = &[native::mount, axon::mount, ensign::mount, agent::mount, danube::mount];
@@ -79,6 +81,7 @@ impl Services {
         self.names.push(S::NAME);
         let service = Intake::new(service, self.local.clone(), status);
         let service = Guard::new(service, self.local.clone(), self.token_in, status);
+        let service = Connect::new(service, Screen::new(&self.local, &self.settings));
         self.routes = std::mem::take(&mut self.routes).add_service(service);
     }
 }

@@ -24,7 +24,7 @@ const OWN_SERVICES: [&str; 3] = [
 
 /// All routes of the port, and the work that keeps gRPC health up to date.
 pub(super) fn add(services: Services) -> (axum::Router, impl Future<Output = Infallible>) {
-    let Services { local, routes, names, .. } = services;
+    let Services { local, settings, routes, names, .. } = services;
     let reflection = || {
         let described = tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(quorlog_proto::DESCRIPTORS)
@@ -48,7 +48,7 @@ pub(super) fn add(services: Services) -> (axum::Router, impl Future<Output = Inf
         .into_axum_router()
         .route("/livez", get(async || "live\n"))
         .route("/readyz", get(readyz).with_state(local.clone()))
-        .merge(super::web::routes(&local))
+        .merge(super::web::routes(&local, &settings))
         .fallback(unknown_path);
     (routes, report_health(local, reporter, names))
 }

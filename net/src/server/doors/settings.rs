@@ -9,6 +9,8 @@ pub struct Settings {
     pub ensign_revision: EnsignRevision,
     /// Whether the client port speaks TLS, for doors that give out its URL.
     pub tls: bool,
+    /// The origins, such as `https://shop.example`, whose pages may call this server from a browser.
+    pub allowed_origins: Vec<String>,
 }
 
 /// A revision of Ensign's API.

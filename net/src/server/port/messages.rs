@@ -31,6 +31,8 @@ pub(crate) struct Messages {
     pub borrower: Arc<Borrower>,
     /// Received, and not yet passed on.
     held: Bytes,
+    /// HTTP/1.1 reports a broken request as an error, and never says that a chunked one has ended.
+    pub is_http_1: bool,
 }
 
 pub(crate) struct Prefix {
@@ -47,7 +49,7 @@ enum Holding {
 
 impl Messages {
     pub fn new(body: Body, borrower: Arc<Borrower>) -> Self {
-        Self { body, borrower, held: Bytes::new() }
+        Self { body, borrower, held: Bytes::new(), is_http_1: false }
     }
 
     /// The start of the next message, or `None` at the end of the request.
@@ -86,6 +88,23 @@ impl Messages {
         Ok(message.into())
     }
 
+    /// Fills `body` from a request that has no prefixes, and says whether that ended within `most_bytes`. The caller
+    /// has room for that many.
+    pub async fn fill(&mut self, body: &mut Vec<u8>, most_bytes: usize) -> Result<bool, Refusal> {
+        body.reserve_exact(most_bytes - body.len());
+        let step_bytes = LEAST_STEP_BYTES.max(most_bytes / STEPS);
+        let holding = (most_bytes > FREE_BYTES).then_some(Holding::InMessage);
+        while self.receive(holding).await? && body.len() < most_bytes {
+            let steps = body.len() / step_bytes;
+            body.extend_from_slice(&self.held.split_to(self.held.len().min(most_bytes - body.len())));
+            if body.len() / step_bytes > steps {
+                self.borrower.hear_client();
+            }
+        }
+        self.borrower.hear_client();
+        Ok(self.held.is_empty())
+    }
+
     /// Waits for more bytes, and says whether there are any.
     async fn receive(&mut self, holding: Option<Holding>) -> Result<bool, Refusal> {
         while self.held.is_empty() {
@@ -110,7 +129,7 @@ impl Messages {
             }
             match frame {
                 Some(Ok(frame)) => self.held = frame.into_data().unwrap_or_default(),
-                None if self.body.is_end_stream() => return Ok(false),
+                None if self.is_http_1 || self.body.is_end_stream() => return Ok(false),
                 None | Some(Err(_)) => {
                     return Reason::Unavailable.refuse("the request was cancelled, or its connection broke");
                 }

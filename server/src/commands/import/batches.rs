@@ -6,10 +6,11 @@ use anyhow::{Context, anyhow, bail};
 use quorlog_core::schemas::{self, Formats, Schema};
 use quorlog_net::client::Event;
 use quorlog_net::client::schemas::Requirements;
+use quorlog_net::text::objects::Objects;
+use quorlog_net::text::payloads::Fields;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::objects::Objects;
-use super::reading::Reading;
+use super::reading::{self, Reading};
 
 const BATCH_EVENTS: usize = 1000;
 const BATCH_BYTES: u64 = 256 << 10;
@@ -63,7 +64,7 @@ pub(super) type Batch = Vec<(u64, Event)>;
 
 pub(super) struct Batches<'a, R> {
     objects: Objects<R>,
-    reading: &'a Reading,
+    fields: Option<Fields>,
     rules: &'a Rules,
     hasher: Xxh3,
     objects_read: u64,
@@ -74,7 +75,7 @@ pub(super) struct Batches<'a, R> {
 }
 
 impl<'a, R: Read> Batches<'a, R> {
-    pub fn new(input: R, reading: &'a Reading, rules: &'a Rules) -> Self {
+    pub fn new(input: R, reading: &Reading, rules: &'a Rules) -> Self {
         let event_bytes = usize::try_from(rules.requirements.max_event_bytes).unwrap_or(usize::MAX);
         let longest_bytes = event_bytes.saturating_mul(TEXT_PER_BYTE).max(BATCH_BYTES as usize);
         let mut hasher = Xxh3::new();
@@ -82,9 +83,13 @@ impl<'a, R: Read> Batches<'a, R> {
         hasher.update(
             &bincode::encode_to_vec(flags, bincode::config::standard()).expect("memory takes any write"),
         );
+        // Only when it is given, so that an import without it keeps the name that release 0.1 gave it.
+        if let Some(field) = &reading.time_from {
+            hasher.update(format!("time from {field:?}").as_bytes());
+        }
         Self {
             objects: Objects::new(input, longest_bytes),
-            reading,
+            fields: reading.fields(),
             rules,
             hasher,
             objects_read: 0,
@@ -121,14 +126,18 @@ impl<'a, R: Read> Batches<'a, R> {
         if self.left_over.is_some() {
             return Ok(self.left_over.take());
         }
-        let Some(object) = self.objects.next()? else { return Ok(None) };
+        let Some(object) = self.objects.read()? else { return Ok(None) };
         self.hasher.update(object.text.as_bytes());
         self.objects_read += 1;
         if let Some(observer) = &mut self.observer {
             observer(self.objects_read, self.hasher.digest128());
         }
         let line = object.line;
-        let checked = self.reading.event(object).and_then(|event| self.rules.check(&event).map(|()| event));
+        let event = match &self.fields {
+            Some(fields) => fields.event(object, usize::MAX),
+            None => reading::event(&object),
+        };
+        let checked = event.and_then(|event| self.rules.check(&event).map(|()| event));
         Ok(Some((line, checked.with_context(|| format!("line {line}"))?)))
     }
 }

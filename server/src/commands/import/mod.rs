@@ -6,7 +6,7 @@
 
 mod batches;
 mod earlier;
-mod objects;
+
 mod reading;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -128,10 +128,10 @@ fn check(source: &Source, reading: &Reading, rules: &Rules, mut earlier: Earlier
     let mut batches = Batches::new(source.reader(&bar)?, reading, rules).observed_by(&mut observe);
     let (mut events, mut digests) = (0, Vec::new());
     // For each field that the flags name: how many objects lack it, and the line of the first.
-    let mut lacking = BTreeMap::new();
+    let (mut lacking, fields) = (BTreeMap::new(), reading.fields().unwrap_or_default());
     while let Some(batch) = batches.next()? {
         for (line, event) in &batch {
-            for (flag, (field, _)) in reading.fields(event).enumerate().filter(|(_, (_, found))| !found) {
+            for (flag, (field, _)) in fields.found_in(event).enumerate().filter(|(_, (_, found))| !found) {
                 lacking.entry((flag, field)).or_insert((0, *line)).0 += 1;
             }
         }

@@ -11,6 +11,7 @@ mod consumers;
 mod danube;
 mod dial;
 mod ensign;
+mod http;
 pub(super) mod mirror;
 mod native;
 mod relay;
@@ -35,6 +36,7 @@ pub(super) const WORKLOADS: &[&Workload] = &[
     &consumers::SHARED,
     &danube::WORKLOAD,
     &ensign::WORKLOAD,
+    &http::WORKLOAD,
     &mirror::WORKLOAD,
     &native::WORKLOAD,
     &super::groups::native::WORKLOAD,

@@ -136,6 +136,7 @@ async fn read(client: &Client, native: &client::Client, log: &Log) {
         limit,
         backwards,
         log_id: Some(log.uid),
+        ..Default::default()
     };
     let id = client.invoke(log, read);
     // A slow reader's node can fail between two batches, and it must go on from another.
@@ -201,6 +202,7 @@ async fn follow(client: Client, log: &Log) -> Option<Subscriber> {
                     query: events::query(&query),
                     from: from.map(Position),
                     log_id: Some(log.uid),
+                    ..Default::default()
                 };
                 let id = client.invoke(log, history::Subscribe { query, from });
                 let started = native.subscribe(&log.name, request).await;

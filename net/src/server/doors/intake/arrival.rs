@@ -22,7 +22,7 @@ const ITEMS_BYTES: usize = 16 << 20;
 const SMALL_MESSAGE_BYTES: usize = 64 << 10;
 
 /// Walking and decoding more than this is heavy work, even if it comes to little.
-const LONG_MESSAGE_BYTES: usize = HEAVY_BYTES / 4;
+pub(super) const LONG_MESSAGE_BYTES: usize = HEAVY_BYTES / 4;
 
 const PLAIN: u8 = 0;
 const COMPRESSED: u8 = 1;
@@ -34,6 +34,8 @@ pub(super) struct Arrival {
     pub is_gzip: bool,
     /// Whether anyone may call the method, so that no message need be large.
     pub is_public: bool,
+    /// Whether its message came in a [`super::Posted`], and so has room already.
+    pub is_posted: bool,
     pub count: usize,
     /// What has been decoded since other tasks last had a turn.
     pub unbroken_bytes: usize,
@@ -68,7 +70,8 @@ impl Arrival {
         }
         let local = self.local.clone();
         let account = local.account();
-        let _sent = self.make_room(&account.arriving, message_bytes).await?;
+        let unpaid_bytes = if self.is_posted { 0 } else { message_bytes };
+        let _sent = self.make_room(&account.arriving, unpaid_bytes).await?;
         let mut message = self.messages.message(message_bytes).await?;
 
         let (mut heavy, mut _inflated) = (None, None);
@@ -98,7 +101,7 @@ impl Arrival {
     }
 
     /// Checks the length of a message, and waits until there is room for its bytes.
-    async fn make_room(
+    pub async fn make_room(
         &mut self,
         share: &Arc<Share>,
         bytes: usize,
@@ -123,25 +126,33 @@ impl Arrival {
         Ok((Room::default(), (bytes > FREE_BYTES).then(|| self.borrower().connection().charge(bytes))))
     }
 
-    async fn reserve(&mut self, share: &Arc<Share>, bytes: usize) -> Result<Room, Refusal> {
+    pub async fn reserve(&mut self, share: &Arc<Share>, bytes: usize) -> Result<Room, Refusal> {
         let owner = self.borrower().owner();
         self.local.reserve(share, &owner, bytes).await
     }
 
-    fn cost(&self, message: &[u8]) -> Result<usize, Refusal> {
-        let (most, limit) = if self.is_stranger() {
+    /// The most that a message of this length may take once it is decoded, and the name of that limit.
+    pub fn most_cost(&self, message_bytes: usize) -> (usize, &'static str) {
+        if self.is_stranger() {
             (STRANGER_DECODED_BYTES, "the limit until a valid token has been shown")
         } else if self.method.takes_batches {
             (self.local.limits().decoded_bytes(), "five times max-append-bytes")
         } else {
-            (2 * message.len() + ITEMS_BYTES, "the limit for a call that carries no batch of events")
-        };
+            (2 * message_bytes + ITEMS_BYTES, "the limit for a call that carries no batch of events")
+        }
+    }
+
+    fn cost(&self, message: &[u8]) -> Result<usize, Refusal> {
+        let (most, limit) = self.most_cost(message.len());
         self.method.cost(message, most).or_else(|unfit| match unfit {
             Unfit::Malformed => Reason::Invalid.refuse("the request is not a well-formed Protobuf message"),
-            Unfit::TooCostly => Reason::LimitExceeded.refuse(format!(
-                "the request has too many items: once decoded it would take more than {most} bytes, which is \
-                 {limit}; split it"
-            )),
+            Unfit::TooCostly => Err(too_costly(most, limit)),
         })
     }
+}
+
+pub(super) fn too_costly(most: usize, limit: &str) -> Refusal {
+    Reason::LimitExceeded.refusal(format!(
+        "the request has too many items: once decoded it would take more than {most} bytes, which is {limit}; split it"
+    ))
 }

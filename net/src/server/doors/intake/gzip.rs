@@ -9,6 +9,9 @@ use quorlog_core::failure::{Reason, Refusal};
 
 const HEADER: &str = "grpc-encoding";
 
+/// What every gzip stream starts with.
+pub(super) const MAGIC: &[u8] = &[0x1f, 0x8b];
+
 /// Whether the request uses gzip. If so, tonic is not told.
 pub(super) fn take_header(headers: &mut HeaderMap) -> bool {
     headers.get(HEADER).is_some_and(|encoding| encoding == "gzip") && headers.remove(HEADER).is_some()

@@ -4,12 +4,15 @@
 //! room while its sender is held back. Then it is inflated if need be (`gzip`), and what it will take once decoded is
 //! worked out (`cost`), checked and borrowed (`arrival`).
 //!
+//! The body of a request that is not gRPC takes the same steps as a [`Posted`].
+//!
 //! tonic keeps the largest buffer of a stream for as long as the stream lasts, in both directions. So it decodes and
 //! encodes only single messages. A door reads a stream through [`incoming`], and sends one through [`outgoing`].
 
 mod arrival;
 mod cost;
 mod gzip;
+mod posted;
 mod streams;
 
 use std::convert::Infallible;
@@ -28,6 +31,7 @@ use tower::Service;
 
 pub(super) use arrival::Held;
 pub(super) use cost::prepare;
+pub(super) use posted::Posted;
 pub(super) use streams::{Incoming, incoming, outgoing};
 
 use crate::server::account::Borrower;
@@ -94,6 +98,7 @@ where
             method,
             is_gzip: gzip::take_header(&mut head.headers),
             is_public: self.is_public,
+            is_posted: head.extensions.get::<posted::HasRoom>().is_some(),
             count: 0,
             unbroken_bytes: 0,
         };

@@ -8,7 +8,7 @@ use tonic::Status;
 
 use crate::wire;
 
-pub(super) fn error(failure: &Failure) -> Error {
+pub(in crate::server::doors) fn error(failure: &Failure) -> Error {
     let position = match failure.reason() {
         Some(Reason::ConditionNotMet { position }) => Some(position.0),
         Some(Reason::Trimmed { tail }) => Some(tail.0),

@@ -21,7 +21,7 @@ use super::append_stream::AppendStream;
 use super::error::status;
 use super::{Door, log_id, log_ref, read_many};
 use crate::server::call::Call;
-use crate::server::call::pages::{self, Followed};
+use crate::server::call::pages::{self, Followed, Marked};
 use crate::server::doors::intake::{incoming, outgoing};
 use crate::wire::packed::{self, Packed};
 use crate::wire::{Wire, groups as wire};
@@ -50,8 +50,14 @@ impl Events for Door {
         let (call, request) = self.begin(request);
         let scan = scan(&call, request).await.map_err(status)?;
         let (head, log_id) = (scan.head().0, log_id(scan.log()));
-        let responses = pages::scan_into::<Packed>(self.0.clone(), scan).map(move |events| {
-            Ok(ReadResponse { events: events.map_err(status)?.into_messages(), head, log_id: log_id.clone() })
+        let responses = pages::scan_into::<Marked<Packed>>(self.0.clone(), scan).map(move |page| {
+            let Marked { events, next } = page.map_err(status)?;
+            Ok(ReadResponse {
+                events: events.into_messages(),
+                head,
+                log_id: log_id.clone(),
+                next: next.map(|next| next.0),
+            })
         });
         Ok(outgoing(responses))
     }
@@ -75,7 +81,9 @@ impl Events for Door {
         let (call, request) = self.begin(request);
         let log = log_or_default(request.log, &request.log_id, Expect::Existing).map_err(status)?;
         let query = Query::from_wire(request.query.unwrap_or_default());
-        let pages = call.subscribe(log, query, request.from.map(Position)).await.map_err(status)?;
+        let filter = Wire::from_wire(request.filter.unwrap_or_default());
+        let pages =
+            call.subscribe_filtered(log, query, request.from.map(Position), filter).await.map_err(status)?;
         let responses = pages.map(|page| {
             let Followed { events, next, log } = page.map_err(status)?;
             Ok(SubscribeResponse { events: packed::pack(&events), next: next.0, log_id: log_id(log) })
@@ -123,7 +131,11 @@ pub(super) async fn scan(call: &Call, request: ReadRequest) -> Result<Scan, Fail
         limit: request.limit,
         direction: if request.backwards { Direction::Backwards } else { Direction::Forwards },
     };
-    if request.for_decision { call.scan_for_decision(scan).await } else { call.scan(scan).await }
+    let scan = if request.for_decision { call.scan_for_decision(scan).await } else { call.scan(scan).await }?;
+    match request.filter {
+        Some(filter) => Box::pin(call.filter(scan, Wire::from_wire(filter))).await,
+        None => Ok(scan),
+    }
 }
 
 pub(super) fn append_command(request: AppendRequest) -> Result<Append, Refusal> {
@@ -141,6 +153,7 @@ pub(super) fn append_command(request: AppendRequest) -> Result<Append, Refusal> 
     Ok(Append {
         condition: Wire::from_wire(request.condition),
         session: request.session.map(step),
+        key: Some(request.idempotency_key).filter(|key| !key.is_empty()),
         ack: request.ack.map(wire::ack).transpose()?,
         timers: request.timers.and_then(super::timers::carried),
         ..Append::packed(log, events.finish())

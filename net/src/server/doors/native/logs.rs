@@ -1,10 +1,14 @@
 //! The `Logs` service. An empty name is refused here: nobody should destroy `default` by leaving one out.
 
+use quorlog_core::failure::Failure;
 use quorlog_core::logs::{
     ArchiveLog, CreateLog, DeclareTrimmed, DestroyLog, Expect, LogInfo, LogRef, Retention, SetRetention,
     TrimLog,
 };
 use quorlog_core::model::Position;
+use quorlog_core::read::{Budget, View};
+use quorlog_core::tokens::Access;
+use quorlog_core::{groups, timers};
 
 use quorlog_proto::native::logs_server::Logs;
 use quorlog_proto::native::{
@@ -40,10 +44,10 @@ impl Logs for Door {
         &self,
         request: Request<ListLogsRequest>,
     ) -> Result<Response<ListLogsResponse>, Status> {
-        let (call, ListLogsRequest { prefix, after, limit }) = self.begin(request);
-        let most = self.0.page_rows(limit, PAGE_LOGS);
+        let (call, request) = self.begin(request);
+        let most = self.0.page_rows(request.limit, PAGE_LOGS);
         let (view, access) = call.read_filtered().await.map_err(status)?;
-        let list = move || access.list_logs(&view, &prefix, &after, most + 1);
+        let list = move || list(&view, &access, request, most + 1);
         let found = self.0.blocking(list).await.map_err(status)?;
         let more = found.len() > most;
         Ok(Response::new(ListLogsResponse {
@@ -88,6 +92,35 @@ impl Logs for Door {
         let log = log_ref(request.log, &request.log_id, Expect::Existing).map_err(status)?;
         change(&call, TrimLog { log, below: Position(request.below) }).await
     }
+}
+
+/// The first `most` logs that `request` asks for.
+fn list(
+    view: &View,
+    access: &Access,
+    request: ListLogsRequest,
+    most: usize,
+) -> Result<Vec<LogInfo>, Failure> {
+    let ListLogsRequest { prefix, mut after, with_groups, with_timers, .. } = request;
+    let has_groups = |log: &LogInfo| groups::list(view, log, "", 1).map(|found| !found.is_empty());
+    let has_timers = |log: &LogInfo| {
+        let found = timers::list(view, &LogRef::existing(&log.name), None, Budget { events: 1, bytes: 1 });
+        found.map(|found| found.pending + found.parked > 0)
+    };
+    let mut found = Vec::new();
+    while found.len() < most {
+        let page = access.list_logs(view, &prefix, &after, most)?;
+        let next = page.get(most - 1).map(|last| last.name.clone());
+        for log in page {
+            if (!with_groups || has_groups(&log)?) && (!with_timers || has_timers(&log)?) {
+                found.push(log);
+            }
+        }
+        let Some(next) = next else { break };
+        after = next;
+    }
+    found.truncate(most);
+    Ok(found)
 }
 
 async fn change(call: &Call, command: impl quorlog_core::Request<Answer = LogInfo>) -> Described {

@@ -28,6 +28,8 @@ use quorlog_proto::native::events_server::EventsServer;
 use quorlog_proto::native::logs_server::LogsServer;
 use tonic::Request;
 
+pub(super) use error::error;
+
 use super::{Call, Services, add_service, guard};
 use crate::server::call::Local;
 

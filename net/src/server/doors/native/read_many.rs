@@ -55,7 +55,13 @@ async fn answer(
     small: Budget,
 ) -> Lent<Vec<ReadAnswer>> {
     let (call, (bunch, _held)): (_, (Vec<_>, Vec<_>)) = (&call, bunch.into_iter().unzip());
-    let scans = bunch.into_iter().map(|request| scan(call, request));
+    let scans = bunch.into_iter().map(|request: ReadRequest| async move {
+        if request.filter.as_ref().is_some_and(|filter| *filter != Default::default()) {
+            return Reason::LimitExceeded
+                .refuse("a read with a filter is too large for ReadMany; make it with Read");
+        }
+        scan(call, request).await
+    });
     let scans = join_all(scans).await;
     let answer = move |scan: Result<Scan, Failure>| match scan.and_then(|scan| read(scan, small)) {
         Ok(response) => read_answer::Answer::Response(response),
@@ -73,5 +79,10 @@ fn read(mut scan: Scan, small: Budget) -> Result<ReadResponse, Failure> {
     if !scan.is_done() || events.size_bytes() > small.bytes {
         return Reason::LimitExceeded.refuse("the read is too large for ReadMany; make it with Read");
     }
-    Ok(ReadResponse { events: events.into_messages(), head: scan.head().0, log_id: log_id(scan.log()) })
+    Ok(ReadResponse {
+        events: events.into_messages(),
+        head: scan.head().0,
+        log_id: log_id(scan.log()),
+        next: None,
+    })
 }

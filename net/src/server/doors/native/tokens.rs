@@ -64,7 +64,7 @@ fn grant(wire: TokenGrant) -> Result<Grant, Refusal> {
         .map_or_else(|| Reason::Invalid.refuse("a grant's right is read, write, admin or monitor"), Ok)
 }
 
-fn describe(token: Token) -> TokenInfo {
+pub(super) fn describe(token: Token) -> TokenInfo {
     let grants = token.grants.into_iter().map(crate::wire::grant_into_wire).collect();
     TokenInfo { name: token.name, grants, created_ms: token.created.0 }
 }

@@ -3,14 +3,14 @@
 use std::sync::atomic::AtomicU64;
 
 use axum::extract::State;
-use axum::http::{HeaderMap, Uri, header};
+use axum::http::{HeaderMap, header};
 use axum::response::IntoResponse;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-use quorlog_core::failure::Reason;
+
 use quorlog_core::fault::Fault;
 use quorlog_core::model::Timestamp;
 use quorlog_core::node::{Health, Status};
@@ -18,7 +18,7 @@ use quorlog_core::read::{View, events_appended};
 use quorlog_core::tokens::{ALL_LOGS, Need, Right};
 use quorlog_core::{groups, logs};
 
-use super::{Problem, begin, host};
+use super::{Problem, begin};
 use crate::server::call::Local;
 use crate::server::driver::Meters;
 
@@ -32,14 +32,9 @@ type Number = Gauge<f64, AtomicU64>;
 
 pub(super) async fn scrape(
     State(local): State<Local>,
-    uri: Uri,
+
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Problem> {
-    // A token proves that the caller is no stranger's page, so with tokens a scraper may use any name.
-    if local.is_open() && !host::is_ours(host::of(&uri, &headers), &local.config().client_address) {
-        return Err(Reason::PermissionDenied.refusal("a server with no tokens gives its metrics only under an IP address, localhost or the host given to \
-             --advertise; scrape it by one of those, or with a token made with --monitor").into());
-    }
     let call = begin(&local, headers).await?;
     let status = call.status().await?;
     let mut page = Exposition(Registry::with_prefix("quorlog"));

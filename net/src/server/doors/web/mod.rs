@@ -1,54 +1,61 @@
-//! What people and monitors reach over plain HTTP: `/metrics`, and the console with its JSON.
+//! The native API over plain HTTP, and what is built on it.
+//!
+//! | Part | Serves |
+//! |---|---|
+//! | `connect` | Each native RPC that takes one message, by the Connect protocol |
+//! | `events` | Appending, reading and following, in the JSON form that `export` prints |
+//! | `metrics` | `/metrics` |
+//! | `console` | The console's files, whose script calls the three above |
+//!
+//! A request to any of them passes the `screen` first.
 
 mod affiliation;
+mod connect;
 mod console;
-mod host;
+mod events;
 mod metrics;
+mod problem;
+mod screen;
 
-use axum::http::{HeaderMap, StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::extract::Request;
+use axum::http::{HeaderMap, header};
+use axum::middleware::{self, Next};
 use axum::routing::get;
-use quorlog_core::failure::{Failure, Reason};
+use quorlog_core::failure::Failure;
 use tonic::metadata::MetadataMap;
 
-use super::{Call, guard};
+pub(super) use connect::Connect;
+pub(super) use screen::Screen;
+
+use super::{Call, Settings, guard};
 use crate::server::call::Local;
 use crate::wire::CLUSTER_PATH;
+use problem::Problem;
 
-pub(super) fn routes(local: &Local) -> axum::Router {
-    console::routes(local)
-        .route(CLUSTER_PATH, get(affiliation::tell).with_state(local.clone()))
-        .route("/metrics", get(metrics::scrape).with_state(local.clone()))
+pub(super) fn routes(local: &Local, settings: &Settings) -> axum::Router {
+    let screen = Screen::new(local, settings);
+    let screened = move |request: Request, next: Next| {
+        let screen = screen.clone();
+        async move { screen.pass(request, |request| next.run(request)).await }
+    };
+    console::routes()
+        .merge(events::routes())
+        .route("/metrics", get(metrics::scrape))
+        .route_layer(middleware::from_fn(screened))
+        .route(CLUSTER_PATH, get(affiliation::tell))
+        .with_state(local.clone())
 }
 
 /// The context of a request whose bearer token is valid.
-async fn begin(local: &Local, headers: HeaderMap) -> Result<Call, Problem> {
+async fn begin(local: &Local, headers: HeaderMap) -> Result<Call, Failure> {
     let headers = MetadataMap::from_headers(headers);
-    Ok(Call::authenticate(|| Call::new(local, &headers, guard::bearer(&headers))).await?)
+    let call = Call::authenticate(|| Call::new(local, &headers, guard::bearer(&headers))).await?;
+    guard::trust_caller();
+    Ok(call)
 }
 
-/// A failure, as a status code and a line of text.
-struct Problem(Failure);
-
-impl<E: Into<Failure>> From<E> for Problem {
-    fn from(failure: E) -> Self {
-        Self(failure.into())
-    }
-}
-
-impl IntoResponse for Problem {
-    fn into_response(self) -> Response {
-        let text = format!("{}\n", self.0);
-        let code = match self.0.reason() {
-            Some(Reason::TokenMissing | Reason::TokenInvalid) => {
-                return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], text)
-                    .into_response();
-            }
-            Some(Reason::PermissionDenied) => StatusCode::FORBIDDEN,
-            Some(Reason::NotFound(_) | Reason::LogReplaced) => StatusCode::NOT_FOUND,
-            Some(Reason::Unavailable) | None => StatusCode::SERVICE_UNAVAILABLE,
-            Some(_) => StatusCode::BAD_REQUEST,
-        };
-        (code, [(header::X_CONTENT_TYPE_OPTIONS, "nosniff")], text).into_response()
-    }
+/// A request's content type, in lower case and without its parameters.
+fn content_type(headers: &HeaderMap) -> String {
+    let value = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    value.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
 }

@@ -2,7 +2,7 @@
 
 use futures::{TryFutureExt, TryStreamExt};
 use jepsen::history::Read;
-use quorlog_core::failure::Failure;
+use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::groups::{self, GroupRef};
 use quorlog_core::model::{Position, Query, StoredEvent, Timestamp};
 use quorlog_core::read::{self, Budget, View};
@@ -10,8 +10,9 @@ use quorlog_core::snapshots::{self, Listing, StoredSnapshot};
 use quorlog_core::{edges, logs, membership, schemas, sessions, tags, timers, tokens};
 use quorlog_net::client::snapshots::ALL;
 use quorlog_net::client::{self, Error};
-use quorlog_proto::native::ReadFromSnapshotRequest;
+use quorlog_proto::native::calls_client::CallsClient;
 use quorlog_proto::native::snapshots_client::SnapshotsClient;
+use quorlog_proto::native::{GetCallerRequest, ReadFromSnapshotRequest};
 
 use super::{Probe, Target};
 use crate::clock::START_MS;
@@ -92,7 +93,16 @@ pub(super) fn draw<'a>(target: &'a Target<'a>, native: &'a client::Client) -> Pr
 fn of_events<'a>(target: &'a Target<'a>, native: &'a client::Client) -> Probe<'a> {
     let (log, name, position, time) =
         (&target.log, &target.log.name, target.draw_position(), target.draw_time());
-    match target.client.dice.roll(..5) {
+    match target.client.dice.roll(..9) {
+        5..=7 => with_a_filter(target, native),
+        8 => Probe::new(
+            "GetCaller",
+            |_| Ok(None),
+            target.client.hear(async {
+                let mut calls = CallsClient::new(target.client.link(target.client.any_node(), ""));
+                Ok(calls.get_caller(GetCallerRequest {}).await?.into_inner().token)
+            }),
+        ),
         0 => Probe::new(
             "Read",
             |view| target.events(view),
@@ -126,6 +136,38 @@ fn of_events<'a>(target: &'a Target<'a>, native: &'a client::Client) -> Probe<'a
             ask(native.logs(target.prefix)).map_ok(|logs| all(logs, fields!(name, log_id, head))),
         ),
     }
+}
+
+fn with_a_filter<'a>(target: &'a Target<'a>, native: &'a client::Client) -> Probe<'a> {
+    let dice = &target.client.dice;
+    let (since, span_ms) = (target.draw_time(), dice.roll(..10_000));
+    let (since, until) =
+        (dice.chance(60).then_some(since), dice.chance(50).then_some(since.after_ms(span_ms)));
+    let (step, limit, backwards) =
+        (dice.pick(&[1, 2, 7]), dice.pick(&[None, Some(1), Some(3)]), dice.chance(40));
+    let expected = move |view: &View| {
+        let mut events = target.events(view)?;
+        events.retain(|stored| {
+            let time = stored.event.time(stored.committed);
+            stored.position.0 % step == 0 && Some(time) >= since && until.is_none_or(|until| time < until)
+        });
+        if backwards {
+            events.reverse();
+        }
+        events.truncate(limit.unwrap_or(u64::MAX) as usize);
+        Ok(events)
+    };
+    let filter = client::ReadFilter { expression: format!("token % {step} = 0"), since, until };
+    let read = client::Read { filter, limit, backwards, ..client::Read::default() };
+    let answer = ask(native.read_all(&target.log.name, read)).map_ok(|all| all.events);
+    // The client refuses a filter until the cluster is upgraded.
+    let answer = answer.map_err(|failure| match failure.reason() {
+        Some(Reason::FailedPrecondition) if target.client.context.starts_in_old_format() => {
+            Failure::Unknown(failure.to_string())
+        }
+        _ => failure,
+    });
+    Probe::new("Read with a filter", expected, answer)
 }
 
 fn of_groups_and_sessions<'a>(target: &'a Target<'a>, native: &'a client::Client) -> Probe<'a> {

@@ -9,10 +9,11 @@ const NOT_TEXT: &str = "it is not UTF-8, nor UTF-16 with a byte-order mark (it m
 
 /// The bytes of a file as UTF-8, without its byte-order mark. They pass unchecked until [`string`], so that a
 /// reader can say where a fault is.
-pub(crate) struct Text<R>(io::Bytes<BufReader<DecodeReaderBytes<R, Vec<u8>>>>);
+pub struct Text<R>(io::Bytes<BufReader<DecodeReaderBytes<R, Vec<u8>>>>);
 
 impl<R: Read> Text<R> {
-    pub(crate) fn new(input: R) -> Self {
+    /// Decodes `input` as it is read.
+    pub fn new(input: R) -> Self {
         let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
         Self(BufReader::new(decoded).bytes())
     }
@@ -31,12 +32,12 @@ impl<R: Read> Iterator for Text<R> {
 }
 
 /// Checks bytes that came from a [`Text`].
-pub(crate) fn string(bytes: Vec<u8>) -> io::Result<String> {
+pub fn string(bytes: Vec<u8>) -> io::Result<String> {
     String::from_utf8(bytes).map_err(|_| io::Error::other(NOT_TEXT))
 }
 
 /// All of a file, which may have at most `limit_bytes` as UTF-8.
-pub(crate) fn read(input: impl Read, limit_bytes: usize) -> io::Result<String> {
+pub fn read(input: impl Read, limit_bytes: usize) -> io::Result<String> {
     let bytes: Vec<u8> = Text::new(input).take(limit_bytes + 1).collect::<io::Result<_>>()?;
     if bytes.len() > limit_bytes {
         return Err(io::Error::other(format!("it is over the limit of {limit_bytes} bytes")));
@@ -47,7 +48,7 @@ pub(crate) fn read(input: impl Read, limit_bytes: usize) -> io::Result<String> {
 }
 
 /// A token without the byte-order mark and the line end that `$(cat FILE)` leaves on it.
-pub(crate) fn token(text: &str) -> &str {
+pub fn token(text: &str) -> &str {
     text.trim_start_matches('\u{feff}').trim()
 }
 

@@ -5,13 +5,11 @@
 
 use std::collections::BTreeMap;
 
+use crate::client::{Envelope, Event, StoredEvent, Tag, Timestamp};
 use anyhow::{Context, anyhow, bail};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use quorlog_net::client::{Envelope, Event, StoredEvent, Tag, Timestamp};
 use serde::{Deserialize, Serialize};
-
-use super::flags;
 
 /// The object. Any field may be missing on the way in; an unknown one is refused rather than dropped.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -93,7 +91,7 @@ impl TryFrom<EventJson> for Event {
 
     fn try_from(json: EventJson) -> anyhow::Result<Self> {
         let exact = |[key, value]: &[String; 2]| Ok(Tag::new(decode("tags", key)?, decode("tags", value)?));
-        let plain = |text: &String| flags::tag(text).map_err(|error| anyhow!("tag {text:?}: {error}"));
+        let plain = |text: &String| tag(text).map_err(|error| anyhow!("tag {text:?}: {error}"));
         let tags: anyhow::Result<_> = match &json.tags_base64 {
             Some(pairs) => pairs.iter().map(exact).collect(),
             None => json.tags.iter().map(plain).collect(),
@@ -117,13 +115,18 @@ impl TryFrom<EventJson> for Event {
     }
 }
 
+/// The tag that `K=V` stands for. It is split at the first `=`.
+pub fn tag(text: &str) -> Result<Tag, &'static str> {
+    text.split_once('=').map(|(key, value)| Tag::new(key, value)).ok_or("expected KEY=VALUE")
+}
+
 /// The tag as `K=V`.
-pub(super) fn shown_tag(tag: &Tag) -> String {
+pub fn shown_tag(tag: &Tag) -> String {
     [&tag.key, &tag.value].map(|bytes| String::from_utf8_lossy(bytes)).join("=")
 }
 
 /// The tags in base64, if one of them cannot be told from its `K=V` form.
-pub(super) fn exact_tags(tags: &[Tag]) -> Option<Vec<[String; 2]>> {
+pub fn exact_tags(tags: &[Tag]) -> Option<Vec<[String; 2]>> {
     let exact = |tag: &Tag| [&tag.key, &tag.value].map(|bytes| STANDARD.encode(bytes));
     (!tags.iter().all(is_plain)).then(|| tags.iter().map(exact).collect())
 }
@@ -157,7 +160,7 @@ fn decode(field: &str, base64: &str) -> anyhow::Result<Vec<u8>> {
 
 #[cfg(test)]
 mod tests {
-    use quorlog_net::client::Position;
+    use crate::client::Position;
 
     use super::*;
 

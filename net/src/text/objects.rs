@@ -1,4 +1,4 @@
-//! Cuts a file into the texts of its JSON objects, one at a time.
+//! Cuts a file or a posted body into the texts of its JSON objects, one at a time.
 //!
 //! Objects may be one a line, spread over lines, or the items of one array. This only finds where each
 //! ends; what is inside is for a parser to judge.
@@ -7,13 +7,14 @@ use std::io::{self, Read};
 
 use anyhow::{Context, anyhow, bail};
 
-use crate::text::{self, Text};
+use super::encoding::{self, Text};
 
 /// An object's text, from brace to brace.
 #[derive(Debug, PartialEq)]
-pub(super) struct Object {
+pub struct Object {
     /// The line on which it starts, from 1.
     pub line: u64,
+    /// As it is written.
     pub text: String,
 }
 
@@ -25,7 +26,8 @@ enum Place {
     AfterArray,
 }
 
-pub(super) struct Objects<R> {
+/// The objects of one input.
+pub struct Objects<R> {
     input: Text<R>,
     longest_bytes: usize,
     place: Place,
@@ -34,11 +36,13 @@ pub(super) struct Objects<R> {
 }
 
 impl<R: Read> Objects<R> {
+    /// An object of more than `longest_bytes` is refused.
     pub fn new(input: R, longest_bytes: usize) -> Self {
         Self { input: Text::new(input), longest_bytes, place: Place::Start, line: 1, last_byte: 0 }
     }
 
-    pub fn next(&mut self) -> anyhow::Result<Option<Object>> {
+    /// The next object, or `None` at the end. An error names its line.
+    pub fn read(&mut self) -> anyhow::Result<Option<Object>> {
         if !self.find_brace().with_context(|| format!("line {}", self.line))? {
             return Ok(None);
         }
@@ -103,7 +107,7 @@ impl<R: Read> Objects<R> {
                 Err(error) => return error.into(),
             }
         }
-        match text::string(found) {
+        match encoding::string(found) {
             Ok(text) => anyhow!("expected a JSON object, which starts with '{{', and found {text:?}"),
             Err(error) => error.into(),
         }
@@ -114,7 +118,7 @@ impl<R: Read> Objects<R> {
         while depth > 0 {
             let Some(byte) = self.byte()? else { bail!("the object is never closed; it may be cut short") };
             if text.len() == self.longest_bytes {
-                bail!("the object is never closed, or is far over the limit max-event-bytes");
+                bail!("the object is never closed, or is over the limit max-event-bytes");
             }
             text.push(byte);
             match byte {
@@ -127,7 +131,7 @@ impl<R: Read> Objects<R> {
                 _ => {}
             }
         }
-        Ok(text::string(text)?)
+        Ok(encoding::string(text)?)
     }
 }
 
@@ -137,7 +141,7 @@ mod tests {
 
     fn cut(file: impl AsRef<[u8]>) -> Result<Vec<(u64, String)>, String> {
         let mut objects = Objects::new(file.as_ref(), 30);
-        let all = std::iter::from_fn(|| objects.next().transpose());
+        let all = std::iter::from_fn(|| objects.read().transpose());
         all.map(|object| object.map(|it| (it.line, it.text)).map_err(|error| format!("{error:#}"))).collect()
     }
 
@@ -166,10 +170,7 @@ mod tests {
             (b"{}\n{\"a\":1\n{}\n", "line 2: the object is never closed"),
             (b"{}\n{\"a\n{}\n", "line 2: a string is not closed"),
             (b"{}\n{\"\xe9\":1}", "line 2: it is not UTF-8"),
-            (
-                b"{\"a\": \"far more than thirty bytes\"}",
-                "line 1: the object is never closed, or is far over",
-            ),
+            (b"{\"a\": \"far more than thirty bytes\"}", "line 1: the object is never closed, or is over"),
             (b"[{},\n{}", "line 2: the array is never closed"),
             (b"[{}]\n[{}]", "line 2: more follows the array"),
         ];
