@@ -9,14 +9,12 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use quorlog_net::client::groups::{Consume, Guarantee, Kind, Shared};
 use quorlog_net::client::timers::TimerState;
-use quorlog_net::client::{
-    self, Config, Decided, Error, Position, Read, Subscribe, Timestamp, WriterOptions,
-};
+use quorlog_net::client::{self, Config, Decided, Error, Read, Subscribe, Timestamp, WriterOptions};
 
 use crate::call::Call;
 use crate::engine::Engine;
 use crate::groups::{Consumer, GroupSettings, Start, described};
-use crate::reads::{Events, Reading};
+use crate::reads::{Events, Reading, Wanted};
 use crate::stream::Stream;
 use crate::timers::{Timer, TimerInfo};
 use crate::values::{LogId, LogInfo, Query, Request, appended, stored};
@@ -28,9 +26,6 @@ pub struct Client {
     /// `None` once it is closed.
     engine: Mutex<Option<Arc<Engine>>>,
 }
-
-/// The events that a read or a subscription wants: a query, a first position, and a log's id.
-type Wanted = (Query, Option<u64>, Option<LogId>);
 
 impl Client {
     /// After a fork the child gets one of its own, so a client that a server made before it forked goes on working.
@@ -106,10 +101,8 @@ impl Client {
         backwards: bool,
         for_decision: bool,
     ) -> PyResult<Call> {
-        let (Query(query), from, log_id) = wanted;
-        let mut read = Read::from(query);
-        (read.from, read.limit, read.backwards) = (from.map(Position), limit, backwards);
-        read.log_id = log_id.map(|id| id.0);
+        let Wanted(Subscribe { query, filter, from, log_id }) = wanted;
+        let read = Read { query, filter, from, limit, backwards, log_id };
         self.call(|engine| async move {
             let client = engine.client();
             let reader = if for_decision {
@@ -123,11 +116,8 @@ impl Client {
     }
 
     fn subscribe(&self, log: String, wanted: Wanted) -> PyResult<Call> {
-        let (Query(query), from, log_id) = wanted;
-        let mut subscribe = Subscribe::from(query);
-        (subscribe.from, subscribe.log_id) = (from.map(Position), log_id.map(|id| id.0));
         self.call(|engine| async move {
-            let subscription = engine.client().subscribe(&log, subscribe).await?;
+            let subscription = engine.client().subscribe(&log, wanted.0).await?;
             let log_id = subscription.rest().log_id.map(LogId);
             Ok((Events(Stream::new(engine, Reading::Subscription(subscription.into()))), log_id))
         })

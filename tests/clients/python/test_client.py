@@ -70,6 +70,19 @@ class OneNode(unittest.TestCase):
         self.assertEqual([event.payload for event in last], [b"100", b"98"])
         self.assertEqual(len(self.payloads()), 300)
 
+    def test_reads_and_subscriptions_are_narrowed_by_time_and_by_a_filter(self) -> None:
+        days = [FAR + timedelta(days=number) for number in range(4)]
+        self.client.append(
+            self.log, [Event(payload=name, timestamp=day) for day in days for name in ("ada", "bob")]
+        )
+        within = self.client.read(self.log, since=days[1], until=days[3])
+        self.assertEqual([event.position for event in within], [2, 3, 4, 5])
+        with self.client.subscribe(self.log, since=days[2], filter='payloadData contains "bob"') as bobs:
+            self.assertEqual([next(bobs).position, next(bobs).position], [5, 7])
+        self.assertRaises(quorlog.Refused, self.client.read, self.log, filter="((")
+        with self.assertRaisesRegex(ValueError, "start is a position"):
+            self.client.read(self.log, start=-1)
+
     def test_a_conflict_and_other_refusals_are_told_apart(self) -> None:
         seat = Query(tags={"seat": "4"})
         first = self.client.append(self.log, [Event(), Event(tags={"seat": "4"})], unless=seat)

@@ -29,6 +29,19 @@ async def _decided(result: Decided) -> Changes:
     return await result if inspect.isawaitable(result) else result
 
 
+def _wanted(
+    query: Query,
+    start: int | None,
+    log_id: bytes | None,
+    filter: str,
+    since: datetime | None,
+    until: datetime | None,
+) -> tuple[object, ...]:
+    if start is not None and (not isinstance(start, int) or start < 0):
+        raise ValueError(f"start is a position, from 0, and {start!r} is not; for a time, give since")
+    return query, start, log_id, filter, *(None if time is None else time_ms(time) for time in (since, until))
+
+
 class Calls(Closing):
     _finish: Finish
 
@@ -106,25 +119,39 @@ class Calls(Closing):
         *,
         start: int | None = None,
         limit: int | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        filter: str = "",
         backwards: bool = False,
         log_id: bytes | None = None,
         for_decision: bool = False,
     ) -> Reader:
         """The events that match `query` as of one moment, from the position `start` on.
 
+        `since` and `until` narrow them to a range of time, which leaves out its end. An event's time is its
+        timestamp, or else its commit time. `filter` is a condition such as `payloadData contains "ada"`.
+
         Set `for_decision` if a condition will rest on it: it is then refused if it needs events that are
         trimmed.
         """
-        call = self._native.read(log, (query, start, log_id), limit, backwards, for_decision)
+        wanted = _wanted(query, start, log_id, filter, since, until)
+        call = self._native.read(log, wanted, limit, backwards, for_decision)
         return Reader(self._finish, *await self._finish(call))
 
     async def _subscribe(
-        self, log: str, query: Query = _EVERYTHING, *, start: int | None = None, log_id: bytes | None = None
+        self,
+        log: str,
+        query: Query = _EVERYTHING,
+        *,
+        start: int | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        filter: str = "",
+        log_id: bytes | None = None,
     ) -> Subscription:
-        """The events that match `query`, from the position `start` on and without end."""
-        return Subscription(
-            self._finish, *await self._finish(self._native.subscribe(log, (query, start, log_id)))
-        )
+        """The events that `read` would give, and then the new ones, without end."""
+        call = self._native.subscribe(log, _wanted(query, start, log_id, filter, since, until))
+        return Subscription(self._finish, *await self._finish(call))
 
     async def _consume(
         self,
@@ -217,6 +244,8 @@ class Calls(Closing):
 
         The same call with the same `id` makes no second timer.
         """
+        if not isinstance(timer, Timer):
+            raise TypeError(f"expected a quorlog.Timer, not a {type(timer).__name__}")
         return str(await self._finish(self._native.schedule(log, timer._parts(), id)))
 
     async def reschedule(self, log: str, timer: str, at: datetime) -> str:
