@@ -13,8 +13,10 @@
 //! - `machine` turns committed commands into state. It is a pure function of the two.
 //! - `format` says which bytes those commands and that state have, in each version.
 //! - `cursor` is a consumer's side of a group, and `node` ties the machine to Raft.
+//! - `buses` routes commands and queries between clients. It stands apart from the node, as it stores nothing.
 
 mod bounded;
+pub mod buses;
 mod codec;
 mod cursor;
 pub mod disk;

@@ -26,6 +26,10 @@ pub struct Limits {
     pub response_bytes: usize,
     /// Clients' connections, their open calls, and the bytes in their buffers.
     pub connection_bytes: usize,
+    /// Commands, queries and replies that wait in a node. It is raised to hold sixteen of the largest.
+    pub bus_bytes: usize,
+    /// Messages that wait for one handler, or for one caller.
+    pub bus_queue: usize,
     /// Answers that a session keeps for retries.
     pub session_results: u32,
     /// How long an unused session lives.
@@ -78,6 +82,8 @@ impl Default for Limits {
             in_flight_bytes: 128 * MIB,
             response_bytes: 32 * MIB,
             connection_bytes: 48 * MIB,
+            bus_bytes: 64 * MIB,
+            bus_queue: 10_000,
             session_results: 4096,
             session_idle_ms: 7 * 24 * 60 * 60 * 1000,
             condition_steps: 1 << 16,

@@ -22,6 +22,16 @@ pub mod axon {
 
     pub use event::dcb;
 
+    /// The command bus.
+    pub mod command {
+        tonic::include_proto!("io.axoniq.axonserver.grpc.command");
+    }
+
+    /// The query bus.
+    pub mod query {
+        tonic::include_proto!("io.axoniq.axonserver.grpc.query");
+    }
+
     /// Finding a node, and the control stream.
     pub mod control {
         tonic::include_proto!("io.axoniq.axonserver.grpc.control");

@@ -101,7 +101,7 @@ impl ServerPlan {
             relays: dice.chance(70),
             tiny_percent: dice.pick(&[0, 60, 60, 100]),
             polls: dice.chance(50),
-            descriptors: dice.pick(&[112, 1024, 1024, 1024]),
+            descriptors: dice.pick(&[120, 1024, 1024, 1024]),
         }
     }
 }

@@ -5,6 +5,7 @@
 //! frozen: `format-N.txt` pins its bytes, and a layout may only gain a field or a variant that is marked with
 //! a newer version. See [`crate::codec::layout!`], and `docs/format.md` for how to make such a change.
 
+mod buses;
 mod cluster;
 mod commands;
 mod dedup;

@@ -26,6 +26,7 @@ fn golden_text(version: Version) -> String {
     let mut golden = Golden { version, lines: Vec::new() };
     let parts = [
         ("cluster", cluster::golden as fn(&mut Golden)),
+        ("buses", buses::golden),
         ("commands", commands::golden),
         ("dedup", dedup::golden),
         ("groups", groups::golden),

@@ -2,6 +2,7 @@
 
 mod aggregates;
 mod appends;
+mod buses;
 mod clocks;
 mod cluster;
 mod costly;

@@ -12,6 +12,8 @@
 //! |---|---|
 //! | `doors` | Translate each API to the core's commands and reads |
 //! | `call` | Checks a caller's rights. It is the doors' only way to the node. |
+//! | `farewell` | Moves clients to other nodes before a stop |
+//! | `buses` | Carry commands and queries between clients |
 //! | `driver` | Owns the node, and runs it as one task |
 //! | `peer` | Carries messages between nodes |
 //! | `port` | Serves HTTP |
@@ -19,9 +21,11 @@
 //! | [`host`] | Stands for the machine |
 
 mod account;
+mod buses;
 mod call;
 mod doors;
 mod driver;
+mod farewell;
 pub mod host;
 mod peer;
 mod port;
@@ -42,8 +46,10 @@ pub use driver::Handle;
 pub use peer::MAX_APPEND_BYTES;
 pub use port::CALLS_TARGET;
 
+use buses::SharedBuses;
 use call::Local;
 use driver::Driver;
+use farewell::Farewell;
 use host::{Host, Listener};
 
 /// How long a shutdown waits for a new leader, and for the answers to its writes.
@@ -87,10 +93,13 @@ async fn bind(host: &dyn Host, callers: &'static str, address: &str) -> Result<L
 /// A running server. Dropping it is as abrupt as a crash.
 pub struct Server {
     handle: Handle,
+    buses: SharedBuses,
+    farewell: Farewell,
     driver: JoinSet<Stop>,
     client_port: JoinSet<()>,
     closing: CancellationToken,
-    _peer_port: JoinSet<()>,
+    /// The peer port, and the links of the buses.
+    _peers: JoinSet<()>,
 }
 
 impl Server {
@@ -117,16 +126,20 @@ impl Server {
         // A lone node has no heartbeat to keep, and answers sooner on its callers' thread.
         let runtime = if ports.peer.is_some() { host.node_runtime() } else { runtime::Handle::current() };
         let (node, handle) = Driver::new(node, config, host);
-        let (mut driver, mut client_port, mut peer_port) = (JoinSet::new(), JoinSet::new(), JoinSet::new());
+        let (mut driver, mut client_port, mut peers) = (JoinSet::new(), JoinSet::new(), JoinSet::new());
         let closing = CancellationToken::new();
 
         driver.spawn_on(node.run(), &runtime);
-        client_port.spawn(doors::serve(ports.client, Local::new(handle.clone()), settings, closing.clone()));
+        let (buses, farewell) = (SharedBuses::new(handle.clone()), Farewell::default());
+        peers.spawn(buses.clone().run());
+        let local = Local::new(handle.clone(), buses.clone(), farewell.clone());
+        client_port.spawn(doors::serve(ports.client, local, settings, closing.clone()));
         if let Some(listener) = ports.peer {
-            let port = peer::port(handle.clone(), handle.host().clone(), handle.account().clone());
-            peer_port.spawn_on(port.serve(listener, closing.clone()), &runtime);
+            let mut port = peer::port(handle.clone(), handle.host().clone(), handle.account().clone());
+            port.routes = port.routes.merge(buses::routes(buses.clone()));
+            peers.spawn_on(port.serve(listener, closing.clone()), &runtime);
         }
-        Ok(Self { handle, driver, client_port, closing, _peer_port: peer_port })
+        Ok(Self { handle, buses, farewell, driver, client_port, closing, _peers: peers })
     }
 
     /// A way to the node that passes no door.
@@ -138,6 +151,7 @@ impl Server {
     pub async fn run(mut self, shutdown: impl Future<Output = ()>) -> Result<(), Stop> {
         let drained = async {
             shutdown.await;
+            self.farewell.bid(&self.handle, &self.buses).await;
             if timeout(DRAIN_TIMEOUT, drain(&self.handle)).await.is_err() {
                 tracing::warn!("stopping with no new leader, or with writes unanswered");
             }

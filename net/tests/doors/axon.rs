@@ -1,6 +1,7 @@
 //! Axon's event store, and a module for each of the door's other parts.
 
 mod aggregates;
+mod buses;
 mod platform;
 mod scheduler;
 mod snapshots;

@@ -141,7 +141,7 @@ impl Account {
 /// peers, files that are in use outside that cache, the listeners and the runtime.
 fn sockets(descriptors: usize) -> (usize, usize) {
     let files = (descriptors / 4).clamp(8, 4096);
-    let (peers, spare) = ((descriptors / 16).clamp(16, 128), (descriptors / 8).clamp(48, 256));
+    let (peers, spare) = ((descriptors / 16).clamp(24, 128), (descriptors / 8).clamp(48, 256));
     (descriptors.saturating_sub(files + peers + spare), peers)
 }
 
@@ -158,7 +158,7 @@ mod tests {
 
     #[test]
     fn clients_get_only_the_descriptors_that_files_and_peers_leave() {
-        assert_eq!([256, 1024, 65_536].map(sockets), [(128, 16), (576, 64), (61_056, 128)]);
+        assert_eq!([256, 1024, 65_536].map(sockets), [(120, 24), (576, 64), (61_056, 128)]);
         let most = |descriptors| Account::new(&Limits::default(), descriptors).clients.most;
         assert_eq!([32, 1024, usize::MAX].map(most), [1, 576, 1536]);
     }

@@ -11,17 +11,24 @@ use quorlog_core::node::{Config, Health};
 
 use super::reading::{Lent, Reader};
 use crate::server::account::{Account, Borrower, Owner, Room, Share, offloaded};
+use crate::server::buses::SharedBuses;
 use crate::server::driver::{Handle, Meters, Watcher};
+use crate::server::farewell::Farewell;
 use crate::server::host::Host;
 
 /// This server, as a door sees it: its settings, health, clocks and threads. It can neither read nor change
 /// what is stored. For that, a door makes a [`super::Call`] from it.
 #[derive(Clone)]
-pub struct Local(pub(super) Handle);
+pub struct Local(pub(super) Handle, pub(super) SharedBuses, Farewell);
 
 impl Local {
-    pub fn new(handle: Handle) -> Self {
-        Self(handle)
+    pub fn new(handle: Handle, buses: SharedBuses, farewell: Farewell) -> Self {
+        Self(handle, buses, farewell)
+    }
+
+    /// See [`Farewell::request`].
+    pub fn farewell(&self) -> impl Future<Output = ()> + use<> {
+        self.2.request()
     }
 
     /// See [`Handle::config`].

@@ -6,6 +6,7 @@
 
 mod affiliation;
 mod audit;
+mod buses;
 pub mod groups;
 mod local;
 mod manage;
@@ -27,6 +28,7 @@ use quorlog_core::tokens::{self, ALL_LOGS, Access, Need, Right, SecretHash};
 use quorlog_core::{Command, Guard, Guarded, Request};
 use tonic::metadata::{AsciiMetadataValue, MetadataMap};
 
+pub use buses::BusStatus;
 pub use local::Local;
 pub use submitted::Submitted;
 

@@ -49,6 +49,7 @@ const HTTP: Http = Http {
     frame_bytes: 16 << 10,
     streams: 4096,
     ping_interval: Duration::from_secs(60),
+    precedence: Some(axon::SUBSCRIPTIONS_FIRST),
 };
 
 /// The gRPC services of the doors.

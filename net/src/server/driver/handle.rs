@@ -299,6 +299,11 @@ impl Handle {
         readiness.wait_for(wanted).await.expect("this handle keeps the sender").health.clone()
     }
 
+    /// Says that the node is stopping. It goes on serving whoever calls it.
+    pub(crate) fn stop_being_ready(&self) {
+        self.0.readiness.send_modify(|readiness| readiness.health = Health::Stopping);
+    }
+
     /// Tells the node and its streams that the process is about to stop.
     pub(crate) fn drain(&self) {
         self.post(Mail::Input(Input::Drain));
@@ -330,7 +335,7 @@ impl Handle {
         self.0.has_caught_up.fetch_or(health == Health::Ready, Ordering::Release);
         let new = Readiness { dismissing: dismissing || health == Health::Stopping, health };
         self.0.readiness.send_if_modified(|old| {
-            if *old == new || old.health == Health::Stopping {
+            if *old == new || old.health == Health::Stopping && new.health != Health::Stopping {
                 return false;
             }
             if old.health != new.health {

@@ -17,6 +17,10 @@ pub struct Meters {
     pub writes: Requests,
     /// The wait for a linearizable view.
     pub reads: Requests,
+    /// Commands on the bus, until their answer.
+    pub commands: Requests,
+    /// Queries on the bus, until their first answer.
+    pub queries: Requests,
     /// One write of the WAL with its fsync, in seconds.
     pub fsync: Histogram,
     /// When each TLS file in use expires, by the name of its setting. The binary sets it.
@@ -53,6 +57,8 @@ impl Meters {
         Self {
             writes: requests(),
             reads: requests(),
+            commands: requests(),
+            queries: requests(),
             fsync: seconds(),
             certificates: Mutex::default(),
             account,

@@ -1,4 +1,4 @@
-//! Receiving: the one call of the peer port, `Peer.Send`.
+//! Receiving: the call `Peer.Send`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,6 +33,7 @@ const HTTP: Http = Http {
     frame_bytes: 64 << 10,
     streams: 4,
     ping_interval: Duration::from_secs(10),
+    precedence: None,
 };
 
 /// Where peers' messages go.

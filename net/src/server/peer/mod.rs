@@ -7,10 +7,10 @@ mod inbound;
 mod outbound;
 
 pub(crate) use inbound::{Inbox, port};
-pub(crate) use outbound::Links;
+pub(crate) use outbound::{Links, speak_over};
 
 /// The highest that `Limits::append_bytes` may be set: an append travels to a peer as one message.
 pub const MAX_APPEND_BYTES: usize = 64 << 20;
 
 /// It does not follow this node's own limits, as its peers may have others.
-const MESSAGE_BYTES: usize = MAX_APPEND_BYTES + (16 << 20);
+pub(crate) const MESSAGE_BYTES: usize = MAX_APPEND_BYTES + (16 << 20);

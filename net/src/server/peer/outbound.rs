@@ -181,7 +181,7 @@ fn connect(host: Arc<dyn Host>, address: Arc<str>, traffic: Traffic) -> Connecti
 }
 
 /// A channel that never connects again by itself: that is the next link's job.
-fn speak_over(socket: impl Socket + 'static, endpoint: Endpoint) -> Connecting {
+pub(crate) fn speak_over(socket: impl Socket + 'static, endpoint: Endpoint) -> Connecting {
     let mut socket = Some(TokioIo::new(socket));
     let connector =
         tower::service_fn(move |_: http::Uri| ready(socket.take().ok_or("the connection has closed")));

@@ -6,6 +6,7 @@ mod ending;
 mod messages;
 mod open;
 mod outlet;
+mod precedence;
 mod socket;
 
 use std::convert::Infallible;
@@ -26,6 +27,7 @@ use tower::ServiceExt;
 pub use ending::CALLS_TARGET;
 pub(crate) use messages::{Messages, PREFIX_BYTES, Prefix};
 pub(crate) use outlet::PIECE_BYTES;
+pub(crate) use precedence::{Ahead, Behind, Precedence};
 
 use crate::server::account::{Borrower, Connection, Connections, Share, offloaded};
 use crate::server::host::{Host, Listener, Socket};
@@ -63,6 +65,7 @@ pub(crate) struct Http {
     pub streams: u32,
     /// A connection that is silent for this long is pinged, and has as long again to answer.
     pub ping_interval: Duration,
+    pub precedence: Option<Precedence>,
 }
 
 impl Http {
@@ -155,7 +158,11 @@ impl Port {
     ) -> BoxFuture<'static, ()> {
         let socket = TokioIo::new(CountedSocket::new(socket, connection.clone()));
         let (port, caller, burst) = (self.clone(), connection.clone(), Arc::new(()));
-        let service = service_fn(move |request| in_turn(burst.clone(), port.answer(request, &caller)));
+        let behind = Behind::default();
+        let service = service_fn(move |mut request| {
+            port.http.precedence.inspect(|precedence| precedence.mark(&mut request, &behind));
+            in_turn(burst.clone(), port.answer(request, &caller))
+        });
         let served = builder.serve_connection(socket, service).into_owned();
         Box::pin(async move {
             let mut served = pin!(served);

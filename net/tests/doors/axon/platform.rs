@@ -1,4 +1,4 @@
-//! The handshake, the control stream, and the services that are not there.
+//! The handshake and the control stream.
 
 use futures::{StreamExt, stream};
 use quorlog_proto::axon::InstructionAck;
@@ -6,8 +6,7 @@ use quorlog_proto::axon::control::platform_inbound_instruction::Request as Inbou
 use quorlog_proto::axon::control::platform_outbound_instruction::Request as Outbound;
 use quorlog_proto::axon::control::platform_service_client::PlatformServiceClient;
 use quorlog_proto::axon::control::*;
-use tonic::{Code, Request, Streaming};
-use tonic_prost::ProstCodec;
+use tonic::{Code, Streaming};
 
 use super::{codes, in_context};
 use crate::harness::{TestServer, soon};
@@ -58,15 +57,17 @@ async fn the_control_stream_acks_ids_echoes_no_heartbeat_and_asks_for_a_reconnec
     let inbound =
         instructions.map(|(id, request)| PlatformInboundInstruction { instruction_id: id.into(), request });
     let inbound = stream::iter(inbound).chain(stream::pending());
-    let outbound =
-        &mut PlatformServiceClient::new(server.channel()).open_stream(inbound).await.unwrap().into_inner();
+    let mut outbound =
+        PlatformServiceClient::new(server.channel()).open_stream(inbound).await.unwrap().into_inner();
     for id in ["beat", "info", "from a later client"] {
         let ack = InstructionAck { instruction_id: id.into(), success: true, error: None };
-        assert_eq!(next(outbound).await, Some(Outbound::Ack(ack)));
+        assert_eq!(next(&mut outbound).await, Some(Outbound::Ack(ack)));
     }
-    server.stop().await;
-    assert_eq!(next(outbound).await, Some(Outbound::RequestReconnect(RequestReconnect {})));
+    let stopped = tokio::spawn(server.stop());
+    assert_eq!(next(&mut outbound).await, Some(Outbound::RequestReconnect(RequestReconnect {})));
     assert_eq!(soon(outbound.message()).await.unwrap_err().code(), Code::Unavailable);
+    drop(outbound);
+    stopped.await.unwrap();
 }
 
 #[tokio::test]
@@ -74,19 +75,4 @@ async fn a_client_that_closes_its_control_stream_is_let_go() {
     let server = TestServer::start().await;
     let outbound = PlatformServiceClient::new(server.channel()).open_stream(stream::empty()).await.unwrap();
     assert_eq!(next(&mut outbound.into_inner()).await, None);
-}
-
-#[tokio::test]
-async fn the_buses_are_unimplemented_by_name() {
-    let server = TestServer::start().await;
-    let mut client = tonic::client::Grpc::new(server.channel());
-    for (method, words) in
-        [("command.CommandService/Dispatch", "command bus"), ("query.QueryService/Query", "query bus")]
-    {
-        client.ready().await.unwrap();
-        let path = format!("/io.axoniq.axonserver.grpc.{method}").parse().unwrap();
-        let status = client.unary(Request::new(()), path, ProstCodec::<(), ()>::default()).await.unwrap_err();
-        assert_eq!(status.code(), Code::Unimplemented);
-        assert!(status.message().contains(words), "{status}");
-    }
 }

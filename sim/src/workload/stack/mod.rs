@@ -7,6 +7,7 @@ mod agent;
 mod aggregates;
 mod axon;
 mod backup;
+mod buses;
 mod consumers;
 mod danube;
 mod dial;
@@ -32,6 +33,7 @@ pub(super) const WORKLOADS: &[&Workload] = &[
     &aggregates::WORKLOAD,
     &axon::WORKLOAD,
     &backup::WORKLOAD,
+    &buses::WORKLOAD,
     &consumers::ORDERED,
     &consumers::SHARED,
     &danube::WORKLOAD,

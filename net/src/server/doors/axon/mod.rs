@@ -4,6 +4,7 @@
 //! stream* is an ordered group, and its *segments* are lanes.
 
 mod aggregates;
+mod buses;
 mod error;
 mod event_store;
 mod model;
@@ -12,7 +13,6 @@ mod scheduler;
 mod snapshots;
 mod streams;
 mod transaction;
-mod unserved;
 
 use futures::stream::BoxStream;
 use quorlog_core::failure::Reason;
@@ -28,6 +28,8 @@ use quorlog_proto::axon::streams::persistent_stream_service_server::PersistentSt
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status};
 
+pub(super) use buses::SUBSCRIPTIONS_FIRST;
+
 use super::guard::{BEARER, TokenIn};
 use super::{Call, Services, add_service};
 use crate::server::call::Local;
@@ -42,6 +44,7 @@ pub(super) fn mount(services: &mut Services) {
     services.token_in =
         TokenIn { headers: |local, headers| Call::new(local, headers, token(headers)), ..BEARER };
     let door = Door(services.local.clone());
+    buses::mount(services, &door);
     add_service!(services, PlatformServiceServer::new(door.clone()), error::status);
     add_service!(services, DcbEventStoreServer::new(door.clone()), error::status);
     add_service!(services, DcbSnapshotStoreServer::new(door.clone()), error::status);
@@ -50,7 +53,6 @@ pub(super) fn mount(services: &mut Services) {
     add_service!(services, EventStoreServer::new(door.clone()), error::status);
     add_service!(services, EventSchedulerServer::new(door.clone()), error::status);
     add_service!(services, PersistentStreamServiceServer::new(door), error::status);
-    unserved::mount(&mut services.routes);
 }
 
 fn token(headers: &MetadataMap) -> Option<&str> {

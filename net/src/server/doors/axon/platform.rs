@@ -1,7 +1,8 @@
 //! The `PlatformService`: how a connector picks a node, and learns when to leave it.
 
-use futures::{StreamExt, stream};
-use quorlog_core::failure::Reason;
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, stream};
+use quorlog_core::failure::{Reason, Refusal};
 use quorlog_core::node::{Config, Health};
 use quorlog_core::tokens::Need;
 use quorlog_proto::axon::InstructionAck;
@@ -15,7 +16,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::error::{ending, status};
 use super::{Door, Replies, Reply};
-use crate::server::call::Local;
+
 use crate::server::doors::intake::{Incoming, incoming, outgoing};
 
 #[tonic::async_trait]
@@ -44,7 +45,15 @@ impl PlatformService for Door {
         let (call, log, inbound) = self.begin(incoming(request))?;
         call.check(Need::any_on(log.name)).map_err(status)?;
         self.0.check_not_dismissing().map_err(status)?;
-        let control = Control::Open(self.0.clone(), Box::new(inbound));
+        let (local, farewell) = (self.0.clone(), self.0.farewell());
+        let reason_to_leave = async move {
+            tokio::select! {
+                biased;
+                () = farewell => Reason::Unavailable.refusal("this node is stopping; use another"),
+                refusal = local.dismissal() => refusal,
+            }
+        };
+        let control = Control::Open(reason_to_leave.boxed(), Box::new(inbound));
         let outbound = stream::try_unfold(control, Control::next);
         let instruction = |request| PlatformOutboundInstruction { request: Some(request), ..<_>::default() };
         Ok(outgoing(outbound.map(move |request| request.map(instruction))))
@@ -59,21 +68,22 @@ fn node_info(config: &Config) -> NodeInfo {
 
 /// One client's control stream.
 enum Control {
-    Open(Local, Box<Incoming<PlatformInboundInstruction>>),
+    /// The future says why the client must leave, once it must.
+    Open(BoxFuture<'static, Refusal>, Box<Incoming<PlatformInboundInstruction>>),
     /// The client has been asked to reconnect, and the stream ends with this.
     Dismissed(Status),
 }
 
 impl Control {
     async fn next(self) -> Result<Option<(Outbound, Self)>, Status> {
-        let (local, mut inbound) = match self {
-            Self::Open(local, inbound) => (local, inbound),
+        let (mut reason_to_leave, mut inbound) = match self {
+            Self::Open(reason_to_leave, inbound) => (reason_to_leave, inbound),
             Self::Dismissed(status) => return Err(status),
         };
         loop {
             let instruction = tokio::select! {
                 biased;
-                refusal = local.dismissal() => {
+                refusal = &mut reason_to_leave => {
                     let reconnect = Outbound::RequestReconnect(RequestReconnect {});
                     return Ok(Some((reconnect, Self::Dismissed(ending(refusal)))));
                 }
@@ -85,7 +95,7 @@ impl Control {
             // A heartbeat gets an ack like the rest. Clients answer an echo, which would never end.
             if !instruction_id.is_empty() {
                 let ack = InstructionAck { instruction_id, success: true, error: None };
-                return Ok(Some((Outbound::Ack(ack), Self::Open(local, inbound))));
+                return Ok(Some((Outbound::Ack(ack), Self::Open(reason_to_leave, inbound))));
             }
         }
     }

@@ -23,6 +23,10 @@ const BATCHES: [&str; 5] = [
     ".danube.edge.ReplicateBatch",
 ];
 
+/// The requests that a door passes on to another client.
+const RELAYED: [&str; 2] =
+    [".io.axoniq.axonserver.grpc.command.Command", ".io.axoniq.axonserver.grpc.query.QueryRequest"];
+
 /// Fields that a door decodes itself, as this message if they are one.
 const ENCODED: [(&str, &str, &str); 2] = [
     (".ensign.v1beta1.EventWrapper", "event", ".ensign.v1beta1.Event"),
@@ -44,6 +48,7 @@ static SCHEMA: LazyLock<Schema> = LazyLock::new(Schema::new);
 pub(super) struct Method {
     request: usize,
     pub takes_batches: bool,
+    pub is_relayed: bool,
     pub has_request_stream: bool,
     pub has_response_stream: bool,
 }
@@ -125,6 +130,7 @@ impl Schema {
                 let known = Method {
                     request: types.0[method.input_type()].0,
                     takes_batches: BATCHES.contains(&method.input_type()),
+                    is_relayed: RELAYED.contains(&method.input_type()),
                     has_request_stream: method.client_streaming(),
                     has_response_stream: method.server_streaming(),
                 };

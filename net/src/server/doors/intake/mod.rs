@@ -107,7 +107,7 @@ where
             held: Mutex::default(),
             status: self.status,
         });
-        if method.has_request_stream {
+        if method.has_request_stream || method.is_relayed {
             head.extensions.insert(unclaimed.clone());
         }
         let body = axum::body::Body::from_stream(unclaimed.clone().frames());
@@ -123,6 +123,14 @@ where
         };
         self.service.call(http::Request::from_parts(head, body)).map_ok(respond).boxed()
     }
+}
+
+/// The room of a request that waits for another client, for the door to give back once it has passed that on. The other
+/// client may need the room for its own requests before it can answer.
+pub(super) fn relayed<T>(request: &mut tonic::Request<T>) -> Held {
+    let unclaimed: Arc<Unclaimed> =
+        request.extensions_mut().remove().expect("every door is behind the intake");
+    std::mem::take(&mut *unclaimed.held.lock())
 }
 
 impl Unclaimed {

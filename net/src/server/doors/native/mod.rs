@@ -8,6 +8,7 @@ mod edges;
 mod error;
 mod events;
 mod groups;
+mod handlers;
 mod logs;
 mod read_many;
 mod schemas;
@@ -41,6 +42,7 @@ pub(super) fn mount(services: &mut Services) {
     add_service!(services, CallsServer::new(door.clone()), error::status);
     edges::mount(services, &door);
     groups::mount(services, &door);
+    handlers::mount(services, &door);
     schemas::mount(services, &door);
     sessions::mount(services, &door);
     snapshots::mount(services, &door);

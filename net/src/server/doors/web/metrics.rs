@@ -10,7 +10,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-
+use quorlog_core::buses::Bus;
 use quorlog_core::fault::Fault;
 use quorlog_core::model::Timestamp;
 use quorlog_core::node::{Health, Status};
@@ -19,7 +19,7 @@ use quorlog_core::tokens::{ALL_LOGS, Need, Right};
 use quorlog_core::{groups, logs};
 
 use super::{Problem, begin};
-use crate::server::call::Local;
+use crate::server::call::{BusStatus, Local};
 use crate::server::driver::Meters;
 
 /// The most logs, and the most groups, that get series of their own.
@@ -40,6 +40,7 @@ pub(super) async fn scrape(
     let mut page = Exposition(Registry::with_prefix("quorlog"));
     page.add_meters(local.meters());
     page.add_status(&status);
+    page.add_buses(&call.bus_status()?);
     let (host, view) = (local.host().clone(), call.latest_for(Need::to(Right::Monitor, ALL_LOGS)).ok());
     let finish = move || {
         if let Some(space) = host.disk_space() {
@@ -81,14 +82,19 @@ impl Exposition {
     }
 
     fn add_meters(&mut self, meters: &Meters) {
-        for (kind, requests) in [("write", &meters.writes), ("read", &meters.reads)] {
+        for (kind, plural, requests) in [
+            ("write", "writes", &meters.writes),
+            ("read", "reads", &meters.reads),
+            ("command", "commands", &meters.commands),
+            ("query", "queries", &meters.queries),
+        ] {
             let outcomes = Family::<Labels, Counter>::default();
             for (outcome, count) in
                 [("ok", &requests.ok), ("refused", &requests.refused), ("unknown", &requests.unknown)]
             {
                 outcomes.get_or_create(&labels([("outcome", outcome)])).inc_by(count.get());
             }
-            self.0.register(format!("{kind}s"), "Requests that this node has answered", outcomes);
+            self.0.register(plural, "Requests that this node has answered", outcomes);
             self.0.register(
                 format!("{kind}_seconds"),
                 "From taking a request to its answer",
@@ -154,6 +160,23 @@ impl Exposition {
                 );
             }
         }
+    }
+
+    fn add_buses(&mut self, status: &BusStatus) {
+        let handlers = self.family("bus_handlers", "Handlers that are connected to this node");
+        let queued = self.family("bus_queued", "Messages that wait for one of those to take more");
+        let in_progress =
+            self.family("bus_in_progress", "Messages that those have been given and have not finished");
+        for load in status.loads.iter().take(LABELLED) {
+            let bus = if load.bus == Bus::Commands { "commands" } else { "queries" };
+            let labels = labels([("log", &load.log), ("bus", bus)]);
+            handlers(&labels, load.handlers as f64);
+            queued(&labels, load.queued as f64);
+            in_progress(&labels, load.in_progress as f64);
+        }
+        self.gauge("bus_held", "Messages that wait for a handler to come back", status.held_messages as u64);
+        self.gauge("bus_used_bytes", "The memory that messages on the buses hold", status.used_bytes as u64);
+        self.gauge("bus_limit_bytes", "The most that they may hold", status.most_bytes as u64);
     }
 
     fn add_state(&mut self, view: &View, now: Timestamp) -> Result<(), Fault> {
