@@ -75,6 +75,7 @@ struct Checker {
     validators: Validators,
 }
 
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 enum Checked {
     Ready(Prepared),
     Refused(Failure),

@@ -228,7 +228,7 @@ fn next_field<'a>(message: &mut &'a [u8]) -> Option<(u64, Value<'a>)> {
     Some((key >> 3, value))
 }
 
-fn text<'a>(bytes: &'a [u8], flaw: Flaw) -> Result<&'a str, Flaw> {
+fn text(bytes: &[u8], flaw: Flaw) -> Result<&str, Flaw> {
     str::from_utf8(bytes).map_err(|_| flaw)
 }
 

@@ -13,6 +13,7 @@ use crate::patch::{Sources, workspace};
 const PARTS: &[&str] = &[
     "Cargo.lock",
     "Cargo.toml",
+    "clients",
     "core",
     "jepsen",
     "model",
