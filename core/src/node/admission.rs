@@ -235,33 +235,42 @@ impl Admission {
 
     /// Starts the jobs that there is room for, and a new turn's allowance for searching in place.
     pub fn start_jobs(&mut self, basis: Option<&Basis>, outbox: &mut Outbox) {
-        let limits = &self.checker.limits;
-        self.slice = Slice(limits.slice_bytes);
-        for (turns, jobs_out) in &mut self.turns {
-            while let Some(key) = turns.pop_front_if(|_| *jobs_out < JOBS) {
-                let waiting = &mut self.lanes.get_mut(&key).expect("a lane lasts until its turn").waiting;
-                let Some(first) = waiting.pop_front() else {
-                    self.lanes.remove(&key);
-                    continue;
-                };
-                let (effort, mut bytes, mut commands) = (first.effort, first.bytes, vec![first]);
-                let fits = |bytes, next: &Waiting| {
-                    effort == Effort::Small && bytes + next.bytes <= limits.small_bytes()
-                };
-                while let Some(next) = waiting.pop_front_if(|next| fits(bytes, next)) {
-                    bytes += next.bytes;
-                    commands.push(next);
-                }
-                *jobs_out += 1;
-                outbox.start(Work::Admit(AdmitJob {
-                    checker: self.checker.clone(),
-                    basis: basis.cloned(),
-                    lane: key,
-                    effort,
-                    commands,
-                }));
+        self.slice = Slice(self.checker.limits.slice_bytes);
+        while let Some((class, key)) = self.next_turn() {
+            let waiting = &mut self.lanes.get_mut(&key).expect("a lane lasts until its turn").waiting;
+            let Some(effort) = waiting.front().map(|first| first.effort) else {
+                self.lanes.remove(&key);
+                continue;
+            };
+            // The write that it queued with has expired, and the next needs the other kind of job.
+            if effort.class() != class {
+                self.turns[effort.class()].0.push_back(key);
+                continue;
             }
+            let (mut bytes, mut commands) = (0, Vec::new());
+            let fits = |bytes, next: &Waiting| {
+                effort == Effort::Small && bytes + next.bytes <= self.checker.limits.small_bytes()
+            };
+            while let Some(next) = waiting.pop_front_if(|next| commands.is_empty() || fits(bytes, next)) {
+                bytes += next.bytes;
+                commands.push(next);
+            }
+            self.turns[class].1 += 1;
+            outbox.start(Work::Admit(AdmitJob {
+                checker: self.checker.clone(),
+                basis: basis.cloned(),
+                lane: key,
+                effort,
+                commands,
+            }));
         }
+    }
+
+    /// A class of work that has room for a job, and the lane whose turn it is there.
+    fn next_turn(&mut self) -> Option<(usize, u64)> {
+        let mut classes = self.turns.iter_mut().enumerate();
+        classes
+            .find_map(|(class, (lanes, jobs_out))| Some((class, lanes.pop_front_if(|_| *jobs_out < JOBS)?)))
     }
 
     pub fn finish(&mut self, done: AdmitDone, writer: &mut Writer, outbox: &mut Outbox) {

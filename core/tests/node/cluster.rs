@@ -18,7 +18,7 @@ use quorlog_core::{Guarded, Outcome, Version};
 use crate::device::{Device, Mounted};
 
 const STEP_MS: u64 = 5;
-const DEADLINE_MS: u64 = 5000;
+pub const DEADLINE_MS: u64 = 5000;
 const PATIENCE_MS: u64 = 60_000;
 
 pub struct Cluster {
@@ -201,10 +201,14 @@ impl Cluster {
         let end = self.now.uptime.after_ms(PATIENCE_MS);
         while !done(self) {
             assert!(self.now.uptime < end, "the cluster is stuck");
-            self.now =
-                Now { uptime: self.now.uptime.after_ms(STEP_MS), wall: self.now.wall.after_ms(STEP_MS) };
+            self.pause_for(STEP_MS);
             self.settle();
         }
+    }
+
+    /// Lets time pass while no node runs.
+    pub fn pause_for(&mut self, ms: u64) {
+        self.now = Now { uptime: self.now.uptime.after_ms(ms), wall: self.now.wall.after_ms(ms) };
     }
 
     fn number(&mut self) -> u64 {

@@ -50,6 +50,21 @@ fn other_logs_go_on_while_a_condition_on_tags_that_never_meet_is_searched() {
 }
 
 #[test]
+fn small_writes_go_on_when_the_searches_ahead_of_them_expire_while_they_wait_for_a_job() {
+    let mut cluster = Cluster::found(1, limits());
+    let logs = ["a", "b", "c", "d"];
+    let to = |log, append| Append { log: LogRef::or_create(log), ..append };
+    for log in logs {
+        store(&mut cluster, 0, to(log, tagged(4000, &["a", "b"]))).unwrap();
+    }
+    let costly = logs.map(|log| cluster.begin_write(0, to(log, unless(&["a", "b"], 5))));
+    cluster.pause_for(crate::cluster::DEADLINE_MS);
+    let behind = logs.map(|log| cluster.begin_write(0, to(log, append("behind"))));
+    assert_eq!(costly.map(|id| position(cluster.answer(id))), logs.map(|_| Err(Reason::Unavailable)));
+    assert_eq!(behind.map(|id| position(cluster.answer(id))), logs.map(|_| Ok(4000)));
+}
+
+#[test]
 fn a_tag_that_is_added_behind_a_search_still_counts() {
     let mut cluster = Cluster::found(3, limits());
     store(&mut cluster, 0, tagged(4000, &["a", "b"])).unwrap();
