@@ -107,7 +107,7 @@ class Node:
             self._process.wait()
 
     def pause(self) -> None:
-        """Freezes it, with its connections open, until it is killed."""
+        """Freezes it, with its connections open."""
         if self._process is not None:
             self._process.send_signal(signal.SIGSTOP)
             os.waitpid(self._process.pid, os.WUNTRACED)
@@ -118,10 +118,10 @@ class Node:
             self._process.terminate()
             self._process.wait(PATIENCE_SECONDS)
 
-    def freeze(self, is_frozen: bool) -> None:
-        """Stops it where it is, with its connections open, or lets it go on."""
+    def resume(self) -> None:
+        """Lets it go on after a pause."""
         if self._process is not None:
-            self._process.send_signal(signal.SIGSTOP if is_frozen else signal.SIGCONT)
+            self._process.send_signal(signal.SIGCONT)
 
     def restart(self) -> None:
         """Kills it if it is running, starts it, and waits until it is ready, which takes a majority."""

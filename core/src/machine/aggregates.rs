@@ -134,9 +134,11 @@ fn check_id(id: &str, limits: &Limits) -> Result<(), Refusal> {
     Ok(())
 }
 
+/// Applications match this text, so it is the one that they know from Axon Server.
 fn wrong_number(id: &str, number: u64, next: u64, position: Position) -> Refusal {
     Reason::ConditionNotMet { position }.refusal(format!(
-        "the next event of the aggregate {id:?} has the sequence number {next}, not {number}; load the aggregate again"
+        "Invalid sequence number {number} for aggregate {}, expected {next}",
+        id.escape_debug()
     ))
 }
 

@@ -135,6 +135,24 @@ def finish(pair: Sequence[Instance], node: Node) -> None:
     judge(pair, stored)
 
 
+def kill_during_a_commit(node: Node) -> None:
+    """Framework 5 calls a commit rejected even when its outcome is unknown, as docs/axon.md warns."""
+    command = java("v5", "BrokenCommit", "storage", str(node.port))
+    with (
+        (SCRATCH / "broken-commit.log").open("w") as log,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True) as it,
+    ):
+        assert it.stdout
+        said = (line[2:].strip() for line in it.stdout if line.startswith("> "))
+        assert next(said) == "connected"
+        node.pause()
+        print(file=it.stdin, flush=True)
+        assert next(said) == "sent"
+        node.kill()
+        causes = list(said)
+    assert "AppendEventsTransactionRejectedException" in causes, causes
+
+
 def main() -> None:
     with Cluster(3) as cluster, ExitStack() as running:
         first, second, spare = cluster.nodes
@@ -145,7 +163,7 @@ def main() -> None:
             subprocess.run(tests, stderr=errors, check=True, timeout=5 * PATIENCE_SECONDS)
 
         # A connector picks among its nodes at random. With the spare one down, each has only its own.
-        spare.kill()
+        kill_during_a_commit(spare)
         pairs = [
             [
                 running.enter_context(closing(Instance(version, name, [own, spare])))

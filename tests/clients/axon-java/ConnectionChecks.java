@@ -19,7 +19,7 @@ final class ConnectionChecks {
                     .setHeartbeat(Heartbeat.getDefaultInstance())
                     .build()));
         }
-        Expect.refused(connection.eventChannel().getLastToken(), "UNIMPLEMENTED");
+        Expect.refused(connection.adminChannel().getAllUsers(), "UNIMPLEMENTED");
     }
 
     /** Each node goes down in its turn, so the client's own does, and so does the leader. */

@@ -8,7 +8,8 @@ from typing import ClassVar
 from uuid import uuid4
 
 import grpc
-from axonclient.client import AxonClient
+from axonclient.client import AxonClient, AxonEvent
+from axonclient.exceptions import OutOfRangeError
 from axonclient.protos import dcb_pb2 as dcb
 from axonclient.protos import dcb_pb2_grpc as stubs
 
@@ -150,6 +151,10 @@ class AxonClientTest(unittest.TestCase):
         for each, instant in zip(fired, instants, strict=False):
             self.assertGreaterEqual(each.timestamp, instant)
 
-    def test_the_aggregate_store_is_unimplemented(self) -> None:
-        client = self.connect(self.cluster.nodes[0])
-        self.assertEqual(refusal(client.get_last_token).code(), grpc.StatusCode.UNIMPLEMENTED)
+    def test_an_aggregate_takes_each_number_once(self) -> None:
+        client, account = self.connect(self.cluster.nodes[0]), uuid4().hex
+        events = [AxonEvent(account, number, "Account", message_identifier=str(number)) for number in (0, 1)]
+        client.append_event(events)
+        self.assertEqual(list(client.list_aggregate_events(account, 0, False)), events)
+        with self.assertRaisesRegex(OutOfRangeError, "AXONIQ-2000"):
+            client.append_event(events[1])

@@ -34,11 +34,11 @@ class Failures(InBrowser):
         expect(rows.filter(has_text=victim.name)).to_contain_text("down")
         self.look("killed")
 
-        self.node.freeze(True)
+        self.node.pause()
         expect(verdict).to_contain_text(re.compile(r"Stale: n1 has not answered since \d\d:\d\d:\d\d"))
         expect(self.page.locator(".good")).to_have_count(0)
         self.look("frozen")
-        self.node.freeze(False)
+        self.node.resume()
         expect(verdict).to_contain_text("Degraded")
 
         last.kill()

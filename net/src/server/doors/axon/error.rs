@@ -42,7 +42,8 @@ pub(super) fn append_status(failure: Failure) -> Status {
 pub(super) fn sequence_status(failure: impl Into<Failure>) -> Status {
     let failure = failure.into();
     let Some(Reason::ConditionNotMet { .. }) = failure.reason() else { return status(failure) };
-    let mut status = Status::out_of_range(failure.to_string());
+    // Framework 4 passes only the text on to a command's sender, so that has the code too.
+    let mut status = Status::out_of_range(format!("[AXONIQ-2000] {failure}"));
     status.metadata_mut().insert("axoniq-errorcode", MetadataValue::from_static("AXONIQ-2000"));
     status
 }

@@ -148,7 +148,7 @@ async fn a_repeat_or_a_gap_refuses_the_whole_transaction_whatever_the_aggregates
         assert_eq!(codes(&store.append(wrong.clone()).await.unwrap_err()), CONFLICT, "{wrong:?}");
     }
     let message = store.append([event("a", 7)]).await.unwrap_err().message().to_owned();
-    assert!(message.contains(r#"aggregate "a" has the sequence number 3, not 7"#), "{message}");
+    assert_eq!(message, "[AXONIQ-2000] Invalid sequence number 7 for aggregate a, expected 3");
     assert_eq!(store.append([event("a", 3)]).await.unwrap(), 4);
 }
 
@@ -160,6 +160,9 @@ async fn of_writers_on_every_node_one_gets_each_number() {
         let results = join_all(stores.iter().map(|store| store.append([event("a", number)]))).await;
         let refusals = Vec::from_iter(results.iter().filter_map(|result| result.as_ref().err()).map(codes));
         assert_eq!(refusals, [CONFLICT; 5]);
+        for refusal in results.iter().filter_map(|result| result.as_ref().err()) {
+            assert!(refusal.message().starts_with("[AXONIQ-2000] Invalid sequence number"), "{refusal}");
+        }
     }
     assert_eq!(stores[2].load("a", 0, 0, false).await.unwrap(), events("a", 0..10));
 }

@@ -1,7 +1,7 @@
 //! The command bus.
 
 use quorlog_proto::axon::command::command_provider_outbound::Request as FromHandler;
-use quorlog_proto::axon::command::{Command, CommandResponse};
+use quorlog_proto::axon::command::{Command, CommandResponse, CommandSubscription};
 use quorlog_proto::axon::meta_data_value::Data;
 use quorlog_proto::axon::{ErrorMessage, MetaDataValue, SerializedObject};
 
@@ -36,6 +36,30 @@ async fn a_command_from_any_node_and_its_reply_pass_unchanged_and_nothing_is_sto
         let status = servers[0].handle.status().await.unwrap();
         assert!(status.unwritten_bytes < *before.get_or_insert(status.unwritten_bytes) + 100_000);
     }
+}
+
+#[tokio::test]
+async fn a_routing_key_picks_one_handler_from_every_node_and_shares_follow_the_load_factor() {
+    let servers = TestServer::cluster(2).await;
+    let mut usual = CommandHandler::subscribe(&servers[0], "usual", 5000).await;
+    let mut large = CommandHandler::subscribe(&servers[1], "large", 5000).await;
+    let offer = CommandSubscription { load_factor: 400, ..subscription(NAME, "large") };
+    large.instruct(Some(FromHandler::Subscribe(offer))).await;
+    let mut keys_of_large = 0;
+    for key in 0..200 {
+        let mut went_to_large = Vec::new();
+        for server in &servers {
+            let answer = dispatch(server, command("id", &key.to_string(), 0));
+            went_to_large.push(tokio::select! {
+                _ = usual.answer_next() => false,
+                _ = large.answer_next() => true,
+            });
+            answer.await;
+        }
+        assert_eq!(went_to_large[0], went_to_large[1], "key {key}");
+        keys_of_large += usize::from(went_to_large[0]);
+    }
+    assert!((145..=175).contains(&keys_of_large), "{keys_of_large}");
 }
 
 #[tokio::test]

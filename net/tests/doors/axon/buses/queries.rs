@@ -79,6 +79,25 @@ async fn scatter_gather_asks_one_instance_of_each_component() {
 }
 
 #[tokio::test]
+async fn scatter_gather_keeps_its_answers_when_one_handler_is_lost_and_one_is_late() {
+    let server = TestServer::start().await;
+    let mut handlers = Vec::new();
+    for client in ["quick", "lost", "late"] {
+        handlers.push(QueryHandler::subscribe(&server, client).await);
+    }
+    let instructions = [(NrOfResults, NumberValue(-1)), (Timeout, NumberValue(2000))];
+    let responses = ask(&server, query("id", &instructions)).await;
+    for handler in &mut handlers {
+        handler.next_query().await;
+    }
+    handlers[0].respond("id", "quick");
+    handlers[0].complete("id");
+    handlers[0].expect_nothing().await;
+    handlers[1].outbound.close_channel();
+    assert_eq!(all(responses).await, ["quick", "AXONIQ-5002", "AXONIQ-5002"]);
+}
+
+#[tokio::test]
 async fn a_streaming_query_gets_credit_as_its_caller_reads_and_a_cancel_when_that_leaves() {
     let servers = TestServer::cluster(2).await;
     let mut handler = QueryHandler::subscribe(&servers[1], "a").await;

@@ -1,6 +1,7 @@
 //! Subscription queries.
 
 use futures::channel::mpsc::{UnboundedSender, unbounded};
+use quorlog_proto::axon::command::command_service_client::CommandServiceClient;
 use quorlog_proto::axon::query::query_provider_inbound::Request as ToHandler;
 use quorlog_proto::axon::query::query_provider_outbound::Request as FromHandler;
 use quorlog_proto::axon::query::query_service_client::QueryServiceClient;
@@ -10,7 +11,7 @@ use quorlog_proto::axon::query::*;
 use tonic::Streaming;
 use tonic::transport::Channel;
 
-use super::clients::{QueryHandler, all, query};
+use super::clients::{CommandHandler, QueryHandler, all, command, query};
 use crate::harness::{TestServer, soon};
 
 struct Subscriber {
@@ -132,6 +133,23 @@ async fn a_plain_query_with_the_subscriptions_id_is_kept_apart_and_never_overtak
     handler.complete("id");
     assert_eq!(all(asking.await.unwrap().unwrap().into_inner()).await, ["initial"]);
     emit(&handler, "id", update("update"));
+    assert_eq!(subscriber.next().await, Some(update("update")));
+}
+
+#[tokio::test]
+async fn a_command_never_overtakes_a_subscription_of_its_connection() {
+    let server = TestServer::start().await;
+    let (mut commands, channel) = (CommandHandler::subscribe(&server, "a", 10).await, server.channel());
+    let mut queries = QueryHandler::subscribe(&server, "a").await;
+    let mut subscriber = Subscriber::open(channel.clone(), 256).await;
+    tokio::spawn(async move { CommandServiceClient::new(channel).dispatch(command("id", "key", 0)).await });
+    for _ in 0..3 {
+        commands.instruct(None).await;
+    }
+    subscriber.send(Request::Subscribe(subscription("id")));
+    assert_eq!(queries.next().await, forwarded(Request::Subscribe(subscription("id"))));
+    commands.answer_next().await;
+    emit(&queries, "id", update("update"));
     assert_eq!(subscriber.next().await, Some(update("update")));
 }
 

@@ -209,7 +209,7 @@ async fn commit(
         Ok(appended) => Ok(appended.head),
         Err(failure) => match failure.reason() {
             Some(reason @ Reason::ConditionNotMet { position }) => reason.refuse(format!(
-                "the event at position {position} has taken a sequence number of this transaction; load the aggregate again"
+                "Invalid sequence number: the event at position {position} has taken one of this transaction"
             )),
             _ => Err(failure),
         },

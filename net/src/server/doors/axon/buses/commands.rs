@@ -17,6 +17,7 @@ use super::{Caller, decode, encode, instruction, priority, timeout_ms};
 use crate::server::doors::axon::error::status;
 use crate::server::doors::axon::{Door, Replies, Reply};
 use crate::server::doors::intake::{incoming, outgoing, relayed};
+use crate::server::port::Behind;
 
 #[tonic::async_trait]
 impl CommandService for Door {
@@ -32,6 +33,7 @@ impl CommandService for Door {
 
     async fn dispatch(&self, mut request: Request<Command>) -> Reply<CommandResponse> {
         let room = relayed(&mut request);
+        Behind::wait(request.extensions_mut()).await;
         let (call, log, command) = self.begin(request)?;
         let instructions = &command.processing_instructions;
         let request = buses::Request {

@@ -22,10 +22,13 @@ use crate::server::doors::{Services, add_service};
 use crate::server::port::Precedence;
 
 /// Framework 5 subscribes, and at once asks for the first result in a call of its own. If that reached the handler
-/// first, an update between the two would be lost.
+/// first, an update between the two would be lost. So would the update of a command that is sent next.
 pub(in crate::server::doors) const SUBSCRIPTIONS_FIRST: Precedence = Precedence {
     first: "/io.axoniq.axonserver.grpc.query.QueryService/Subscription",
-    then: "/io.axoniq.axonserver.grpc.query.QueryService/Query",
+    then: &[
+        "/io.axoniq.axonserver.grpc.query.QueryService/Query",
+        "/io.axoniq.axonserver.grpc.command.CommandService/Dispatch",
+    ],
 };
 
 /// The most characters of a message's name that an error repeats.

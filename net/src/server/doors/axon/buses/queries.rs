@@ -41,9 +41,7 @@ impl QueryService for Door {
 
     async fn query(&self, mut request: Request<QueryRequest>) -> Reply<Self::QueryStream> {
         let _room = relayed(&mut request);
-        if let Some(subscriptions) = request.extensions_mut().remove::<Behind>() {
-            subscriptions.wait().await;
-        }
+        Behind::wait(request.extensions_mut()).await;
         let (call, log, mut query) = self.begin(request)?;
         let reach = reach(&query.processing_instructions);
         offer_credit(&mut query, reach == Reach::AnyWithCredit);
