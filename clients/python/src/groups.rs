@@ -93,19 +93,17 @@ impl Batch {
     }
 }
 
-/// An ack, from a [`Batch`] and the index of one delivery or `None` for all.
+/// An ack, from a [`Batch`] and the start and the end of some of its deliveries.
 pub struct Acked(pub Ack);
 
 impl FromPyObject<'_, '_> for Acked {
     type Error = PyErr;
 
     fn extract(receipt: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        let (batch, index): (Bound<'_, Batch>, Option<usize>) = receipt.extract()?;
+        let (batch, start, end): (Bound<'_, Batch>, usize, usize) = receipt.extract()?;
         let batch = batch.get();
-        Ok(Self(match index {
-            Some(index) => batch.0.ack_of([batch.delivery(index)?]),
-            None => batch.0.ack(),
-        }))
+        let deliveries: PyResult<Vec<_>> = (start..end).map(|index| batch.delivery(index)).collect();
+        Ok(Self(batch.0.ack_of(deliveries?)))
     }
 }
 

@@ -19,6 +19,7 @@ mod config;
 mod decide;
 pub mod edges;
 mod error;
+mod failover;
 mod greeting;
 pub mod groups;
 mod logs;

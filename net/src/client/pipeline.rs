@@ -134,7 +134,7 @@ impl Task {
     }
 
     /// Runs one stream from its start to its end. An error is the end of the session.
-    async fn advance<'a>(&mut self, nodes: &'a Nodes, tries: &mut Tries<'a>) -> Result<(), Error> {
+    async fn advance(&mut self, nodes: &Arc<Nodes>, tries: &mut Tries) -> Result<(), Error> {
         let opened = self.open(nodes, tries).await;
         let mut stream = opened.inspect_err(|error| {
             // Without this, appends with time left would ask again at once and get the same answer.
@@ -155,7 +155,7 @@ impl Task {
         }
     }
 
-    async fn open(&mut self, nodes: &Nodes, tries: &mut Tries<'_>) -> Result<AppendStream, Error> {
+    async fn open(&mut self, nodes: &Arc<Nodes>, tries: &mut Tries) -> Result<AppendStream, Error> {
         let session = match &self.session {
             Some(session) => session,
             None => {
@@ -168,10 +168,10 @@ impl Task {
     }
 
     /// Sends appends and takes answers until the stream fails, is stuck, or is idle.
-    async fn exchange<'a>(
+    async fn exchange(
         &mut self,
-        nodes: &'a Nodes,
-        tries: &mut Tries<'a>,
+        nodes: &Arc<Nodes>,
+        tries: &mut Tries,
         stream: &mut AppendStream,
     ) -> Result<(), Failure> {
         // No limit is nearer than this when it is set, so the alarm never has to be moved forward.

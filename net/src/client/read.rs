@@ -177,7 +177,7 @@ impl Reader {
         Ok(Some(std::mem::take(&mut self.batch)))
     }
 
-    async fn reopen(&mut self, tries: &mut Tries<'_>) -> Result<(ReadResponse, Vec<StoredEvent>), Error> {
+    async fn reopen(&mut self, tries: &mut Tries) -> Result<(ReadResponse, Vec<StoredEvent>), Error> {
         let (log, rest, for_decision) = (&self.log, &self.rest, self.for_decision);
         // A node of release 0.1 knows nothing of decisions, but it too refuses position 0 once that is trimmed.
         let from = rest.from.or((for_decision && !rest.backwards).then_some(Position(0)));

@@ -73,8 +73,8 @@ impl Attempt {
 }
 
 /// What one call has been through.
-pub(super) struct Tries<'a> {
-    nodes: &'a Nodes,
+pub(super) struct Tries {
+    nodes: Arc<Nodes>,
     effect: Effect,
     pub(super) deadline: Instant,
     failures: usize,
@@ -86,11 +86,20 @@ pub(super) struct Tries<'a> {
     mismatches: BTreeMap<usize, Mismatch>,
 }
 
-impl<'a> Tries<'a> {
-    pub(super) fn new(nodes: &'a Nodes, effect: Effect) -> Self {
+impl Tries {
+    pub(super) fn new(nodes: &Arc<Nodes>, effect: Effect) -> Self {
         let deadline = Instant::now() + nodes.config.timeout;
         let (causes, mismatches) = Default::default();
-        Self { nodes, effect, deadline, failures: 0, silences: 0, in_doubt: false, causes, mismatches }
+        Self {
+            nodes: nodes.clone(),
+            effect,
+            deadline,
+            failures: 0,
+            silences: 0,
+            in_doubt: false,
+            causes,
+            mismatches,
+        }
     }
 
     /// How long to wait for one node. It grows, so that a cluster that is merely slow gets to answer.
@@ -117,7 +126,7 @@ impl<'a> Tries<'a> {
     {
         loop {
             let link = self.nodes.link();
-            match once(self.nodes, &link, self.effect, self.wait_until(), &mut attempt).await {
+            match once(&self.nodes, &link, self.effect, self.wait_until(), &mut attempt).await {
                 Ok(answer) => return Ok((answer, link)),
                 Err(failure) => self.recover(&link, failure).await?,
             }
@@ -222,7 +231,7 @@ impl<'a> Tries<'a> {
 }
 
 /// Refuses a `feature` that a node of release 0.1 would drop in silence, or take for a wrong port.
-pub(super) async fn require_version_2(nodes: &Nodes, feature: &str) -> Result<(), Error> {
+pub(super) async fn require_version_2(nodes: &Arc<Nodes>, feature: &str) -> Result<(), Error> {
     // A cluster's version never falls.
     if !nodes.has_version_2.load(Ordering::Relaxed) {
         let (Some(_), _) = Tries::new(nodes, Effect::Read).run(begin_call).await? else {

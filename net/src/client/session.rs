@@ -42,8 +42,8 @@ pub(super) struct AppendStream {
 
 impl Session {
     pub(super) async fn open(
-        nodes: &Nodes,
-        tries: &mut Tries<'_>,
+        nodes: &Arc<Nodes>,
+        tries: &mut Tries,
         log: &str,
         log_id: Option<LogUid>,
         name: Option<&str>,
@@ -81,7 +81,7 @@ impl Session {
     /// Nothing is sent until the node has accepted the call, so a failure here leaves no append in doubt.
     pub(super) async fn stream(
         &self,
-        tries: &mut Tries<'_>,
+        tries: &mut Tries,
         log: &str,
         chained: bool,
     ) -> Result<AppendStream, Error> {

@@ -219,7 +219,14 @@ impl Window {
     /// Leaves the session, after [`Window::rewind`]. Appends that can move to a new one are kept for it.
     pub(super) fn leave_session(&mut self, error: &Error, now: Instant) {
         if self.mode != Mode::Automatic {
-            self.ended = Some(error.clone());
+            // Neither would be true of a later append, and `Unavailable` would have it tried again for ever.
+            let has_timed_out = matches!(error.code(), Code::Unavailable | Code::OutcomeUnknown);
+            let why = "this writer has ended, as an earlier append timed out; open a new one";
+            self.ended.get_or_insert(if has_timed_out {
+                Error::refused(Code::FailedPrecondition, why)
+            } else {
+                error.clone()
+            });
         }
         let ended = self.ended.is_some();
         self.fail_where(error, |entry| ended || entry.in_doubt || entry.deadline <= now);

@@ -33,6 +33,8 @@ class Failures(InBrowser):
         expect(verdict).to_contain_text("Degraded: 2 of 3 members are up")
         expect(rows.filter(has_text=victim.name)).to_contain_text("down")
         self.look("killed")
+        self.click("Logs")
+        self.page.locator("header").get_by_role("link", name=f"{victim.name} down").click()
 
         self.node.pause()
         expect(verdict).to_contain_text(re.compile(r"Stale: n1 has not answered since \d\d:\d\d:\d\d"))
@@ -62,6 +64,8 @@ class Failures(InBrowser):
         secret.press("Enter")
         expect(rows.locator("td:first-child")).to_have_text(["acme", "shop/orders"])
         self.look("restricted")
+        self.click("Handlers")
+        expect(self.page.get_by_label("Log", exact=True)).to_be_visible()
         for section in ("Groups", "Timers"):
             self.click(section)
             expect(self.page.locator("h2")).to_have_text(section)
@@ -124,6 +128,27 @@ class Pages(InBrowser):
         expect(tally).to_contain_text("500 waiting")
         self.assertEqual(self.page.evaluate("[`${getSelection()}`, scrollY]"), ["while typing", 900])
 
+    def test_a_tail_in_a_hidden_tab_gives_up_its_connection_and_misses_nothing(self) -> None:
+        def hide(is_hidden: bool) -> None:
+            self.page.evaluate(
+                """value => {
+                    Object.defineProperty(document, "hidden", { value, configurable: true });
+                    document.dispatchEvent(new Event("visibilitychange"));
+                }""",
+                is_hidden,
+            )
+
+        append(self.node, "hidden", [{}])
+        rows = self.visit("events?log=hidden")
+        expect(self.page.locator(".badge")).to_have_text("Live")
+        append(self.node, "hidden", [{}])
+        expect(rows).to_have_count(2)
+        with self.page.expect_event("requestfailed", lambda request: request.url.endswith("/Subscribe")):
+            hide(True)
+        append(self.node, "hidden", [{}])
+        hide(False)
+        expect(rows.locator(".position")).to_have_text(["2", "1", "0"])
+
     def test_an_event_of_4_mb_opens_whole_and_downloads(self) -> None:
         payload = '{"id":12345678901234567890,"a":[],"text":"' + "x" * 4_000_000 + 'the end"}'
         tags = [f"{key}={'long value ' * 9}" for key in "abcdef"]
@@ -170,7 +195,7 @@ class Pages(InBrowser):
         self.search("Go to", "1234")
         expect_positions(range(1234, 1184, -1))
         self.search("Go to", "2030-03-17 17:47")
-        expect_positions(range(20, -1, -1))
+        expect_positions(range(69, 19, -1))
         self.search("Filter", "payloadData =")
         expect(self.page.get_by_role("alert")).to_contain_text("bad filter at column 14")
         self.look("bad-filter")
@@ -237,22 +262,28 @@ class Pages(InBrowser):
         expect(self.page.locator("dl")).to_contain_text("Positions 0 to 9 were trimmed")
         self.look("group-trimmed")
         self.click("Reset…")
-        self.page.get_by_role("dialog").get_by_label("To").fill("12")
-        self.answer("Reset")
+        self.page.go_back()
+        expect(self.page.get_by_role("dialog")).to_be_hidden()
+        self.click("on a")
+        self.click("Reset…")
+        for to in ("", "31", "12"):
+            self.page.get_by_role("dialog").get_by_label("To").fill(to)
+            self.answer("Reset")
         expect(self.page.get_by_role("status")).to_have_text("The group is now at position 12.")
         expect(self.page.locator("tbody td.number")).to_have_text(["12"] * 3)
 
     def test_timers_of_all_logs_are_listed_and_cancelled(self) -> None:
         for log, delay in (("reminders", "2h"), ("expiries", "1h")):
-            self.node.run("timer", "create", log, f"in {delay}", "--in", delay, "--type", "Due")
+            self.node.run("timer", "create", log, f"in {delay}", "--in", delay, "--unless-type", "Paid")
         rows = self.visit("timers")
         expect(rows.locator("code")).to_have_text(["in 1h", "in 2h"])
         rows.last.locator(".opener").click()
         expect(self.page.locator("pre")).to_have_text("in 2h")
+        expect(self.page.locator("dl")).to_contain_text("has the type Paid")
         self.look("timers")
         self.click("Cancel…")
         self.answer("Cancel the timer")
-        expect(rows.locator("code")).to_have_text(["in 2h"])
+        expect(rows.locator("td > code")).to_have_text(["in 2h"])
         self.assertEqual(post(self.node, "/quorlog.v1.Timers/ListTimers", {"log": "expiries"})["timers"], [])
 
     def test_schemas_handlers_and_edges_have_pages(self) -> None:

@@ -143,7 +143,8 @@ class OneNode(unittest.TestCase):
         cases: list[tuple[str, Any, dict[str, str], int, str]] = [
             ("", texts("a") | {"unles": {}}, JSON, 400, "`unles`"),
             ("", texts("a") | {"unless": {"tag": ["a=b"]}}, JSON, 400, "unless: unknown field `tag`"),
-            ("", {"events": [{}, {"payload": {}}]}, JSON, 400, "event 2"),
+            ("", {"events": [{}, {"payload": {}}]}, JSON, 400, "event 2: payload: invalid type"),
+            ("", [{"type": "Booked", "tags": ["seat=4"]}], JSON, 400, "an array of events"),
             ("", {"events": [[]]}, JSON, 400, "not a JSON object"),
             ("", {"events": []}, JSON, 400, "at least one event"),
             ("", b'{"a": 1}\n{"a": 2}\n', JSON, 400, "application/x-ndjson"),

@@ -34,6 +34,12 @@ class Asyncio(unittest.IsolatedAsyncioTestCase):
         with self.assertRaises(quorlog.Conflict):
             await self.client.append(self.log, Event(), unless=Query())
 
+    async def test_the_sends_of_many_tasks_are_stored_in_the_order_in_which_they_began(self) -> None:
+        payloads = [b"%d" % number for number in range(5000)]
+        async with self.client.writer(self.log) as writer:
+            await asyncio.gather(*(writer.send(Event(payload=payload)) for payload in payloads))
+        self.assertEqual([event.payload async for event in self.client.read(self.log)], payloads)
+
     async def test_a_decision_may_wait(self) -> None:
         async def count(history: list[quorlog.StoredEvent]) -> Event:
             await asyncio.sleep(0)

@@ -7,12 +7,15 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import unittest
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import quorlog
 from quorlog import CancelTimer, Event, Query, Timer
@@ -168,6 +171,9 @@ class OneNode(unittest.TestCase):
             again = waiting.result(PATIENCE_SECONDS)
             assert again is not None
             self.assertEqual([(job.payload, job.attempt) for job in again], [(b"b", 2)])
+            copy = pickle.loads(pickle.dumps(again[0]))
+            self.assertEqual(copy, again[0])
+            self.assertRaises(ValueError, consumer.ack, copy)
             self.client.append(f"{self.log}-out", Event(), ack=again)
             self.assertRaises(quorlog.StaleAck, self.client.append, f"{self.log}-out", Event(), ack=again)
         self.assertEqual(self.client.group(self.log, "g").lag_events, 0)
@@ -197,6 +203,49 @@ class OneNode(unittest.TestCase):
         with self.assertRaisesRegex(ValueError, "at-most-once"):
             self.client.transform(self.log, "lossy", out, evens, quorlog.Shared(guarantee="at-most-once"))
 
+    def transform_all(self, function: Callable[[quorlog.Delivery], Any], *settings: Any) -> None:
+        self.client.create_group(self.log, "g", *settings)
+        while self.client.group(self.log, "g").lag_events:
+            self.client.transform(self.log, "g", f"{self.log}-out", function, *settings, idle=0.2)
+
+    def test_a_transform_raises_what_its_function_does(self) -> None:
+        def fail(event: quorlog.Delivery) -> None:
+            raise quorlog.Unavailable("another cluster is down")
+
+        self.client.append(self.log, Event())
+        self.assertRaisesRegex(quorlog.Unavailable, "another cluster", self.transform_all, fail)
+
+    def test_a_transform_whose_batch_outlasts_the_time_out_stores_as_it_goes(self) -> None:
+        seen: list[int] = []
+
+        def slowly(event: quorlog.Delivery) -> Event:
+            seen.append(event.position)
+            self.assertLess(len(seen), 60, "its work is thrown away")
+            time.sleep(0.1)
+            return event
+
+        self.client.append(self.log, [Event()] * 30)
+        self.transform_all(slowly, quorlog.Shared(delivery_timeout=2))
+        self.assertEqual(len(self.payloads(f"{self.log}-out")), 30)
+
+    def test_a_transforms_results_mean_the_same_however_they_are_batched(self) -> None:
+        def remind(event: quorlog.Delivery) -> list[Any]:
+            name = str(event.position // 2)
+            if event.position < 40:
+                return [
+                    event,
+                    CancelTimer(name) if event.position % 2 else Timer(event, cron="@yearly", name=name),
+                ]
+            return [Event(payload=bytes(1000))]
+
+        self.client = self.enterContext(quorlog.Client(self.address, append_bytes=5000))
+        self.client.append(self.log, [Event()] * 30)
+        self.client.append(self.log, [Event()] * 30)
+        self.transform_all(remind)
+        self.assertEqual(
+            (len(self.payloads(f"{self.log}-out")), self.client.timers(f"{self.log}-out")), (60, [])
+        )
+
     def test_timers_are_stored_with_events_and_by_themselves(self) -> None:
         paid = Query(types="Paid")
         timers = [Timer(Event(payload=name), at=FAR, name=name, unless=paid, since="now") for name in "abc"]
@@ -209,7 +258,7 @@ class OneNode(unittest.TestCase):
         )
         self.assertEqual([self.client.cancel_timer(self.log, name) for name in "abc"], [False, True, True])
 
-        cron = Timer(Event(), cron="30 2 * * *", time_zone="Europe/Berlin", at=FAR)
+        cron = Timer(Event(), cron="30 2 * * *", time_zone=ZoneInfo("Europe/Berlin"), at=FAR)
         self.assertEqual(
             self.client.timer(self.log, self.client.schedule(self.log, cron)).due, FAR.replace(hour=1)
         )
@@ -250,10 +299,46 @@ class OwnCluster(unittest.TestCase):
         writer.send(Event()).result()
         node.pause()
         self.assertRaises(quorlog.OutcomeUnknown, writer.send(Event()).result)
+        self.assertRaisesRegex(quorlog.Refused, "open a new one", writer.send(Event()).result)
         node.kill()
         self.assertRaises(
             quorlog.Unavailable, quorlog.Client(node.address, timeout=0.2).append, "log", Event()
         )
+
+    def test_short_waits_still_fail_over_and_still_learn_of_an_outage(self) -> None:
+        cluster = self.enterContext(Cluster(3))
+        client = self.enterContext(quorlog.Client(", ".join(cluster.addresses), timeout=6, patience=0.5))
+        client.create_log("log")
+        subscription, consumer = client.subscribe("log"), client.consume("log", "g")
+        # Whichever node they are on, each meets one that is silent.
+        for node, other in zip(cluster.nodes, cluster.nodes[1:] + cluster.nodes, strict=False):
+            node.pause()
+            other.run("append", "log", "event")
+            wait_for("the event", lambda: subscription.next_batch(0.05))
+            consumer.ack(wait_for("its delivery", lambda: consumer.next_batch(0.05)))
+            node.resume()
+        for node in cluster.nodes[1:]:
+            node.kill()
+        for stream in (subscription, consumer):
+            with self.assertRaises(quorlog.Unavailable):
+                for _ in range(int(PATIENCE_SECONDS / 0.05)):
+                    stream.next_batch(0.05)
+
+    def test_a_transform_does_not_take_an_outage_for_idleness(self) -> None:
+        node = self.enterContext(Cluster(1)).nodes[0]
+        client = self.enterContext(quorlog.Client(node.address, timeout=2))
+        client.append("log", [Event()] * 30)
+        restart = threading.Timer(2, node.restart)
+
+        def crash_once(event: quorlog.Delivery) -> None:
+            if event.position == 15 and not restart.ident:
+                node.kill()
+                restart.start()
+
+        client.transform("log", "g", "out", crash_once, prefetch=5, idle=1)
+        self.assertTrue(node.running)
+        restart.join()
+        self.assertEqual(client.group("log", "g").lag_events, 0)
 
     def test_tls_and_a_token_are_both_needed(self) -> None:
         folder = Path(self.enterContext(tempfile.TemporaryDirectory()))

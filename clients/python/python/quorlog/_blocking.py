@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from types import TracebackType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
@@ -148,6 +149,7 @@ async def _wait(call: _native.Call) -> Any:
 
 class _BlockingCalls(Calls):
     _finish = staticmethod(_wait)
+    _lock = nullcontext
 
 
 class Client(_Closing[Calls]):

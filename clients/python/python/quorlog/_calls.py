@@ -4,29 +4,22 @@ Each is a coroutine that waits only through `self._finish`. For asyncio that sus
 it blocks instead, so the coroutine runs to its end in one step, with no event loop.
 """
 
-import inspect
 import os
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from datetime import datetime
 
 from . import _native
-from ._errors import OutcomeUnknown, StaleAck, Unavailable
-from ._groups import Batch, Delivery, GroupInfo, Ordered, Shared, Start, start_parts
-from ._requests import Change, Changes, listed, request
-from ._streams import Closing, Consumer, Finish, Reader, Subscription, Writer
+from ._errors import Unavailable
+from ._groups import Batch, Delivery, GroupInfo, Ordered, Shared, Start, settings_parts, start_parts
+from ._requests import Changes, Decided, decided, request
+from ._streams import Closing, Consumer, Finish, Lock, Reader, Subscription, Writer
 from ._timers import Timer, TimerInfo
 from ._times import Span, span, time_ms
+from ._transform import Setback, Transform
 from ._values import Appended, LogInfo, Query, StoredEvent
-
-Decided = Changes | Awaitable[Changes]
 
 _EVERYTHING = Query()
 _ONE_LANE = Ordered()
-
-
-async def _decided(result: Decided) -> Changes:
-    return await result if inspect.isawaitable(result) else result
 
 
 def _wanted(
@@ -44,6 +37,7 @@ def _wanted(
 
 class Calls(Closing):
     _finish: Finish
+    _lock: Callable[[], Lock]
 
     def __init__(
         self,
@@ -60,7 +54,7 @@ class Calls(Closing):
         `tls_ca` is the PEM file of the authorities to trust, and turns TLS on. `timeout` limits a call with
         all its retries, and `patience` how long a node may be silent before the next is tried.
         """
-        addresses = addresses.split(",") if isinstance(addresses, str) else list(addresses)
+        addresses = addresses.replace(",", " ").split() if isinstance(addresses, str) else list(addresses)
         self._native = _native.Client(addresses, token, tls_ca, span(timeout), span(patience), append_bytes)
         self._is_closed = False
 
@@ -100,7 +94,7 @@ class Calls(Closing):
         decision = self._native.decision(log, query)
         while True:
             history = [StoredEvent._at(*stored) for stored in await self._finish(decision.read())]
-            is_done, appended = await self._finish(decision.store(request(await _decided(decide(history)))))
+            is_done, appended = await self._finish(decision.store(request(await decided(decide(history)))))
             if is_done:
                 return None if appended is None else Appended(*appended)
 
@@ -110,7 +104,8 @@ class Calls(Closing):
         A named `session` can be resumed by a later writer, which fences this one. A `chained` writer refuses
         all appends after a failure, so what is stored is always a prefix of what was sent.
         """
-        return Writer(self._finish, await self._finish(self._native.writer(log, session, chained)), chained)
+        native = await self._finish(self._native.writer(log, session, chained))
+        return Writer(self._finish, native, chained, self._lock())
 
     async def _read(
         self,
@@ -168,7 +163,9 @@ class Calls(Closing):
         A group that exists keeps its own start and settings. It refuses a consumer whose `settings` are of
         another kind, lane key, guarantee or filter, unless they are the default.
         """
-        call = self._native.consume(log, group, (settings._parts(), start_parts(start)), name, prefetch)
+        call = self._native.consume(
+            log, group, (settings_parts(settings), start_parts(start)), name, prefetch
+        )
         return Consumer(self._finish, *await self._finish(call))
 
     async def transform(
@@ -192,39 +189,24 @@ class Calls(Closing):
         while not self._is_closed:
             try:
                 consumer = await self._consume(log, group, settings, start=start, prefetch=prefetch)
-                has_joined = True
-                try:
-                    return await self._transform(consumer, into, function, idle)
-                finally:
-                    await self._finish(consumer._native.close(False))
-            # An ack may cover all before it, so after a failure it starts from the group's progress.
-            except (StaleAck, OutcomeUnknown, Unavailable):
-                if not has_joined:
-                    raise
-
-    async def _transform(
-        self, consumer: Consumer, into: str, function: Callable[[Delivery], Decided], idle: Span | None
-    ) -> None:
-        if not consumer._takes_acks:
-            raise ValueError(
-                "an at-most-once group acks each event before it is sent, so it cannot transform"
-            )
-        while batch := await consumer.next_batch(idle):
-            changes: list[Change] = []
-            for delivery in batch:
-                changes += listed(await _decided(function(delivery)))
-            if self._is_closed:
-                break
-            await (self.append(into, changes, ack=batch) if changes else consumer.ack(batch))
-        # Only acks of events that had no output can be lost here.
-        with suppress(OutcomeUnknown):
-            await consumer.close()
+            except Unavailable:
+                if has_joined:
+                    continue
+                raise
+            has_joined = True
+            try:
+                return await Transform(self, consumer, into, function).run(idle)
+            except Setback:
+                # An ack may cover all before it, so it starts again from the group's progress.
+                pass
+            finally:
+                await self._finish(consumer._native.close(False))
 
     async def create_group(
         self, log: str, group: str, settings: Ordered | Shared = _ONE_LANE, *, start: Start = "tail"
     ) -> GroupInfo:
         """Creates a group, and the log if need be. It is refused if the group exists."""
-        call = self._native.create_group(log, group, settings._parts(), start_parts(start))
+        call = self._native.create_group(log, group, settings_parts(settings), start_parts(start))
         return GroupInfo(*await self._finish(call))
 
     async def group(self, log: str, group: str) -> GroupInfo:

@@ -1,7 +1,7 @@
 """The settings of groups, and what they deliver."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
@@ -11,6 +11,9 @@ from ._values import StoredEvent
 
 Start = Literal["tail", "head"] | int | datetime
 """The oldest event, the next to be written, a position, or the first event of a time."""
+
+Receipt = tuple[_native.Batch, int, int]
+"""A batch, and the start and the end of some of its deliveries."""
 
 
 def start_parts(start: Start) -> tuple[str, int]:
@@ -61,43 +64,57 @@ class Delivery(StoredEvent):
     """In a shared group, how often it has been delivered, this time included."""
     replay: bool
     """Whether the group had come past it before a reset."""
-    _receipt: tuple[_native.Batch, int] = field(repr=False, compare=False)
+    _receipt: Receipt | None = field(repr=False, compare=False)
 
     def __init__(
         self,
-        *fields: Any,
+        *values: Any,
         lane: int = 0,
         attempt: int = 1,
         replay: bool = False,
         _receipt: Any = None,
         **named: Any,
     ) -> None:
-        StoredEvent.__init__(self, *fields, **named)
+        StoredEvent.__init__(self, *values, **named)
         self.lane, self.attempt, self.replay, self._receipt = lane, attempt, replay, _receipt
+
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        """A copy can go to another process. Only the original can be acked."""
+        return None, {each.name: getattr(self, each.name) for each in fields(self)} | {"_receipt": None}
 
 
 class Batch(tuple[Delivery, ...]):
     """Some deliveries, at least one, in order within each lane."""
 
-    _receipt: tuple[_native.Batch, None]
-
     @staticmethod
     def _of(native: _native.Batch, delivered: Iterable[tuple[Any, ...]]) -> "Batch":
         deliveries = []
-        for index, (fields, position, committed_ms, *rest) in enumerate(delivered):
-            delivery = Delivery._at(fields, position, committed_ms)
+        for index, (values, position, committed_ms, *rest) in enumerate(delivered):
+            delivery = Delivery._at(values, position, committed_ms)
             delivery.lane, delivery.attempt, delivery.replay = rest
-            delivery._receipt = native, index
+            delivery._receipt = native, index, index + 1
             deliveries.append(delivery)
-        batch = Batch(deliveries)
-        batch._receipt = native, None
-        return batch
+        return Batch(deliveries)
 
 
-def receipt(done: Batch | Delivery) -> tuple[_native.Batch, int | None]:
+def receipt(done: Batch | Delivery) -> Receipt:
     if not isinstance(done, Batch | Delivery):
         raise TypeError(f"an ack is of a consumer's Batch or of one Delivery, not of a {type(done).__name__}")
-    return done._receipt
+    deliveries = done if isinstance(done, Batch) else (done,)
+    first, last = deliveries[0]._receipt, deliveries[-1]._receipt
+    if not first or not last:
+        raise ValueError("a copy of a delivery cannot be acked; ack the one that the consumer gave")
+    if first[0] is not last[0] or last[2] - first[1] != len(deliveries):
+        raise ValueError("these deliveries are no batch of a consumer; ack each by itself")
+    return first[0], first[1], last[2]
+
+
+def settings_parts(settings: Ordered | Shared) -> tuple[object, ...]:
+    if not isinstance(settings, Ordered | Shared):
+        raise TypeError(
+            f"a group's settings are quorlog.Ordered(...) or quorlog.Shared(...), not {settings!r}"
+        )
+    return settings._parts()
 
 
 class GroupInfo(NamedTuple):

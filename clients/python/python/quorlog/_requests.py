@@ -1,6 +1,7 @@
 """An append, in the form that the native module reads."""
 
-from collections.abc import Iterable
+import inspect
+from collections.abc import Awaitable, Iterable
 
 from ._groups import Batch, Delivery, receipt
 from ._timers import CancelTimer, Timer
@@ -10,6 +11,13 @@ Change = Event | Timer | CancelTimer
 """One part of an append."""
 
 Changes = Change | Iterable[Change] | None
+
+Decided = Changes | Awaitable[Changes]
+"""What a user's function gives, which for asyncio may be a coroutine."""
+
+
+async def decided(result: Decided) -> Changes:
+    return await result if inspect.isawaitable(result) else result
 
 
 def listed(changes: Changes) -> list[Change]:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from types import TracebackType
 from typing import Any, Self
 
@@ -15,6 +15,9 @@ from ._values import Appended, Event, Query, StoredEvent
 
 Finish = Callable[[_native.Call], Awaitable[Any]]
 """Waits for the result of a call, in the way of one client or the other."""
+
+Lock = AbstractAsyncContextManager[Any]
+"""Lets tasks through one at a time, in the order in which they come."""
 
 _MOST_UNANSWERED = 4096
 """As in the Rust client, so the answer to an older append has come."""
@@ -113,7 +116,7 @@ class Consumer(Closing):
 
         In an ordered group the next batch raises `Refused`, and the event comes again after that.
         """
-        await self._tell(self._native.nack(*failed._receipt, error))
+        await self._tell(self._native.nack(*receipt(failed)[:2], error))
 
     async def _tell(self, call: _native.Call) -> None:
         if not await self._finish(call):
@@ -160,8 +163,8 @@ class Writer(Closing):
     refused.
     """
 
-    def __init__(self, finish: Finish, native: _native.Writer, chained: bool) -> None:
-        self._is_chained = chained
+    def __init__(self, finish: Finish, native: _native.Writer, chained: bool, turn: Lock) -> None:
+        self._is_chained, self._turn = chained, turn
         self._finish, self._native, self._is_closed = finish, native, False
         self._unanswered: deque[Pending] = deque()
         self._failed: list[Pending] = []
@@ -179,26 +182,24 @@ class Writer(Closing):
         """Queues an append, and waits only if 4,096 or 32 MiB are unanswered. See `Client.append`."""
         if self._is_closed:
             raise RuntimeError("the writer is closed")
-        if len(self._unanswered) > _MOST_UNANSWERED:
-            await self._settle_oldest()
-        if self._failed and self._is_chained:
-            await self.flush()
-        answer = await self._finish(self._native.send(request(changes, unless, since, None, ack)))
-        pending = Pending(self._finish, answer)
-        self._unanswered.append(pending)
+        async with self._turn:
+            if len(self._unanswered) > _MOST_UNANSWERED:
+                await self._settle_oldest()
+            if self._failed and self._is_chained:
+                await self._settle_all()
+            answer = await self._finish(self._native.send(request(changes, unless, since, None, ack)))
+            pending = Pending(self._finish, answer)
+            self._unanswered.append(pending)
         return pending
 
     async def _settle_oldest(self) -> None:
-        oldest, has_failed = self._unanswered[0], False
+        oldest = self._unanswered[0]
         try:
             await self._finish(oldest._answer.call())
         except Error:
-            has_failed = True
-        # Another task may have settled it meanwhile.
-        if self._unanswered and self._unanswered[0] is oldest:
-            self._unanswered.popleft()
-            if has_failed and not oldest._is_reported:
+            if not oldest._is_reported:
                 self._failed.append(oldest)
+        self._unanswered.popleft()
 
     def resume(self, events: Iterable[Event]) -> Iterator[Event]:
         """The events of an input that the session has yet to store.
@@ -212,6 +213,10 @@ class Writer(Closing):
 
     async def flush(self) -> None:
         """Waits for every answer, and raises the first failure that no `Pending` has raised."""
+        async with self._turn:
+            await self._settle_all()
+
+    async def _settle_all(self) -> None:
         while self._unanswered:
             await self._settle_oldest()
         failed, self._failed = self._failed, []

@@ -3,6 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
 from typing import Any, Literal, Self
+from zoneinfo import ZoneInfo
 
 from ._times import Span, span_ms, time_ms, time_of
 from ._values import Event, Query
@@ -23,7 +24,7 @@ class Timer:
     """The same, counted in log time from when it is stored."""
     every: Span | None = None
     cron: str | None = None
-    time_zone: str | None = None
+    time_zone: str | ZoneInfo | None = None
     """That of `cron`, such as "Europe/Berlin". The default is UTC."""
     name: str | None = None
     """Stands for its token. A waiting timer of this name is replaced."""
@@ -54,7 +55,7 @@ class Timer:
             self.name,
             None if self.unless is None else (self.unless, None if self.since == "now" else self.since),
             every_ms,
-            None if self.cron is None else (self.cron, self.time_zone or ""),
+            None if self.cron is None else (self.cron, str(self.time_zone or "")),
         )
 
 

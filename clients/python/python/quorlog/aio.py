@@ -107,6 +107,7 @@ class Client(Calls):
     """
 
     _finish = staticmethod(_finish)
+    _lock = asyncio.Lock
 
     writer = _opening(Calls._writer)
     read = _opening(Calls._read)

@@ -6,22 +6,22 @@
 
 use std::sync::Arc;
 
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use quorlog_proto::native::consume_request::{Join, LaneError, Nack};
 use quorlog_proto::native::consume_response::Response;
 use quorlog_proto::native::groups_client::GroupsClient;
 use quorlog_proto::native::{ConsumeRequest, ConsumeResponse, GroupName};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Status, Streaming};
 
 use super::{Ack, Delivery, GroupInfo, GroupKey, MemberId, Notice, Settings, Start, Terms, name};
 use crate::client::error::Failure;
+use crate::client::failover::Failover;
 use crate::client::nodes::{Link, Nodes};
 use crate::client::read::RESPONSE_BYTES;
 use crate::client::retry::{Effect, Tries};
-use crate::client::subscribe::until_unready;
 use crate::client::{Client, Error, id_bytes};
 use crate::wire::{Wire, groups as wire};
 
@@ -79,6 +79,7 @@ pub struct Consumer {
     /// Events that may still be handed over.
     wanted: u64,
     call: Option<Call>,
+    failover: Failover<(Call, GroupInfo)>,
     /// Whether acks have been given to a call that then broke, since the last batch.
     acks_in_doubt: bool,
 }
@@ -102,7 +103,7 @@ impl Client {
         let (create, start) = (settings.map(wire::settings_message), start.into_wire());
         let terms = terms.map(wire::terms_message);
         let join = Join { name: Some(name(log, group)), client, create, start, group_id: None, terms };
-        let (call, found) = Call::open(&mut Tries::new(&self.nodes, Effect::Read), &join).await?;
+        let (call, found) = Call::open(&mut Tries::new(&self.nodes, Effect::Read), join.clone()).await?;
         // From here on it is this group, not whichever has its name.
         let name = Some(GroupName { log_id: id_bytes(Some(found.key.log)), ..name(log, group) });
         Ok(Consumer {
@@ -112,13 +113,15 @@ impl Client {
             prefetch: prefetch.max(1).into(),
             wanted: limit.unwrap_or(u64::MAX),
             call: Some(call),
+            failover: Failover::new(self.nodes.clone()),
             acks_in_doubt: false,
         })
     }
 }
 
 impl Call {
-    async fn open(tries: &mut Tries<'_>, join: &Join) -> Result<(Self, GroupInfo), Error> {
+    async fn open(tries: &mut Tries, join: Join) -> Result<(Self, GroupInfo), Error> {
+        let join = &join;
         let opening = tries.run(|attempt| async move {
             let (requests, queued) = mpsc::unbounded_channel();
             let first = ConsumeRequest { join: Some(join.clone()), ..ConsumeRequest::default() };
@@ -185,17 +188,14 @@ impl Consumer {
     /// As [`Consumer::next`], for a caller that works on lanes side by side. It must answer each `Closed` with
     /// [`Consumer::drained`]. When a node is lost, its lanes end unannounced, and open again under new leases.
     pub async fn next_notice(&mut self) -> Result<Option<Notice>, Error> {
-        let nodes = self.nodes.clone();
-        let mut outage: Option<Tries<'_>> = None;
         while self.wanted > 0 {
             let Some(call) = &mut self.call else {
-                let tries = outage.get_or_insert_with(|| Tries::new(&nodes, Effect::Read));
-                let (call, group) = Call::open(tries, &self.join).await?;
+                let join = self.join.clone();
+                let (call, group) = self.failover.open(|tries| Call::open(tries, join).boxed()).await?;
                 (self.call, self.group) = (Some(call), group);
                 continue;
             };
             call.top_up(self.prefetch.min(self.wanted));
-            let waiting_since = Instant::now();
             let failure = tokio::select! {
                 biased;
                 notice = receive(&mut call.responses) => match notice {
@@ -205,19 +205,16 @@ impl Consumer {
                             self.wanted = self.wanted.saturating_sub(deliveries.len() as u64);
                             self.acks_in_doubt = false;
                         }
+                        self.failover.note_answer();
                         return Ok(Some(notice));
                     }
                     Ok(None) => Failure::Lost("it ended the call".into()),
                     Err(status) => status.into(),
                 },
-                failure = until_unready(&nodes, &call.link) => failure,
+                failure = self.failover.until_unready(&call.link) => failure,
             };
-            let link = call.link.clone();
+            self.failover.note_break(call.link.clone(), failure);
             (self.call, self.acks_in_doubt) = (None, true);
-            // A call that lasted ends an outage. One that broke at once does not, so that pauses grow.
-            outage
-                .take_if(|_| waiting_since.elapsed() >= nodes.config.patience.min(nodes.config.timeout / 3));
-            outage.get_or_insert_with(|| Tries::new(&nodes, Effect::Read)).recover(&link, failure).await?;
         }
         Ok(None)
     }

@@ -77,7 +77,7 @@ impl Field {
             let Self { name, first, last, .. } = self;
             self.item(item).map(|more| set | more).ok_or_else(|| {
                 format!(
-                    "has {item:?} as its {name}; give *, N, N-M, */STEP or N-M/STEP, from {first} to {last}"
+                    "has {item:?} as its {name}; give *, N, N-M, */STEP or N-M/STEP, from {first} to {last}, with N at most M"
                 )
             })
         })

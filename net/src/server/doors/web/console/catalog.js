@@ -107,12 +107,13 @@ export function schema({ route }) {
 /** @param {Context} context */
 export function handlers(context) {
   const { access, route } = context;
-  const log = route.get("log") ?? (access.allows("READ", "default") ? "default" : access.grants.find((grant) => access.allows("READ", grant.prefix))?.prefix);
+  const log = route.get("log") ?? (access.allows("READ", "default") ? "default" : "");
   const heading = [
     route.has("log") ? logHeading(log, "handlers") : h("h2", {}, "Handlers"),
-    note("The Axon clients that take commands and queries. An Axon context is a log."),
+    note("The Axon clients that take commands and queries. Each Axon context is a log, and has handlers of its own."),
     !route.has("log") && form((values) => (location.hash = address("handlers", values)), field("Log", "log", log), h("button", {}, "Show")),
   ];
+  if (log === "") return { view: () => h("div", {}, heading) };
   return listing(context, "handlers", heading, "No handler is connected.", pages("Handlers/ListHandlers", "handlers", { log }), [
     { name: "Handles", kind: "text", by: (it) => it.name, cell: (it) => it.name },
     { name: "Kind", by: (it) => it.bus, cell: (it) => (it.bus === "COMMANDS" ? "command" : "query") },

@@ -22,6 +22,13 @@ export function tagLink(log, tag, mostBytes = 300) {
   return h("a.tag", { href: address("events", { log, exact: `${tag.key}.${tag.value}` }), title: label }, label);
 }
 
+/** @param {Message} condition That of a timer. */
+function conditionText({ query, since }) {
+  const one = (/** @type {Message} */ { tags, types }) =>
+    [types.length > 0 ? `the type ${types.join(" or ")}` : "any type", ...tags.map((/** @type {Message} */ tag) => `the tag ${tagText(tag)}`)].join(" and ");
+  return `an event from position ${since ?? 0} on has ${query?.criteria.map(one).join(", or ") || "any type"}`;
+}
+
 /** @param {string} name @param {BlobPart} content */
 function save(name, content) {
   const url = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
@@ -48,9 +55,11 @@ export class Details {
   }
 
   #facts() {
-    const { committedMs, event } = this.stored;
+    const { committedMs, event, token, unless } = this.stored;
     const metadata = Object.entries(event.metadata).sort(([one], [other]) => (one < other ? -1 : 1));
     return facts([
+      ["Token", token && h("code", {}, token)],
+      ["Fires unless", unless && conditionText(unless)],
       ["Committed", committedMs && `${moment(committedMs)} UTC`],
       ["Timestamp", event.timestampMs !== "0" && `${moment(event.timestampMs)} UTC`],
       ["Type", event.type],

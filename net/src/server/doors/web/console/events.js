@@ -52,7 +52,7 @@ export function events(context) {
   let reading;
   /** @type {string | undefined} */
   let problem;
-  let [hasBegun, isFull, isPaused] = [false, false, false];
+  let [hasBegun, isFull, isPaused, headWhenRead] = [false, false, false, Infinity];
   /** By position. @type {Map<string, Details>} */
   const opened = new Map();
   /** The cells of each row, which never change. @type {WeakMap<Message, View[]>} */
@@ -75,7 +75,7 @@ export function events(context) {
   async function begin() {
     [hasBegun, reading] = [true, {}];
     const last = await read().catch((/** @type {Error} */ error) => void (problem = error.message));
-    reading = undefined;
+    [reading, headWhenRead] = [undefined, Number(last?.head)];
     redraw();
     if (!last || newest !== null || oldest !== null) return;
     tail = new Tail(found);
@@ -105,7 +105,9 @@ export function events(context) {
   async function submit({ tag, to, ...rest }) {
     const target = to.trim() ? place(to) : undefined;
     const position = target && (target.position ?? (await call("Positions/GetPositionAt", { log, ...target })).position);
-    location.hash = here({ ...rest, exact: [...new Set(tag ? [...exact, exactTag(tag)] : exact)], newest: position });
+    // Whoever gives a time wants to see what came next.
+    const side = target?.position === undefined && position < Number(info.head) ? "oldest" : "newest";
+    location.hash = here({ ...rest, exact: [...new Set(tag ? [...exact, exactTag(tag)] : exact)], [side]: position });
   }
 
   function controls() {
@@ -137,7 +139,7 @@ export function events(context) {
       button(isPaused ? "Resume" : "Pause", () => ((isPaused = !isPaused), redraw())),
       state,
       h("span.tally", {}, tally.filter(Boolean).join(", ")),
-      tail.problem && h("span.bad", {}, tail.problem),
+      tail.problem && h("span.bad", {}, tail.problem, " ", button("Start over", () => location.reload())),
     ];
   }
 
@@ -146,7 +148,7 @@ export function events(context) {
     const positions = rows.flatMap((row) => (row.event ? [Number(row.position)] : []));
     const [top, bottom] = [positions[0] ?? Number(newest ?? info.head), positions.at(-1) ?? Number(oldest ?? 0)];
     const isLive = newest === null && oldest === null;
-    const hasNewer = !isLive && top + 1 < info.head && (oldest === null || isFull);
+    const hasNewer = !isLive && top + 1 < info.head && (oldest === null || isFull || Number(info.head) > headWhenRead);
     const hasOlder = bottom > info.tail && (oldest !== null || isFull || positions.length > found.length);
     return h("nav.bar", { "aria-label": "Pages" }, [
       step("Newest", !isLive && here({})),
@@ -166,7 +168,7 @@ export function events(context) {
     const more = event.tags.length - TAGS_IN_ROW;
     const fixed = cells.get(stored) ?? [
       h("td.time", {}, moment(event.timestampMs === "0" ? committedMs : event.timestampMs)),
-      h("td.type", { title: event.type.slice(0, 300) }, event.type.slice(0, 300)),
+      h("td.type", { title: event.type.slice(0, 300) }, h("bdi", {}, event.type.slice(0, 300))),
       h("td.tags", {}, event.tags.slice(0, TAGS_IN_ROW).map((/** @type {Message} */ tag) => tagLink(log, tag)), more > 0 && h("small", {}, `+${more}`)),
       h("td.payload", {}, h("code", {}, preview(event.payload))),
     ];

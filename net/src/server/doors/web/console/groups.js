@@ -4,7 +4,7 @@ import { gather } from "./access.js";
 import { call } from "./api.js";
 import { counted, duration, moment, number, place } from "./text.js";
 import { h } from "./view.js";
-import { Table, address, badge, button, confirm, facts, field, gatheredHeading, link, note, step } from "./widgets.js";
+import { Table, address, badge, button, checkedField, confirm, facts, gatheredHeading, link, note, step } from "./widgets.js";
 
 /** @import { Message } from "./api.js" */
 /** @import { Context, Page, Tone } from "./widgets.js" */
@@ -13,6 +13,7 @@ import { Table, address, badge, button, confirm, facts, field, gatheredHeading, 
 const LAGGING_MS = 10_000;
 const GROUPS_OF_ONE_LOG = 1000;
 const PARKED_IN_PAGE = 100;
+const REPLAYED_AT_ONCE = 1000;
 
 /** @param {Message} group */
 export const isLagging = (group) => group.lagEvents > 0 && group.lagMs >= LAGGING_MS;
@@ -107,16 +108,16 @@ export function group(context) {
   /** @type {Table<Message>} */
   const lanes = new Table(context, (it) => `${it.lane}`, [
     { name: "Lane", by: (it) => it.lane, cell: (it) => it.lane },
-    { name: "Next position", kind: "number", by: (it) => Number(it.next), cell: (it) => it.next },
+    { name: "Next position", kind: "number", by: (it) => Number(it.next), cell: (it) => (Number(it.next) < log.head ? at(it.next) : it.next) },
     { name: "Held by", kind: "text", by: (it) => holder(it.member), cell: (it) => [holder(it.member), it.closing && badge("warn", "closing")] },
-    { name: "Error", kind: "text", by: (it) => (it.error ? 0 : 1), cell: (it) => it.error && h("span.bad", {}, it.error) },
+    { name: "Error", kind: "text", by: (it) => (it.error ? 0 : 1), cell: (it) => it.error && h("pre.error.bad", {}, it.error) },
   ], "Lane");
   /** @type {Table<Message>} */
   const parkedEvents = new Table(context, (it) => it.position, [
     { name: "Position", cell: (it) => at(it.position) },
     { name: "Parked (UTC)", cell: (it) => moment(it.parkedMs) },
     { name: "Deliveries", kind: "number", cell: (it) => it.deliveries },
-    { name: "Last error", kind: "text", cell: (it) => it.error },
+    { name: "Last error", kind: "text", cell: (it) => h("pre.error", {}, it.error) },
     { name: "", cell: (it) => mayChange && button("Replay", () => act(() => replay(it.position))) },
   ]);
 
@@ -129,24 +130,31 @@ export function group(context) {
 
   /** One parked event, or else all. @param {string} [position] */
   async function replay(position) {
-    const what = position ? `the event at position ${position}` : counted(info.parked, "parked event");
+    const many = info.parked > REPLAYED_AT_ONCE ? `the oldest ${number(REPLAYED_AT_ONCE)} parked events` : counted(info.parked, "parked event");
+    const what = position ? `the event at position ${position}` : many;
     const target = info.name;
     if (!(await confirm(`Replay ${what}?`, "Replay", note(`The group "${name.group}" will deliver again what has failed before.`)))) return;
     const range = position ? { from: position, below: Number(position) + 1 } : {};
-    const { queued, trimmed, remaining } = await call("Groups/ReplayParked", { name: target, ...range });
+    const { queued, trimmed, remaining } = await call("Groups/ReplayParked", { name: target, limit: REPLAYED_AT_ONCE, ...range });
     const lost = trimmed > 0 ? ` ${counted(trimmed, "event")} had been trimmed.` : "";
     return `Replayed ${counted(queued, "event")}.${lost} Still parked: ${number(remaining)}.`;
   }
 
   async function reset() {
     const target = info.name;
-    const warning = `It is at position ${info.next}, and the log has ${log.tail} up to its head, ${log.head}. Going back delivers events again, and going forward skips them.`;
-    const answer = await confirm(`Reset the group "${name.group}"?`, "Reset", note(warning), field("To", "to", "", "tail, head, a position or a UTC time"));
+    const warning = `It is at position ${info.next} of "${name.log}". "tail" is the oldest event kept (${log.tail}), and "head" skips all up to ${log.head}. Going back delivers events again, and going forward skips them.`;
+    const to = checkedField("To", "to", "tail, head, a position or a UTC time", startOf);
+    const answer = await confirm(`Reset the group "${name.group}"?`, "Reset", note(warning), to);
     if (!answer) return;
-    const to = answer.to.trim().toLowerCase();
-    const start = to === "tail" ? {} : to === "head" ? { head: true } : place(answer.to);
-    if ("position" in start && Number(start.position) > log.head) throw new Error(`Position ${to} is past the log's head, ${log.head}. Nothing was changed.`);
-    return `The group is now at position ${(await call("Groups/ResetGroup", { name: target, start })).next}.`;
+    return `The group is now at position ${(await call("Groups/ResetGroup", { name: target, start: startOf(answer.to) })).next}.`;
+  }
+
+  /** @param {string} typed */
+  function startOf(typed) {
+    const to = typed.trim().toLowerCase();
+    const start = to === "tail" ? {} : to === "head" ? { head: true } : place(typed);
+    if ("position" in start && Number(start.position) > log.head) throw new Error(`Position ${to} is past the log's head, ${log.head}.`);
+    return start;
   }
 
   function settings() {
@@ -170,7 +178,7 @@ export function group(context) {
     const later = parked.more && address("group", { ...name, from: Number(parked.parked.at(-1).position) + 1 });
     return [
       h("div.bar.spread", { key: "parked" }, h("h3", {}, `Parked events (${number(info.parked)})`), h("div.bar", {}, [
-        mayChange && info.parked > 0 && button("Replay all", () => act(() => replay())),
+        mayChange && info.parked > 0 && button(info.parked > REPLAYED_AT_ONCE ? "Replay the oldest" : "Replay all", () => act(() => replay())),
         (later || from !== "0") && [step("First", from !== "0" && address("group", name)), step("Later", later)],
       ])),
       parkedEvents.view(parked.parked, "None."),

@@ -5,7 +5,7 @@ import { Failure, SILENT, call, sleep, token } from "./api.js";
 import { edges, handlers, logs, schema, schemas } from "./catalog.js";
 import { events } from "./events.js";
 import { group, groups } from "./groups.js";
-import { overview } from "./overview.js";
+import { alarmOf, overview } from "./overview.js";
 import { clock } from "./text.js";
 import { timers } from "./timers.js";
 import { draw, h } from "./view.js";
@@ -17,6 +17,7 @@ const HEARTBEAT_MS = 1000;
 /** A node that takes longer over a call that needs no quorum counts as silent. */
 const PATIENCE_MS = 3000;
 const REFRESH_MS = 1500;
+const SLOWEST_REFRESH_MS = 5000;
 
 /** @type {Record<string, (context: Context) => Page>} */
 const PAGES = { overview, logs, events, groups, group, timers, schemas, schema, handlers, edges };
@@ -37,6 +38,8 @@ let access;
 /** Set while it does not: why the last token failed, or nothing if there was none. @type {string | undefined} */
 let refusal;
 let [answeredAt, isSilent] = [Date.now(), false];
+/** What is wrong with the cluster, for a caller that may know. */
+let alarm = "";
 
 /**
  * @typedef {object} Visit
@@ -55,6 +58,7 @@ let visit;
 const words = (error) => (error instanceof Error ? error.message : `${error}`);
 
 function navigate() {
+  document.querySelector("dialog")?.close();
   visit?.leaving.abort();
   visit = undefined;
   if (access) visit = begin(access);
@@ -92,7 +96,7 @@ function begin(access) {
   return begun;
 }
 
-/** A page that is slow to load is loaded less often. @param {Visit} visit */
+/** A page that is slow to load is loaded less often, except the one that says whether all is well. @param {Visit} visit */
 async function refresh(visit) {
   const { page, leaving } = visit;
   while (page.load && !leaving.signal.aborted) {
@@ -104,7 +108,8 @@ async function refresh(visit) {
       visit.problem = words(error);
     }
     redraw();
-    await sleep(visit.problem ? REFRESH_MS : Math.max(REFRESH_MS, 2 * (Date.now() - started)), leaving.signal);
+    const backOffMs = visit.problem || visit.name === "overview" ? 0 : Math.min(2 * (Date.now() - started), SLOWEST_REFRESH_MS);
+    await sleep(Math.max(REFRESH_MS, backOffMs), leaving.signal);
   }
 }
 
@@ -119,6 +124,7 @@ async function greet() {
       access = new Access(caller.token);
       navigate();
     }
+    alarm = access.allows("MONITOR", "") ? alarmOf(await call("Cluster/Status", {}, PATIENCE_MS)) : "";
   } catch (error) {
     if (asked !== token.get() || !(error instanceof Failure)) return;
     isSilent = error.code === SILENT;
@@ -149,7 +155,8 @@ function header() {
     h("a", { href: address(pages[0]), "aria-current": pages.includes(visit?.name ?? "") && "page" }, name),
   );
   const caller = access && token.get() && h("div.caller", {}, access.name ?? "root", button("Sign out", () => signOut("")));
-  return h("header", {}, h("h1", {}, "quorlog"), h("nav.tabs", { "aria-label": "Sections" }, sections), caller);
+  const warning = access && alarm && h("a.badge.bad", { href: address("overview") }, alarm);
+  return h("header", {}, h("h1", {}, "quorlog"), h("nav.tabs", { "aria-label": "Sections" }, sections), warning, caller);
 }
 
 function banner() {

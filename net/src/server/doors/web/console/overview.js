@@ -60,7 +60,7 @@ function rateCard(title, name) {
 /** @param {string} title @param {string} name */
 function latencyCard(title, name) {
   const median = latency(name, 0.5);
-  return card(title, latency(name, 0.99) ?? "–", h("small", {}, median ? `99 in 100; half ${median}` : "none lately"));
+  return card(title, latency(name, 0.99) ?? "–", h("small", {}, median ? `p99; p50 ${median}` : "none lately"));
 }
 
 /** The groups that need a look, as far as the metrics tell, with the longest wait first. @param {Metrics} found */
@@ -75,6 +75,15 @@ function troubledGroups(found) {
   return all.filter((it) => isLagging(it) || it.parked || it.expired || it.behindTail).sort((a, b) => b.lagMs - a.lagMs);
 }
 
+/** @param {Message} status @returns {string[]} */
+const downIn = (status) => status.members.flatMap((/** @type {Message} */ it) => (it.reachable ? [] : [it.name]));
+
+/** The few words that every page shows while the cluster is not well. @param {Message} status */
+export function alarmOf(status) {
+  const down = downIn(status).join(", ");
+  return [!status.ready && `${status.node} cannot serve`, down && `${down} down`].filter(Boolean).join("; ");
+}
+
 /** @param {Context} context @returns {Page} */
 export function overview(context) {
   const { access, silentSince } = context;
@@ -84,6 +93,8 @@ export function overview(context) {
   let groups = [];
   /** Members and lane errors, of the groups whose log may be read. @type {Map<string, Message>} */
   const details = new Map();
+  /** @type {Promise<void> | undefined} */
+  let detailing;
   const keyOf = (/** @type {Message} */ { name }) => `${name.log}\n${name.group}`;
 
   /** @type {Table<Message>} */
@@ -92,7 +103,7 @@ export function overview(context) {
     { name: "State", cell: (it) => (silentSince() ? badge("plain", "unknown") : it.reachable ? badge("good", "up") : badge("bad", "down")) },
     { name: "Role", cell: (it) => (it.name === status.leader ? "leader" : it.role.toLowerCase()) },
     { name: "Last heard", cell: (it) => (it.name === status.node ? "" : it.lastContactMs ? `${duration(it.lastContactMs)} ago` : "never") },
-    { name: "Entries behind", kind: "number", cell: (it) => (it.matchedIndex ? number(Math.max(status.committedIndex - it.matchedIndex, 0)) : "–") },
+    { name: "Entries behind", kind: "number", cell: (it) => (it.matchedIndex ? number(Math.max(status.committedIndex - it.matchedIndex, 0)) : h("small", {}, "the leader knows")) },
     { name: "Address", cell: (it) => it.clientAddress && h("a", { href: `${location.protocol}//${it.clientAddress}/` }, it.clientAddress) },
   ]);
   /** @type {Table<Message>} */
@@ -110,7 +121,7 @@ export function overview(context) {
     if (since) return ["bad", `Stale: ${status.node} has not answered since ${clock(since)}`, ["Open the console of another member."]];
     /** @type {Message[]} */
     const all = status.members;
-    const [down, free] = [all.filter((it) => !it.reachable).map((it) => it.name), freeShare()];
+    const [down, free] = [downIn(status), freeShare()];
     const concerns = [
       down.length > 0 && `${down.join(", ")} ${down.length === 1 ? "is" : "are"} down, as ${status.node} sees it.`,
       status.damagedFiles.length > 0 && `${counted(status.damagedFiles.length, "damaged file")} waiting for a peer's copy.`,
@@ -119,7 +130,15 @@ export function overview(context) {
     ].filter((it) => typeof it === "string");
     if (!status.ready) return ["bad", `${status.node} cannot serve: ${status.health}`, concerns];
     const up = all.length === 1 ? "its one member is up" : `${all.length - down.length} of ${all.length} members are up`;
-    return [concerns.length > 0 ? "warn" : "good", `${down.length > 0 ? "Degraded" : "Ready"}: ${up}`, concerns];
+    return [down.length > 0 ? "bad" : concerns.length > 0 ? "warn" : "good", `${down.length > 0 ? "Degraded" : "Ready"}: ${up}`, concerns];
+  }
+
+  /** These calls need a quorum. So the page does not wait for them, and they take only one of the browser's connections. */
+  async function loadDetails() {
+    for (const group of groups.slice(0, GROUPS_SHOWN).filter((it) => access.allows("READ", it.name.log))) {
+      if (!status.ready || context.signal.aborted) return;
+      await call("Groups/GetGroup", group.name).then((info) => details.set(keyOf(group), info), () => details.delete(keyOf(group)));
+    }
   }
 
   const disk = () => ["disk_free_bytes", "disk_size_bytes"].map((name) => total(samples.at(-1), name) ?? NaN);
@@ -131,10 +150,7 @@ export function overview(context) {
       [status, groups] = [answer, troubledGroups(found)];
       const counters = new Map([...found].filter(([name]) => !/^(log|group)_/.test(name)));
       samples = [...samples.slice(-CHART_SAMPLES), { at: performance.now(), found: counters }];
-      // These need a quorum, so the page does not wait for them.
-      for (const group of groups.slice(0, GROUPS_SHOWN).filter((it) => status.ready && access.allows("READ", it.name.log))) {
-        call("Groups/GetGroup", group.name).then((info) => details.set(keyOf(group), info), () => details.delete(keyOf(group)));
-      }
+      detailing ??= loadDetails().finally(() => (detailing = undefined));
     },
     view() {
       const [[tone, headline, concerns], [free, all]] = [verdict(), disk()];

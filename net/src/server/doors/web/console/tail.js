@@ -43,14 +43,18 @@ export class Tail {
   async follow(request, signal) {
     let { from, logId } = request;
     while (!signal.aborted) {
+      // A browser has six connections to a node for all its tabs, so one that is out of sight gives its own up.
+      const hiding = new AbortController();
+      document.onvisibilitychange = () => document.hidden && hiding.abort();
       try {
-        for await (const response of stream("Events/Subscribe", { ...request, from, logId }, signal)) {
+        const until = AbortSignal.any([signal, hiding.signal]);
+        for await (const response of document.hidden ? [] : stream("Events/Subscribe", { ...request, from, logId }, until)) {
           [from, logId, this.problem] = [response.next, response.logId, undefined];
           this.#receive(response.events);
         }
       } catch (error) {
         if (!(error instanceof Failure)) throw error;
-        this.problem = error.message;
+        if (!hiding.signal.aborted) this.problem = error.message;
         if (![SILENT, "unavailable"].includes(error.code)) return;
       }
       await sleep(RETRY_MS, signal);

@@ -41,9 +41,9 @@ export function timers(context) {
   }
 
   /** @param {Message} timer */
-  async function cancel({ log, token, dueMs, event }) {
+  async function cancel({ log, token, dueMs, event, repeat }) {
     const what = `Its event${event.type && ` of the type "${event.type.slice(0, 100)}"`}, due at ${moment(dueMs)} UTC, will never be appended to "${log}".`;
-    if (!(await confirm("Cancel this timer?", "Cancel the timer", note(what)))) return;
+    if (!(await confirm("Cancel this timer?", "Cancel the timer", note(what, repeat && " It repeats, and all its later events are cancelled too.")))) return;
     const { won, found } = await call("Timers/CancelTimer", { log, token });
     if (won) return "The timer is cancelled.";
     throw new Error(found?.fired ? `Too late: the timer has fired, at position ${found.fired}.` : "The timer had ended already.");

@@ -52,6 +52,22 @@ export const note = (...content) => h("p.note", {}, ...content);
 export const field = (label, name, value, placeholder = "") =>
   h("label", {}, label, h("input", { name, value: value ?? "", placeholder, autocomplete: "off", spellcheck: "false" }));
 
+/**
+ * A field that keeps its form from being sent while `check` throws on what it holds.
+ * @param {string} label @param {string} name @param {string} placeholder @param {(typed: string) => unknown} check
+ */
+export function checkedField(label, name, placeholder, check) {
+  const oninput = (/** @type {{target: HTMLInputElement}} */ { target }) => {
+    try {
+      check(target.value);
+      target.setCustomValidity("");
+    } catch (error) {
+      target.setCustomValidity(/** @type {Error} */ (error).message);
+    }
+  };
+  return h("label", {}, label, h("input", { name, placeholder, oninput, required: true, autocomplete: "off", spellcheck: "false" }));
+}
+
 /** @param {(values: Record<string, string>) => unknown} submit @param {Content[]} content */
 export function form(submit, ...content) {
   const onsubmit = (/** @type {SubmitEvent} */ event) => {

@@ -39,6 +39,8 @@ const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 const MOST_FIELD_STEPS: usize = 32;
 /// What a tag, or a member of an object that is being searched, takes beside its text.
 const ITEM_BYTES: usize = 128;
+/// More than anyone types as one event, and little enough to parse with no room set aside.
+const TYPED_BYTES: usize = 16 << 10;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -76,7 +78,12 @@ pub(super) async fn answer(State(local): State<Local>, request: Request) -> Resu
         let payloads = Payloads::new(&mut parameters)?;
         parameters.finish()?;
         posted.reserve(payloads.cost(&posted.bytes, local.limits()).min(posted.most_cost())).await?;
-        (payloads.read(&posted, local.limits())?, None)
+        let events = payloads.read(&posted, local.limits())?;
+        if kind == JSON && head.uri.query().is_none() && events.first().is_some_and(holds_an_event) {
+            let advice = r#"this is an array of events; send it as {"events": [...]}, or as application/x-ndjson to store each object as a payload"#;
+            return Err(invalid(advice).into());
+        }
+        (events, None)
     } else {
         parameters.finish()?;
         posted.reserve_for_json().await?;
@@ -87,6 +94,14 @@ pub(super) async fn answer(State(local): State<Local>, request: Request) -> Resu
     (append.condition, append.key) = (condition, key);
     let appended = call.write(append).await?;
     Ok(Json(json!({ "first": appended.first.0, "head": appended.head.0, "log_id": show_id(appended.log) })))
+}
+
+/// Whether its payload has the form of an event, with something that would be lost if it were stored as it is.
+fn holds_an_event(outer: &Event) -> bool {
+    let json = (outer.payload.len() <= TYPED_BYTES)
+        .then(|| serde_json::from_slice::<EventJson>(&outer.payload).ok());
+    let inner = json.flatten().and_then(|json| Event::try_from(json).ok());
+    inner.is_some_and(|event| !event.payload.is_empty() || !event.tags.is_empty())
 }
 
 fn key(headers: &HeaderMap) -> Result<Option<String>, Refusal> {
@@ -119,7 +134,7 @@ fn condition(json: &RawValue) -> anyhow::Result<Condition> {
 /// serde would also fill a struct from an array, by the order of its fields.
 fn object<'a, T: Deserialize<'a>>(json: &'a RawValue) -> anyhow::Result<T> {
     anyhow::ensure!(json.get().starts_with('{'), "it is not a JSON object");
-    serde_json::from_str(json.get()).map_err(|error| {
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json.get())).map_err(|error| {
         let message = error.to_string();
         anyhow::anyhow!("{}", message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem))
     })
