@@ -80,7 +80,7 @@ async fn an_append_that_a_hung_node_may_have_is_unknown_and_the_client_carries_o
     client.append("l", event("later")).await.unwrap();
     assert_eq!(
         writer.send(event("out of order")).await.unwrap().await.unwrap_err().code(),
-        Code::Unavailable
+        Code::FailedPrecondition
     );
     let stored = payloads(&client.read_all("l", Query::all()).await.unwrap().events);
     let unknown = failures.iter().filter(|code| **code == Code::OutcomeUnknown).count();
