@@ -93,6 +93,16 @@ pub async fn soon<T>(future: impl Future<Output = T>) -> T {
     tokio::time::timeout(Duration::from_secs(60), future).await.expect("it happens within a minute")
 }
 
+/// Fails the test unless `holds` comes true.
+pub async fn eventually(holds: impl AsyncFn() -> bool) {
+    soon(async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    })
+    .await;
+}
+
 struct Loopback(Instant);
 
 impl Loopback {

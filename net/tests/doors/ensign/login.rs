@@ -5,6 +5,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::*;
+use crate::harness::eventually;
 
 /// The status code and the JSON of the answer. The body is labelled as a form, as pyensign does it.
 async fn post(server: &TestServer, path: &str, body: Value) -> (u16, Value) {
@@ -62,6 +63,5 @@ async fn the_status_route_follows_the_quorum() {
     let (code, answer) = post(&nodes[0], "/v1/status", Value::Null).await;
     assert_eq!((code, &answer["status"]), (200, &json!("ok")));
     nodes.pop().unwrap().stop().await;
-    soon(nodes[0].handle.until_health(|health| *health == quorlog_core::node::Health::NoLeader)).await;
-    assert_eq!(post(&nodes[0], "/v1/status", Value::Null).await.0, 503);
+    eventually(async || post(&nodes[0], "/v1/status", Value::Null).await.0 == 503).await;
 }

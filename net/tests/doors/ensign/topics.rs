@@ -1,9 +1,9 @@
 use quorlog_core::logs::{CreateLog, TrimLog};
 use quorlog_core::model::Position;
-use quorlog_core::node::Health;
 use topic_mod::Operation;
 
 use super::*;
+use crate::harness::eventually;
 
 #[tokio::test]
 async fn a_new_topic_needs_a_good_name_that_is_free() {
@@ -172,6 +172,5 @@ async fn the_status_follows_the_quorum() {
         (service_state::Status::Healthy, env!("CARGO_PKG_VERSION"))
     );
     nodes.pop().unwrap().stop().await;
-    soon(ensign.server.handle.until_health(|health| *health == Health::NoLeader)).await;
-    assert_eq!(state().await.status(), service_state::Status::Unhealthy);
+    eventually(async || state().await.status() == service_state::Status::Unhealthy).await;
 }

@@ -4,8 +4,6 @@ mod catalog;
 mod delivery;
 mod handover;
 
-use std::time::Duration;
-
 use futures::TryStreamExt;
 use quorlog_proto::axon::dcb::Event;
 use quorlog_proto::axon::streams::persistent_stream_service_client::PersistentStreamServiceClient;
@@ -19,7 +17,7 @@ use tonic::transport::Channel;
 use tonic::{Status, Streaming};
 
 use super::{Store, store_events};
-use crate::harness::{TestServer, soon};
+use crate::harness::{TestServer, eventually, soon};
 
 const ID: &str = "projection";
 const DRAINED: i64 = -45;
@@ -90,12 +88,7 @@ impl Streams {
     }
 
     async fn until(&self, holds: impl Fn(&[SegmentPosition]) -> bool) {
-        soon(async {
-            while !holds(&self.list().await[0].segments) {
-                tokio::time::sleep(Duration::from_millis(5)).await;
-            }
-        })
-        .await;
+        eventually(async || holds(&self.list().await[0].segments)).await;
     }
 
     /// A call that has sent nothing yet.
