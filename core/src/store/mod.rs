@@ -274,13 +274,13 @@ impl Store {
     pub fn set_tags(&mut self, log: LogId, position: Position, tags: Vec<Tag>) -> Result<(), Fault> {
         let Some(StoredEvent { event, .. }) = self.view.event(log, position)? else { return Ok(()) };
         let terms = |tags: &[Tag]| tags.iter().map(tag_term).collect::<BTreeSet<_>>();
-        let (old, new) = (terms(&event.tags), terms(&tags));
-        for &term in old.difference(&new) {
+        let (old, new, is_first) = (terms(&event.tags), terms(&tags), self.version.is_first());
+        for &term in old.difference(&new).filter(|_| is_first) {
             self.delete::<AddedTag>(log, &(term, position));
         }
         for &term in new.difference(&old) {
             self.put(log, &(term, position), &AddedTag);
-            if !self.version.is_first() {
+            if !is_first {
                 self.put(log, &(term, self.view.applied.index.next().0, position), &Addition);
             }
         }

@@ -46,6 +46,9 @@ impl Row for CurrentTags {
 }
 
 /// A posting made by retagging. The index cannot take it, as its runs hold positions in order of age.
+///
+/// From format 2 on it outlives its tag, as the index's postings do. A search can count each stale posting as work, and
+/// stop. It could not count tombstones, since each replica drops those at its own time.
 pub(super) struct AddedTag;
 
 /// Says when an event gained a tag by retagging, so that an earlier search can be brought up to date.

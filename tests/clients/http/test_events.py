@@ -142,7 +142,7 @@ class OneNode(unittest.TestCase):
         packed = LINES | {"Content-Encoding": "gzip"}
         cases: list[tuple[str, Any, dict[str, str], int, str]] = [
             ("", texts("a") | {"unles": {}}, JSON, 400, "`unles`"),
-            ("", texts("a") | {"unless": {"tag": ["a=b"]}}, JSON, 400, "unless: unknown field `tag`"),
+            ("", texts("a") | {"unless": {"tag": ["a=b"]}}, JSON, 400, "unknown field `tag`, expected"),
             ("", {"events": [{}, {"payload": {}}]}, JSON, 400, "event 2: payload: invalid type"),
             ("", [{"type": "Booked", "tags": ["seat=4"]}], JSON, 400, "an array of events"),
             ("", {"events": [[]]}, JSON, 400, "not a JSON object"),

@@ -4,10 +4,11 @@ use fastrand::Rng;
 
 use super::model::{EVERYTHING, Note, read_all};
 use super::world::{World, for_seeds};
+use crate::codec::Version;
 use crate::format::packed::PackedEvents;
 use crate::limits::Limits;
 use crate::model::{Criterion, Event, LogId, Position, Query, Tag, Timestamp};
-use crate::store::{Budget, Checkpoint, Staging, Store, StoreDone, StoreJob, View};
+use crate::store::{Budget, Checkpoint, Searched, Staging, Store, StoreDone, StoreJob, View};
 
 const LOG: LogId = LogId(1);
 const AMPLE: Budget = Budget { events: 1000, bytes: usize::MAX };
@@ -74,6 +75,20 @@ fn retagging_changes_the_digest() {
     let before = world.store.view().digest().unwrap();
     world.store.set_tags(LOG, Position(2), vec![Tag::new("a", "b")]).unwrap();
     assert_ne!(world.store.view().digest().unwrap(), before);
+}
+
+#[test]
+fn a_search_through_tags_that_were_added_and_removed_stops_when_its_steps_run_out() {
+    let (mut world, tag) = (with_events(1000, |_| Vec::new()), Tag::new("pending", ""));
+    world.store.set_version(Version::NEWEST);
+    for position in (0..1000).map(Position) {
+        world.store.set_tags(LOG, position, vec![tag.clone()]).unwrap();
+        world.store.set_tags(LOG, position, Vec::new()).unwrap();
+    }
+    let (view, query) = (world.store.view(), Query::tagged(tag));
+    let searched = view.search(LOG, &query, Position(0), None, &mut 100).unwrap();
+    assert!(matches!(searched, Searched::Stopped(Position(..=100))), "{searched:?}");
+    assert_eq!(view.first_match(LOG, &query, EVERYTHING), Ok(None));
 }
 
 #[test]

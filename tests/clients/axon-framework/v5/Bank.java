@@ -93,9 +93,10 @@ public final class Bank {
         server.setContext(arguments[1]);
         server.setServers(arguments[2]);
         Projection projection = new Projection();
+        // With several segments, 5.0.0's processor can drop events that it has received. See docs/axon.md.
         var processor = EventProcessorModule.pooledStreaming("projection")
                 .eventHandlingComponents(components -> components.autodetected(unused -> projection))
-                .notCustomized();
+                .customized((unused, settings) -> settings.initialSegmentCount(1));
         AxonConfiguration axon = EventSourcingConfigurer.create()
                 .componentRegistry(all -> all.registerComponent(AxonServerConfiguration.class, unused -> server))
                 .registerEntity(EventSourcedEntityModule.autodetected(String.class, Account.class))
