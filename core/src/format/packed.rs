@@ -8,6 +8,8 @@ use bytes::{Buf, Bytes};
 use crate::codec::{self, Layout, Reader, TooNew, Writer, decode_next};
 use crate::model::{Event, EventRef};
 
+const CHECKED: &str = "the list was checked as it was made";
+
 /// A list of events, as an entry has it. Each is known to decode.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PackedEvents {
@@ -88,8 +90,8 @@ impl PackedEvents {
     pub(crate) fn pop(&mut self, then: impl FnOnce(&EventRef, &[u8])) -> bool {
         let Some(left) = self.count.checked_sub(1) else { return false };
         let used = {
-            let mut rest = &self.bytes[..];
-            let event = read_checked(&mut rest);
+            let (mut rest, mut event) = (&self.bytes[..], EventRef::default());
+            read_into(&mut rest, &mut event).expect(CHECKED);
             let used = self.bytes.len() - rest.len();
             then(&event, &self.bytes[..used]);
             used
@@ -109,9 +111,10 @@ impl Layout for PackedEvents {
 
     fn decode(input: &mut Reader) -> Option<Self> {
         let (count, mut totals) = (u64::decode(input)?, Totals::default());
-        let mut rest = input.bytes;
+        let (mut rest, mut event) = (input.bytes, EventRef::default());
         for _ in 0..count {
-            totals.add(&read(&mut rest)?);
+            read_into(&mut rest, &mut event)?;
+            totals.add(&event);
         }
         Some(Self { count, totals, bytes: input.take_bytes(input.bytes.len() - rest.len())? })
     }
@@ -207,31 +210,38 @@ fn put_bytes(field: &[u8], bytes: &mut Vec<u8>) {
 /// Takes an event off the front of `bytes`.
 #[inline]
 pub(crate) fn read<'a>(bytes: &mut &'a [u8]) -> Option<EventRef<'a>> {
-    let mut event = EventRef {
-        id: take_text(bytes)?,
-        kind: take_text(bytes)?,
-        version: take_text(bytes)?,
-        timestamp: decode_next(bytes)?,
-        content_type: take_text(bytes)?,
-        routing_key: take_bytes(bytes)?,
-        ..EventRef::default()
-    };
+    let mut event = EventRef::default();
+    read_into(bytes, &mut event).map(|()| event)
+}
+
+/// The same, in place of `event`. An [`EventRef`] is so large that moving one costs more than reading it.
+#[inline]
+fn read_into<'a>(from: &mut &'a [u8], event: &mut EventRef<'a>) -> Option<()> {
+    let mut rest: &'a [u8] = from;
+    let bytes = &mut rest;
+    event.id = take_text(bytes)?;
+    event.kind = take_text(bytes)?;
+    event.version = take_text(bytes)?;
+    event.timestamp = decode_next(bytes)?;
+    event.content_type = take_text(bytes)?;
+    event.routing_key = take_bytes(bytes)?;
+    event.metadata.clear();
     for _ in 0..decode_next::<usize>(bytes)? {
         event.metadata.push((take_text(bytes)?, take_text(bytes)?));
     }
+    event.tags.clear();
     for _ in 0..decode_next::<usize>(bytes)? {
         event.tags.push((take_bytes(bytes)?, take_bytes(bytes)?));
     }
     event.payload = take_bytes(bytes)?;
-    if decode_next(bytes)? {
-        event.envelope = Some((take_text(bytes)?, take_bytes(bytes)?));
-    }
-    Some(event)
+    event.envelope = if decode_next(bytes)? { Some((take_text(bytes)?, take_bytes(bytes)?)) } else { None };
+    *from = rest;
+    Some(())
 }
 
 #[inline]
 fn read_checked<'a>(bytes: &mut &'a [u8]) -> EventRef<'a> {
-    read(bytes).expect("the list was checked as it was made")
+    read(bytes).expect(CHECKED)
 }
 
 #[inline(always)]

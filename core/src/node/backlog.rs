@@ -4,7 +4,7 @@
 //! lane would have finished with it. So a log with a small write goes ahead of one with megabytes waiting, while writes
 //! that are all small go in the order in which they came.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
@@ -44,9 +44,22 @@ pub(super) enum Part {
     Piece(Piece, Bytes),
 }
 
+struct Queued {
+    lane: u64,
+    /// Every piece of a command has it.
+    caller: Option<Caller>,
+    part: Part,
+}
+
+/// By round, and then in order of arrival.
+type Parts = BTreeMap<(u64, u64), Queued>;
+
+/// The parts that have been set aside, and the round in which that was.
+#[must_use]
+pub(super) struct SetAside(Parts, u64);
+
 pub(super) struct Backlog {
-    /// By round, and then in order of arrival. Every piece of a command has its caller.
-    parts: BTreeMap<(u64, u64), (Option<Caller>, Part)>,
+    parts: Parts,
     arrivals: u64,
     /// That of the last part taken.
     round: u64,
@@ -76,7 +89,7 @@ impl Backlog {
         match prepared {
             Prepared::Whole(command, bytes) => {
                 end += (bytes + command.command.work_bytes()) as u64;
-                self.insert(end, caller, Part::Whole(command));
+                self.insert(end, Queued { lane, caller, part: Part::Whole(command) });
             }
             Prepared::Encoded(mut rest, decoded_bytes) => {
                 end = end.max(self.pieces_end);
@@ -85,7 +98,8 @@ impl Backlog {
                 for number in 0..rest.len().div_ceil(self.piece_bytes) as u32 {
                     let bytes = rest.split_to(self.piece_bytes.min(rest.len()));
                     end = (end + bytes.len() as u64).max(if rest.is_empty() { stored_end } else { 0 });
-                    self.insert(end, caller, Part::Piece(Piece { number, is_last: rest.is_empty() }, bytes));
+                    let part = Part::Piece(Piece { number, is_last: rest.is_empty() }, bytes);
+                    self.insert(end, Queued { lane, caller, part });
                 }
                 self.pieces_end = end;
             }
@@ -93,21 +107,37 @@ impl Backlog {
         self.ends.insert(lane, end);
     }
 
-    fn insert(&mut self, end: u64, caller: Option<Caller>, part: Part) {
+    fn insert(&mut self, end: u64, queued: Queued) {
         self.arrivals += 1;
-        self.parts.insert((end / self.round_bytes, self.arrivals), (caller, part));
+        self.parts.insert((end / self.round_bytes, self.arrivals), queued);
     }
 
     /// The next part, if it is due.
     pub fn peek(&self) -> Option<&Part> {
-        let ((round, _), (_, part)) = self.parts.first_key_value()?;
+        let ((round, _), Queued { part, .. }) = self.parts.first_key_value()?;
         self.horizon.is_none_or(|horizon| *round <= horizon).then_some(part)
     }
 
     pub fn pop(&mut self) -> Option<(Option<Caller>, Part)> {
-        let ((round, _), next) = self.parts.pop_first()?;
+        let ((round, _), Queued { caller, part, .. }) = self.parts.pop_first()?;
         self.round = self.round.max(round);
-        Some(next)
+        Some((caller, part))
+    }
+
+    /// Takes out every piece, and whatever follows one in its lane, so that other lanes can pass.
+    pub fn set_pieces_aside(&mut self) -> SetAside {
+        let mut lanes = BTreeSet::new();
+        let parts = self.parts.extract_if(.., |_, Queued { lane, part, .. }| {
+            lanes.extend(matches!(part, Part::Piece(..)).then_some(*lane));
+            lanes.contains(lane)
+        });
+        SetAside(parts.collect(), self.round)
+    }
+
+    /// The round goes back too, or new writes would start behind all these.
+    pub fn put_back(&mut self, SetAside(parts, round): SetAside) {
+        self.parts.extend(parts);
+        self.round = round;
     }
 
     /// While the store `is_congested`, lets one round pass in each tick. Small writers hardly notice that.
@@ -129,8 +159,8 @@ impl Backlog {
 
     /// Takes out the writes whose callers are `picked`, and gives each of those once.
     pub fn remove(&mut self, picked: impl Fn(&Caller) -> bool) -> Vec<Caller> {
-        let removed = self.parts.extract_if(.., |_, (caller, _)| caller.as_ref().is_some_and(&picked));
+        let removed = self.parts.extract_if(.., |_, queued| queued.caller.as_ref().is_some_and(&picked));
         let is_end = |part: &Part| !matches!(part, Part::Piece(Piece { is_last: false, .. }, _));
-        removed.filter_map(|(_, (caller, part))| caller.filter(|_| is_end(&part))).collect()
+        removed.filter_map(|(_, Queued { caller, part, .. })| caller.filter(|_| is_end(&part))).collect()
     }
 }

@@ -133,10 +133,16 @@ impl Writer {
         self.backlog.set_congested(replica.machine.state.store.is_congested());
         let small_bytes = if replica.is_alone() { SMALL_BATCH_BYTES } else { SMALL_REPLICATED_BATCH_BYTES };
         let load = self.backlog.len() + self.in_flight.iter().map(|batch| batch.callers.len()).sum::<usize>();
-        while self.has_room(config.limits.batch_bytes)
-            && !self.must_yield(replica, config, now)
-            && self.seal(load.div_ceil(SHARES), small_bytes, config.limits.batch_bytes, outbox)
-        {}
+        let (batch_bytes, mut aside) = (config.limits.batch_bytes, None);
+        while self.has_room(batch_bytes) {
+            if self.must_yield(replica, config, now) {
+                aside = Some(self.backlog.set_pieces_aside());
+            }
+            if !self.seal(load.div_ceil(SHARES), small_bytes, batch_bytes, outbox) {
+                break;
+            }
+        }
+        aside.into_iter().for_each(|aside| self.backlog.put_back(aside));
         for batch in self.in_flight.range(self.sent..) {
             let oldest = self.in_flight[0].number;
             outbox.send(leader.id, Body::Forward { oldest, data: batch.data.clone() });
@@ -148,10 +154,9 @@ impl Writer {
     fn must_yield(&mut self, replica: &Replica, config: &Config, now: Uptime) -> bool {
         let state = &replica.machine.state;
         let members = state.membership.members.iter().map(|member| member.peer.id);
-        let is_behind = matches!(self.backlog.peek(), Some(Part::Piece(Piece { is_last: true, .. }, _)))
-            && pieces::has_earlier(state.store.view(), self.next.origin, members).unwrap_or(false);
-        self.yielding_since = is_behind.then(|| self.yielding_since.unwrap_or(now));
-        self.yielding_since.is_some_and(|since| now.ms_since(since) < 2 * config.timing.election_ms)
+        matches!(self.backlog.peek(), Some(Part::Piece(Piece { is_last: true, .. }, _)))
+            && pieces::has_earlier(state.store.view(), self.next.origin, members).unwrap_or(false)
+            && now.ms_since(*self.yielding_since.get_or_insert(now)) < 2 * config.timing.election_ms
     }
 
     fn has_room(&self, batch_bytes: usize) -> bool {
@@ -206,6 +211,7 @@ impl Writer {
     }
 
     fn begin_piece(&mut self, piece: Piece) {
+        self.yielding_since = None;
         Proposal::Batch(BatchHeader { piece: Some(piece), ..self.next })
             .write(Version::NEWEST, &mut self.draft);
     }

@@ -87,6 +87,7 @@ impl Recent {
         let (mut recent, mut bytes) = (recent.write(), 0);
         let next = self.logs.queued.write().get_mut(&log).and_then(VecDeque::pop_front);
         let rest = next.and_then(|mut queued| {
+            recent.reserve_for(&queued);
             while bytes < UNPACK_BYTES {
                 bytes += UNPACK_EVENT_BYTES + recent.unpack_one(&mut queued)?;
             }
@@ -175,6 +176,12 @@ impl Postings {
 impl RecentLog {
     pub fn new(first: u64, first_offset: u64) -> Self {
         Self { records: Records::new(first, first_offset), times: Vec::new(), postings: Mutex::default() }
+    }
+
+    /// Makes room for all of `queued` at once, which saves copying as it grows.
+    fn reserve_for(&mut self, Queued { events, committed, counter, .. }: &Queued) {
+        self.records.reserve_for(events, *committed, *counter);
+        self.times.reserve(events.count as usize);
     }
 
     /// Takes the first event of `queued`, if it has one, and says its size.

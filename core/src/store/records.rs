@@ -28,6 +28,12 @@ impl Records {
         self.bytes.reserve(bytes + bytes / 8);
     }
 
+    /// Makes room for `events`, unless there is enough.
+    pub fn reserve_for(&mut self, events: &PackedEvents, committed: Timestamp, first_counter: u64) {
+        self.bytes.reserve(Self::size_of(events, committed, first_counter) as usize);
+        self.bounds.reserve(events.count as usize);
+    }
+
     pub fn size_bytes(&self) -> usize {
         self.bytes.len()
     }

@@ -160,6 +160,27 @@ fn a_small_write_goes_between_the_pieces_of_a_large_append_which_no_reader_sees_
 }
 
 #[test]
+fn other_logs_go_on_while_a_large_append_waits_for_one_whose_node_has_died() {
+    let mut cluster = Cluster::found(3, limits());
+    let [dying, node] = [1, 2].map(|step| (cluster.leader() + step) % 3);
+    cluster.write_ms = 5;
+    cluster.begin_write(dying, tagged(20_000, &["a"]));
+    cluster.run_for(50);
+    cluster.kill(dying);
+    let began = cluster.true_time();
+    let [large, behind] = [3000, 1].map(|count| cluster.begin_write(node, tagged(count, &["b"])));
+    while !cluster.is_answered(large) {
+        let sent = cluster.true_time();
+        let other = Append { log: LogRef::or_create("other"), ..append(&"x".repeat(2000)) };
+        store(&mut cluster, node, other).unwrap();
+        assert!(cluster.true_time() < sent.after_ms(100));
+    }
+    let patience_ms = 2 * cluster.timing.election_ms;
+    assert!((began.after_ms(patience_ms)..began.after_ms(2 * patience_ms)).contains(&cluster.true_time()));
+    assert_eq!([large, behind].map(|id| position(cluster.answer(id))), [Ok(0), Ok(3000)]);
+}
+
+#[test]
 fn a_large_append_that_is_given_up_half_sent_stores_nothing_and_leaves_nothing_behind() {
     let mut cluster = Cluster::found(3, limits());
     let leader = cluster.leader();
