@@ -123,6 +123,11 @@ impl Limits {
         self.batch_bytes.max(3 * KIB / 2)
     }
 
+    /// The size of those pieces. A small write may wait behind two from each node.
+    pub(crate) fn piece_bytes(&self) -> usize {
+        (self.batch_bytes / 4).max(3 * KIB / 2)
+    }
+
     /// Entries that may wait for the WAL's next write. Past this a leader proposes no more, and a follower takes none.
     pub(crate) fn wal_queue_bytes(&self) -> usize {
         16 * self.batch_bytes

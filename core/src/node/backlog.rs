@@ -76,7 +76,7 @@ pub(super) struct Backlog {
 impl Backlog {
     pub fn new(limits: &Limits) -> Self {
         let (parts, ends) = Default::default();
-        let (round_bytes, piece_bytes) = (limits.small_bytes() as u64, limits.large_bytes());
+        let (round_bytes, piece_bytes) = (limits.small_bytes() as u64, limits.piece_bytes());
         Self { parts, arrivals: 0, round: 0, horizon: None, ends, pieces_end: 0, round_bytes, piece_bytes }
     }
 

@@ -160,7 +160,7 @@ impl Writer {
     }
 
     fn has_room(&self, batch_bytes: usize) -> bool {
-        let partial = self.in_flight.iter().filter(|batch| batch.data.len() < batch_bytes);
+        let partial = self.in_flight.iter().filter(|batch| !batch.is_piece && batch.data.len() < batch_bytes);
         // The announcement may raise the cluster's version, and the commands behind it should have the new one.
         let is_announcing = self.next.number > 0 && !self.has_announced();
         !is_announcing && self.in_flight.len() < WINDOW && partial.count() < SHARES

@@ -171,7 +171,7 @@ fn other_logs_go_on_while_a_large_append_waits_for_one_whose_node_has_died() {
     let [large, behind] = [3000, 1].map(|count| cluster.begin_write(node, tagged(count, &["b"])));
     while !cluster.is_answered(large) {
         let sent = cluster.true_time();
-        let other = Append { log: LogRef::or_create("other"), ..append(&"x".repeat(2000)) };
+        let other = Append { log: LogRef::or_create("other"), ..append(&"x".repeat(900)) };
         store(&mut cluster, node, other).unwrap();
         assert!(cluster.true_time() < sent.after_ms(100));
     }
