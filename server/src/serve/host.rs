@@ -73,6 +73,8 @@ impl Pace {
 
 impl RealHost {
     pub fn new(to_peers: Option<TlsConnector>, data_dir: PathBuf) -> io::Result<Self> {
+        let descriptors = most_descriptors();
+        grow_descriptor_table(descriptors);
         let (urgent, jobs) = mpsc::channel::<(Job, Finish)>();
         let pace = Arc::<Pace>::default();
         let timer = pace.clone();
@@ -87,7 +89,7 @@ impl RealHost {
             urgent,
             heavy: threads::heavy()?,
             node_runtime: threads::node_runtime()?,
-            descriptors: most_descriptors(),
+            descriptors,
             pace,
             to_peers,
             data_dir,
@@ -172,6 +174,15 @@ fn most_descriptors() -> usize {
         tracing::debug!(%error, "cannot raise the limit on open files");
     }
     getrlimit(Resource::Nofile).current.map_or(usize::MAX, |most| most as usize)
+}
+
+/// Linux doubles the table as it fills, and each time stops the thread that asks until every core has rescheduled. On a
+/// busy machine that takes tens of milliseconds, so it is done once, before any client waits.
+fn grow_descriptor_table(descriptors: usize) {
+    let highest = descriptors.min(1 << 16) as i32 - 1;
+    if let Err(error) = rustix::io::fcntl_dupfd_cloexec(io::stderr(), highest) {
+        tracing::debug!(%error, "cannot grow the table of open files");
+    }
 }
 
 /// Listens on the first of the name's addresses that can be had.
