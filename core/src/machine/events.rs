@@ -67,7 +67,8 @@ fn check_each<'a>(events: impl Iterator<Item = EventRef<'a>>, limits: &Limits) -
 pub fn check_append_bytes(bytes: usize, limits: &Limits) -> Result<(), Refusal> {
     if bytes > limits.append_bytes {
         return Reason::LimitExceeded.refuse(format!(
-            "the append is too large: it has {bytes} bytes, and the limit max-append-bytes is {}; split it",
+            "the append is too large: with their tags and framing its events have {bytes} bytes or more, and the \
+             limit max-append-bytes is {}; split it",
             limits.append_bytes
         ));
     }

@@ -153,7 +153,10 @@ impl Server {
             shutdown.await;
             self.farewell.bid(&self.handle, &self.buses).await;
             if timeout(DRAIN_TIMEOUT, drain(&self.handle)).await.is_err() {
-                tracing::warn!("stopping with no new leader, or with writes unanswered");
+                tracing::warn!(
+                    "stopping before leadership was handed over or before every write was answered, as the last \
+                     node of a cluster must; every acknowledged write is safe"
+                );
             }
         };
         let result = tokio::select! {
