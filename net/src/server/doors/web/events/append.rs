@@ -79,7 +79,10 @@ pub(super) async fn answer(State(local): State<Local>, request: Request) -> Resu
         parameters.finish()?;
         posted.reserve(payloads.cost(&posted.bytes, local.limits()).min(posted.most_cost())).await?;
         let events = payloads.read(&posted, local.limits())?;
-        if kind == JSON && head.uri.query().is_none() && events.first().is_some_and(holds_an_event) {
+        if kind == JSON
+            && head.uri.query().is_none_or(str::is_empty)
+            && events.first().is_some_and(holds_an_event)
+        {
             let advice = r#"this is an array of events; send it as {"events": [...]}, or as application/x-ndjson to store each object as a payload"#;
             return Err(invalid(advice).into());
         }
