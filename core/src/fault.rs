@@ -54,6 +54,10 @@ impl Fault {
 
     /// Sorts the failure of a call on a [`crate::disk::Disk`].
     pub fn from_io(action: &'static str, file: &str, error: &io::Error) -> Self {
+        // A disk that is made of other files knows best which of those has failed.
+        if let Some(fault) = error.get_ref().and_then(|inner| inner.downcast_ref::<Self>()) {
+            return fault.clone();
+        }
         match (action, error.kind()) {
             // After a failed fsync the kernel may have dropped the pages, so a retry proves nothing.
             ("sync", _) => Self::Io { action, file: file.to_owned(), detail: error.to_string() },

@@ -13,8 +13,10 @@
 //! - `machine` turns committed commands into state. It is a pure function of the two.
 //! - `format` says which bytes those commands and that state have, in each version.
 //! - `cursor` is a consumer's side of a group, and `node` ties the machine to Raft.
+//! - `backups` keeps a history of checkpoints in a directory or a bucket.
 //! - `buses` routes commands and queries between clients. It stands apart from the node, as it stores nothing.
 
+mod backups;
 mod bounded;
 pub mod buses;
 mod codec;
@@ -58,8 +60,11 @@ pub mod append {
 
 /// Checkpoints as they are copied and checked: backup, restore and recovery.
 pub mod backup {
+    pub use crate::backups::{
+        Backup, Choice, History, Keep, Later, Object, Place, Pruned, Upload, UploadSettings,
+    };
     pub use crate::node::offline::{
-        Backup, Error, Refounded, SoundBackup, Survey, recover, restore, survey, verify_backup, verify_node,
+        Error, LogCopy, Refounded, Restored, Survey, recover, restore, survey, verify_node,
     };
     pub use crate::store::{Accepted, Checkpoint, Verified};
 }
@@ -78,6 +83,11 @@ pub mod edges {
         Admission, Declaration, DeleteEdge, Edge, RegisterEdge, Registered, ResetEdge, Topic, changes, list,
         lookup, prefix, session, topics,
     };
+}
+
+/// Erasing events, and purging their bytes.
+pub mod erasure {
+    pub use crate::machine::erasure::{EraseEvents, ErasedEvents, Erasure, NOT_COVERED, PurgeLog, Purging};
 }
 
 /// The languages that choose events.
@@ -120,8 +130,8 @@ pub mod logs {
 
     pub use crate::machine::history::DeclareTrimmed;
     pub use crate::machine::logs::{
-        ArchiveLog, CreateLog, DEFAULT_LOG, Expect, LogInfo, LogRef, NAME_BYTES, check_name, list, lookup,
-        lookup_id,
+        ArchiveLog, CreateLog, CreateTrimmedLog, DEFAULT_LOG, Expect, LogInfo, LogRef, NAME_BYTES,
+        check_name, list, lookup, lookup_id,
     };
     pub use crate::machine::removal::{DestroyLog, TrimLog};
     pub use crate::machine::retention::{REVIEW_PAUSE_MS, SetRetention};
@@ -166,7 +176,7 @@ pub mod snapshots {
     pub use quorlog_model::snapshots::{Snapshot, StoredSnapshot};
 
     pub use crate::machine::snapshots::{
-        AddSnapshot, DeleteSnapshots, Listing, keys, latest, read_from, scan,
+        AddSnapshot, DeleteSnapshots, Listing, keys, latest, position_in_copy, read_from, scan,
     };
 }
 

@@ -39,6 +39,16 @@ pub struct StoredRef<'a> {
 }
 
 impl EventRef<'_> {
+    /// What an erasure leaves of it. See [`Event::is_erased`].
+    #[must_use]
+    pub fn erased(self) -> Self {
+        let Self { kind, version, timestamp, tags, envelope, .. } = self;
+        let envelope =
+            envelope.filter(|(door, _)| *door == Envelope::ZERO_TIME).map(|(door, _)| (door, &[][..]));
+        let metadata = [(Event::ERASED_KEY, "true")].into_iter().collect();
+        Self { kind, version, timestamp, tags, envelope, metadata, ..Self::default() }
+    }
+
     /// See [`Event::time`].
     pub fn time(&self, committed: Timestamp) -> Timestamp {
         if self.has_timestamp() { self.timestamp } else { committed }

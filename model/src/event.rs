@@ -61,6 +61,14 @@ pub struct Event {
 }
 
 impl Event {
+    /// The key that marks an erased event. It is all of that event's metadata, so every door shows it.
+    pub const ERASED_KEY: &str = "quorlog-erased";
+
+    /// Whether an admin has erased it, which leaves only its type, version, timestamp and tags.
+    pub fn is_erased(&self) -> bool {
+        self.metadata.contains_key(Self::ERASED_KEY)
+    }
+
     /// What a lookup by time goes by: its own timestamp, or its commit time if it was given none.
     pub fn time(&self, committed: Timestamp) -> Timestamp {
         self.borrowed().time(committed)

@@ -123,7 +123,7 @@ async fn main() -> Outcome<()> {
     let address = std::env::args().nth(1).ok_or("usage: aggregate_loads HOST:PORT")?;
     let channel = Endpoint::from_shared(format!("http://{address}"))?.connect().await?;
     let log = format!("aggregate-loads-{}", fastrand::u32(..));
-    LogsClient::new(channel.clone()).create_log(CreateLogRequest { log: log.clone() }).await?;
+    LogsClient::new(channel.clone()).create_log(CreateLogRequest { log: log.clone(), first: 0 }).await?;
     let mut store = Store { client: EventStoreClient::new(channel), log: log.parse()? };
     for length in LENGTHS {
         for end in (SNAPSHOT_EVERY..=length).step_by(SNAPSHOT_EVERY as usize) {

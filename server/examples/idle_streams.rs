@@ -24,7 +24,7 @@ const USAGE: &str = "usage: idle_streams HOST:PORT LOG filtered|elsewhere";
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
 async fn open(channel: Channel, log: String, tag: Vec<Tag>) -> Outcome<Streaming<StreamEventsResponse>> {
-    match LogsClient::new(channel.clone()).create_log(CreateLogRequest { log: log.clone() }).await {
+    match LogsClient::new(channel.clone()).create_log(CreateLogRequest { log: log.clone(), first: 0 }).await {
         Err(status) if status.code() != Code::AlreadyExists => return Err(status.into()),
         _ => {}
     }

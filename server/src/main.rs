@@ -38,8 +38,10 @@ enum Verb {
     Import(commands::import::ImportArgs),
     /// Print a log's events as JSON Lines, losing nothing
     Export(commands::export::ExportArgs),
-    /// List, show, create, trim, archive and destroy logs, and set their retention
+    /// List, show, create, trim, archive, destroy and purge logs, and set their retention
     Log(commands::log::LogArgs),
+    /// Erase the contents of events, from every member's files
+    Erase(commands::erase::EraseArgs),
     /// Manage consumer groups and their parked events
     Group(commands::group::GroupArgs),
     /// Schedule events, and manage their timers
@@ -58,11 +60,11 @@ enum Verb {
     Token(commands::token::TokenArgs),
     /// Show the cluster's members, remove one, or move leadership
     Cluster(commands::cluster::ClusterArgs),
-    /// Copy a running cluster's data into a directory
+    /// Add a backup of a running cluster to a directory or a bucket, or list those there
     Backup(commands::backup::BackupArgs),
-    /// Make a new one-node cluster from a backup
+    /// Make a new one-node cluster from a backup, or copy one log out of it
     Restore(commands::restore::RestoreArgs),
-    /// Check every file of a stopped node or of a backup
+    /// Check every file of a stopped node, or of the backups in a place
     Verify(commands::verify::VerifyArgs),
     /// Make a stopped node a cluster of one, after a majority is lost for good
     Recover(commands::recover::RecoverArgs),
@@ -83,6 +85,7 @@ fn main() -> ExitCode {
         Verb::Import(args) => commands::import::run(args),
         Verb::Export(args) => commands::export::run(args),
         Verb::Log(args) => commands::log::run(args),
+        Verb::Erase(args) => commands::erase::run(args),
         Verb::Group(args) => commands::group::run(args),
         Verb::Timer(args) => commands::timer::run(args),
         Verb::Snapshot(args) => commands::snapshot::run(args),

@@ -28,12 +28,15 @@ const MOMENTS: &[&str] = &[
     "entry_sliced",
     "file_mended",
     "merge",
-    "purge",
+    "merge_for_space",
     "trim",
     "manifest",
     "manifest",
     "segment_roll",
     "pieces_joined",
+    "segment_purged",
+    "runs_purged",
+    "purged",
 ];
 
 const KIB: usize = 1 << 10;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use quorlog_core::disk::Disk;
+use quorlog_core::backup::History;
+use quorlog_core::disk::{Disk, Files};
 use quorlog_core::failure::Failure;
 use quorlog_core::model::{Now, RaftIndex};
 use quorlog_core::node::{Done, Health, Input, Job, Order};
@@ -11,7 +12,7 @@ use quorlog_core::read::View;
 use quorlog_core::{Guarded, Outcome};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::disk::{Life, Mount};
+use crate::disk::{Durable, Life, Mount};
 use crate::jobs::Jobs;
 use crate::machine::Machine;
 use crate::runtime::{self, sleep_ms, unless};
@@ -42,6 +43,8 @@ pub(crate) struct Process {
     mail: mpsc::UnboundedSender<Mail>,
     view: Watched<Option<View>>,
     jobs: Jobs,
+    /// The last one whose checkpoint has been compared.
+    manifest: Mutex<Vec<u8>>,
     /// How many more of its views count as the result of a replay.
     pub replayed_views: Mutex<u32>,
 }
@@ -57,6 +60,7 @@ impl Process {
                 mail,
                 view: Watched::default(),
                 jobs: Jobs::default(),
+                manifest: Mutex::default(),
                 replayed_views: Mutex::new(REPLAYED_VIEWS),
             }),
             inbox,
@@ -148,6 +152,9 @@ impl Process {
             if process.is_alive() {
                 observer::attribute_to(Some(process.index));
                 let finished = process.jobs.finish(number);
+                if !is_urgent && process.world.plan.digests_all {
+                    process.compare_checkpoint();
+                }
                 sleep_ms(total_ms - before_ms).await;
                 done(finished);
             }
@@ -210,6 +217,25 @@ impl Process {
         let agreed = self.world.agreement.lock().digest(&self.machine().name, view.applied().index, digest);
         self.world.check("agreement", agreed);
         true
+    }
+
+    /// Holds the checkpoint that a power cut would leave against the state at its index. A merge or a purge that
+    /// drops too much shows in no view of the running node, which is further on.
+    fn compare_checkpoint(&self) {
+        let (machine, files) = (self.machine(), Files::new(Arc::new(Durable(self.machine().disk.clone()))));
+        let manifest = files.read_all("manifest").unwrap_or_default();
+        let is_known = std::mem::replace(&mut *self.manifest.lock(), manifest.clone()) == manifest;
+        if is_known || !machine.state.peek().harmed.is_empty() {
+            return;
+        }
+        // A store's directory reads as a backup of format 1.
+        let views = History::read(Arc::new(files))
+            .and_then(|history| history.backups().map(|backup| history.view(backup)).collect());
+        let views: Vec<_> =
+            views.inspect_err(|fault| machine.read_failed(&self.world, fault)).unwrap_or_default();
+        if views.iter().any(|view| self.compare(view)) {
+            self.world.passed(None, "checkpoint_compared", "");
+        }
     }
 
     /// The newest view once it has reached `index`, unless the process dies first.

@@ -32,6 +32,7 @@ const RARE_PATHS: &[&str] = &[
     "pieces_joined",
     "repair",
     "replay_compared",
+    "checkpoint_compared",
     "segment_roll",
     "shared_block",
     "told_too_old",

@@ -107,24 +107,96 @@ async fn a_second_backup_fetches_only_what_is_new_and_passes_over_a_damaged_node
     cluster.run(&Vec::from_iter(fill.split(' '))).ok();
     let first = back_up(&cluster, folder.path());
     assert_eq!(first["fetched_bytes"], first["bytes"]);
-    let file_count = files(folder.path(), "segment-").len();
+    let file_count = files(folder.path(), "piece.segment-").len();
 
     cluster.run(&["append", "l", "more"]).ok();
     let second = back_up(&cluster, folder.path());
     assert!(second["fetched_bytes"].as_u64().unwrap() < second["bytes"].as_u64().unwrap() / 10);
-    assert!(files(folder.path(), "segment-").len() <= file_count + 1);
+    assert!(files(folder.path(), "piece.segment-").len() <= file_count + 2);
 
     // The same file is damaged in the backup and on the first node.
-    let first_segment = |directory: &Path| files(directory, "segment-").into_keys().next().unwrap();
-    let name = flip(&first_segment(folder.path()));
+    let first_segment = |directory: &Path, prefix| files(directory, prefix).into_keys().next().unwrap();
+    let name = flip(&first_segment(folder.path(), "piece.segment-"));
     let target = Node::new(&quorlog(), "restored");
     verify(folder.path()).fails(1, &[&name]);
     restore(folder.path(), &target.data_dir()).fails(1, &[&name]);
     assert!(!target.data_dir().exists());
-    flip(&first_segment(&cluster.nodes[0].data_dir()));
+    flip(&first_segment(&cluster.nodes[0].data_dir(), "segment-"));
     back_up(&cluster, folder.path());
     verify(folder.path()).ok();
     wait_for("the repair", || cluster.nodes[0].logs().contains("whole again").then_some(()));
+}
+
+#[test]
+fn backups_keep_a_history_from_which_one_is_chosen_by_index_or_time() {
+    let (cluster, folder) = (quorlog().cluster(1, &[]), tempfile::tempdir().unwrap());
+    let (place, mut made) = (text(folder.path()), Vec::new());
+    for number in 0..4 {
+        cluster.pipe(numbered_lines(number..number + 1), &["append", "l"]).ok();
+        made.push(cluster.run(&["backup", place, "--keep", "3", "--output", "json"]).json());
+    }
+    let listed = quorlog().run(&["backup", "list", place, "--output", "json"]).json_lines();
+    assert!(listed.iter().map(|backup| &backup["index"]).eq(made[1..].iter().map(|backup| &backup["index"])));
+
+    let [index, at] = [&made[1]["index"], &made[2]["taken_ms"]].map(Value::to_string);
+    for (choice, lines) in [(&["--index", &index][..], 2), (&["--at", &at], 3), (&[], 4)] {
+        let mut node = Node::new(&quorlog(), "restored");
+        quorlog().run(&[&["restore", place, "--data-dir", text(&node.data_dir())], choice].concat()).ok();
+        node.restart();
+        assert_eq!(node.run(&["read", "l"]).text(), numbered_lines(0..lines));
+    }
+    let pruned = made[0]["index"].to_string();
+    cluster
+        .run(&["restore", place, "--log", "l", "--as", "m", "--index", &pruned])
+        .fails(1, &["no such backup"]);
+    cluster.run(&["backup", place, "--keep-for", "30"]).fails(2, &["unit"]);
+    assert_eq!(
+        cluster.run(&["backup", place, "--keep-for", "1h", "--keep", "1", "--output", "json"]).json()["deleted"],
+        0
+    );
+}
+
+#[test]
+fn a_log_is_copied_back_with_its_positions_and_snapshots_and_without_what_was_erased_since() {
+    let (cluster, folder) = (quorlog().cluster(1, &[]), tempfile::tempdir().unwrap());
+    let (place, run) = (text(folder.path()), |line: &str| cluster.run(&Vec::from_iter(line.split(' '))));
+    cluster.pipe(numbered_lines(0..6), &["append", "l"]).ok();
+    run("snapshot add l cart 3 saved").ok();
+    run("log trim l --below 2").ok();
+    back_up(&cluster, folder.path());
+    run("erase l --position 4").ok();
+    run("log destroy l").ok();
+    back_up(&cluster, folder.path());
+
+    let copy = |name: &str| cluster.run(&["restore", place, "--log", "l", "--as", name, "--output", "json"]);
+    assert_eq!(copy("back").json()["stored"], 4);
+    assert_eq!(run("read back --from 3").text(), "line 3\n\nline 5\n");
+    assert_eq!(run("snapshot show back cart").text(), "saved");
+    assert_eq!(copy("back").json()["skipped"], 4);
+    run("append other first").ok();
+    copy("other").fails(1, &["already"]);
+    assert_eq!(run("read other").text(), "first\n");
+}
+
+#[test]
+fn a_restore_that_revokes_the_last_token_does_not_let_everyone_in() {
+    let (cluster, folder) = (quorlog().cluster(1, &[]), tempfile::tempdir().unwrap());
+    let create = |name: &str, token: &str| {
+        cluster.run(&["token", "create", name, "--admin", "", "--token", token]).text().trim().to_owned()
+    };
+    let (place, old) = (text(folder.path()), create("old", ""));
+    let index =
+        cluster.run(&["backup", place, "--token", &old, "--output", "json"]).json()["index"].to_string();
+    let new = create("new", &old);
+    cluster.run(&["token", "revoke", "old", "--token", &new]).ok();
+    cluster.run(&["backup", place, "--token", &new]).ok();
+
+    let mut node = Node::new(&quorlog(), "restored");
+    quorlog().run(&["restore", place, "--index", &index, "--data-dir", text(&node.data_dir())]).ok();
+    node.restart();
+    for token in ["", &old] {
+        node.run(&["log", "list", "--token", token]).fails(1, &["token"]);
+    }
 }
 
 #[test]

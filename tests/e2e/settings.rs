@@ -16,11 +16,7 @@ fn a_url_is_never_taken_for_a_path() {
     fs::write(folder.path().join("q.toml"), "data-dir = 's3://bucket/q'").unwrap();
     run("backup kept").ok();
     for line in [
-        "backup s3://bucket/q",
-        "backup file:///q",
-        "restore s3://bucket/q --data-dir new",
         "restore kept --data-dir gs://bucket/q",
-        "verify --data-dir s3://bucket/q",
         "recover --data-dir s3://bucket/q",
         "import l s3://bucket/q.jsonl",
         "schema add s --type avro s3://bucket/q.avsc",
@@ -30,6 +26,9 @@ fn a_url_is_never_taken_for_a_path() {
         "serve --tls-cert s3://bucket/q.pem --tls-key q.key",
     ] {
         run(line).fails(2, &["is a URL"]);
+    }
+    for line in ["backup file:///q", "restore https://host/q --data-dir new", "verify s3:/bucket/q"] {
+        run(line).fails(2, &["must start with s3://"]);
     }
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
 

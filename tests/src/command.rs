@@ -35,17 +35,20 @@ impl Quorlog {
         Self { ulimit: Some(arguments), ..self }
     }
 
-    /// A command with no input, and none of the `QUORLOG_*` settings of whoever runs the tests.
+    /// A command with no input, and none of the settings or cloud credentials of whoever runs the tests.
     pub fn command(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
         let mut command = Command::new(&self.path);
         if let Some(ulimit) = self.ulimit {
             command = Command::new("sh");
             command.arg("-c").arg(format!(r#"ulimit {ulimit} && exec "$0" "$@""#)).arg(&self.path);
         }
-        for (name, _) in
-            std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"QUORLOG_"))
-        {
-            command.env_remove(name);
+        for (name, _) in std::env::vars_os() {
+            let text = name.to_string_lossy().to_ascii_uppercase();
+            if ["QUORLOG_", "AWS_", "GOOGLE_", "AZURE_"].iter().any(|prefix| text.starts_with(prefix))
+                || text.ends_with("_PROXY")
+            {
+                command.env_remove(name);
+            }
         }
         command.args(args).stdin(Stdio::null());
         command

@@ -34,6 +34,11 @@ impl Port {
         (0..COUNT).find_map(take).expect("no port is free")
     }
 
+    /// Its number.
+    pub fn number(&self) -> u16 {
+        self.address.port()
+    }
+
     /// `127.0.0.1:PORT`.
     pub fn address(&self) -> String {
         self.address.to_string()

@@ -13,6 +13,7 @@ use crate::machine::dispatch::guard::{Guard, Guarded};
 use crate::machine::dispatch::members::Announce;
 
 use crate::machine::edges::{DeleteEdge, RegisterEdge, Registered, ResetEdge};
+use crate::machine::erasure::{EraseEvents, ErasedEvents, PurgeLog, Purging};
 use crate::machine::events::Appended;
 use crate::machine::groups::commands::{
     CreateGroup, DeleteGroup, EnqueueEvents, EvictMember, JoinGroup, LeaveGroup, ReplayParked, ReportLanes,
@@ -22,7 +23,7 @@ use crate::machine::groups::creator::CreateOwnGroup;
 use crate::machine::history::DeclareTrimmed;
 use crate::machine::ingest::chain::Chain;
 use crate::machine::ingest::{OpenAgent, OpenTopic, StoreRecords};
-use crate::machine::logs::{ArchiveLog, CreateLog, LogInfo};
+use crate::machine::logs::{ArchiveLog, CreateLog, CreateTrimmedLog, LogInfo};
 use crate::machine::removal::{DestroyLog, TrimLog};
 use crate::machine::retention::SetRetention;
 use crate::machine::schemas::enforcement::{
@@ -50,6 +51,12 @@ layout! {
         1/3 => TrimLog(TrimLog),
         #[since(2, "declaring what trimmed events mean")]
         1/4 => DeclareTrimmed(DeclareTrimmed),
+        #[since(2, "a log that begins above position 0")]
+        1/5 => CreateTrimmedLog(CreateTrimmedLog),
+        #[since(2, "erasing")]
+        1/6 => EraseEvents(EraseEvents),
+        #[since(2, "purging")]
+        1/7 => PurgeLog(PurgeLog),
         2/0 => OpenSession(OpenSession),
         2/1 => DeleteSession(DeleteSession),
         2/2 => RefuseAppend(RefuseAppend),
@@ -126,6 +133,10 @@ layout! {
         8/1 => Cleared(u64),
         9/0 => Version(AddedVersion),
         10 => Token(Token),
+        #[since(2, "erasing")]
+        11/0 => Erased(ErasedEvents),
+        #[since(2, "purging")]
+        11/1 => Purging(Purging),
     }
     enum CommandAnswer {
         0 => Done(Outcome),

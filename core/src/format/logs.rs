@@ -1,4 +1,7 @@
-//! Logs, appends, retention and tags.
+//! Logs, appends, retention, tags and erasure.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
 
 use quorlog_model::groups::Ack;
 use quorlog_model::logs::{Retention, TrimmedEvents};
@@ -6,17 +9,20 @@ use quorlog_model::logs::{Retention, TrimmedEvents};
 use super::packed::PackedEvents;
 use crate::codec::layout;
 use crate::machine::append::Append;
+use crate::machine::erasure::{EraseEvents, ErasedEvents, PurgeLog, Purging, Unreached};
 use crate::machine::events::Appended;
 use crate::machine::history::{DeclareTrimmed, Restored};
-use crate::machine::logs::{ArchiveLog, CreateLog, Expect, Log, LogCount, LogInfo, LogRef, Name};
+use crate::machine::logs::{
+    ArchiveLog, CreateLog, CreateTrimmedLog, Expect, Log, LogCount, LogInfo, LogRef, Name,
+};
 use crate::machine::removal::{DestroyLog, TrimLog};
 use crate::machine::retention::{NextReview, SetRetention};
 use crate::machine::schemas::enforcement::Validated;
 use crate::machine::sessions::session::SessionStep;
 use crate::machine::tags::{AddTags, RemoveTags};
 use crate::machine::timers::CarriedTimers;
-use crate::model::{Condition, LogId, LogUid, Position, RaftIndex, Tag, Timestamp};
-use crate::store::Cleared;
+use crate::model::{Condition, LogId, LogUid, Position, Query, RaftIndex, Tag, Timestamp};
+use crate::store::{Cleared, Erased};
 
 layout! {
     struct Appended { log: LogUid, first: Position, head: Position, committed: Timestamp }
@@ -73,4 +79,10 @@ layout! {
     struct AddTags { log: LogRef, position: Position, tags: Vec<Tag> }
     struct RemoveTags { log: LogRef, position: Position, tags: Vec<Tag> }
     struct SetRetention { log: LogRef, retention: Retention }
+    struct CreateTrimmedLog { name: String, first: Position }
+    struct EraseEvents { log: LogRef, of_rejected: bool, query: Query, range: Range<Position>, untag: Vec<Tag> }
+    struct ErasedEvents { events: u64, next: Position }
+    struct PurgeLog { name: String }
+    enum Purging { 0 => Unfinished, 1 => Requested(RaftIndex) }
+    struct Unreached { range: Range<Position>, tags: BTreeSet<u64>, kinds: BTreeSet<u64>, erased: Erased }
 }

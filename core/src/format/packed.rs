@@ -10,6 +10,9 @@ use crate::model::{Event, EventRef};
 
 const CHECKED: &str = "the list was checked as it was made";
 
+/// Stands for the length of the id in a stored event that has been erased. No number starts with this byte.
+const ERASED: u8 = 0xff;
+
 /// A list of events, as an entry has it. Each is known to decode.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PackedEvents {
@@ -207,9 +210,27 @@ fn put_bytes(field: &[u8], bytes: &mut Vec<u8>) {
     }
 }
 
+/// Writes what an erasure leaves of `event`. It is never longer than the event was, however empty that is.
+pub(crate) fn write_erased(event: EventRef, bytes: &mut Vec<u8>) {
+    let start = bytes.len();
+    write(&EventRef { metadata: Default::default(), ..event.erased() }, bytes);
+    bytes[start] = ERASED;
+}
+
+/// The event that is all of `bytes`, or an erased one with the zeros that keep its length.
+#[inline]
+pub(crate) fn read_stored(mut bytes: &[u8]) -> Option<EventRef<'_>> {
+    let Some(mut rest) = bytes.strip_prefix(&[ERASED]) else {
+        return read(&mut bytes).filter(|_| bytes.is_empty());
+    };
+    let mut event = EventRef::default();
+    read_after_id(&mut rest, &mut event)?;
+    rest.iter().all(|byte| *byte == 0).then(|| event.erased())
+}
+
 /// Takes an event off the front of `bytes`.
 #[inline]
-pub(crate) fn read<'a>(bytes: &mut &'a [u8]) -> Option<EventRef<'a>> {
+fn read<'a>(bytes: &mut &'a [u8]) -> Option<EventRef<'a>> {
     let mut event = EventRef::default();
     read_into(bytes, &mut event).map(|()| event)
 }
@@ -217,9 +238,14 @@ pub(crate) fn read<'a>(bytes: &mut &'a [u8]) -> Option<EventRef<'a>> {
 /// The same, in place of `event`. An [`EventRef`] is so large that moving one costs more than reading it.
 #[inline]
 fn read_into<'a>(from: &mut &'a [u8], event: &mut EventRef<'a>) -> Option<()> {
+    event.id = take_text(from)?;
+    read_after_id(from, event)
+}
+
+#[inline(always)]
+fn read_after_id<'a>(from: &mut &'a [u8], event: &mut EventRef<'a>) -> Option<()> {
     let mut rest: &'a [u8] = from;
     let bytes = &mut rest;
-    event.id = take_text(bytes)?;
     event.kind = take_text(bytes)?;
     event.version = take_text(bytes)?;
     event.timestamp = decode_next(bytes)?;

@@ -44,6 +44,7 @@ layout! {
         began: Option<(EntryId, Timestamp)>,
         leads: bool,
         has_room: bool,
+        purged: RaftIndex,
         wants_answer: bool,
         echo: Echo,
     }

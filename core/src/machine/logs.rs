@@ -281,6 +281,36 @@ impl Change for CreateLog {
     }
 }
 
+/// Makes an empty log whose first event will be at a given position, as if all before that had been trimmed. A copy
+/// of a trimmed log keeps its positions by it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CreateTrimmedLog {
+    /// It must be free.
+    pub name: String,
+    /// Its tail, and its head.
+    pub first: Position,
+}
+
+impl Change for CreateTrimmedLog {
+    type Answer = LogInfo;
+
+    fn check(&self, _: &Limits) -> Result<(), Refusal> {
+        // Some doors have signed positions, and the log needs room to grow.
+        const MOST: u64 = 1 << 62;
+        if self.first.0 > MOST {
+            return Reason::Invalid
+                .refuse(format!("a log's first position is at most {MOST}, and this is {}", self.first));
+        }
+        check_name("log", &self.name)
+    }
+
+    fn apply(self, apply: &mut Apply) -> Result<LogInfo, Failure> {
+        let created = CreateLog { name: self.name }.apply(apply)?;
+        apply.store().begin_log_at(created.uid.log, self.first);
+        Ok(LogInfo { tail: self.first, head: self.first, ..created })
+    }
+}
+
 /// Makes a log read-only.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ArchiveLog {

@@ -30,6 +30,7 @@ pub(crate) mod condition;
 pub(crate) mod dedup;
 pub(crate) mod dispatch;
 pub(crate) mod edges;
+pub(crate) mod erasure;
 pub(crate) mod events;
 pub(crate) mod groups;
 pub(crate) mod history;

@@ -156,7 +156,7 @@ impl Scan {
         self.unread.is_empty() || self.wanted == 0
     }
 
-    /// Moves to `newer` if that would give the same events, and says whether it did. A view keeps the changes
+    /// Moves to `newer` if that would give the same events, but for erasures, and says whether it did. A view keeps the changes
     /// of its time in memory, so a slow reader should not stay on one.
     pub fn refresh(&mut self, newer: View) -> bool {
         let Some(LogUid { log, .. }) = self.log() else { return false };
@@ -167,6 +167,11 @@ impl Scan {
             self.view = newer;
         }
         is_same
+    }
+
+    /// Whether it keeps files from deletion that a purge has replaced in `newer`.
+    pub fn holds_up_purge(&self, newer: &View) -> bool {
+        self.view.purged() < newer.purged()
     }
 
     /// The next matches. A page can be empty before the end, as its work is bounded too.

@@ -68,7 +68,7 @@ impl Change for RemoveTags {
     }
 }
 
-fn check(log: &LogRef, tags: &[Tag], limits: &Limits) -> Result<(), Refusal> {
+pub(super) fn check(log: &LogRef, tags: &[Tag], limits: &Limits) -> Result<(), Refusal> {
     log.check()?;
     aggregates::check_retag(tags)?;
     let bytes = Event { tags: tags.to_vec(), ..Event::default() }.size_bytes();

@@ -242,6 +242,19 @@ pub(crate) fn find(view: &View, secret: SecretHash) -> Result<Option<Token>, Fau
     view.get(LogId::CLUSTER, &secret.0.to_vec())
 }
 
+/// Revokes the tokens that a `later` state of the cluster has revoked, and gives their names.
+pub(crate) fn repeat_revocations(apply: &mut Apply, later: &View) -> Result<Vec<String>, Fault> {
+    let mut revoked = Vec::new();
+    for row in apply.view().scan::<SecretHash>(LogId::CLUSTER, ..) {
+        let (name, hash) = row?;
+        if find(later, hash)? != find(apply.view(), hash)? {
+            revoke(apply, &name, hash);
+            revoked.push(name);
+        }
+    }
+    Ok(revoked)
+}
+
 /// The hash of the secret of the token called `name`.
 pub fn hash_of(view: &View, name: &str) -> Result<Option<SecretHash>, Fault> {
     view.get(LogId::CLUSTER, &name.to_owned())
@@ -338,10 +351,14 @@ impl Change for RevokeToken {
         let Some(hash) = apply.view().get::<SecretHash>(LogId::CLUSTER, &name)? else {
             return Reason::NotFound(Thing::Token).refuse(format!("there is no token named {name:?}"));
         };
-        apply.store().delete::<SecretHash>(LogId::CLUSTER, &name);
-        apply.store().delete::<Token>(LogId::CLUSTER, &hash.0.to_vec());
-        apply.signal(hash.signal());
-        apply.signal(changed());
+        revoke(apply, &name, hash);
         Ok(())
     }
+}
+
+fn revoke(apply: &mut Apply, name: &String, hash: SecretHash) {
+    apply.store().delete::<SecretHash>(LogId::CLUSTER, name);
+    apply.store().delete::<Token>(LogId::CLUSTER, &hash.0.to_vec());
+    apply.signal(hash.signal());
+    apply.signal(changed());
 }

@@ -3,6 +3,7 @@
 use super::admission::{AdmitDone, AdmitJob};
 use super::fetch::{StageDone, StageJob};
 use super::offers::{ChunkDone, ChunkJob};
+use super::purge::SweepJob;
 use super::repair::{RepairDone, RepairJob};
 use super::room::RoomJob;
 use super::scrub::ScrubJob;
@@ -26,6 +27,7 @@ pub(super) enum Work {
     Scrub(ScrubJob),
     Repair(RepairJob),
     Room(RoomJob),
+    Sweep(SweepJob),
     Admit(AdmitJob),
 }
 
@@ -38,6 +40,7 @@ pub(super) enum Finished {
     Scrubbed(Result<Option<Fault>, Fault>),
     Repaired(Result<RepairDone, Fault>),
     Room(Result<bool, Fault>),
+    Swept(Result<(), Fault>),
     Admitted(AdmitDone),
 }
 
@@ -72,6 +75,7 @@ impl Job {
             Work::Scrub(job) => Finished::Scrubbed(job.run()),
             Work::Repair(job) => Finished::Repaired(job.run()),
             Work::Room(job) => Finished::Room(job.run()),
+            Work::Sweep(job) => Finished::Swept(job.run()),
             Work::Admit(job) => Finished::Admitted(job.run()),
         }))
     }

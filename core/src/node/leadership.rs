@@ -17,9 +17,10 @@ use super::timekeeper::Timekeeper;
 use crate::Version;
 use crate::fault::Fault;
 use crate::machine::dispatch::machine::Machine;
-use crate::machine::dispatch::origin;
+use crate::machine::dispatch::origin::{self, Origin};
 use crate::machine::dispatch::proposal::Proposal;
 use crate::model::{NodeId, RaftIndex, Term, Uptime};
+use crate::store::View;
 
 pub(super) struct Leadership {
     pub term: Term,
@@ -56,9 +57,13 @@ impl Leadership {
         }
     }
 
-    pub fn take_batch(&mut self, from: NodeId, oldest: u64, data: Arc<[u8]>) {
+    pub fn take_batch(&mut self, from: NodeId, oldest: u64, data: Arc<[u8]>, view: &View) {
         let Some(Proposal::Batch(header)) = Proposal::peek(&data) else { return };
-        let expected = self.expected.entry(from).or_default();
+        // A batch that an earlier leader has committed may hold events that have since been erased.
+        let expected = self.expected.entry(from).or_insert_with(|| {
+            let Origin { epoch, next_batch, .. } = origin::progress(view, from).unwrap_or_default();
+            (epoch, next_batch)
+        });
         *expected = (header.epoch, oldest).max(*expected);
         if header.origin == from && (header.epoch, header.number) == *expected {
             expected.1 += 1;

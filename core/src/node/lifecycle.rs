@@ -14,6 +14,7 @@
 
 use super::consensus::Consensus;
 use super::identity::{Affiliation, Identity};
+use super::purge::Purge;
 use super::repair::Repair;
 use super::replica::Replica;
 use super::search::Search;
@@ -135,7 +136,7 @@ impl Node {
 
     pub(super) fn restart_if_idle(&mut self) -> Result<(), Trouble> {
         let Some(restart) = self.restart.take_if(|_| !self.outbox.has_jobs_out()) else { return Ok(()) };
-        (self.fetch, self.repair) = (None, Repair::default());
+        (self.fetch, self.repair, self.purge) = (None, Repair::default(), Purge::default());
         self.offers.withdraw();
         let wal_base = self.consensus_base();
         let old = match std::mem::replace(&mut self.phase, Phase::Closed) {
@@ -194,6 +195,8 @@ impl Node {
                 self.become_witness(fault, Some(machine.state.store), wal)
             }
             Ok(machine) => {
+                self.purge =
+                    Purge::open(&self.files, self.identity.id, machine.state.store.view().purge_wanted())?;
                 self.phase = Phase::Serving(Box::new(Replica::new(machine, wal, &self.config, &self.outbox)));
                 Ok(())
             }

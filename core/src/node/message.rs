@@ -100,6 +100,8 @@ pub(crate) struct Pulse {
     pub began: Option<(EntryId, Timestamp)>,
     pub leads: bool,
     pub has_room: bool,
+    /// See [`super::Contact::purged`].
+    pub purged: RaftIndex,
     /// Whether the sender has yet to hear an `echo` of its own epoch.
     pub wants_answer: bool,
     pub echo: Echo,

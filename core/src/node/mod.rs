@@ -6,7 +6,7 @@
 //!
 //! Around that: [`search`] founds or finds a cluster, and [`reader`] orders reads after writes. [`pulses`], [`proof`]
 //! and [`strangers`] check that the node's directory and its peers are what they seem. [`upkeep`] looks after the
-//! files, and [`lifecycle`] opens them and answers for damage.
+//! files, [`purge`] rids them of what has been erased, and [`lifecycle`] opens them and answers for damage.
 
 mod admission;
 mod backlog;
@@ -29,6 +29,7 @@ mod peers;
 mod promises;
 mod proof;
 mod pulses;
+mod purge;
 mod raft_log;
 mod reader;
 mod reconfigure;
@@ -51,7 +52,7 @@ pub use io::{Changes, Input, Order, Output, RequestId, Stop};
 pub use job::{Done, Job};
 pub use message::Message;
 pub use promises::{Kept, Promise};
-pub use status::{Contact, Health, Status};
+pub use status::{Contact, Health, PurgeStatus, Status};
 
 use crate::disk::{Disk, Files};
 use crate::fault::Fault;
@@ -67,6 +68,7 @@ use offers::Offers;
 use orders::Orders;
 use outbox::Outbox;
 use pulses::Pulses;
+use purge::Purge;
 use reader::Reader;
 use repair::Repair;
 use replica::Replica;
@@ -97,6 +99,7 @@ pub struct Node {
     fetch: Option<Fetch>,
     offers: Offers,
     repair: Repair,
+    purge: Purge,
     room: Room,
     /// `None` while a step of the scrub is out.
     next_scrub: Option<Uptime>,
@@ -156,6 +159,7 @@ impl Node {
         let mut node = Self {
             offers: Offers::new(&config, rng.fork()),
             repair: Repair::default(),
+            purge: Purge::default(),
             room: Room::new(&config),
             next_scrub: Some(now.uptime.after_ms(config.timing.scrub_pause_ms)),
             pulses: Pulses::new(identity.epoch, config.timing, now.uptime),
@@ -279,7 +283,7 @@ impl Node {
         if let Phase::Serving(replica) = &self.phase {
             replica.describe(&mut status);
             let contact = |id| match id == self.identity.id {
-                true => Contact { id, is_reachable: true, silent_ms: Some(0) },
+                true => Contact { id, is_reachable: true, silent_ms: Some(0), purged: self.purge.done },
                 false => self.pulses.contact(id, self.outbox.now.uptime),
             };
             status.contacts = replica

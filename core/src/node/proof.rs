@@ -42,6 +42,7 @@ impl Node {
             began: self.last_beginning(consensus)?,
             leads: consensus.is_leader(),
             has_room: self.has_room(),
+            purged: self.purge.done,
             wants_answer: !self.pulses.has_answered(to),
             echo: Echo { applied_epoch, disputed, ..self.pulses.echo(to) },
         };

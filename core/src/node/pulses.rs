@@ -112,7 +112,17 @@ impl Pulses {
 
     pub fn contact(&self, id: NodeId, now: Uptime) -> Contact {
         let silent_ms = self.others.get(&id).map(|other| now.ms_since(other.heard));
-        Contact { id, is_reachable: self.is_reachable(id, now), silent_ms }
+        let purged = self.last(id).map(|pulse| pulse.purged).unwrap_or_default();
+        Contact { id, is_reachable: self.is_reachable(id, now), silent_ms, purged }
+    }
+
+    /// The last entry that every peer within reach is known to hold.
+    pub fn held_by_all(&self, now: Uptime) -> Option<RaftIndex> {
+        self.others
+            .iter()
+            .filter(|(id, _)| self.is_reachable(**id, now))
+            .map(|(_, other)| other.promised.index)
+            .min()
     }
 
     /// Whether a write could commit only by using up some other voter's reserve.

@@ -134,7 +134,7 @@ impl Replica {
                 return missing.flatten();
             }
             (Body::Forward { oldest, data }, Some(leadership)) if is_member => {
-                leadership.take_batch(sender.id, oldest, data);
+                leadership.take_batch(sender.id, oldest, data, &self.whole.view);
             }
             (Body::ReadAsk(ask), Some(leadership)) => leadership.take_ask(sender.id, ask),
             (Body::Join { peer, relayed: false }, None) => {

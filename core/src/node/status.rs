@@ -115,6 +115,35 @@ pub struct Status {
     pub changed_bytes: u64,
 }
 
+/// The members, by name, and how far each is with one purge.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PurgeStatus {
+    /// Those that have its bytes in no file.
+    pub purged: Vec<String>,
+    /// Those that are at work on it.
+    pub waiting: Vec<String>,
+    /// Those that cannot be reached.
+    pub down: Vec<String>,
+}
+
+impl Status {
+    /// How far the members are with the purge that the entry `index` has asked for. `None` unless this node has a
+    /// leader: one that is cut off would take all the others to be down.
+    pub fn purge_status(&self, index: RaftIndex) -> Option<PurgeStatus> {
+        let (members, mut status) =
+            (&self.membership.as_ref().filter(|_| self.leader.is_some())?.members, PurgeStatus::default());
+        for (member, contact) in members.iter().zip(&self.contacts) {
+            let names = match (contact.purged >= index, contact.is_reachable) {
+                (true, _) => &mut status.purged,
+                (false, true) => &mut status.waiting,
+                (false, false) => &mut status.down,
+            };
+            names.push(member.peer.name.clone());
+        }
+        Some(status)
+    }
+}
+
 /// What a node has heard from a member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Contact {
@@ -124,4 +153,6 @@ pub struct Contact {
     pub is_reachable: bool,
     /// How long ago. `None` if not since this node started.
     pub silent_ms: Option<u64>,
+    /// The last request for a purge that it has said is done in all of its files.
+    pub purged: RaftIndex,
 }

@@ -1,9 +1,10 @@
-//! What a node does in the background for its files: scrub them, repair them, fetch a checkpoint, and release the WAL.
+//! What a node does in the background for its files: scrub, repair and purge them, fetch a checkpoint, and release the WAL.
 
 use super::backlog::Prepared;
 use super::fetch::Fetch;
 use super::job::{Finished, Work};
 use super::lifecycle::{Restart, Trouble};
+use super::purge::Parts;
 use super::scrub::ScrubJob;
 use super::{Done, Node, Phase, Stop};
 use crate::fault::Fault;
@@ -25,8 +26,16 @@ impl Node {
         self.offers.tick(now);
         match &mut self.phase {
             Phase::Serving(replica) => {
+                let hold = self.repair.holds_checkpoints() || self.purge.holds_checkpoints();
+                let is_steady = replica.machine.state.store.hold_checkpoints(hold);
+                let is_copying = self.fetch.is_some() || !self.repair.damaged.is_empty();
+                let parts =
+                    Parts { replica, writer: &mut self.writer, files: &self.files, is_copying, is_steady };
+                self.purge.tick(parts, &timing, &mut self.outbox);
+                if self.purge.is_sweeping() {
+                    return Ok(());
+                }
                 let store = &mut replica.machine.state.store;
-                let is_steady = store.hold_checkpoints(self.repair.holds_checkpoints());
                 self.repair.tick(&store.checkpoint(), is_steady, &self.files, &timing, &mut self.outbox);
                 if self.next_scrub.take_if(|due| *due <= now).is_some() {
                     self.outbox.start(Work::Scrub(ScrubJob {
@@ -41,10 +50,10 @@ impl Node {
                     }
                 }
                 let fetched = self.fetch.as_ref().filter(|fetch| fetch.is_repair && fetch.has_begun());
-                replica.release_wal(
-                    self.offers.oldest_pinned().into_iter().chain(fetched.map(|fetch| fetch.at_least)),
-                    self.room.is_short(),
-                );
+                let of_peers =
+                    self.pulses.held_by_all(now).filter(|_| self.purge.waits_for_peers(&timing, now));
+                let pins = [self.offers.oldest_pinned(), fetched.map(|fetch| fetch.at_least), of_peers];
+                replica.release_wal(pins.into_iter().flatten(), self.room.is_short());
                 // A later leader may have had the entries after all, or a peer the one file.
                 let is_needless = |fetch: &Fetch| {
                     if fetch.is_repair {
@@ -101,6 +110,7 @@ impl Node {
             }
             (Finished::Chunk(done), _) => self.offers.finish(done, &mut self.outbox).map_err(Trouble::Read),
             (Finished::Verified(result), _) => result.map_err(Trouble::Read),
+            (Finished::Swept(result), _) => self.purge.finish(result).map_err(Trouble::Read),
             (Finished::Room(is_held), _) => {
                 self.room.finish(is_held == Ok(true));
                 is_held.map(drop).map_err(Trouble::Read)

@@ -10,7 +10,7 @@ use crate::codec::Version;
 use crate::disk::Files;
 use crate::fault::Fault;
 use crate::limits::Limits;
-use crate::model::EntryId;
+use crate::model::{EntryId, RaftIndex};
 
 /// A manifest and its files, which are not deleted while any clone of this lives.
 ///
@@ -22,6 +22,7 @@ struct Parts {
     context: Arc<Context>,
     applied: EntryId,
     version: Version,
+    purged: RaftIndex,
     manifest: Vec<u8>,
     /// In the order of [`Manifest::files`].
     files: Vec<(Pin, Original)>,
@@ -44,13 +45,18 @@ impl Checkpoint {
     fn of(context: Arc<Context>, manifest: &Manifest, pins: impl Iterator<Item = Pin>) -> Self {
         let files =
             pins.zip(manifest.files().map(|(name, contents)| Original { id: name.id, contents })).collect();
-        let (applied, version) = (manifest.applied, manifest.version);
-        Self(Arc::new(Parts { context, applied, version, manifest: manifest.encode(), files }))
+        let (applied, version, purged) = (manifest.applied, manifest.version, manifest.purges.done());
+        Self(Arc::new(Parts { context, applied, version, purged, manifest: manifest.encode(), files }))
     }
 
     /// The format of its manifest.
     pub(crate) fn version(&self) -> Version {
         self.0.version
+    }
+
+    /// The last request for a purge whose bytes are in none of its files.
+    pub(crate) fn purged(&self) -> RaftIndex {
+        self.0.purged
     }
 
     /// What its file of this name should hold.

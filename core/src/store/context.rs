@@ -71,7 +71,7 @@ impl Context {
     }
 
     pub fn name(&self, id: FileId) -> Name {
-        Name { generation: self.generation, id }
+        Name { generation: self.generation, id, revision: 0 }
     }
 
     /// Passes `result` on, and keeps its fault for the store's owner, who may not be the caller.

@@ -94,10 +94,13 @@ impl View {
         Ok(None)
     }
 
-    /// The blocks around `position`. Extents are never rewritten and older runs hold lower ones, so the
-    /// oldest run that has any from here on has the right one.
-    fn places(&self, log: LogId, position: u64) -> Result<Places, Fault> {
-        if let Some(places) = self.context.extents.get(log, position) {
+    /// The blocks around `position`. Older runs hold lower extents, so the oldest run that has any from here on has
+    /// the right one, as it was first written.
+    pub(super) fn places(&self, log: LogId, position: u64) -> Result<Places, Fault> {
+        let revision = self.stored.segment_at(log, position).map_or(0, |segment| segment.record.revision);
+        if let Some(places) =
+            self.context.extents.get(log, position).filter(|places| places.revision == revision)
+        {
             return Ok(places);
         }
         let key = tables::key::<Extent>(log, &Position(position));
@@ -105,13 +108,25 @@ impl View {
             if let Some(cursor) = run.seek(&self.context, Access::Cached, &key)?
                 && cursor.key().starts_with(&key[..tables::PREFIX_BYTES])
             {
-                let extent = cursor.value(&self.context)?.and_then(|value| codec::decode::<Extent>(&value));
-                let places = Places::of(&extent.ok_or_else(|| run.malformed())?);
+                let extent = match revision {
+                    0 => cursor.value(&self.context)?.and_then(|value| codec::decode::<Extent>(&value)),
+                    _ => self.find(cursor.key())?,
+                };
+                let mut places = Places::of(&extent.ok_or_else(|| run.malformed())?);
+                places.revision = revision;
                 self.context.extents.insert(log, places.clone());
                 return Ok(places);
             }
         }
         Err(unlisted(log, position))
+    }
+
+    /// The block with these `positions`, which is in no segment.
+    pub(super) fn shared_block(&self, log: LogId, positions: Range<u64>) -> Result<Records, Fault> {
+        let (first, block) = (positions.start, self.get::<SharedBlock>(log, &Position(positions.end - 1))?);
+        block
+            .and_then(|block| segment::decode_block(log, positions, &block.0))
+            .ok_or_else(|| unlisted(log, first))
     }
 }
 
@@ -119,7 +134,7 @@ fn overlap(one: Range<u64>, other: &Range<u64>) -> Range<u64> {
     one.start.max(other.start)..one.end.min(other.end)
 }
 
-fn unlisted(log: LogId, position: u64) -> Fault {
+pub(super) fn unlisted(log: LogId, position: u64) -> Fault {
     Fault::damaged(MANIFEST, format!("none of its files holds position {position} of log {log}"))
 }
 
@@ -128,6 +143,8 @@ pub(super) struct EventReader<'a> {
     view: &'a View,
     log: LogId,
     retagged: bool,
+    /// Whether the log's blocks may still hold events that have been erased.
+    is_erasing: bool,
     stored_head: u64,
     /// The current extent, and its segment.
     places: Places,
@@ -146,6 +163,7 @@ impl<'a> EventReader<'a> {
             view,
             log,
             retagged: view.is_retagged(log),
+            is_erasing: view.is_erasing(log),
             stored_head: view.stored.head(log),
             places: Places::default(),
             segment: None,
@@ -194,7 +212,7 @@ impl<'a> EventReader<'a> {
             let found = self.view.recent().find_map(|recent| recent.find(self.log, copy));
             found.expect("a kept event that no checkpoint holds is in memory")
         };
-        Ok(())
+        if self.is_erasing { self.view.erase_in(self.log, &mut self.block) } else { Ok(()) }
     }
 
     fn load(&mut self, position: u64, ahead: u64) -> Result<Records, Fault> {
@@ -205,11 +223,7 @@ impl<'a> EventReader<'a> {
         }
         let mut places = self.places.from(position);
         let Place { positions, bytes } = places.next().ok_or_else(|| unlisted(self.log, position))?;
-        let Some(segment) = self.segment else {
-            let block = self.view.get::<SharedBlock>(self.log, &Position(positions.end - 1))?;
-            let records = block.and_then(|block| segment::decode_block(self.log, positions, &block.0));
-            return records.ok_or_else(|| unlisted(self.log, position));
-        };
+        let Some(segment) = self.segment else { return self.view.shared_block(self.log, positions) };
         if bytes.start < self.raw_offset || bytes.end > self.raw_offset + self.raw.len() as u64 {
             let wanted =
                 |next: &Place| next.positions.start < ahead && next.bytes.end - bytes.end <= READ_AHEAD_BYTES;
@@ -220,11 +234,7 @@ impl<'a> EventReader<'a> {
         }
         let block =
             &self.raw[(bytes.start - self.raw_offset) as usize..(bytes.end - self.raw_offset) as usize];
-        segment::decode_block(self.log, positions, block).ok_or_else(|| {
-            Fault::damaged(
-                &segment.file,
-                format!("the block at byte {} is not what was written", bytes.start),
-            )
-        })
+        segment::decode_block(self.log, positions, block)
+            .ok_or_else(|| segment::damaged_block(&segment.file, bytes.start))
     }
 }

@@ -44,6 +44,8 @@ pub(super) struct Place {
 pub(super) struct Places {
     positions: Range<u64>,
     file_offset: u64,
+    /// That of the segment in which they lie so.
+    pub revision: u64,
     /// The events and the bytes that come before each block, and before what follows the last. They fit, as
     /// a segment is closed at 1 GiB at most.
     bounds: Arc<[(u32, u32)]>,
@@ -57,7 +59,12 @@ impl Places {
             bounds.push((before.0.saturating_add(events), before.1.saturating_add(bytes)));
         }
         let end = extent.first.saturating_add(bounds[extent.blocks.len()].0.into());
-        Self { positions: extent.first..end, file_offset: extent.file_offset, bounds: bounds.into() }
+        Self {
+            positions: extent.first..end,
+            file_offset: extent.file_offset,
+            revision: 0,
+            bounds: bounds.into(),
+        }
     }
 
     /// The blocks from the one that holds `position` on, if one does.
@@ -76,7 +83,7 @@ impl Places {
     }
 }
 
-/// Extents by their log and their end. An extent never changes, so none goes stale.
+/// Extents by their log and their end. An extent changes only with the revision of its segment.
 pub(super) struct ExtentCache {
     places: RwLock<BTreeMap<(LogId, u64), Places>>,
     capacity: usize,

@@ -1,8 +1,8 @@
 //! What runs and segments have in common: a name, a header, and a checksum of the whole file.
 //!
-//! Names are `run-GENERATION-NUMBER` and `segment-GENERATION-LOG-FIRST_POSITION`, in decimal. A transfer
-//! adds `.part` to a file that it has not finished. The header is [`codec::seal`] of nothing: four bytes
-//! of magic, the format, and their checksum.
+//! Names are `run-GENERATION-NUMBER` and `segment-GENERATION-LOG-FIRST_POSITION`, in decimal. A purge adds
+//! `-REVISION` to a segment that it has written again, and a transfer adds `.part` to a file that it has not
+//! finished. The header is [`codec::seal`] of nothing: four bytes of magic, the format, and their checksum.
 
 use std::fmt;
 use std::sync::Arc;
@@ -46,6 +46,8 @@ impl FileId {
 pub(super) struct Name {
     pub generation: u64,
     pub id: FileId,
+    /// How often a purge has written the segment again. Nodes may count differently for equal contents.
+    pub revision: u64,
 }
 
 impl Name {
@@ -55,10 +57,12 @@ impl Name {
         let numbers = numbers.split('-').map(|number| number.parse().ok()).collect::<Option<Vec<u64>>>()?;
         let id = match (kind, &numbers[..]) {
             ("run", &[_, number]) => FileId::Run(number),
-            ("segment", &[_, log, first]) => FileId::Segment { log: LogId(log), first: Position(first) },
+            ("segment", &[_, log, first] | &[_, log, first, _]) => {
+                FileId::Segment { log: LogId(log), first: Position(first) }
+            }
             _ => return None,
         };
-        Some(Self { generation: numbers[0], id })
+        Some(Self { generation: numbers[0], id, revision: numbers.get(3).copied().unwrap_or(0) })
     }
 
     pub fn pin(self) -> Pin {
@@ -76,7 +80,12 @@ impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.id {
             FileId::Run(number) => write!(f, "run-{}-{number}", self.generation),
-            FileId::Segment { log, first } => write!(f, "segment-{}-{log}-{first}", self.generation),
+            FileId::Segment { log, first } if self.revision == 0 => {
+                write!(f, "segment-{}-{log}-{first}", self.generation)
+            }
+            FileId::Segment { log, first } => {
+                write!(f, "segment-{}-{log}-{first}-{}", self.generation, self.revision)
+            }
         }
     }
 }
@@ -85,8 +94,8 @@ impl fmt::Display for Name {
 ///
 /// The checksum is CRC-64/NVME. It must not be the blocks' own CRC-32C: over a block that ends in its
 /// checksum, that comes out the same whatever the block holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Contents {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Contents {
     pub length: u64,
     pub checksum: u64,
 }
@@ -173,6 +182,11 @@ impl Appender {
             }
         }
         Ok(())
+    }
+
+    /// Adds zeros up to the end of a page.
+    pub fn pad_to(&mut self, page_bytes: usize) -> Result<(), Fault> {
+        self.append(&vec![0; (self.length().next_multiple_of(page_bytes as u64) - self.length()) as usize])
     }
 
     /// Makes the contents durable, but not the name.

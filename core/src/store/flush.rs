@@ -1,24 +1,25 @@
 //! The job that writes a checkpoint: segments, a run for each tree, and last the manifest.
 //!
-//! It writes only past the recorded ends of segments and to new files, and the same bytes on every try. So
-//! it can fail at any point, and be run again or forgotten.
+//! It writes only past the recorded ends of segments, and to new files. So it can fail at any point, and be run again
+//! or forgotten.
 
 use std::sync::Arc;
 
-use super::catalog;
 use super::checkpoint::Checkpoint;
 use super::context::Context;
 use super::file::Pin;
 use super::manifest::{Segments, Stored};
 use super::postings::PostingWriter;
+use super::purge::Rewrite;
 use super::recent::{Overlay, Recent};
 use super::run::{Run, RunWriter, Tree};
 use super::segment::{Blocks, Segment, SegmentRecord};
 use super::tables::{self, Catalog};
+use super::{View, catalog};
 use crate::codec::Version;
 use crate::fault::Fault;
 use crate::limits::Limits;
-use crate::model::{EntryId, LogId};
+use crate::model::{EntryId, LogId, RaftIndex};
 
 /// A log with one part in this many of a full checkpoint always gets a segment, so about this many can.
 const LARGE_SEGMENTS: u64 = 32;
@@ -30,6 +31,7 @@ const SMALL_SEGMENT_CHECKPOINTS: usize = 16;
 #[derive(Clone)]
 pub(super) struct Frozen {
     pub applied: EntryId,
+    pub purge_wanted: RaftIndex,
     pub version: Version,
     /// Roughly their memory.
     pub bytes: usize,
@@ -43,6 +45,8 @@ pub(super) struct Flush {
     pub base: Stored,
     /// Without changes, the job only records the merges done since the last manifest.
     pub frozen: Option<Frozen>,
+    /// Whether there is room to write segments again for a purge.
+    pub may_rewrite: bool,
 }
 
 pub(super) struct Flushed {
@@ -56,8 +60,19 @@ pub(super) struct Flushed {
 
 impl Flush {
     pub fn run(self, context: &Arc<Context>) -> Result<Flushed, Fault> {
+        let mut rewritten = Vec::new();
+        let flushed = self.write(context, &mut rewritten);
+        // The next try does without them, and needs their room.
+        if let Err(Fault::DiskFull { .. }) = flushed {
+            rewritten.iter().try_for_each(|file| context.files.remove(file))?;
+        }
+        flushed
+    }
+
+    fn write(self, context: &Arc<Context>, rewritten: &mut Vec<Pin>) -> Result<Flushed, Fault> {
         let (mut stored, mut new_runs, mut dropped) = (self.base, None, Vec::new());
         if let Some(frozen) = self.frozen {
+            let view = frozen.view(context, &stored);
             let earlier_rows =
                 if stored.version.is_first() { Catalog::default() } else { stored.logs.clone() };
             stored.version = frozen.version;
@@ -65,7 +80,14 @@ impl Flush {
             stored.kept_bytes = tables::kept_bytes(&frozen.logs);
             let segments = Arc::make_mut(&mut stored.segments);
             dropped = frozen.drop_segments(segments);
-            let mut rows = frozen.write_events(context, segments)?;
+            let mut rows = frozen.recent.rows.clone();
+            let mut rewrite = Rewrite { view: &view, purges: &mut stored.purges, segments, rows: &mut rows };
+            rewrite.take_requests()?;
+            for old in rewrite.due().into_iter().take_while(|_| self.may_rewrite) {
+                rewrite.write_again(&old, rewritten)?;
+                dropped.push(old.file);
+            }
+            frozen.write_events(&view, segments, &mut rows)?;
             if !frozen.version.is_first() {
                 catalog::write_changes(&earlier_rows, &frozen.logs, &mut rows);
             }
@@ -88,6 +110,27 @@ impl Flush {
 }
 
 impl Frozen {
+    /// No changes to `stored`, for a checkpoint that only goes on with a purge.
+    pub fn unchanged(stored: &Stored, run_numbers: [u64; 2]) -> Self {
+        let Stored { applied, version, .. } = *stored;
+        let (purge_wanted, logs) = (stored.purges.wanted, stored.logs.clone());
+        Self { applied, purge_wanted, version, bytes: 0, logs, recent: Recent::default(), run_numbers }
+    }
+
+    /// The state that its checkpoint will hold.
+    fn view(&self, context: &Arc<Context>, base: &Stored) -> View {
+        View {
+            context: context.clone(),
+            applied: self.applied,
+            purge_wanted: self.purge_wanted,
+            logs: self.logs.clone(),
+            active: self.recent.clone(),
+            frozen: Arc::default(),
+            stored: Arc::new(base.clone()),
+            hot: Arc::default(),
+        }
+    }
+
     /// How much of what the `earlier` checkpoint kept is gone.
     fn shed_bytes(&self, earlier: &Catalog) -> u64 {
         let tail_offset = |log| self.logs.get(log).map_or(u64::MAX, |state| state.tail_offset);
@@ -103,9 +146,10 @@ impl Frozen {
             .collect()
     }
 
-    /// Returns the frozen rows, with those of the new extents and shared blocks.
-    fn write_events(&self, context: &Context, segments: &mut Segments) -> Result<Overlay, Fault> {
-        let (limits, mut rows, mut small_segments) = (&context.limits, self.recent.rows.clone(), 0);
+    /// Adds the new extents and shared blocks to `rows`.
+    fn write_events(&self, view: &View, segments: &mut Segments, rows: &mut Overlay) -> Result<(), Fault> {
+        let context = &*view.context;
+        let (limits, mut small_segments) = (&context.limits, 0);
         for (log, recent) in self.recent.all_logs() {
             let recent = &*recent.read();
             let Some(state) = self.logs.get(&log) else { continue };
@@ -116,7 +160,8 @@ impl Frozen {
             );
             // A tail past the first recent event has dropped every older block, so this leaves no gap.
             let next = recent.records.positions().start.max(state.tail);
-            let mut blocks = Blocks { context, version: self.version, log, recent, next, rows: &mut rows };
+            let erasures = self.recent.purges.contains(&log).then_some(view);
+            let mut blocks = Blocks { context, version: self.version, log, recent, erasures, next, rows };
             let bytes = state.head_offset - recent.records.offset(next);
             if !self.version.is_first()
                 && !blocks.is_done()
@@ -134,7 +179,7 @@ impl Frozen {
                 segments.insert((log, segment.record.first), segment);
             }
         }
-        Ok(rows)
+        Ok(())
     }
 
     /// The segment that the event at `next` can be appended to.

@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::context::Context;
+use super::file::{Contents, FileId, Name};
 use super::manifest::Manifest;
 use super::recovery::{self, Leftovers};
 use super::{Checkpoint, Store, View};
 use crate::disk::Files;
 use crate::fault::Fault;
 use crate::limits::Limits;
+use crate::model::RaftIndex;
 
 /// What reading every byte of some files has shown.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,7 +31,27 @@ impl Verified {
     }
 }
 
+/// A file that a manifest names.
+pub(crate) struct Listed {
+    pub name: String,
+    pub id: FileId,
+    pub contents: Contents,
+}
+
 impl Store {
+    /// The last entry of the checkpoint whose part 0 is `manifest`, and its other parts in order.
+    pub(crate) fn list(manifest: &[u8]) -> Result<(RaftIndex, Vec<Listed>), Fault> {
+        let manifest = Manifest::decode(manifest)?;
+        let files =
+            manifest.files().map(|(name, contents)| Listed { name: name.to_string(), id: name.id, contents });
+        Ok((manifest.applied.index, files.collect()))
+    }
+
+    /// Whether `name` is that of a segment or a run, whole or unfinished.
+    pub(crate) fn is_file(name: &str) -> bool {
+        Name::parse(name).is_some()
+    }
+
     /// The last checkpoint and its state. A directory with no store has an empty one.
     pub fn inspect(files: &Files) -> Result<(Checkpoint, View), Fault> {
         let manifest = Manifest::load(files)?.unwrap_or_default();

@@ -5,21 +5,26 @@
 //! written and every view pin their files, so a retired file with no other pin is safe to delete.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::{fmt, mem};
 
 use super::Store;
 use super::context::Context;
 use super::file::Pin;
-use super::flush::{Flush, Flushed};
+use super::flush::{Flush, Flushed, Frozen};
 use super::manifest::{MANIFEST, Stored};
-use super::merge::Merge;
+use super::merge::{Merge, Purpose};
+use super::purge::{Survey, Surveyed};
 use super::recent::Recent;
 use super::run::{Run, Tree};
 use crate::fault::Fault;
 
-/// The most that a purge rewrites for each byte of events that has been shed.
-const PURGE_BYTES_PER_DEAD_BYTE: u64 = 8;
+/// The most that a merge for space rewrites for each byte of events that has been shed.
+const BYTES_PER_DEAD_BYTE: u64 = 8;
+
+/// A survey counts as a merge, so that no other begins beside it.
+const SURVEY: Slot = Slot::Merge(Tree::Rows, u8::MAX);
 
 /// A kind of job, of which one runs at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,8 +49,10 @@ pub(super) struct Schedule {
     /// Merges swapped in so far, and how many of them the manifest records.
     merges: u64,
     recorded_merges: u64,
-    /// How many of the oldest runs of each tree a purge has taken.
-    purging: [usize; 2],
+    /// How many of the oldest runs of each tree no tier may merge, as a merge across tiers has the last of them.
+    reserved: [usize; 2],
+    /// A survey whose merge has yet to start.
+    surveyed: Option<Surveyed>,
     /// Whether the disk is nearly full. Merges then wait, unless they free space.
     is_short_of_room: bool,
     holds_checkpoints: bool,
@@ -55,6 +62,7 @@ enum Work {
     Unpack(Vec<Recent>),
     Delete(Vec<Pin>),
     Flush(Box<Flush>, u64),
+    Survey(Survey),
     Merge(Merge),
 }
 
@@ -65,6 +73,7 @@ enum Outcome {
     /// With the count of merges that it records, and the state that it began from. A job that fails may
     /// have put its manifest in place all the same, so those files stay pinned until the store has heard.
     Flushed(Result<Box<Flushed>, Fault>, u64, Stored),
+    Surveyed(Result<Surveyed, Fault>),
     Merged(Merge, Result<Option<Arc<Run>>, Fault>),
 }
 
@@ -106,6 +115,7 @@ impl StoreJob {
                 let pinned = flush.base.clone();
                 Outcome::Flushed(flush.run(&context).map(Box::new), merges, pinned)
             }
+            Work::Survey(survey) => Outcome::Surveyed(survey.run(&context)),
             Work::Merge(merge) => {
                 let output = merge.run(&context);
                 Outcome::Merged(merge, output)
@@ -146,6 +156,7 @@ impl Store {
             .or_else(|| self.due_delete())
             .or_else(|| self.due_flush())
             .or_else(|| self.due_purge())
+            .or_else(|| self.due_merge_for_space())
             .or_else(|| (!self.schedule.is_short_of_room).then(|| self.due_merge())?)?;
         self.schedule.slots.insert(slot, Taken::Running);
         Some(StoreJob { context: self.view.context.clone(), slot, work })
@@ -163,9 +174,13 @@ impl Store {
             Outcome::Flushed(result, merges, _pinned) => {
                 result.map(|flushed| self.adopt_checkpoint(*flushed, merges))
             }
+            Outcome::Surveyed(result) => result.map(|surveyed| match surveyed.runs.is_empty() {
+                true => self.end_purge(&surveyed),
+                false => self.schedule.surveyed = Some(surveyed),
+            }),
             Outcome::Merged(merge, result) => {
-                if merge.purges.is_some() {
-                    self.schedule.purging[merge.tree as usize] = 0;
+                if !matches!(merge.purpose, Purpose::Tier) {
+                    self.schedule.reserved[merge.tree as usize] = 0;
                 }
                 result.map(|output| self.adopt_merge(&merge, output))
             }
@@ -210,6 +225,21 @@ impl Store {
         !self.schedule.slots.contains_key(&slot)
     }
 
+    pub(super) fn is_deleting(&self) -> bool {
+        !self.is_free(Slot::Delete)
+    }
+
+    fn is_merging(&self, tree: Tree) -> bool {
+        self.schedule.slots.keys().any(|slot| matches!(slot, Slot::Merge(of, _) if *of == tree))
+    }
+
+    /// Whether the runs of `tree` must stay as they are, so that a purge can survey them and take its pick.
+    fn awaits_purge(&self, tree: Tree) -> bool {
+        let Schedule { reserved, is_short_of_room, surveyed, .. } = &self.schedule;
+        let is_due = !self.view.stored.purges.rows.is_empty() && !is_short_of_room;
+        tree == Tree::Rows && reserved[tree as usize] == 0 && (is_due || surveyed.is_some())
+    }
+
     fn due_unpack(&self) -> Option<(Slot, Work)> {
         let is_due =
             self.is_free(Slot::Unpack) && self.view.recent().any(|recent| recent.first_queued().is_some());
@@ -224,43 +254,73 @@ impl Store {
         (!files.is_empty()).then_some((Slot::Delete, Work::Delete(files)))
     }
 
-    fn due_flush(&self) -> Option<(Slot, Work)> {
-        let Schedule { merges, recorded_merges, .. } = self.schedule;
-        let due = self.is_flushing() || merges != recorded_merges;
-        (due && !self.schedule.holds_checkpoints && self.is_free(Slot::Flush)).then(|| {
-            let flush =
-                Flush { base: (*self.view.stored).clone(), frozen: self.view.frozen.first().cloned() };
-            (Slot::Flush, Work::Flush(Box::new(flush), merges))
+    fn due_flush(&mut self) -> Option<(Slot, Work)> {
+        let Schedule { merges, recorded_merges, holds_checkpoints, is_short_of_room, .. } = self.schedule;
+        if holds_checkpoints || !self.is_free(Slot::Flush) {
+            return None;
+        }
+        if !self.is_flushing() && !is_short_of_room && !self.view.stored.purges.segments.is_empty() {
+            let unchanged = Frozen::unchanged(&self.view.stored, [self.next_run, self.next_run + 1]);
+            Arc::make_mut(&mut self.view.frozen).push(unchanged);
+            self.next_run += 2;
+        }
+        (self.is_flushing() || merges != recorded_merges).then(|| {
+            let (base, frozen) = ((*self.view.stored).clone(), self.view.frozen.first().cloned());
+            (
+                Slot::Flush,
+                Work::Flush(Box::new(Flush { base, frozen, may_rewrite: !is_short_of_room }), merges),
+            )
         })
     }
 
-    /// A run is otherwise rewritten only when others join its tier, which on a quiet node is never. A purge
-    /// waits until a third of the events are dead, and until they outweigh the work.
     fn due_purge(&mut self) -> Option<(Slot, Work)> {
+        if !self.awaits_purge(Tree::Rows) || self.is_merging(Tree::Rows) {
+            return None;
+        }
+        if let Some(surveyed) = self.schedule.surveyed.take() {
+            tracing::debug!(rare = "runs_purged");
+            return Some(self.merge_across_tiers(
+                Tree::Rows,
+                surveyed.runs.clone(),
+                Purpose::Purge(surveyed),
+            ));
+        }
+        let stored = &self.view.stored;
+        let (requests, runs) = (stored.purges.rows.clone(), stored.runs(Tree::Rows).to_vec());
+        Some((SURVEY, Work::Survey(Survey { requests, runs, logs: stored.logs.clone() })))
+    }
+
+    /// A run is otherwise rewritten only when others join its tier, which on a quiet node is never. This
+    /// waits until a third of the events are dead, and until they outweigh the work.
+    fn due_merge_for_space(&mut self) -> Option<(Slot, Work)> {
         let stored = &self.view.stored;
         let tree = Tree::ALL.into_iter().find(|&tree| {
-            let dead_bytes = stored.shed.bytes - stored.shed.purged[tree as usize];
+            let dead_bytes = stored.shed.bytes - stored.shed.merged[tree as usize];
             let run_bytes = || stored.runs(tree).iter().map(|run| run.record.contents.length).sum::<u64>();
             dead_bytes > 0
-                && (1..=dead_bytes.saturating_mul(PURGE_BYTES_PER_DEAD_BYTE)).contains(&run_bytes())
+                && (1..=dead_bytes.saturating_mul(BYTES_PER_DEAD_BYTE)).contains(&run_bytes())
                 && dead_bytes >= stored.kept_bytes / 2
-                && !self.schedule.slots.keys().any(|slot| matches!(slot, Slot::Merge(of, _) if *of == tree))
+                && !self.is_merging(tree)
         })?;
-        tracing::debug!(rare = "purge");
-        let (inputs, purges) = (stored.runs(tree).to_vec(), Some(stored.shed.bytes));
+        tracing::debug!(rare = "merge_for_space");
+        Some(self.merge_across_tiers(tree, 0..stored.runs(tree).len(), Purpose::Space(stored.shed.bytes)))
+    }
+
+    /// It holds the slot of its highest tier, so that no newer run can rise above its output meanwhile.
+    fn merge_across_tiers(&mut self, tree: Tree, runs: Range<usize>, purpose: Purpose) -> (Slot, Work) {
+        let (stored, is_oldest) = (&self.view.stored, runs.start == 0);
+        self.schedule.reserved[tree as usize] = runs.end;
+        let inputs = stored.runs(tree)[runs].to_vec();
         let (tier, logs, number) = (inputs[0].record.tier, stored.logs.clone(), self.next_run);
-        self.schedule.purging[tree as usize] = inputs.len();
         self.next_run += 1;
-        // It holds the top tier's slot, so that no newer run can rise above its output meanwhile.
-        let merge = Merge { tree, tier, purges, inputs, is_oldest: true, logs, number };
-        Some((Slot::Merge(tree, tier), Work::Merge(merge)))
+        (Slot::Merge(tree, tier), Work::Merge(Merge { tree, tier, purpose, inputs, is_oldest, logs, number }))
     }
 
     /// Takes the oldest runs of a tier, so that tiers never rise from the oldest run to the newest.
     fn due_merge(&mut self) -> Option<(Slot, Work)> {
         let (stored, width) = (&self.view.stored, self.view.context.limits.merge_runs.max(2));
-        let merge = Tree::ALL.into_iter().find_map(|tree| {
-            stored.runs(tree).windows(width).enumerate().skip(self.schedule.purging[tree as usize]).find_map(
+        let merge = Tree::ALL.into_iter().filter(|tree| !self.awaits_purge(*tree)).find_map(|tree| {
+            stored.runs(tree).windows(width).enumerate().skip(self.schedule.reserved[tree as usize]).find_map(
                 |(at, inputs)| {
                     let tier = inputs[0].record.tier;
                     let due = inputs.iter().all(|run| run.record.tier == tier)
@@ -268,7 +328,7 @@ impl Store {
                     due.then(|| Merge {
                         tree,
                         tier,
-                        purges: None,
+                        purpose: Purpose::Tier,
                         inputs: inputs.to_vec(),
                         is_oldest: at == 0,
                         logs: stored.logs.clone(),
@@ -286,7 +346,11 @@ impl Store {
             // Merges may have finished meanwhile, so the present runs stay, not those the job started from.
             let stored = Arc::make_mut(&mut self.view.stored);
             let present = mem::replace(stored, flushed.stored);
-            (stored.runs, stored.shed.purged) = (present.runs, present.shed.purged);
+            (stored.runs, stored.shed.merged) = (present.runs, present.shed.merged);
+            let is_due = |request: &(_, _)| {
+                request.0 >= present.purges.wanted || present.purges.rows.contains(request)
+            };
+            stored.purges.rows.retain(is_due);
             for (runs, new) in stored.runs.iter_mut().zip(new_runs) {
                 runs.extend(new);
             }
@@ -298,11 +362,23 @@ impl Store {
         self.schedule.retired.extend(flushed.dropped);
     }
 
+    fn end_purge(&mut self, surveyed: &Surveyed) {
+        Arc::make_mut(&mut self.view.stored)
+            .purges
+            .rows
+            .retain(|request| !surveyed.requests.contains(request));
+        self.schedule.merges += 1;
+    }
+
     fn adopt_merge(&mut self, merge: &Merge, output: Option<Arc<Run>>) {
-        let stored = Arc::make_mut(&mut self.view.stored);
-        if let Some(shed_bytes) = merge.purges {
-            stored.shed.purged[merge.tree as usize] = shed_bytes;
+        match &merge.purpose {
+            Purpose::Tier => {}
+            Purpose::Space(shed_bytes) => {
+                Arc::make_mut(&mut self.view.stored).shed.merged[merge.tree as usize] = *shed_bytes
+            }
+            Purpose::Purge(surveyed) => self.end_purge(surveyed),
         }
+        let stored = Arc::make_mut(&mut self.view.stored);
         let runs = &mut stored.runs[merge.tree as usize];
         let at = runs.iter().position(|run| Arc::ptr_eq(run, &merge.inputs[0]));
         let at = at.expect("only the merge of a tier removes its runs");

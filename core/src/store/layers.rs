@@ -32,6 +32,14 @@ impl Source {
         }
     }
 
+    /// As [`Source::value`] being `None`, with no need to read a large one.
+    pub fn is_tombstone(&self) -> bool {
+        match self {
+            Self::Overlay { rows, key } => rows[key].is_none(),
+            Self::Run(cursor) => cursor.is_tombstone(),
+        }
+    }
+
     /// The fault of an entry here that does not decode.
     pub fn malformed(&self) -> Fault {
         match self {
@@ -84,6 +92,14 @@ impl Layers {
             sources.extend(run.seek(context, access, from)?.map(Source::Run));
         }
         Ok(Self { sources, returned: None })
+    }
+
+    /// The runs that have an entry for the key last returned, newest first.
+    pub fn holders(&self) -> impl Iterator<Item = &Run> {
+        self.sources.iter().filter_map(|source| match source {
+            Source::Run(cursor) if Some(cursor.key()) == self.returned.as_deref() => Some(cursor.run()),
+            _ => None,
+        })
     }
 
     /// The newest entry for the next key, which may be a tombstone.

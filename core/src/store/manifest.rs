@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::file::{Contents, FileId, Name};
+use super::purge::Purges;
 use super::run::{Run, RunRecord, Tree};
 use super::segment::{Segment, SegmentRecord};
 use super::tables::{Catalog, LogState};
@@ -33,6 +34,7 @@ pub(super) struct Manifest {
     pub shed: Shed,
     /// The format of the newest rows. A release that lacks it cannot open the manifest.
     pub version: Version,
+    pub purges: Purges,
 }
 
 /// Bytes of events that were trimmed or destroyed after runs had recorded them. They stand for the dead
@@ -40,8 +42,8 @@ pub(super) struct Manifest {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Shed {
     pub bytes: u64,
-    /// What `bytes` was when each tree was last purged.
-    pub purged: [u64; 2],
+    /// What `bytes` was when all runs of each tree were last merged for space.
+    pub merged: [u64; 2],
 }
 
 layout! {
@@ -54,8 +56,10 @@ layout! {
         shed: Shed,
         #[since(2, else = Version::FIRST)]
         version: Version,
+        #[since(2, else = Purges::default())]
+        purges: Purges,
     }
-    struct Shed { bytes: u64, purged: [u64; 2] }
+    struct Shed { bytes: u64, merged: [u64; 2] }
 }
 
 impl Manifest {
@@ -85,9 +89,12 @@ impl Manifest {
 
     /// Every run and segment, in the order of a transfer.
     pub fn files(&self) -> impl Iterator<Item = (Name, Contents)> {
-        let runs = self.runs.iter().flatten().map(|run| (FileId::Run(run.number), run.contents));
-        let segments = self.segments.iter().map(|segment| (segment.id(), segment.contents));
-        runs.chain(segments).map(|(id, contents)| (Name { generation: self.generation, id }, contents))
+        let generation = self.generation;
+        let run = move |run: &RunRecord| {
+            (Name { generation, id: FileId::Run(run.number), revision: 0 }, run.contents)
+        };
+        let segments = self.segments.iter().map(move |segment| (segment.name(generation), segment.contents));
+        self.runs.iter().flatten().map(run).chain(segments)
     }
 }
 
@@ -105,6 +112,7 @@ pub(super) struct Stored {
     pub kept_bytes: u64,
     pub shed: Shed,
     pub version: Version,
+    pub purges: Purges,
 }
 
 impl Stored {
@@ -142,6 +150,7 @@ impl Stored {
             segments: self.segments.values().map(|segment| segment.record).collect(),
             shed: self.shed,
             version: self.version,
+            purges: self.purges.clone(),
         }
     }
 }

@@ -8,17 +8,25 @@ use super::context::Context;
 use super::file::FileId;
 use super::layers::Layers;
 use super::postings::{self, PostingWriter};
+use super::purge::Surveyed;
 use super::run::{Access, Run, RunWriter, Tree};
 use super::tables::{self, Catalog};
 use crate::fault::Fault;
+
+/// Why runs are merged.
+pub(super) enum Purpose {
+    /// Their tier is full, and the output belongs to the next.
+    Tier,
+    /// Trims and destroys have left much in them. It takes every run of the tree, and has the bytes shed as of `logs`.
+    Space(u64),
+    Purge(Surveyed),
+}
 
 pub(super) struct Merge {
     pub tree: Tree,
     /// The tier of the first input.
     pub tier: u8,
-    /// Set for a *purge*, which takes every run of the tree to drop what trims and destroys have left: the
-    /// bytes shed as of `logs`.
-    pub purges: Option<u64>,
+    pub purpose: Purpose,
     pub inputs: Vec<Arc<Run>>,
     /// Whether no run is older than the inputs, so that a tombstone has nothing left to hide.
     pub is_oldest: bool,
@@ -36,14 +44,22 @@ impl Merge {
             Tree::Rows => self.merge_rows(context, layers),
             Tree::Index => self.merge_index(context, layers),
         };
-        if let Err(Fault::DiskFull { .. }) = output {
+        if let Err(Fault::DiskFull { .. } | Fault::Damaged { .. }) = output {
             context.files.remove(&context.name(FileId::Run(self.number)).to_string())?;
         }
         output
     }
 
     fn output_tier(&self) -> u8 {
-        self.tier.saturating_add(self.purges.is_none().into())
+        self.tier.saturating_add(matches!(self.purpose, Purpose::Tier).into())
+    }
+
+    /// Whether a run that is older than the inputs may have a row under `key`, which a tombstone must go on hiding.
+    fn may_hide(&self, key: &[u8]) -> bool {
+        let is_surveyed = |surveyed: &Surveyed| {
+            key.get(..tables::PREFIX_BYTES).is_some_and(|prefix| surveyed.prefixes.contains(prefix))
+        };
+        !self.is_oldest && !matches!(&self.purpose, Purpose::Purge(surveyed) if is_surveyed(surveyed))
     }
 
     fn merge_rows(&self, context: &Context, mut layers: Layers) -> Result<Option<Arc<Run>>, Fault> {
@@ -51,7 +67,7 @@ impl Merge {
         while let Some(entry) = layers.next(context)? {
             if tables::is_alive(&self.logs, entry.key()) {
                 let value = entry.value(context)?;
-                if value.is_some() || !self.is_oldest {
+                if value.is_some() || self.may_hide(entry.key()) {
                     writer.add(entry.key(), value.as_deref())?;
                 }
             }

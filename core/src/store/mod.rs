@@ -14,12 +14,14 @@
 //! point, and opening the store discards whatever it does not name (`recovery`).
 //!
 //! A [`Checkpoint`] on one node and a [`Staging`] on another copy a whole store, for catching up
-//! and backup. A [`Mending`] replaces one damaged file with a peer's copy.
+//! and restoring. A [`Mending`] replaces one damaged file with a peer's copy. An event that is `erased` reads as
+//! empty at once, and a `purge` then takes its bytes out of the files.
 
 mod catalog;
 mod checkpoint;
 mod conditions;
 mod context;
+mod erased;
 mod events;
 mod extents;
 mod file;
@@ -33,6 +35,7 @@ mod matcher;
 mod mending;
 mod merge;
 mod postings;
+mod purge;
 mod recent;
 mod records;
 mod recovery;
@@ -68,11 +71,15 @@ use tables::{AddedTag, Addition, CurrentTags, LogState};
 
 pub use checkpoint::Checkpoint;
 pub use conditions::{Cleared, Searched};
+pub(crate) use erased::Erased;
+pub(crate) use file::Contents;
 pub use file::{FileId, Original};
+pub(crate) use inspect::Listed;
 pub use inspect::Verified;
 pub use jobs::{StoreDone, StoreJob};
 pub use mending::Mending;
 pub use postings::{kind_term, tag_term, terms_of};
+pub(crate) use purge::{Retired, Strays};
 pub use row::{Key, Row, Table};
 pub use search::{Budget, Collector, Direction, Page};
 pub use staging::{Accepted, Need, Staging};
@@ -132,6 +139,7 @@ impl Store {
             view: View {
                 context,
                 applied: stored.applied,
+                purge_wanted: stored.purges.wanted,
                 logs: stored.logs.clone(),
                 active: Recent::default(),
                 frozen: Arc::default(),
@@ -213,6 +221,12 @@ impl Store {
         }
     }
 
+    /// Has a log that has never had an event begin at `first`, as if those below had been trimmed.
+    pub fn begin_log_at(&mut self, log: LogId, Position(first): Position) {
+        assert_eq!(self.view.logs.get(&log), Some(&LogState::default()), "only a new log is moved");
+        self.set_log(log, LogState { tail: first, head: first, ..LogState::default() });
+    }
+
     /// Removes a log with its events and rows. Its segments go at the next checkpoint, the rest in merges.
     pub fn destroy_log(&mut self, log: LogId) {
         self.view.logs.remove_mut(&log);
@@ -242,7 +256,8 @@ impl Store {
             self.pending_bytes += LOG_OVERHEAD_BYTES;
             let mut recent = RecentLog::new(before.head, before.head_offset);
             let earlier_bytes = self.view.frozen.last().and_then(|frozen| frozen.recent.unpacked_bytes(log));
-            recent.records.reserve(earlier_bytes.unwrap_or(0).max(bytes as usize));
+            let likely_bytes = earlier_bytes.unwrap_or(0).max(bytes as usize);
+            recent.records.reserve(0, likely_bytes + likely_bytes / 8);
             recent
         };
         self.view.active.push(
@@ -275,8 +290,8 @@ impl Store {
         let Some(StoredEvent { event, .. }) = self.view.event(log, position)? else { return Ok(()) };
         let terms = |tags: &[Tag]| tags.iter().map(tag_term).collect::<BTreeSet<_>>();
         let (old, new, is_first) = (terms(&event.tags), terms(&tags), self.version.is_first());
-        for &term in old.difference(&new).filter(|_| is_first) {
-            self.delete::<AddedTag>(log, &(term, position));
+        if is_first {
+            old.difference(&new).for_each(|&term| self.delete::<AddedTag>(log, &(term, position)));
         }
         for &term in new.difference(&old) {
             self.put(log, &(term, position), &AddedTag);
@@ -334,6 +349,7 @@ impl Store {
         Arc::make_mut(&mut self.view.frozen).push(Frozen {
             bytes: self.pending_bytes,
             applied: self.view.applied,
+            purge_wanted: self.view.purge_wanted,
             version: self.version,
             logs: self.view.logs.clone(),
             recent: mem::take(&mut self.view.active),

@@ -28,7 +28,7 @@ pub fn tag_term(tag: &Tag) -> u64 {
     pair_term(tag.borrowed())
 }
 
-fn pair_term((key, value): (&[u8], &[u8])) -> u64 {
+pub(super) fn pair_term((key, value): (&[u8], &[u8])) -> u64 {
     xxh3_64_with_seed(value, xxh3_64(key))
 }
 

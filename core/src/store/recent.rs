@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
-use rpds::RedBlackTreeMapSync;
+use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
 
 use super::postings::{self, Chunk};
 use super::records::Records;
@@ -25,6 +25,8 @@ pub(super) type Overlay = RedBlackTreeMapSync<Vec<u8>, Option<Vec<u8>>>;
 #[derive(Clone, Default)]
 pub(super) struct Recent {
     pub rows: Overlay,
+    /// The logs whose [purge](super::purge) has been asked for.
+    pub purges: RedBlackTreeSetSync<LogId>,
     logs: Arc<Logs>,
 }
 
@@ -180,7 +182,7 @@ impl RecentLog {
 
     /// Makes room for all of `queued` at once, which saves copying as it grows.
     fn reserve_for(&mut self, Queued { events, committed, counter, .. }: &Queued) {
-        self.records.reserve_for(events, *committed, *counter);
+        self.records.reserve(events.count as usize, Records::size_of(events, *committed, *counter) as usize);
         self.times.reserve(events.count as usize);
     }
 

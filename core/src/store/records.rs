@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::varint;
 use crate::codec::{self, decode_next};
 use crate::format::packed::{self, PackedEvents};
-use crate::model::{Position, StoredRef, Timestamp};
+use crate::model::{EventRef, Position, StoredRef, Timestamp};
 
 pub(super) struct Records {
     first: u64,
@@ -23,15 +23,10 @@ impl Records {
         Self { first, first_offset, bytes: Vec::new(), bounds: vec![0] }
     }
 
-    /// Makes room for a little more than `bytes`, which saves copying it all as it grows.
-    pub fn reserve(&mut self, bytes: usize) {
-        self.bytes.reserve(bytes + bytes / 8);
-    }
-
-    /// Makes room for `events`, unless there is enough.
-    pub fn reserve_for(&mut self, events: &PackedEvents, committed: Timestamp, first_counter: u64) {
-        self.bytes.reserve(Self::size_of(events, committed, first_counter) as usize);
-        self.bounds.reserve(events.count as usize);
+    /// Makes room for `count` more records of `bytes` together, which saves copying it all as it grows.
+    pub fn reserve(&mut self, count: usize, bytes: usize) {
+        self.bytes.reserve(bytes);
+        self.bounds.reserve(count);
     }
 
     pub fn size_bytes(&self) -> usize {
@@ -97,8 +92,21 @@ impl Records {
     pub fn get(&self, position: u64) -> Option<StoredRef<'_>> {
         let bytes = &mut &self.bytes[self.bound(position)..self.bound(position + 1)];
         let (committed, counter) = decode_next(bytes)?;
-        let event = packed::read(bytes).filter(|_| bytes.is_empty())?;
+        let event = packed::read_stored(bytes)?;
         Some(StoredRef { position: Position(position), committed, counter, event })
+    }
+
+    /// Overwrites an event with what an erasure leaves of `change`'s result. Zeros keep the record's length, so that no
+    /// offset depends on when a replica has done this. `None` if the event does not decode.
+    pub fn erase(&mut self, position: u64, change: impl FnOnce(EventRef) -> EventRef) -> Option<()> {
+        let StoredRef { committed, counter, event, .. } = self.get(position)?;
+        let (mut record, place) =
+            (codec::encode(&(committed, counter)), self.bound(position)..self.bound(position + 1));
+        packed::write_erased(change(event), &mut record);
+        assert!(record.len() <= place.len(), "an erasure only takes away");
+        record.resize(place.len(), 0);
+        self.bytes[place].copy_from_slice(&record);
+        Some(())
     }
 
     /// A copy of the record at `position`, and of those after it that are below `ahead` and end within `most_bytes`.

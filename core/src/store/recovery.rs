@@ -43,7 +43,10 @@ pub(super) fn open(
     let (files, mut pins) = (&context.files, BTreeMap::new());
     for (name, contents) in manifest.files() {
         let file = held.take(&name.pin()).unwrap_or_else(|| name.pin());
-        name.check_header(files)?;
+        // A backup in a bucket is looked at often, and may have thousands of files.
+        if leftovers == Leftovers::Discard {
+            name.check_header(files)?;
+        }
         if measure(files, name, contents)? > contents.length && leftovers == Leftovers::Discard {
             files.truncate(&file, contents.length)?;
         }
@@ -80,6 +83,7 @@ pub(super) fn open(
         segments,
         shed: manifest.shed,
         version: manifest.version,
+        purges: manifest.purges.clone(),
     })
 }
 

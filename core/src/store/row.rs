@@ -35,6 +35,18 @@ blocks! {
     dedup = 10,
 }
 
+/// The tables outside the store whose rows hold what users have written, or what could be used to confirm it. A purge
+/// looks through them.
+impl Table {
+    pub const HELD_PIECES: Self = Self::cluster(9);
+    pub const TIMER_BODIES: Self = Self::timers(1);
+    pub const TIMER_RULES: Self = Self::timers(5);
+    pub const SNAPSHOT_KEYS: Self = Self::snapshots(0);
+    pub const SNAPSHOTS: Self = Self::snapshots(1);
+    pub const BY_FINGERPRINT: Self = Self::dedup(1);
+    pub const FINGERPRINTS: Self = Self::dedup(2);
+}
+
 /// A value in replicated state. It is filed under a scope, its table and a key.
 ///
 /// The scope is a log, whose rows go when the log is destroyed, or [`LogId::CLUSTER`].

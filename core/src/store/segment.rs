@@ -19,11 +19,11 @@ use std::ops::Range;
 
 use super::context::Context;
 use super::extents::{BlockRecord, EXTENT_BLOCKS, Extent};
-use super::file::{Appender, Contents, FileId, Pin};
+use super::file::{Appender, Contents, FileId, Name, Pin};
 use super::recent::{Overlay, RecentLog};
 use super::records::Records;
 use super::times::{BlockTimes, Times};
-use super::{Row, Table, tables, varint};
+use super::{Row, Table, View, tables, varint};
 use crate::codec::{self, Version, layout};
 use crate::fault::Fault;
 use crate::model::{LogId, Position, Timestamp};
@@ -45,9 +45,16 @@ pub(super) struct SegmentRecord {
     /// The greatest timestamp of its events.
     pub latest: Timestamp,
     pub contents: Contents,
+    /// See [`Name::revision`].
+    pub revision: u64,
+    /// The tail as of the last purge. The file has nothing of the events below it.
+    pub purged_below: u64,
 }
 
 impl SegmentRecord {
+    pub fn name(&self, generation: u64) -> Name {
+        Name { generation, id: self.id(), revision: self.revision }
+    }
     pub fn id(&self) -> FileId {
         FileId::Segment { log: self.log, first: Position(self.first) }
     }
@@ -59,7 +66,7 @@ pub(super) struct Segment {
     pub record: SegmentRecord,
 }
 
-fn encode_block(log: LogId, records: &Records, positions: Range<u64>) -> Vec<u8> {
+pub(super) fn encode_block(log: LogId, records: &Records, positions: Range<u64>) -> Vec<u8> {
     let packed = records.pack(positions.clone());
     let compressed = lz4_flex::block::compress(&packed);
     let mut block = Vec::with_capacity(packed.len() + 48);
@@ -100,6 +107,10 @@ pub(super) fn decode_block(log: LogId, positions: Range<u64>, block: &[u8]) -> O
     Records::unpack(positions, first_offset, packed)
 }
 
+pub(super) fn damaged_block(file: &str, offset: u64) -> Fault {
+    Fault::damaged(file, format!("the block at byte {offset} is not what was written"))
+}
+
 /// A block that is in no segment.
 pub(super) struct SharedBlock(pub Vec<u8>);
 
@@ -110,7 +121,17 @@ impl Row for SharedBlock {
 }
 
 layout! {
-    struct SegmentRecord { log: LogId, first: u64, end: u64, latest: Timestamp, contents: Contents }
+    struct SegmentRecord {
+        log: LogId,
+        first: u64,
+        end: u64,
+        latest: Timestamp,
+        contents: Contents,
+        #[since(2, else = 0)]
+        revision: u64,
+        #[since(2, else = 0)]
+        purged_below: u64,
+    }
     struct SharedBlock(Vec<u8>)
 
 }
@@ -121,6 +142,8 @@ pub(super) struct Blocks<'a> {
     pub version: Version,
     pub log: LogId,
     pub recent: &'a RecentLog,
+    /// Set if some of them may have been erased, which this view then knows.
+    pub erasures: Option<&'a View>,
     /// The first event that is in no block yet.
     pub next: u64,
     pub rows: &'a mut Overlay,
@@ -138,8 +161,15 @@ impl Blocks<'_> {
             Some(open) => (open.record, Appender::resume(files, open.file.clone(), open.record.contents)),
             None => {
                 let (latest, contents) = (Timestamp(i64::MIN), Contents::default());
-                let record =
-                    SegmentRecord { log: self.log, first: self.next, end: self.next, latest, contents };
+                let record = SegmentRecord {
+                    log: self.log,
+                    first: self.next,
+                    end: self.next,
+                    latest,
+                    contents,
+                    revision: 0,
+                    purged_below: 0,
+                };
                 (record, Appender::create(files, self.context.name(record.id()))?)
             }
         };
@@ -153,8 +183,7 @@ impl Blocks<'_> {
             tracing::debug!(rare = "segment_roll");
         }
         if !self.version.is_first() {
-            let padding = file.length().next_multiple_of(limits.page_bytes as u64) - file.length();
-            file.append(&vec![0; padding as usize])?;
+            file.pad_to(limits.page_bytes)?;
         }
         let (file, contents) = file.finish()?;
         Ok(Segment { file, record: SegmentRecord { end: self.next, contents, ..record } })
@@ -190,7 +219,14 @@ impl Blocks<'_> {
             let first = self.next;
             let room = records.offset(first) + self.context.limits.segment_block_bytes as u64;
             self.next = (first + 1..head).find(|&next| records.offset(next + 1) > room).unwrap_or(head);
-            let block = encode_block(self.log, records, first..self.next);
+            let block = match self.erasures {
+                None => encode_block(self.log, records, first..self.next),
+                Some(view) => {
+                    let mut copy = records.copy(first, self.next, usize::MAX);
+                    view.erase_in(self.log, &mut copy)?;
+                    encode_block(self.log, &copy, first..self.next)
+                }
+            };
             let greatest =
                 (first..self.next).map(|at| recent.times(at)).fold(recent.times(first), Times::latest);
             let (events, bytes) = ((self.next - first) as u32, block.len() as u32);

@@ -20,7 +20,7 @@ use super::{Key, Row, Table};
 use crate::codec;
 use crate::fault::Fault;
 use crate::format::packed::PackedEvents;
-use crate::model::{EntryId, LogId, Position, StoredEvent};
+use crate::model::{EntryId, LogId, Position, RaftIndex, StoredEvent};
 
 /// The events that a log keeps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,6 +40,8 @@ pub struct Span {
 pub struct View {
     pub(super) context: Arc<Context>,
     pub(super) applied: EntryId,
+    /// The last entry that has asked for a purge.
+    pub(super) purge_wanted: RaftIndex,
     pub(super) logs: Catalog,
     pub(super) active: Recent,
     /// Oldest first.
@@ -163,7 +165,7 @@ impl View {
         start..range.end.0.clamp(start, state.head)
     }
 
-    fn find<T: Row>(&self, key: &[u8]) -> Result<Option<T>, Fault> {
+    pub(super) fn find<T: Row>(&self, key: &[u8]) -> Result<Option<T>, Fault> {
         // The outer `None` is a value that does not decode.
         let decode =
             |value: Option<&[u8]>| value.map_or(Some(None), |value| codec::decode_row(value).map(Some));

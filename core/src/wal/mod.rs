@@ -105,8 +105,11 @@ pub struct Wal {
     released: VecDeque<u64>,
     /// The oldest file that recovery would read. Released files stay untouched until this passes them.
     oldest_needed: u64,
-    /// The newest file in which a scrub has found damage. It and those before it go as soon as they can.
+    /// The newest file that is damaged, or holds what must be purged. It and those before it go as soon as they can, and
+    /// are not recycled.
     condemned: u64,
+    /// Whether the spare may have been made from one of those.
+    is_spare_condemned: bool,
     /// The commit index in the last write.
     written_commit: RaftIndex,
     spare: Spare,
@@ -132,17 +135,22 @@ impl Wal {
     pub fn set_aside(files: &Files) -> Result<(), Fault> {
         let found = sequences(files)?;
         if !found.is_empty() {
-            for name in files.list()? {
-                if name.strip_prefix(SET_ASIDE_PREFIX).and_then(sequence_of).is_some() {
-                    files.remove(&name)?;
-                }
-            }
+            Self::remove_old(files, 0)?;
         }
         for name in found.into_iter().map(file_name) {
             files.rename(&name, &format!("{SET_ASIDE_PREFIX}{name}"))?;
         }
         files.remove(SPARE)?;
         files.sync_dir()
+    }
+
+    /// Removes the files that have been set aside, and those up to `last`, which the WAL [has left](Wal::has_left).
+    pub fn remove_old(files: &Files, last: u64) -> Result<(), Fault> {
+        let is_old = |name: &&String| match name.strip_prefix(SET_ASIDE_PREFIX) {
+            Some(name) => sequence_of(name).is_some(),
+            None => sequence_of(name).is_some_and(|sequence| sequence <= last),
+        };
+        files.list()?.iter().filter(is_old).try_for_each(|name| files.remove(name))
     }
 
     /// Recovers the WAL, or makes an empty one. This blocks, and all that it returns is durable.
@@ -178,6 +186,7 @@ impl Wal {
             released: VecDeque::new(),
             oldest_needed: summary.oldest_file,
             condemned: 0,
+            is_spare_condemned: false,
             written_commit: summary.hard_state.commit,
             spare: Spare::Absent,
             is_housekeeping: false,
@@ -298,6 +307,23 @@ impl Wal {
         true
     }
 
+    /// Goes on in a file that has never held anything, and condemns all before it. Gives the last of those.
+    pub fn condemn_all(&mut self) -> u64 {
+        self.condemned = self.kept_files.back().map_or(0, |newest| newest.sequence);
+        (self.is_spare_condemned, self.newest_sectors, self.is_dirty) = (true, 0, true);
+        self.condemned
+    }
+
+    /// The last entry in `file` or before it, which a checkpoint must hold before the file can go.
+    pub fn last_in(&self, file: u64) -> RaftIndex {
+        self.index.last_in(file).index
+    }
+
+    /// Whether no recovery would read `file` or any before it.
+    pub fn has_left(&self, file: u64) -> bool {
+        self.oldest_needed > file
+    }
+
     /// Drops every entry, and goes on from `base`, which a durable checkpoint holds.
     pub fn reset(&mut self, base: EntryId) {
         self.index.reset(base);
@@ -396,7 +422,8 @@ impl Wal {
             self.newest_sectors = self.file_sectors.max(stretch.end() + 1);
             let header =
                 Header { sequence, sectors: self.newest_sectors, previous_end: newest.end, page_sectors };
-            let spare_sectors = (self.spare == Spare::Ready).then_some(self.file_sectors);
+            let is_fit = !mem::take(&mut self.is_spare_condemned);
+            let spare_sectors = (self.spare == Spare::Ready && is_fit).then_some(self.file_sectors);
             self.spare = Spare::Busy;
             (sequence, stretch, Some(FileStart { header, spare_sectors }))
         };
@@ -414,12 +441,12 @@ impl Wal {
         }
         let unneeded = self.released.partition_point(|&file| file < self.oldest_needed);
         let is_half_full = self.kept_files.back().is_some_and(|file| file.end >= self.newest_sectors / 2);
-        // On a full disk, files kept for recycling only stand in the way. A damaged one is of no use either.
-        let has_damage = self.released.front().is_some_and(|file| *file <= self.condemned);
-        let to_recycle = if self.is_short_of_room || has_damage { 0 } else { self.recycled_files };
+        // On a full disk, files kept for recycling only stand in the way. A condemned one is of no use either.
+        let has_condemned = self.released.front().is_some_and(|file| *file <= self.condemned);
+        let to_recycle = if self.is_short_of_room || has_condemned { 0 } else { self.recycled_files };
         let task = if self.spare == Spare::Absent && is_half_full {
             self.spare = Spare::Busy;
-            let recycled = self.released.pop_front_if(|file| *file < self.oldest_needed);
+            let recycled = self.released.pop_front_if(|file| *file < self.oldest_needed && !has_condemned);
             Task::Prepare { recycled, sectors: self.file_sectors }
         } else if unneeded > to_recycle {
             Task::Remove(self.released.drain(..unneeded - to_recycle).collect())

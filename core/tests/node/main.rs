@@ -10,6 +10,7 @@ mod deadlines;
 mod device;
 mod disks;
 mod edges;
+mod erasure;
 mod format_1;
 mod groups;
 mod guards;

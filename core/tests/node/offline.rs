@@ -1,16 +1,20 @@
-//! Backups and recoveries that are cut short.
+//! Backups and recoveries that are cut short, and what a restore repeats.
 
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use quorlog_core::TakeCheckpoint;
-use quorlog_core::backup::{self, Backup, Error, SoundBackup};
+use quorlog_core::backup::{self, Choice, Error, History, Keep, Restored, Upload, UploadSettings};
 use quorlog_core::disk::{Disk, Files, MemoryDisk};
 use quorlog_core::limits::Limits;
+use quorlog_core::logs::{DestroyLog, LogRef, TrimLog};
+use quorlog_core::model::{Position, RaftIndex};
+use quorlog_core::tokens::{self, CreateToken, Grant, RevokeToken, Right, SecretHash};
 
 use crate::cluster::Cluster;
-use crate::{append, payloads, store};
+use crate::erasure::{erase, holders, person, secret};
+use crate::{LOG, append, payloads, store};
 
 /// A disk whose process dies after some changes.
 struct Doomed {
@@ -73,14 +77,18 @@ fn fill(cluster: &mut Cluster, count: usize) -> Vec<String> {
     payloads(cluster, 0)
 }
 
-fn back_up(cluster: &mut Cluster, into: Files) -> Result<(), Error> {
-    let source = cluster.checkpoint(0);
-    let id = cluster.status(0).membership.unwrap().cluster;
-    let mut backup = Backup::begin(into, id, &source.read(0, 0, usize::MAX)?)?;
-    while let Some(need) = backup.staging().need()? {
-        backup.staging().accept(need, &source.read(need.part, need.offset, 1000)?)?;
+fn back_up(cluster: &mut Cluster, into: Files, count: Option<u64>) -> Result<RaftIndex, Error> {
+    cluster.write(0, TakeCheckpoint).unwrap();
+    cluster.run_for(100);
+    let (source, id) = (cluster.checkpoint(0), cluster.status(0).membership.unwrap().cluster);
+    let settings = UploadSettings { taken: cluster.true_time(), writer: 1, piece_bytes: 600, rechecks: true };
+    let mut upload = Upload::begin(Arc::new(into), id, &source.read(0, 0, usize::MAX)?, settings)?;
+    while let Some(need) = upload.need()? {
+        upload.accept(&source.read(need.part, need.offset, 1000)?)?;
     }
-    Ok(backup.commit()?)
+    let index = upload.commit()?.index;
+    upload.prune(Keep { count, age_ms: None })?;
+    Ok(index)
 }
 
 /// A cluster whose one node has `disk`, if that starts.
@@ -90,33 +98,78 @@ fn started(disk: MemoryDisk) -> Option<Cluster> {
     cluster.start(0).ok().map(|()| cluster)
 }
 
-fn restored(backup: &Arc<MemoryDisk>) -> Result<Vec<String>, Error> {
-    let (backup, target) = (SoundBackup::check(Doomed::files(backup, 0))?, Arc::new(MemoryDisk::default()));
-    backup::restore(&backup, &Files::new(target.clone()), &Limits::tiny(), 99)?;
-    Ok(payloads(&mut started(target.copy()).unwrap(), 0))
+fn restored(place: &Arc<MemoryDisk>, choice: Choice) -> Result<(Cluster, Restored), Error> {
+    let (history, target) =
+        (History::read(Arc::new(Doomed::files(place, 0)))?, Arc::new(MemoryDisk::default()));
+    let backup = history.choose(choice, None)?;
+    let (later, files) = (history.later(backup)?.view, Files::new(target.clone()));
+    let restored =
+        backup::restore((&history, backup), later.as_ref(), &files, (&Limits::tiny(), 99), |_| {})?;
+    Ok((started(target.copy()).unwrap(), restored))
+}
+
+/// The payloads in each backup that `place` lists.
+fn held(place: &Arc<MemoryDisk>) -> Vec<Vec<String>> {
+    let history = History::read(Arc::new(Doomed::files(place, 0))).unwrap();
+    assert_eq!(history.faults().next(), None);
+    history
+        .backups()
+        .map(|backup| payloads(&mut restored(place, Choice::Index(backup.index)).unwrap().0, 0))
+        .collect()
 }
 
 #[test]
-fn a_backup_cut_short_anywhere_leaves_the_earlier_one_or_the_new_one() {
-    let mut cluster = Cluster::found(1, Limits::tiny());
-    let (mut earlier, mut held) = (Arc::new(MemoryDisk::default()), Err(Error::NoBackup));
-    for _ in 0..2 {
-        let new = Ok(fill(&mut cluster, 25));
-        cluster.write(0, TakeCheckpoint).unwrap();
-        cluster.run_for(100);
+fn a_backup_cut_short_anywhere_leaves_every_earlier_one_whole() {
+    let (mut cluster, mut place) = (Cluster::found(1, Limits::tiny()), Arc::new(MemoryDisk::default()));
+    let mut all = Vec::new();
+    for round in 0..3_usize {
+        all.push(fill(&mut cluster, 15));
+        // Two are kept, so the third round deletes the first backup, but only once it has made its own.
+        let (before, after) = (&all[..round], &all[round.saturating_sub(1)..]);
         for changes in 0.. {
-            let disk = Arc::new(earlier.copy());
-            let ended = back_up(&mut cluster, Doomed::files(&disk, changes)).is_ok();
-            let found = restored(&disk);
-            assert!(found == new || !ended && found == held, "after {changes} changes: {found:?}");
-            back_up(&mut cluster, Files::new(disk.clone())).unwrap();
-            assert_eq!(restored(&disk), new);
+            let disk = Arc::new(place.copy());
+            let ended = back_up(&mut cluster, Doomed::files(&disk, changes), Some(2)).is_ok();
+            let found = held(&disk);
+            assert!(
+                found == after || !ended && (found == before || found == all),
+                "after {changes} changes: {found:?}"
+            );
             if ended {
-                (earlier, held) = (disk, new);
+                place = disk;
                 break;
             }
+            back_up(&mut cluster, Files::new(disk.clone()), Some(1)).unwrap();
+            assert_eq!(held(&disk), all[round..]);
         }
     }
+}
+
+#[test]
+fn a_restore_repeats_the_erasures_and_revocations_of_later_backups() {
+    let (mut cluster, place) = (Cluster::found(1, Limits::tiny()), Arc::new(MemoryDisk::default()));
+    for name in ["kept", "leaked"] {
+        let grants = vec![Grant::new(Right::Admin, "")];
+        cluster.write(0, CreateToken { name: name.into(), secret: SecretHash::of(name), grants }).unwrap();
+    }
+    for number in 0..12 {
+        store(&mut cluster, 0, person(number)).unwrap();
+    }
+    let first = back_up(&mut cluster, Files::new(place.clone()), None).unwrap();
+    // The erasure no longer reaches events 1 and 4, and the last backup has no trace of the log.
+    cluster.write(0, TrimLog { log: LogRef::existing(LOG), below: Position(6) }).unwrap();
+    assert_eq!(erase(&mut cluster, 0, "1", true).0, 2);
+    cluster.write(0, RevokeToken { name: "leaked".into() }).unwrap();
+    cluster.write(0, DestroyLog { log: LogRef::existing(LOG) }).unwrap();
+    back_up(&mut cluster, Files::new(place.clone()), None).unwrap();
+
+    let (mut node, Restored { erased, revoked, lacks_tokens, .. }) =
+        restored(&place, Choice::Index(first)).unwrap();
+    assert_eq!((erased, revoked, lacks_tokens), (4, vec!["leaked".to_owned()], false));
+    let expected = (0..12).map(|number| if number % 3 == 1 { String::new() } else { secret(number) });
+    assert_eq!(payloads(&mut node, 0), Vec::from_iter(expected));
+    assert_eq!(Vec::from_iter((0..12).filter(|number| holders(&node, 0, *number).is_empty())), [1, 4, 7, 10]);
+    let left = tokens::list(&node.read(0).unwrap(), "", 9).unwrap();
+    assert_eq!(Vec::from_iter(left.iter().map(|token| &token.name)), ["kept"]);
 }
 
 #[test]

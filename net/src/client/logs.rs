@@ -56,8 +56,16 @@ impl From<native::LogInfo> for LogInfo {
 impl Client {
     /// Creates an empty log, or fails with `AlreadyExists`.
     pub async fn create_log(&self, log: &str) -> Result<LogInfo, Error> {
+        self.create_log_at(log, Position(0)).await
+    }
+
+    /// As [`Client::create_log`], for a log whose first event will be at `first`, as if all below had been trimmed.
+    pub async fn create_log_at(&self, log: &str, first: Position) -> Result<LogInfo, Error> {
+        if first > Position(0) {
+            self.require_version_2("a log that begins above position 0").await?;
+        }
         let created = self.call(Effect::Manage, |attempt| async move {
-            let request = attempt.request(CreateLogRequest { log: log.into() });
+            let request = attempt.request(CreateLogRequest { log: log.into(), first: first.0 });
             LogsClient::new(attempt.channel()).create_log(request).await
         });
         Ok(created.await?.into())

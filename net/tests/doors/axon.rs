@@ -198,7 +198,10 @@ async fn the_context_names_a_log_that_must_exist() {
     let store = &mut Store::new(server.channel());
     let in_billing = || in_context("billing", stream::iter([events(&["a"])]));
     assert_eq!(codes(&store.append(in_billing()).await.unwrap_err()), (Code::NotFound, Some("AXONIQ-1302")));
-    LogsClient::new(server.channel()).create_log(CreateLogRequest { log: "billing".into() }).await.unwrap();
+    LogsClient::new(server.channel())
+        .create_log(CreateLogRequest { log: "billing".into(), first: 0 })
+        .await
+        .unwrap();
     assert_eq!(store.append(in_billing()).await.unwrap().into_inner().consistency_marker, 1);
     assert_eq!(head(store).await, 0);
 }

@@ -181,7 +181,7 @@ async fn logs_are_created_listed_in_pages_and_archived() {
     let server = TestServer::start().await;
     let mut logs = LogsClient::new(server.channel());
     for name in ["b2", "a", "b1", "b3"] {
-        logs.create_log(CreateLogRequest { log: name.into() }).await.unwrap();
+        logs.create_log(CreateLogRequest { log: name.into(), first: 0 }).await.unwrap();
     }
     for (after, names, more) in [("", vec!["b1", "b2"], true), ("b1", vec!["b2", "b3"], false)] {
         let request =
@@ -298,7 +298,7 @@ async fn a_try_of_a_management_call_is_answered_again_and_never_applied_after_a_
     let begun = calls_client::CallsClient::new(server.channel()).begin_call(BeginCallRequest {}).await;
     let index = begun.unwrap().into_inner().index.unwrap();
     let create = async |header: String| {
-        let mut request = Request::new(CreateLogRequest { log: "l".into() });
+        let mut request = Request::new(CreateLogRequest { log: "l".into(), first: 0 });
         request.metadata_mut().insert("quorlog-call", header.parse().unwrap());
         let answer = LogsClient::new(server.channel()).create_log(request).await;
         answer.map(|log| log.into_inner().log_id).map_err(|status| error(&status).code())

@@ -3,15 +3,16 @@
 use std::io;
 use std::time::Duration;
 
+use anyhow::Context;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
-use quorlog_net::client::{LogInfo, Position, Retention, TrimmedEvents};
+use quorlog_net::client::{Client, LogInfo, Position, Retention, TrimmedEvents};
 use serde_json::{Value, json};
 
 use super::consent::Consent;
 use super::flags::{ClientArgs, Format};
-use super::losses;
 use super::output::{Output, calendar, note};
+use super::{erase, losses};
 use crate::serve::values::{Size, duration, size};
 
 /// The arguments of `quorlog log`.
@@ -78,6 +79,9 @@ enum Action {
         /// The oldest position to keep
         #[arg(long, value_name = "POSITION")]
         below: u64,
+        /// Wait until their bytes are in no live member's files
+        #[arg(long)]
+        purge: bool,
         /// First declare what trimmed events mean, as a log that has judged conditions needs
         #[arg(long, value_enum, value_name = "MEANING")]
         trimmed: Option<Meaning>,
@@ -99,8 +103,17 @@ enum Action {
         /// The log
         #[arg(value_parser = NonEmptyStringValueParser::new())]
         log: String,
+        /// Wait until its bytes are in no live member's files
+        #[arg(long)]
+        purge: bool,
         #[command(flatten)]
         consent: Consent,
+    },
+    /// Wait until no live member's files have what was erased or trimmed from a log, or any destroyed log
+    Purge {
+        /// The log, which need not exist any more
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        log: String,
     },
 }
 
@@ -129,7 +142,7 @@ pub fn run(args: LogArgs) -> anyhow::Result<()> {
             Action::Archive { log, consent } => {
                 consent.given(format, losses::archive_log(&client, log)).await?
             }
-            Action::Destroy { log, consent } => {
+            Action::Destroy { log, consent, .. } => {
                 consent.given(format, losses::destroy_log(&client, log)).await?
             }
             Action::Trim { log, below, consent, .. } => {
@@ -177,20 +190,47 @@ pub fn run(args: LogArgs) -> anyhow::Result<()> {
                 let log = client.declare_trimmed(log, (*trimmed).into()).await?;
                 confirm(&mut output, format, declared(&log), &log)?
             }
-            Action::Trim { log, below, .. } => {
+            Action::Trim { log, below, purge, .. } => {
                 let log = client.trim_log(log, Position(*below)).await?;
-                confirm(&mut output, format, &format!("the tail is now {} in", log.tail), &log)?
+                let done = format!("the tail is now {} in log {:?}", log.tail, log.name);
+                conclude(&client, &mut output, format, (&done, to_json(&log)), purge.then_some(&log.name))
+                    .await?
             }
-            Action::Destroy { log, .. } => {
+            Action::Destroy { log, purge, .. } => {
                 client.destroy_log(log).await?;
-                match format {
-                    Format::Json => output.json(&json!({ "name": log, "destroyed": true }))?,
-                    Format::Text => note(format_args!("destroyed log {log:?}")),
-                }
+                let done = (&*format!("destroyed log {log:?}"), json!({ "name": log, "destroyed": true }));
+                conclude(&client, &mut output, format, done, purge.then_some(log)).await?
+            }
+            Action::Purge { log } => {
+                let done = (&*format!("purging log {log:?}"), json!({ "name": log }));
+                conclude(&client, &mut output, format, done, Some(log)).await?
             }
         }
         Ok(output.flush()?)
     })
+}
+
+/// Reports what is `done`, in words or as JSON, and waits for the purge of a log if one is named.
+async fn conclude(
+    client: &Client,
+    output: &mut Output,
+    format: Format,
+    (words, mut object): (&str, Value),
+    purge: Option<&String>,
+) -> anyhow::Result<()> {
+    if format == Format::Text {
+        note(words);
+    }
+    if let Some(log) = purge {
+        let purged = client.purge_log(log, erase::show_progress()).await;
+        let purged = purged.context("the purge is not done, and `quorlog log purge` waits for it again")?;
+        erase::tell_of_purge(&purged, format);
+        object = erase::with_members(object, &purged);
+    }
+    if format == Format::Json {
+        output.json(&object)?;
+    }
+    Ok(())
 }
 
 fn retention(max_age: Option<humantime::Duration>, max_bytes: Option<Size>) -> Retention {

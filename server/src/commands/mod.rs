@@ -10,6 +10,7 @@ pub mod completions;
 mod consent;
 pub mod consume;
 pub mod edge;
+pub mod erase;
 
 pub mod exit;
 pub mod export;

@@ -21,12 +21,10 @@ use quorlog_core::node::IDENTITY_FILE;
 
 use super::RealDisk;
 
-const MARKER: &str = "QUORLOG";
+pub(crate) const MARKER: &str = "QUORLOG";
 const MARKER_DRAFT: &str = "QUORLOG.draft";
 pub(super) const TOKEN_REQUIRED: &str = "TOKEN-REQUIRED";
-/// The format of this layout. Each file of a shard carries its own.
-const FORMAT: u32 = 1;
-pub(super) const SHARD: &str = "shard-0";
+pub(crate) const SHARD: &str = "shard-0";
 
 /// What a directory is for. Its marker says so, so that none is ever taken for another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,8 +40,34 @@ pub enum Holding {
 impl Holding {
     const ALL: [Self; 3] = [Self::Node, Self::Backup, Self::UnfinishedRestore];
 
-    fn marker_text(self) -> String {
-        format!("quorlog {self}, format ")
+    /// The format of its layout. Each file of a shard carries its own.
+    fn format(self) -> u32 {
+        if self == Self::Backup { 2 } else { 1 }
+    }
+
+    /// What its marker says.
+    pub(crate) fn marker(self) -> String {
+        format!("quorlog {self}, format {}\n", self.format())
+    }
+
+    /// What the `marker` of `place` says it holds.
+    pub(crate) fn of_marker(marker: &[u8], place: impl fmt::Display) -> anyhow::Result<Self> {
+        let line = str::from_utf8(marker).ok().and_then(|text| text.lines().next()).unwrap_or_default();
+        let format =
+            |holding: Self| line.strip_prefix(&format!("quorlog {holding}, format "))?.parse::<u32>().ok();
+        match Self::ALL.into_iter().find_map(|holding| Some((holding, format(holding)?))) {
+            Some((holding, found)) if found > holding.format() => bail!(
+                "the {holding} {place} has format {found}, and this release reads up to format {}; run a newer quorlog",
+                holding.format()
+            ),
+            Some((holding, 1..)) => Ok(holding),
+            _ => bail!(
+                "the file {MARKER} in {place} is damaged, or is not quorlog's: it should be the one line {:?}, or for a \
+                 backup {:?}",
+                Self::Node.marker().trim_end(),
+                Self::Backup.marker().trim_end(),
+            ),
+        }
     }
 }
 
@@ -148,7 +172,7 @@ impl DataDirectory {
     }
 
     /// Durably notes that the node is served with a root token.
-    pub(super) fn require_token(&self) -> anyhow::Result<()> {
+    pub(crate) fn require_token(&self) -> anyhow::Result<()> {
         let path = self.path.join(TOKEN_REQUIRED);
         let created =
             File::create(&path).and_then(|file| file.sync_all()).and_then(|()| self.lock.sync_all());
@@ -180,7 +204,7 @@ impl DataDirectory {
     fn has_damaged_marker(&self) -> bool {
         let is_damaged = match fs::read(self.path.join(MARKER)) {
             Ok(found) => {
-                let right = format!("{}{FORMAT}\n", Holding::Node.marker_text());
+                let right = Holding::Node.marker();
                 let flipped: u32 =
                     found.iter().zip(right.bytes()).map(|(found, right)| (found ^ right).count_ones()).sum();
                 flipped == 1 || !found.starts_with(b"quorlog ")
@@ -197,22 +221,7 @@ impl DataDirectory {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             read => read.with_context(|| format!("cannot read {path:?}"))?,
         };
-        let line = str::from_utf8(&marker).ok().and_then(|text| text.lines().next()).unwrap_or_default();
-        let format = |holding: Holding| line.strip_prefix(&holding.marker_text())?.parse::<u32>().ok();
-        match Holding::ALL.into_iter().find_map(|holding| Some((holding, format(holding)?))) {
-            Some((holding, FORMAT)) => Ok(Some(holding)),
-            Some((holding, found)) if found > FORMAT => bail!(
-                "the {holding} {:?} has format {found}, and this release reads up to format {FORMAT}; \
-                 run a newer quorlog",
-                self.path
-            ),
-            _ => bail!(
-                "{path:?} is damaged, or is not quorlog's: it should be the one line \"{}{FORMAT}\", or for a \
-                 backup \"{}{FORMAT}\"",
-                Holding::Node.marker_text(),
-                Holding::Backup.marker_text(),
-            ),
-        }
+        Holding::of_marker(&marker, format_args!("{:?}", self.path)).map(Some)
     }
 
     fn foreign_entry(&self) -> io::Result<Option<std::ffi::OsString>> {
@@ -225,7 +234,7 @@ impl DataDirectory {
     fn write_marker(&self, holding: Holding) -> io::Result<()> {
         let draft = self.path.join(MARKER_DRAFT);
         let mut file = File::create(&draft)?;
-        file.write_all(format!("{}{FORMAT}\n", holding.marker_text()).as_bytes())?;
+        file.write_all(holding.marker().as_bytes())?;
         file.sync_all()?;
         fs::rename(draft, self.path.join(MARKER))?;
         self.lock.sync_all()

@@ -22,6 +22,7 @@ use quorlog_net::server::{Handle, Ports, Server};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub use directory::{DataDirectory, Holding};
+pub(crate) use directory::{MARKER, SHARD};
 pub use disk::RealDisk;
 pub use settings::ServeArgs;
 

@@ -122,6 +122,17 @@ impl FaultyDisk {
         (self.volume, self.wounds) = (snapshot.0, Vec::new());
     }
 
+    /// The first thing that `look` finds in a file, as it reads now or would after a power cut, and the file's name.
+    /// Damage can put any bytes into a file, so it leaves those out.
+    pub fn search<T>(&mut self, look: impl Fn(&[u8]) -> Option<T>) -> Option<(String, T)> {
+        let damaged = Vec::from_iter(self.damaged_files().into_iter().map(str::to_owned));
+        let Volume { names, durable_names, inodes, .. } = &self.volume;
+        let cached = names.iter().map(|(name, inode)| (name, &inodes[inode].cached));
+        let durable = durable_names.iter().map(|(name, inode)| (name, &inodes[inode].durable));
+        let mut sound = cached.chain(durable).filter(|(name, _)| !damaged.contains(name));
+        sound.find_map(|(name, bytes)| Some((name.clone(), look(bytes)?)))
+    }
+
     fn free_bytes(&self) -> Option<usize> {
         self.capacity_bytes.map(|capacity| capacity.saturating_sub(self.volume.used_bytes()))
     }

@@ -35,6 +35,8 @@ pub(crate) struct Wire {
     link: Link,
     /// The link's count of disconnections when it was made.
     disconnections: u32,
+    /// It breaks once it has read this much, unless the faults are over by then.
+    pub bytes_left: usize,
     reading_waits: Option<BoxFuture<'static, ()>>,
     writing_waits: Option<BoxFuture<'static, ()>>,
 }
@@ -76,14 +78,25 @@ impl End {
     pub fn hold(self, stream: TcpStream, other: usize) -> Wire {
         let link = (other, self.index());
         let disconnections = self.world.network.peek().disconnections(link);
-        Wire { stream, end: self, link, disconnections, reading_waits: None, writing_waits: None }
+        Wire {
+            stream,
+            end: self,
+            link,
+            disconnections,
+            bytes_left: usize::MAX,
+            reading_waits: None,
+            writing_waits: None,
+        }
     }
 }
 
 impl Wire {
     fn check(&self) -> io::Result<()> {
         let is_dead = self.end.process.as_ref().is_some_and(|process| !process.is_alive());
-        if is_dead || self.end.world.network.peek().disconnections(self.link) != self.disconnections {
+        if is_dead
+            || self.bytes_left == 0
+            || self.end.world.network.peek().disconnections(self.link) != self.disconnections
+        {
             return Err(io::ErrorKind::ConnectionReset.into());
         }
         Ok(())
@@ -120,6 +133,11 @@ impl AsyncRead for Wire {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut wire.stream).poll_read(context, buffer))?;
         let End { world, dice, .. } = &wire.end;
+        if world.stage() == Stage::Faults {
+            let count = wire.bytes_left.min(buffer.filled().len() - before);
+            buffer.set_filled(before + count);
+            wire.bytes_left -= count;
+        }
         world.trace(&buffer.filled()[before..]);
         // A connection loses no bytes, so loss and delay both show as a stall.
         let delay_ms = {

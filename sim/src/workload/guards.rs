@@ -101,10 +101,38 @@ async fn manage(client: &Client, command: Command) -> bool {
     }
     for tries in 0..client.dice.roll(1..=3) {
         if client.write(client.node(), try_number(tries)).await.is_ok() {
+            if client.dice.chance(20) {
+                retry_after_others(client, try_number(1)).await;
+            }
             return true;
         }
     }
     false
+}
+
+/// Sends a call that has succeeded once more, as if its answer had been lost, after other calls on the same event.
+async fn retry_after_others(client: &Client, retry: Guarded) {
+    let (Command::AddTags(AddTags { log, .. }) | Command::RemoveTags(RemoveTags { log, .. })) =
+        &retry.command
+    else {
+        unreachable!("only tags are managed")
+    };
+    for _ in 0..client.dice.roll(..8) {
+        let Ok(view) = client.read(client.node()).await else { continue };
+        let call =
+            Some(CallId { seen: view.applied().index, number: Some(client.dice.roll(..)), again: false });
+        let command =
+            RemoveTags { log: log.clone(), position: FIRST, tags: vec![Tag::new("other", "")] }.into();
+        drop(client.write(client.node(), Guarded { guard: Guard { token: None, call }, command }).await);
+    }
+    if client
+        .write(client.node(), retry)
+        .await
+        .is_err_and(|failure| failure.reason() == Some(Reason::Superseded))
+    {
+        let why = "a call that had taken effect was told that no try of it has".to_owned();
+        client.context.world.check("order of calls", Err(why));
+    }
 }
 
 fn secret(number: usize) -> SecretHash {

@@ -24,6 +24,7 @@ mod contents;
 mod context;
 mod deadlines;
 mod decisions;
+mod erasure;
 pub mod events;
 mod groups;
 mod guards;
@@ -34,6 +35,7 @@ mod reads;
 mod repeats;
 mod retention;
 mod schemas;
+mod searches;
 mod sessions;
 mod snapshots;
 #[cfg(not(madsim))]
@@ -57,6 +59,7 @@ const WORKLOADS: &[&Workload] = &[
     &contents::WORKLOAD,
     &deadlines::WORKLOAD,
     &decisions::WORKLOAD,
+    &erasure::WORKLOAD,
     &groups::ORDERED,
     &groups::SHARED,
     &groups::TRANSFORM,
@@ -68,6 +71,7 @@ const WORKLOADS: &[&Workload] = &[
     &repeats::WIPES,
     &retention::WORKLOAD,
     &schemas::WORKLOAD,
+    &searches::WORKLOAD,
     &sessions::WORKLOAD,
     &snapshots::WORKLOAD,
     &subscriptions::WORKLOAD,

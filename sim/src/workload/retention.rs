@@ -14,7 +14,7 @@ use super::{Checked, Client, Context, Log, Route, Workload, broken};
 
 pub(super) const WORKLOAD: Workload = Workload {
     name: "retention",
-    rare_paths: &["retention_trim", "purge"],
+    rare_paths: &["retention_trim", "merge_for_space"],
     run: |context| Box::pin(run(context.relaying(Route::RustClient))),
 };
 

@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use futures::future::{join, join_all};
 use jepsen::snapshots::{self as checker, Call, Operation};
-use quorlog_core::Command;
 use quorlog_core::append::Append;
 use quorlog_core::failure::{Failure, Reason};
-use quorlog_core::model::{Event, Position};
+use quorlog_core::model::{Event, Position, Query};
 use quorlog_core::read::{Budget, View};
 use quorlog_core::snapshots::{self, AddSnapshot, DeleteSnapshots, Listing, Snapshot, StoredSnapshot};
+use quorlog_core::{Command, Outcome};
 
 use super::{Checked, Client, Context, Log, NodeIndex, Route, Workload};
 
@@ -56,7 +56,8 @@ async fn run(context: Context) -> Checked {
         client.back_off().await;
     }
     let run = Run { log, keys: vec![Vec::new()].into(), clock: Cell::new(0) };
-    join_all([true, false].map(|piles| work(context.client(), &run, piles))).await;
+    let workers = join_all([true, false].map(|piles| work(context.client(), &run, piles)));
+    join(workers, resume(context.clone().routed(Route::Direct).client())).await.1?;
     context.settled().await;
     let (keys, budget) = (run.keys.borrow().len(), context.client().draw_budget());
     for node in context.members() {
@@ -94,6 +95,42 @@ async fn work(client: Client, run: &Run, piles: bool) {
             }
         }
     }
+}
+
+/// Files a snapshot at or just below the head, appends, and reads from it. It must cover the events that it was
+/// filed for, and none that came later.
+async fn resume(client: Client) -> Checked {
+    let (log, mut key) = (client.create_log("snapshots resumed").await, Vec::new());
+    client.context.upgraded().await;
+    let append =
+        async || match client.write(client.node(), Append::new(log.target(), vec![Event::default()])).await {
+            Ok(Outcome::Appended(appended)) => Some(appended.head),
+            _ => None,
+        };
+    while client.proceed().await {
+        // An append that is in doubt could land before the next snapshot.
+        let Some(head) = append().await else { break };
+        key.push(0);
+        let (position, snapshot) = (Position(head.0 - client.dice.roll(..=1)), Snapshot::default());
+        let add = AddSnapshot { log: log.target(), key: key.clone(), position, snapshot, prune: false };
+        if key.len() > 6 || client.write(client.node(), add).await.is_err() || append().await.is_none() {
+            break;
+        }
+        let read = client.read(client.node()).await.and_then(|view| {
+            let (_, mut scan) =
+                snapshots::scan(view, log.target(), &key, Query::all(), client.context.limits())?;
+            Ok(scan.next_page(Budget { events: 9, bytes: 1 << 20 })?)
+        });
+        if let Ok(events) = read.map(|events| Vec::from_iter(events.iter().map(|stored| stored.position)))
+            && events != [head]
+        {
+            return super::broken(
+                "snapshot",
+                format!("one filed at {position}, with the head at {head}, is followed by {events:?}"),
+            );
+        }
+    }
+    Ok(0)
 }
 
 impl Run {

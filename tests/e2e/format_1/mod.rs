@@ -102,6 +102,10 @@ async fn the_committed_backup_restores_with_all_its_contents() {
     let (node, backup) = (Node::new(&quorlog(), "n1"), tempfile::tempdir().unwrap());
     copy(&fixture("backup"), backup.path());
     verify(backup.path());
+    assert_eq!(
+        quorlog().run(&["backup", "list", text(backup.path()), "--output", "json"]).json_lines().len(),
+        1
+    );
     quorlog().run(&["restore", text(backup.path()), "--data-dir", text(&node.data_dir())]).ok();
     check(node).await;
 }

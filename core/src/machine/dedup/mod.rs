@@ -83,7 +83,7 @@ pub(crate) struct Original {
 }
 
 impl Row for Original {
-    const TABLE: Table = Table::dedup(1);
+    const TABLE: Table = Table::BY_FINGERPRINT;
     type Key = Fingerprint;
 }
 
@@ -91,7 +91,7 @@ impl Row for Original {
 pub(crate) struct Remembered(pub Fingerprint);
 
 impl Row for Remembered {
-    const TABLE: Table = Table::dedup(2);
+    const TABLE: Table = Table::FINGERPRINTS;
     type Key = Position;
 }
 
@@ -190,7 +190,7 @@ fn judge(apply: &mut Apply, offer: AppendUnique) -> Result<DedupOutcome, Failure
     let ActivePolicy { policy, changed, since } = active_policy(apply.view(), log.id)?;
     let oldest = since.max(apply.view().span(log.id).unwrap_or_default().tail);
     if changed.is_some() {
-        forget_some(apply, log.id, oldest)?;
+        forget_some(apply, log.id, oldest, FORGOTTEN_PER_OFFER)?;
     }
     let fingerprint = policy.fingerprint(&event);
     if let Some(fingerprint) = &fingerprint
@@ -211,22 +211,40 @@ fn judge(apply: &mut Apply, offer: AppendUnique) -> Result<DedupOutcome, Failure
     Ok(DedupOutcome::Stored(appended))
 }
 
-fn forget_some(apply: &mut Apply, log: LogId, oldest: Position) -> Result<(), Fault> {
+/// Forgets up to `most` fingerprints that no longer count, and says whether those were the last.
+pub(super) fn forget_stale(apply: &mut Apply, log: LogId, most: usize) -> Result<bool, Fault> {
+    let ActivePolicy { changed, since, .. } = active_policy(apply.view(), log)?;
+    let oldest = since.max(apply.view().span(log).unwrap_or_default().tail);
+    Ok(changed.is_none() || forget_some(apply, log, oldest, most)?)
+}
+
+fn forget_some(apply: &mut Apply, log: LogId, oldest: Position, most: usize) -> Result<bool, Fault> {
     let Forgotten(from) = apply.view().get(log, &())?.unwrap_or_default();
     if from >= oldest {
-        return Ok(());
+        return Ok(true);
     }
-    let stale = apply.view().scan::<Remembered>(log, from..oldest).take(FORGOTTEN_PER_OFFER);
+    let stale = apply.view().scan::<Remembered>(log, from..oldest).take(most);
     let stale = stale.collect::<Result<Vec<_>, _>>()?;
-    let next = stale.get(FORGOTTEN_PER_OFFER - 1).map_or(oldest, |(position, _)| position.next());
+    let next = stale.get(most - 1).map_or(oldest, |(position, _)| position.next());
     for (position, Remembered(fingerprint)) in stale {
         tracing::debug!(rare = "content_forgotten");
-        apply.store().delete::<Remembered>(log, &position);
-        // The content may have been stored again since.
-        if apply.view().get::<Original>(log, &fingerprint)?.is_some_and(|last| last.position == position) {
-            apply.store().delete::<Original>(log, &fingerprint);
-        }
+        forget(apply, log, position, fingerprint)?;
     }
     apply.store().put(log, &(), &Forgotten(next));
+    Ok(next == oldest)
+}
+
+/// Forgets the content of the event at `position`, which can then be stored again.
+pub(super) fn forget_event(apply: &mut Apply, log: LogId, position: Position) -> Result<(), Fault> {
+    let remembered = apply.view().get(log, &position)?;
+    remembered.map_or(Ok(()), |Remembered(fingerprint)| forget(apply, log, position, fingerprint))
+}
+
+fn forget(apply: &mut Apply, log: LogId, position: Position, fingerprint: Fingerprint) -> Result<(), Fault> {
+    apply.store().delete::<Remembered>(log, &position);
+    // The content may have been stored again since.
+    if apply.view().get::<Original>(log, &fingerprint)?.is_some_and(|last| last.position == position) {
+        apply.store().delete::<Original>(log, &fingerprint);
+    }
     Ok(())
 }

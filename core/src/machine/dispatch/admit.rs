@@ -64,6 +64,7 @@ impl Command {
             Self::DeleteSnapshots(it) => &it.log.name,
             Self::AddTags(it) => &it.log.name,
             Self::RemoveTags(it) => &it.log.name,
+            Self::EraseEvents(it) => &it.log.name,
             Self::CreateGroup(it) => &it.group.log.name,
             Self::CreateOwnGroup(it) => &it.create.group.log.name,
             Self::AddVersion(it) => &it.subject,
@@ -77,6 +78,7 @@ impl Command {
         match self {
             // These read an event, which may be large.
             Self::AddTags(_) | Self::RemoveTags(_) => 32 << 10,
+            Self::EraseEvents(_) | Self::PurgeLog(_) => 256 << 10,
             Self::Append(Append { condition: Some(condition), .. }) => 64 * condition.query.terms(),
             _ => 0,
         }

@@ -111,6 +111,7 @@ impl Command {
         match self {
             Self::CreateLog(it) => named("log", &it.name),
             Self::CreateDedupLog(it) => named("log", &it.name),
+            Self::CreateTrimmedLog(it) => named("log", &it.name),
             Self::ArchiveLog(it) => named("log", &it.log.name),
             Self::DestroyLog(it) => named("log", &it.log.name),
             Self::TrimLog(it) => named("log", &it.log.name),
@@ -144,6 +145,8 @@ impl Command {
             Self::CreateTimer(it) => timer(&it.log.name, it.planned.timer.name.as_ref()?),
             Self::ScheduleTimer(it) => timer(&it.log.name, it.replaces.as_ref()?),
             Self::CancelTimer(it) => timer(&it.log.name, &it.token),
+            // Nothing undoes an erasure, so a late one undoes nothing.
+            Self::EraseEvents(_) | Self::PurgeLog(_) => None,
             // These only add, or have a fence of their own: a session or a lease.
             Self::Append(_)
             | Self::RefuseAppend(_)

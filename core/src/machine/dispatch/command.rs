@@ -12,6 +12,7 @@ use crate::limits::Limits;
 use crate::machine::append::Append;
 use crate::machine::dedup::{AppendUnique, CreateDedupLog, DedupOutcome, SetDedupPolicy};
 use crate::machine::edges::{DeleteEdge, RegisterEdge, Registered, ResetEdge};
+use crate::machine::erasure::{EraseEvents, ErasedEvents, PurgeLog, Purging};
 use crate::machine::events::Appended;
 use crate::machine::groups::commands::{
     CreateGroup, DeleteGroup, EnqueueEvents, EvictMember, JoinGroup, LeaveGroup, ReplayParked, ReportLanes,
@@ -21,7 +22,7 @@ use crate::machine::groups::creator::CreateOwnGroup;
 use crate::machine::history::DeclareTrimmed;
 use crate::machine::ingest::chain::Chain;
 use crate::machine::ingest::{OpenAgent, OpenTopic, StoreRecords};
-use crate::machine::logs::{ArchiveLog, CreateLog, LogInfo};
+use crate::machine::logs::{ArchiveLog, CreateLog, CreateTrimmedLog, LogInfo};
 use crate::machine::removal::{DestroyLog, TrimLog};
 use crate::machine::retention::SetRetention;
 use crate::machine::schemas::enforcement::{
@@ -137,6 +138,9 @@ commands! {
     DestroyLog -> (),
     TrimLog -> LogInfo,
     DeclareTrimmed -> LogInfo,
+    CreateTrimmedLog -> LogInfo,
+    EraseEvents -> ErasedEvents,
+    PurgeLog -> Purging,
     OpenSession -> Opened,
     DeleteSession -> (),
     RefuseAppend -> Appended,
@@ -200,6 +204,8 @@ outcomes! {
     Cleared(u64),
     Version(AddedVersion),
     Token(Token),
+    Erased(ErasedEvents),
+    Purging(Purging),
 }
 
 impl From<()> for Outcome {

@@ -63,6 +63,12 @@ pub(super) fn apply_change(apply: &mut Apply, index: RaftIndex, change: &MemberC
     gone.into_iter().try_for_each(|id| origin::forget(apply, id))
 }
 
+/// Raises the version of a store that no member has open, and that only this release will.
+pub(crate) fn raise_version(apply: &mut Apply) -> Result<(), Fault> {
+    apply.state.membership.members.iter_mut().for_each(|member| member.supported_version = Version::NEWEST);
+    save(apply)
+}
+
 /// Writes the members, and raises the cluster version to the newest that all of them support.
 fn save(apply: &mut Apply) -> Result<(), Fault> {
     let before = apply.state.membership.version;

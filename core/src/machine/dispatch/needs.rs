@@ -8,6 +8,7 @@ use crate::fault::Fault;
 use crate::machine::append::Append;
 use crate::machine::dedup::{AppendUnique, CreateDedupLog, SetDedupPolicy};
 use crate::machine::edges::{DeleteEdge, RegisterEdge, ResetEdge};
+use crate::machine::erasure::{EraseEvents, PurgeLog};
 use crate::machine::groups::commands::{
     CreateGroup, DeleteGroup, EnqueueEvents, EvictMember, JoinGroup, ReplayParked, ReportLanes, ReportStall,
     ResetGroup, SettleEvents, UpdateGroup,
@@ -16,7 +17,7 @@ use crate::machine::groups::creator::{CreateOwnGroup, consuming, reading};
 use crate::machine::groups::group::GroupRef;
 use crate::machine::history::DeclareTrimmed;
 use crate::machine::ingest::{OpenAgent, OpenTopic, StoreRecords};
-use crate::machine::logs::{self, ArchiveLog, CreateLog, Expect};
+use crate::machine::logs::{self, ArchiveLog, CreateLog, CreateTrimmedLog, Expect};
 use crate::machine::removal::{DestroyLog, TrimLog};
 use crate::machine::retention::SetRetention;
 use crate::machine::schemas::enforcement::{EnforceSubject, RejectAppend, UnenforceSubject};
@@ -47,6 +48,7 @@ pub fn needs(command: &Command, view: &View) -> Result<Vec<Need>, Fault> {
         Command::ArchiveLog(ArchiveLog { log, .. })
         | Command::DestroyLog(DestroyLog { log, .. })
         | Command::TrimLog(TrimLog { log, .. })
+        | Command::EraseEvents(EraseEvents { log, .. })
         | Command::DeclareTrimmed(DeclareTrimmed { log, .. })
         | Command::SetRetention(SetRetention { log, .. })
         | Command::DeleteSession(DeleteSession { log, .. })
@@ -56,7 +58,9 @@ pub fn needs(command: &Command, view: &View) -> Result<Vec<Need>, Fault> {
         Command::CreateLog(CreateLog { name }) | Command::OpenTopic(OpenTopic { topic: name }) => {
             Need::to(Write, name)
         }
-        Command::CreateDedupLog(CreateDedupLog { name, .. }) => Need::to(Admin, name),
+        Command::CreateDedupLog(CreateDedupLog { name, .. })
+        | Command::CreateTrimmedLog(CreateTrimmedLog { name, .. })
+        | Command::PurgeLog(PurgeLog { name }) => Need::to(Admin, name),
         Command::CreateGroup(CreateGroup { group, .. })
         | Command::CreateOwnGroup(CreateOwnGroup { create: CreateGroup { group, .. }, .. }) => {
             creating(group, view)?

@@ -24,7 +24,7 @@ pub(crate) struct Piece {
 pub(crate) struct HeldPiece(pub Bytes);
 
 impl Row for HeldPiece {
-    const TABLE: Table = Table::cluster(9);
+    const TABLE: Table = Table::HELD_PIECES;
     type Key = (NodeId, u32);
 }
 
@@ -59,6 +59,10 @@ pub(super) fn get(view: &View, node: NodeId, number: u32) -> Result<Bytes, Fault
 }
 
 pub(super) fn drop_all(apply: &mut Apply, node: NodeId, origin: &mut Origin) {
+    // Its writer may have stored the same events through another node, and those may have been erased meanwhile.
+    if origin.pieces > 0 && apply.view().purge_wanted() > origin.pieces_after {
+        apply.store().request_purge(LogId::CLUSTER);
+    }
     for number in 0..std::mem::take(&mut origin.pieces) {
         apply.store().delete::<HeldPiece>(LogId::CLUSTER, &(node, number));
     }

@@ -12,7 +12,7 @@
 mod adoption;
 pub(crate) mod chain;
 mod lives;
-mod rejected;
+pub(super) mod rejected;
 
 pub use chain::Chain;
 

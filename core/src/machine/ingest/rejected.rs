@@ -79,8 +79,19 @@ fn netstrings(event: &Event, payload: &[u8]) -> Vec<u8> {
     bytes
 }
 
+/// How many events stand for the record that `event` is the first part of, or 0 if it is none.
+pub(in crate::machine) fn parts_of(event: &Event) -> u64 {
+    let count = event.metadata.get(PART_KEY).and_then(|part| part.strip_prefix("1/")?.parse().ok());
+    if event.metadata.contains_key(REASON_KEY) { count.unwrap_or(1) } else { 0 }
+}
+
+/// Whether `event` goes on with the record before it.
+pub(in crate::machine) fn is_later_part(event: &Event) -> bool {
+    event.metadata.get(PART_KEY).is_some_and(|part| !part.starts_with("1/"))
+}
+
 /// The name of the log beside `name`.
-pub(super) fn log_name(name: &str) -> String {
+pub(in crate::machine) fn log_name(name: &str) -> String {
     format!("{}{SUFFIX}", &name[..name.floor_char_boundary(NAME_BYTES - SUFFIX.len())])
 }
 

@@ -21,7 +21,7 @@ use crate::model::{LogId, Position};
 use crate::store::{Row, Table};
 use sweep::Sweep;
 
-pub use read::{Listing, keys, latest, read_from, scan};
+pub use read::{Listing, keys, latest, position_in_copy, read_from, scan};
 pub(super) use sweep::ring;
 
 /// The highest position of a snapshot. Some doors have signed positions.
@@ -127,12 +127,12 @@ pub(crate) struct Series {
 }
 
 impl Row for Series {
-    const TABLE: Table = Table::snapshots(0);
+    const TABLE: Table = Table::SNAPSHOT_KEYS;
     type Key = Vec<u8>;
 }
 
 impl Row for Snapshot {
-    const TABLE: Table = Table::snapshots(1);
+    const TABLE: Table = Table::SNAPSHOTS;
     /// The series's id and the position, highest first.
     type Key = (u64, Reverse<i64>);
 }

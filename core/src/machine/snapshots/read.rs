@@ -40,21 +40,32 @@ pub fn read_from(
     key: &[u8],
     stored: &StoredSnapshot,
 ) -> Result<Position, Failure> {
-    let StoredSnapshot { position, snapshot } = stored;
-    let (name, value) = FILED_UNDER_NEXT;
-    let next = if snapshot.metadata.get(name).is_some_and(|found| found == value) {
-        *position
-    } else {
-        position.next()
-    };
+    let next = filed_next(stored);
     let Some((log, series)) = find(view, log, key)? else { return Ok(next) };
-    let head = match view.get::<Marker>(log, &(series.id, *position))?.and_then(|marker| marker.head) {
+    let head = match view.get::<Marker>(log, &(series.id, stored.position))?.and_then(|marker| marker.head) {
         Some(head) => head,
         None => {
             view.get(log, &())?.map_or(view.span(log).unwrap_or_default().head, |HeadAtUpgrade(head)| head)
         }
     };
     Ok(next.min(head))
+}
+
+/// The first position that it would not cover, had the log reached that far when it was stored.
+fn filed_next(StoredSnapshot { position, snapshot }: &StoredSnapshot) -> Position {
+    let (name, value) = FILED_UNDER_NEXT;
+    if snapshot.metadata.get(name).is_some_and(|found| found == value) { *position } else { position.next() }
+}
+
+/// Where to file `stored` in a copy of the whole log, so that it covers the same events. `None` if it covers none.
+pub fn position_in_copy(
+    view: &View,
+    log: &LogRef,
+    key: &[u8],
+    stored: &StoredSnapshot,
+) -> Result<Option<Position>, Failure> {
+    let uncovered = filed_next(stored).0 - read_from(view, log, key, stored)?.0;
+    Ok(stored.position.0.checked_sub(uncovered).map(Position))
 }
 
 /// The key's latest snapshot, and a scan of the matches that it does not cover, both from `view`.

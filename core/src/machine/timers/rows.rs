@@ -50,7 +50,7 @@ impl Row for Record {
 pub(crate) struct Body(pub Event);
 
 impl Row for Body {
-    const TABLE: Table = Table::timers(1);
+    const TABLE: Table = Table::TIMER_BODIES;
     type Key = u64;
 }
 
@@ -63,7 +63,7 @@ pub(crate) struct Rule {
 }
 
 impl Row for Rule {
-    const TABLE: Table = Table::timers(5);
+    const TABLE: Table = Table::TIMER_RULES;
     type Key = u64;
 }
 

@@ -1,16 +1,16 @@
-//! What an operator does with files that no node has open: back up, verify, restore and recover.
+//! What an operator does with files that no node has open: verify, restore and recover.
 //!
-//! A backup is a store alone, with no identity and no WAL. Restoring copies it, and recovering starts from
-//! a node's own files; both end in `refound`, which makes the files the one voter of a new cluster. All of
-//! it blocks on the disk.
+//! Restoring copies a store out of a [backup](crate::backups), and recovering starts from a node's own files. Both
+//! end in `refound`, which makes the files the one voter of a new cluster. All of it blocks on the disk.
 
-mod backup;
 mod refound;
+mod restore;
 mod verify;
 
-pub use backup::{Backup, SoundBackup, restore};
 pub use refound::{Refounded, Survey, recover, survey};
-pub use verify::{verify_backup, verify_node};
+pub(crate) use restore::check_later;
+pub use restore::{LogCopy, Restored, restore};
+pub use verify::verify_node;
 
 use crate::fault::Fault;
 use crate::model::ClusterId;
@@ -31,13 +31,19 @@ pub enum Error {
          write, move its wal-* files elsewhere first"
     )]
     UnsoundWal(Fault),
-    /// The directory's first backup was cut short.
+    /// No backup fits the choice.
+    #[error("it has no such backup; `quorlog backup list` shows those that it has")]
+    NoSuchBackup,
+    /// The backup that was meant may be one whose record cannot be read.
+    #[error("{0}; choose another backup with --index, as `quorlog backup list` shows them")]
+    UnreadableChoice(Fault),
+    /// The place's first backup was cut short.
     #[error("no backup into it has been completed; run the backup again")]
     NoBackup,
-    /// A backup would replace that of another cluster.
-    #[error("it holds a backup of cluster {held}, and this is cluster {offered}; choose a new directory")]
+    /// The place has the backups of another cluster.
+    #[error("it holds a backup of cluster {held}, and this is cluster {offered}; choose a new place")]
     OtherCluster {
-        /// The cluster that the directory is a backup of.
+        /// The cluster whose backups it has.
         held: ClusterId,
         /// The cluster that was to be backed up.
         offered: ClusterId,

@@ -84,11 +84,17 @@ pub fn recover(files: &Files, limits: &Limits, seed: u64) -> Result<Refounded, E
     refound(files, limits, seed)
 }
 
-pub(super) fn refound(files: &Files, limits: &Limits, seed: u64) -> Result<Refounded, Error> {
+/// The state as of the checkpoint in `files`, with the members that it had.
+pub(super) fn open_machine(files: &Files, limits: &Limits) -> Result<Machine, Error> {
     let store = Store::open(files.clone(), limits)?;
     let Membership { cluster, version, members, .. } = membership(store.view(), identity(files)?)?;
     let voters = members.into_iter().map(|member| member.peer).collect();
-    let mut machine = Machine::open(store, &Founding { cluster, voters, version }, limits)?;
+    Ok(Machine::open(store, &Founding { cluster, voters, version }, limits)?)
+}
+
+pub(super) fn refound(files: &Files, limits: &Limits, seed: u64) -> Result<Refounded, Error> {
+    let mut machine = open_machine(files, limits)?;
+    let version = machine.state.membership.version;
     // Until a node's first checkpoint, only the identity that is about to go knows the old members.
     checkpoint(&mut machine.state.store)?;
 
@@ -132,7 +138,7 @@ fn replay(machine: &mut Machine, wal: &Wal, limits: &Limits) -> Result<(), Fault
     Ok(())
 }
 
-fn checkpoint(store: &mut Store) -> Result<(), Fault> {
+pub(super) fn checkpoint(store: &mut Store) -> Result<(), Fault> {
     store.freeze();
     while let Some(job) = store.poll_job() {
         store.finish(job.run())?;

@@ -1,16 +1,10 @@
-//! Reads every byte that a start or a restore would rely on.
+//! Reads every byte that a start would rely on.
 
-use super::Error;
 use crate::disk::Files;
 use crate::fault::Fault;
 use crate::node::identity::{self, Identity};
 use crate::store::{Store, Verified};
 use crate::wal::{Losses, Wal};
-
-/// Checks the files of a backup.
-pub fn verify_backup(files: &Files) -> Result<Verified, Error> {
-    if Store::exists(files)? { Ok(Store::verify(files)) } else { Err(Error::NoBackup) }
-}
 
 /// Checks the identity, the WAL and the store of a stopped node, and that they fit together.
 pub fn verify_node(files: &Files) -> Verified {

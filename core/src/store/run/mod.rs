@@ -226,6 +226,10 @@ impl Cursor {
         self.data.key(self.slot)
     }
 
+    pub fn is_tombstone(&self) -> bool {
+        matches!(self.data.value(self.slot), Value::Tombstone)
+    }
+
     /// `None` for a tombstone.
     pub fn value(&self, context: &Context) -> Result<Option<Cow<'_, [u8]>>, Fault> {
         Ok(match self.data.value(self.slot) {

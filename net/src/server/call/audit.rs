@@ -4,6 +4,7 @@
 //! call has changed nothing, and gets no line. Events, tags, timers and new snapshots are data, and get none.
 //! Every value is a field, which both log formats quote, so no name can forge a line.
 
+use quorlog_core::erasure::Purging;
 use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::groups::{GroupRef, Update};
 use quorlog_core::logs::{self, Expect, LogRef};
@@ -60,6 +61,11 @@ impl Change {
             Command::TrimLog(it) => {
                 Self::of_log("trim log", &it.log.name).with(format!("below {}", it.below))
             }
+            Command::CreateTrimmedLog(it) => {
+                Self::of_log("create log", &it.name).with(format!("from {}", it.first))
+            }
+            Command::EraseEvents(it) => Self::of_log("erase events", it.log()).with(it.describe()),
+            Command::PurgeLog(it) => Self::of_log("purge log", &it.name),
             Command::DeclareTrimmed(it) => {
                 Self::of_log("declare trimmed events", &it.log.name).with(format!("{:?}", it.trimmed))
             }
@@ -196,6 +202,7 @@ impl Audit {
             Err(Failure::Unknown(_)) => {}
             Err(_) => self.change = None,
             Ok(Outcome::Version(version)) if !version.is_new => self.change = None,
+            Ok(Outcome::Purging(Purging::Unfinished)) => self.change = None,
             // Another write has created the log.
             Ok(Outcome::Appended(appended)) if appended.first != Position(0) => self.change = None,
             Ok(_) => self.outcome = "done",

@@ -7,6 +7,7 @@
 mod affiliation;
 mod audit;
 mod buses;
+pub mod erasure;
 pub mod groups;
 mod local;
 mod manage;

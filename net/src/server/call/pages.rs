@@ -36,6 +36,9 @@ const PAGES_AHEAD: usize = 2;
 /// How often a stalled scan moves to a newer view.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
+/// How many of those a stalled scan may hold up a purge for.
+const MOST_STALLS: u32 = 10;
+
 /// A stream that ends at its first failure.
 pub type Pages<T> = BoxStream<'static, Result<T, Failure>>;
 
@@ -160,7 +163,8 @@ pub fn scan_into<T: Page>(local: Local, scan: Scan) -> Pages<T> {
             }
         });
         // The task says when it is done, so that a runtime that stops cannot pass for the end of the scan.
-        let stopped = Err(Reason::Unavailable.refusal("this node is stopping; read from another").into());
+        let why = "this node is stopping, or has purged the files of a read that stood still; go on with another read";
+        let stopped = Err(Reason::Unavailable.refusal(why).into());
         let rest = ReceiverStream::new(rest).chain(stream::iter([Ahead::Page(stopped)]));
         let rest = rest.take_while(|next| ready(!matches!(next, Ahead::End))).filter_map(|next| {
             ready(match next {
@@ -246,13 +250,17 @@ impl<T: Page> ReadAhead<T> {
         self.wait(sent).await?
     }
 
-    /// Waits for `event`, and meanwhile moves to newer views.
+    /// Waits for `event`, and meanwhile moves to newer views. One that cannot, and so keeps erased bytes on the disk for
+    /// long, gives up.
     async fn wait<O>(&mut self, event: impl Future<Output = O>) -> Option<O> {
-        let mut event = pin!(event);
+        let (mut event, mut stalls) = (pin!(event), 0);
         loop {
             if let Ok(view) = self.reader.handle.latest() {
-                // If it cannot move, the view that it has is as good as before.
-                self.scan.refresh(view);
+                let is_in_the_way = self.scan.holds_up_purge(&view);
+                stalls += u32::from(!self.scan.refresh(view) && is_in_the_way);
+            }
+            if stalls > MOST_STALLS {
+                return None;
             }
             tokio::select! {
                 biased;

@@ -44,8 +44,9 @@ impl Interceptor for Headers {
     }
 }
 
-/// A Rust client that knows every node, and gives up on a call after a few elections.
-fn rust_client(world: &Arc<World>, dice: &Dice, token: &str) -> client::Client {
+/// A Rust client that knows every node, and gives up on a call after a few elections. Each of its connections has a
+/// chance of `brittle_percent` to break at some byte.
+fn rust_client(world: &Arc<World>, dice: &Dice, token: &str, brittle_percent: u64) -> client::Client {
     let end = End { world: world.clone(), process: None, dice: dice.clone() };
     let beats = |count| Duration::from_millis(world.beats(count));
     let config =
@@ -54,13 +55,22 @@ fn rust_client(world: &Arc<World>, dice: &Dice, token: &str) -> client::Client {
             .seed(dice.roll(..))
             .timeout(beats(dice.pick(&[3, 12])))
             .patience(beats(dice.pick(&[1, 3])))
-            .connector(move |address| end.clone().connect(address));
+            .connector(move |address| {
+                let bytes_left = end
+                    .dice
+                    .chance(brittle_percent)
+                    .then(|| end.dice.roll(1..end.dice.pick(&[1500, 6000])) as usize);
+                end.clone().connect(address).map_ok(move |mut wire| {
+                    wire.bytes_left = bytes_left.unwrap_or(usize::MAX);
+                    wire
+                })
+            });
     client::Client::new(config).expect("the addresses are valid")
 }
 
 /// Gives an operator's order through the Rust client. Whether it is carried out is up to the faults.
 pub(crate) async fn order(world: &Arc<World>, dice: &Dice, order: Order) {
-    let native = rust_client(world, dice, ROOT_TOKEN);
+    let native = rust_client(world, dice, ROOT_TOKEN, 0);
     drop(match order {
         Order::Remove(name) => native.remove_member(&name).await,
         Order::Transfer(name) => native.transfer_leadership(&name).await,
@@ -75,7 +85,12 @@ impl Client {
 
     /// The same with another token.
     pub fn native_with(&self, token: &str) -> client::Client {
-        rust_client(&self.context.world, &self.dice, token)
+        rust_client(&self.context.world, &self.dice, token, self.context.world.plan.mishap_percent)
+    }
+
+    /// A new Rust client, most of whose connections break soon.
+    pub fn brittle_native(&self) -> client::Client {
+        rust_client(&self.context.world, &self.dice, ROOT_TOKEN, 75)
     }
 
     /// A new connection to the doors of `node`, with the root token. It is made when first used, and again after it

@@ -22,6 +22,8 @@ pub(super) const WORKLOAD: Workload = Workload {
     run: |context| Box::pin(run(context)),
 };
 
+const KEEP_ALIVE_MS: u64 = 15_000;
+
 async fn run(context: Context) -> Checked {
     let log = context.client().create_log("http").await;
     let contenders = join_all((0..3).map(|_| contend(context.client(), &log)));
@@ -31,6 +33,15 @@ async fn run(context: Context) -> Checked {
     let last = stored.iter().rfind(|stored| events::query(&follower.query).matches(&stored.event));
     while last.is_some_and(|last| follower.next <= last.position.0) {
         follower.receive(&log).await;
+    }
+    if context.dice.chance(25) {
+        follower.wait_in_silence(&log).await;
+    }
+    if follower.next > stored.len() as u64 {
+        return broken(
+            "subscription",
+            format!("a follower of {} events was told to go on from {}", stored.len(), follower.next),
+        );
     }
     checked.into_iter().sum()
 }
@@ -204,7 +215,20 @@ async fn follow(client: Client, log: &Log) -> Follower {
 impl Follower {
     /// Takes one message. It hangs up after a silence, and now and then for no reason.
     async fn receive(&mut self, log: &Log) {
-        let (client, stream) = (&self.client, self.stream.take().filter(|_| self.client.dice.chance(90)));
+        self.stream.take_if(|_| self.client.dice.chance(10));
+        self.receive_within(log, self.client.context.beats(4)).await;
+    }
+
+    /// Takes the comment that opens a stream, and the one that keeps it alive.
+    async fn wait_in_silence(&mut self, log: &Log) {
+        self.stream = None;
+        for _ in 0..2 {
+            self.receive_within(log, KEEP_ALIVE_MS + 1000).await;
+        }
+    }
+
+    async fn receive_within(&mut self, log: &Log, patience_ms: u64) {
+        let (client, stream) = (&self.client, self.stream.take());
         let resume = self.last_id.as_ref().map(|id| format!("Last-Event-ID: {id}\r\n")).unwrap_or_default();
         let line = format!("GET {}&follow=true&from=0", path(log, &self.query));
         let message = async {
@@ -218,7 +242,7 @@ impl Follower {
             }
             Some((message, stream))
         };
-        let Some((message, stream)) = within(client.context.beats(4), message).await.flatten() else {
+        let Some((message, stream)) = within(patience_ms, message).await.flatten() else {
             return client.back_off().await;
         };
         self.stream = Some(stream);

@@ -2,13 +2,18 @@
 //! checkers hold it to storing once, reading one moment, and resuming a subscription with no gap.
 
 use futures::future::{join, join_all};
+use futures::stream;
 use jepsen::history::{self, Found, OpId, Outcome, Seen};
 use quorlog_core::model::{Position, StoredEvent};
-use quorlog_net::client::{self, Append, Appended, Error, Read, Subscribe, Subscription, WriterOptions};
+use quorlog_net::client::{
+    self, Append, Appended, Code, Error, Read, Subscribe, Subscription, WriterOptions,
+};
 use quorlog_net::wire::Wire;
 use quorlog_net::wire::packed::pack_new;
 use quorlog_proto::native::AppendRequest;
+use quorlog_proto::native::append_answer::Answer;
 use quorlog_proto::native::events_client::EventsClient;
+use tonic::Response;
 
 use super::streams::{self, Door};
 use super::words::{outcome, vague_outcome};
@@ -60,10 +65,14 @@ async fn contend(client: Client, log: &Log) {
     while client.proceed().await {
         if client.dice.chance(10) {
             append_once(&client, log).await;
+        } else if client.dice.chance(8) {
+            append_on_a_stream(&client, log).await;
         } else if client.dice.chance(15) {
             decide(&client, &native, log).await;
         } else if client.dice.chance(60) {
             join_all((0..client.dice.pick(&[1, 1, 3])).map(|_| append(&client, &native, log))).await;
+        } else if client.dice.chance(50) {
+            read(&client, &client.brittle_native(), log).await;
         } else {
             read(&client, &native, log).await;
         }
@@ -76,8 +85,7 @@ async fn append(client: &Client, native: &client::Client, log: &Log) {
     complete_append(client, log, id, &native.append(&log.name, request(log, &append)).await);
 }
 
-/// The call that any gRPC client can make, with no session and no retry.
-async fn append_once(client: &Client, log: &Log) {
+fn invoke_plain(client: &Client, log: &Log) -> (OpId, AppendRequest) {
     let append = client.draw_append(log);
     let Append { events, condition, .. } = request(log, &append);
     let request = AppendRequest {
@@ -86,7 +94,48 @@ async fn append_once(client: &Client, log: &Log) {
         condition: condition.into_wire(),
         ..AppendRequest::default()
     };
-    let id = client.invoke(log, append);
+    (client.invoke(log, append), request)
+}
+
+/// A few appends on a stream, which a request that is far too large may end. However the node ends it, the appends
+/// that it has not answered have stored nothing.
+async fn append_on_a_stream(client: &Client, log: &Log) {
+    let (ids, mut requests): (Vec<_>, Vec<_>) =
+        (0..client.dice.roll(1..=3)).map(|_| invoke_plain(client, log)).unzip();
+    let large = AppendRequest {
+        log: "l".repeat(client.context.limits().append_bytes * 20),
+        ..AppendRequest::default()
+    };
+    requests.extend(client.dice.chance(40).then_some(large));
+    let mut service = EventsClient::new(client.link(client.any_node(), ""));
+    let mut answers =
+        client.hear(service.append_stream(stream::iter(requests))).await.map(Response::into_inner);
+    for id in ids {
+        let answer = match &mut answers {
+            Ok(answers) => client.hear(answers.message()).await,
+            Err(failure) => Err(failure.clone()),
+        };
+        let ending = match answer.map(|answer| answer.and_then(|answer| answer.answer)) {
+            Ok(Some(Answer::Appended(appended))) => {
+                Outcome::Ok(history::Appended { first: appended.first }.into())
+            }
+            Ok(Some(Answer::Error(error))) if error.code() == Code::ConditionNotMet => {
+                Outcome::Refused(history::Refusal::Conflict { position: None })
+            }
+            Ok(_) => Outcome::Unknown,
+            Err(failure) => {
+                let is_refusal = failure.reason().is_some();
+                answers = Err(failure);
+                if is_refusal { Outcome::Refused(history::Refusal::Unavailable) } else { Outcome::Unknown }
+            }
+        };
+        client.complete(id, ending);
+    }
+}
+
+/// The call that any gRPC client can make, with no session and no retry.
+async fn append_once(client: &Client, log: &Log) {
+    let (id, request) = invoke_plain(client, log);
     let result = client.hear(EventsClient::new(client.link(client.any_node(), "")).append(request)).await;
     let appended =
         result.map(|response| Outcome::Ok(history::Appended { first: response.get_ref().first }.into()));

@@ -2,8 +2,8 @@
 
 use quorlog_core::failure::Failure;
 use quorlog_core::logs::{
-    ArchiveLog, CreateLog, DeclareTrimmed, DestroyLog, Expect, LogInfo, LogRef, Retention, SetRetention,
-    TrimLog,
+    ArchiveLog, CreateLog, CreateTrimmedLog, DeclareTrimmed, DestroyLog, Expect, LogInfo, LogRef, Retention,
+    SetRetention, TrimLog,
 };
 use quorlog_core::model::Position;
 use quorlog_core::read::{Budget, View};
@@ -30,7 +30,10 @@ type Described = Result<Response<native::LogInfo>, Status>;
 impl Logs for Door {
     async fn create_log(&self, request: Request<CreateLogRequest>) -> Described {
         let (call, request) = self.begin(request);
-        change(&call, CreateLog { name: request.log }).await
+        match request.first {
+            0 => change(&call, CreateLog { name: request.log }).await,
+            first => change(&call, CreateTrimmedLog { name: request.log, first: Position(first) }).await,
+        }
     }
 
     async fn get_log(&self, request: Request<GetLogRequest>) -> Described {

@@ -5,6 +5,7 @@ mod backup;
 mod calls;
 mod cluster;
 mod edges;
+mod erasure;
 mod error;
 mod events;
 mod groups;
@@ -41,6 +42,7 @@ pub(super) fn mount(services: &mut Services) {
     add_service!(services, ClusterServer::new(door.clone()), error::status);
     add_service!(services, CallsServer::new(door.clone()), error::status);
     edges::mount(services, &door);
+    erasure::mount(services, &door);
     groups::mount(services, &door);
     handlers::mount(services, &door);
     schemas::mount(services, &door);

@@ -22,6 +22,8 @@ pub struct Ledger {
     /// The handlers that were given each command.
     deliveries: BTreeMap<String, Vec<String>>,
     answers: BTreeMap<String, Heard>,
+    /// The commands that came to a handler after the ack of its unsubscription.
+    pub misdelivered: Vec<String>,
 }
 
 impl Ledger {
@@ -35,6 +37,9 @@ impl Ledger {
 
     /// A command is delivered at most once, and its one answer is true of it.
     pub fn check(&self) -> Checked {
+        if let Some(id) = self.misdelivered.first() {
+            return broken("a handler that has left gets no more", format!("one was given {id:?}"));
+        }
         for (id, heard) in &self.answers {
             let handlers = self.deliveries.get(id).map_or(&[][..], Vec::as_slice);
             if handlers.len() > 1 {

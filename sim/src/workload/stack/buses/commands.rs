@@ -24,6 +24,8 @@ pub struct Handler {
     subscription: CommandSubscription,
     outbound: UnboundedSender<CommandProviderOutbound>,
     inbound: Streaming<CommandProviderInbound>,
+    /// Whether its unsubscription has been acked.
+    has_left: bool,
 }
 
 impl Handler {
@@ -40,7 +42,7 @@ impl Handler {
             client.hear(CommandServiceClient::new(client.link(node, LOG)).open_stream(messages)).await;
         let mut inbound = opened.ok()?.into_inner();
         client.hear(inbound.message()).await.ok()??;
-        Some(Self { subscription, outbound, inbound })
+        Some(Self { subscription, outbound, inbound, has_left: false })
     }
 
     fn send(&self, request: FromHandler) {
@@ -56,9 +58,17 @@ impl Handler {
 
     /// The id of the next command, or `None` once the stream has ended.
     async fn next(&mut self, ledger: &RefCell<Ledger>) -> Option<String> {
-        let ToHandler::Command(command) = self.inbound.message().await.ok()??.request? else { return None };
-        ledger.borrow_mut().deliver(&command.message_identifier, &self.subscription.client_id);
-        Some(command.message_identifier)
+        loop {
+            let ToHandler::Command(command) = self.inbound.message().await.ok()??.request? else {
+                // Only an unsubscription asks for another ack.
+                self.has_left = true;
+                continue;
+            };
+            let (id, handler) = (command.message_identifier, &self.subscription.client_id);
+            ledger.borrow_mut().deliver(&id, handler);
+            ledger.borrow_mut().misdelivered.extend(self.has_left.then(|| id.clone()));
+            return Some(id);
+        }
     }
 
     fn answer(&self, request_identifier: String) {
@@ -101,7 +111,9 @@ pub async fn come_and_go(client: Client, ledger: &RefCell<Ledger>) {
             }
             turns_left = turns_left.map(|turns: u32| turns - 1);
             if turns_left.is_none() && dice.chance(12) {
-                handler.send(FromHandler::Unsubscribe(handler.subscription.clone()));
+                let (request, instruction_id) =
+                    (Some(FromHandler::Unsubscribe(handler.subscription.clone())), "leave".into());
+                drop(handler.outbound.unbounded_send(CommandProviderOutbound { request, instruction_id }));
                 turns_left = Some(2);
             }
         }

@@ -1,0 +1,130 @@
+//! Makes a node from a backup, or reads one log out of it.
+//!
+//! Going back in time must not bring back what was erased on purpose, nor let a revoked token in again. So both take
+//! the newest state that the same place holds, and repeat its erasures and revocations.
+
+use std::ops::Range;
+
+use super::Error;
+use super::refound::{Refounded, checkpoint, open_machine, refound};
+use crate::backups::{Backup, History};
+use crate::disk::Files;
+use crate::fault::Fault;
+use crate::limits::Limits;
+use crate::machine::dispatch::members::raise_version;
+use crate::machine::erasure::{Erasures, Unreached};
+use crate::machine::logs::{self, LogInfo};
+use crate::machine::state::apply::Apply;
+use crate::machine::tokens;
+use crate::model::{LogId, Position, Query, StoredEvent};
+use crate::store::{Accepted, Budget, Erased, Staging, Store, View};
+
+/// A cluster of one that has been made from a backup.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Restored {
+    /// The new cluster.
+    pub cluster: Refounded,
+    /// How many events have been erased again.
+    pub erased: u64,
+    /// The tokens that have been revoked again.
+    pub revoked: Vec<String>,
+    /// Whether that has left no token, though the later state has some. With none, a node would let everyone in.
+    pub lacks_tokens: bool,
+}
+
+/// Reads all that a restore takes from a later state.
+pub(crate) fn check_later(later: &View) -> Result<(), Fault> {
+    tokens::list(later, "", usize::MAX)?;
+    later.scan::<Unreached>(LogId::CLUSTER, ..).try_for_each(|row| row.map(drop))?;
+    later.scan::<Erased>(LogId::CLUSTER, ..).try_for_each(|row| row.map(drop))
+}
+
+/// Makes the empty `target` the one node of a new cluster, with the state in `backup`. Every byte is checked on its way.
+/// `progress` hears of each number of bytes that has been copied.
+pub fn restore(
+    (history, backup): (&History, &Backup),
+    later: Option<&View>,
+    target: &Files,
+    (limits, seed): (&Limits, u64),
+    mut progress: impl FnMut(u64),
+) -> Result<Restored, Error> {
+    let source = history.files(backup)?;
+    let manifest = source.read_all("manifest")?;
+    let (mut staging, files) = (Staging::begin(target.clone(), &manifest)?, Store::list(&manifest)?.1);
+    while let Some(need) = staging.need()? {
+        let file = &files[need.part as usize - 1];
+        let length = (file.contents.length - need.offset).min(limits.chunk_bytes as u64);
+        if staging.accept(need, &source.read(&file.name, need.offset, length as usize)?)?
+            == Accepted::SourceDamaged
+        {
+            return Err(
+                Fault::damaged(&file.name, "its checksum differs from the one in the manifest").into()
+            );
+        }
+        progress(length);
+    }
+    staging.commit()?;
+    let (erased, revoked, lacks_tokens) =
+        later.map_or(Ok(Default::default()), |later| repeat(later, target, limits))?;
+    Ok(Restored { cluster: refound(target, limits, seed)?, erased, revoked, lacks_tokens })
+}
+
+/// Gives the last three fields of [`Restored`]. No file has the erased bytes afterwards.
+fn repeat(later: &View, target: &Files, limits: &Limits) -> Result<(u64, Vec<String>, bool), Error> {
+    let (mut machine, mut erased) = (open_machine(target, limits)?, 0);
+    let apply = &mut Apply::new(&mut machine.state);
+    let revoked = tokens::repeat_revocations(apply, later)?;
+    let lacks_tokens = tokens::exist(later)? && !tokens::exist(apply.view())?;
+    for LogInfo { uid, tail, head, .. } in logs::list(apply.view(), "", "", usize::MAX)? {
+        let (erasures, mut rest) = (Erasures::of(later, uid.log)?, tail..head);
+        if erasures.are_none(head)? {
+            continue;
+        }
+        raise_version(apply)?;
+        // What the backup has trimmed may be in its files still.
+        apply.store().request_purge(uid.log);
+        while !rest.is_empty() {
+            erased += erasures.repeat_some(apply, &mut rest)?;
+            if apply.store().pending_bytes() >= limits.checkpoint_bytes {
+                checkpoint(apply.store())?;
+            }
+        }
+    }
+    checkpoint(apply.store())?;
+    Ok((erased, revoked, lacks_tokens))
+}
+
+/// The events of one log of a backup, in order, as later erasures have left them.
+pub struct LogCopy {
+    view: View,
+    log: LogId,
+    unread: Range<Position>,
+    erasures: Option<Erasures>,
+}
+
+impl LogCopy {
+    /// The events of `log` in `view`, from `from` on.
+    pub fn new(view: View, log: &LogInfo, from: Position, later: Option<&View>) -> Result<Self, Fault> {
+        let erasures = later.map(|later| Erasures::of(later, log.uid.log)).transpose()?;
+        Ok(Self { view, log: log.uid.log, unread: from..log.head, erasures })
+    }
+
+    /// The next events, or none at the end.
+    pub fn next_page(&mut self, budget: Budget) -> Result<Vec<StoredEvent>, Fault> {
+        let mut page = self.view.read(self.log, &Query::all(), self.unread.clone(), budget)?;
+        self.unread = page.rest;
+        let covering = self
+            .erasures
+            .as_ref()
+            .map(|erasures| erasures.covering(&page.events))
+            .transpose()?
+            .unwrap_or_default();
+        for stored in &mut page.events {
+            if let Some(erased) = covering.get(&stored.position) {
+                let emptied = erased.of(stored.event.borrowed()).to_event();
+                stored.event = emptied;
+            }
+        }
+        Ok(page.events)
+    }
+}
