@@ -61,7 +61,7 @@ pub mod append {
 /// Checkpoints as they are copied and checked: backup, restore and recovery.
 pub mod backup {
     pub use crate::backups::{
-        Backup, Choice, History, Keep, Later, Object, Place, Pruned, Upload, UploadSettings,
+        Backup, Choice, History, Keep, Later, Object, Place, Pruned, Upload, UploadSettings, view_of_parts,
     };
     pub use crate::node::offline::{
         Error, LogCopy, Refounded, Restored, Survey, recover, restore, survey, verify_node,
@@ -87,7 +87,9 @@ pub mod edges {
 
 /// Erasing events, and purging their bytes.
 pub mod erasure {
-    pub use crate::machine::erasure::{EraseEvents, ErasedEvents, Erasure, NOT_COVERED, PurgeLog, Purging};
+    pub use crate::machine::erasure::{
+        EraseEvents, ErasedEvents, Erasure, Erasures, NOT_COVERED, PurgeLog, Purging,
+    };
 }
 
 /// The languages that choose events.

@@ -165,14 +165,20 @@ fn a_log_is_copied_back_with_its_positions_and_snapshots_and_without_what_was_er
     run("log trim l --below 2").ok();
     back_up(&cluster, folder.path());
     run("erase l --position 4").ok();
+    // The place knows nothing of that. Then a second run finds a copy that has yet to lose position 5.
+    assert_eq!(run(&format!("restore {place} --log l --as early --output json")).json()["erased"], 1);
+    run("erase l --position 5").ok();
+    run(&format!("restore {place} --log l --as early")).ok();
+    assert_eq!(run("read early --from 3").text(), "line 3\n\n\n");
     run("log destroy l").ok();
     back_up(&cluster, folder.path());
 
     let copy = |name: &str| cluster.run(&["restore", place, "--log", "l", "--as", name, "--output", "json"]);
     assert_eq!(copy("back").json()["stored"], 4);
-    assert_eq!(run("read back --from 3").text(), "line 3\n\nline 5\n");
+    assert_eq!(run("read back --from 3").text(), "line 3\n\n\n");
     assert_eq!(run("snapshot show back cart").text(), "saved");
     assert_eq!(copy("back").json()["skipped"], 4);
+    run(&format!("restore {place} --log typo --as other")).fails(1, &["a log of that name"]);
     run("append other first").ok();
     copy("other").fails(1, &["already"]);
     assert_eq!(run("read other").text(), "first\n");

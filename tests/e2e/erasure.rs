@@ -14,26 +14,30 @@ use crate::quorlog;
 const CUSTOMERS: u64 = 1000;
 const VICTIM: u64 = 7;
 
-/// Random bytes, which compression leaves as they are.
-fn secret(number: u64) -> [u8; 16] {
+fn payload(number: u64) -> [u8; 16] {
     xxh3_128(&number.to_le_bytes()).to_le_bytes()
+}
+
+/// The middle of the payload, which compression leaves as it is.
+fn secret(number: u64) -> [u8; 10] {
+    payload(number)[3..13].try_into().unwrap()
 }
 
 fn personal(number: u64) -> Event {
     let tags = vec![Tag::new("customer", (number % CUSTOMERS).to_string())];
-    Event { kind: "ordered".into(), tags, payload: secret(number).into(), ..Event::default() }
+    Event { kind: "ordered".into(), tags, payload: payload(number).into(), ..Event::default() }
 }
 
 /// How many of `secrets` are in any of the node's files. A file may go while it is read.
-fn found(node: &Node, secrets: &HashSet<[u8; 16]>) -> usize {
+fn found(node: &Node, secrets: &HashSet<[u8; 10]>) -> usize {
     let mut starts = vec![false; 1 << 16];
     secrets.iter().for_each(|secret| starts[usize::from(secret[0]) << 8 | usize::from(secret[1])] = true);
-    let mut seen = HashSet::<&[u8; 16]>::new();
+    let mut seen = HashSet::<&[u8; 10]>::new();
     for bytes in files(&node.data_dir(), "").into_keys().filter_map(|path| fs::read(path).ok()) {
         let (mut at, bytes, starts) = (0, &bytes[..], &starts[..]);
-        while at + 16 <= bytes.len() {
+        while at + 10 <= bytes.len() {
             if starts[(bytes[at] as usize) << 8 | bytes[at + 1] as usize] {
-                seen.extend(secrets.get(&bytes[at..at + 16]));
+                seen.extend(secrets.get(&bytes[at..at + 10]));
             }
             at += 1;
         }
@@ -117,6 +121,7 @@ fn erasing_takes_the_admin_right_and_leaves_a_mark_on_every_read() {
     run("append l private --tag customer=ada --type signed_up").ok();
     run("erase l").fails(2, &["--tag"]);
     run("erase l --position 1").fails(1, &["no event at position 1"]);
+    assert!(run("erase l --tag customer=typo").ok().stderr.starts_with("erased nothing"));
     run("erase missing --position 0").fails(1, &["missing"]);
     let admin = cluster.run(&["token", "create", "admin", "--admin", ""]).text();
     let writer = run(&format!("token create writer --write l --token {}", admin.trim())).text();
@@ -129,6 +134,11 @@ fn erasing_takes_the_admin_right_and_leaves_a_mark_on_every_read() {
         (&json!("signed_up"), &json!({ "quorlog-erased": "true" }))
     );
     assert!(!event.to_string().contains("ada\"") && !event.to_string().contains("private"), "{event}");
+    let consume = ["consume", "l", "--group", "g", "--limit", "1", "--token", admin.trim()];
+    assert_eq!(
+        cluster.run(&[&consume[..], &["--exec", "echo $QUORLOG_EVENT_ERASED"]].concat()).text(),
+        "1\n"
+    );
     let logs = cluster.nodes[0].logs();
     assert!(logs.contains("customer") && !logs.contains("=ada") && !logs.contains("\"ada"), "{logs}");
 }

@@ -14,7 +14,7 @@ use crate::machine::state::apply::log_time;
 use crate::machine::state::membership;
 use crate::model::{ClusterId, LogId, RaftIndex, Timestamp};
 use crate::node::offline::{Error, check_later};
-use crate::store::{Contents, Store, Verified, View};
+use crate::store::{Store, Verified, View};
 
 const MAGIC: [u8; 4] = *b"QBAK";
 const RECORD_PREFIX: &str = "backup-";
@@ -129,9 +129,7 @@ impl History {
         if index == RaftIndex(0) {
             return Ok(None);
         }
-        let pieces = files
-            .into_iter()
-            .map(|file| vec![Piece { object: file.name, before: Contents::default(), after: file.contents }]);
+        let pieces = files.into_iter().map(|file| vec![Piece::whole(file.name, file.contents)]);
         let (cluster, taken) = Default::default();
         let backup = Backup { cluster, index, taken, manifest, pieces: pieces.collect() };
         let view = self.view(&backup)?;
@@ -165,6 +163,7 @@ impl History {
 
     /// The backup that `choice` means. With a `log`, only those that have a log of that name count.
     pub fn choose(&self, choice: Choice, log: Option<&str>) -> Result<&Backup, Error> {
+        let mut any_fits = false;
         for (name, backup) in self.records.iter().rev() {
             let backup = match (backup, choice) {
                 (Ok(backup), _) => backup,
@@ -177,11 +176,16 @@ impl History {
                 Choice::Index(index) => backup.index == index,
                 Choice::At(time) => backup.taken <= time,
             };
+            any_fits |= fits;
             if fits && log.map_or(Ok(true), |log| self.has_log(backup, log))? {
                 return Ok(backup);
             }
         }
-        Err(if self.records.is_empty() { Error::NoBackup } else { Error::NoSuchBackup })
+        Err(match (self.records.is_empty(), any_fits) {
+            (true, _) => Error::NoBackup,
+            (false, true) => Error::NoSuchLog,
+            (false, false) => Error::NoSuchBackup,
+        })
     }
 
     fn has_log(&self, backup: &Backup, name: &str) -> Result<bool, Fault> {

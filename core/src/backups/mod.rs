@@ -20,4 +20,5 @@ mod upload;
 pub use history::{Backup, Choice, History, Later};
 pub use place::{Object, Place};
 pub use prune::{Keep, Pruned};
+pub use reading::view_of_parts;
 pub use upload::{Upload, UploadSettings};

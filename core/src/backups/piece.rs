@@ -38,6 +38,11 @@ impl Piece {
         Self { object: format!("{PREFIX}{label}.{start}.{end}.{writer:016x}"), before, after }
     }
 
+    /// A file that is one object.
+    pub fn whole(object: String, contents: Contents) -> Self {
+        Self { object, before: Contents::default(), after: contents }
+    }
+
     /// The piece that `object` is, with the label of its file.
     pub fn parse(object: &str) -> Option<(&str, Self)> {
         let contents = |text: &str| {

@@ -47,7 +47,8 @@ impl Place for Files {
     }
 
     fn put(&self, name: &str, bytes: &[u8]) -> Result<(), Fault> {
-        self.replace(name, bytes)
+        // On a full disk, the draft would keep it full.
+        self.replace(name, bytes).inspect_err(|_| drop(self.remove(&format!("{name}.draft"))))
     }
 
     fn delete(&self, name: &str) -> Result<(), Fault> {

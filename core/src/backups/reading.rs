@@ -1,7 +1,8 @@
-//! A backup as a directory that can only be read.
+//! A backup, or a checkpoint that a node offers for one, as a directory that can only be read.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -9,9 +10,9 @@ use parking_lot::Mutex;
 use super::history::FORMAT_1_RECORD as MANIFEST;
 use super::piece::Piece;
 use super::{Backup, Place};
-use crate::disk::Disk;
+use crate::disk::{Disk, Files};
 use crate::fault::Fault;
-use crate::store::Store;
+use crate::store::{Listed, Store, View};
 
 /// A request to a bucket takes as long as megabytes do. So each read that goes on from an earlier one takes this many
 /// times as much as that did, up to the most.
@@ -27,8 +28,23 @@ struct Window {
     bytes: Vec<u8>,
 }
 
+/// Gives exactly these bytes of an object.
+type Get = Box<dyn Fn(&str, Range<u64>) -> Result<Vec<u8>, Fault> + Send + Sync>;
+
+/// The state in the checkpoint whose part 0 is `manifest`. It asks `get` for those bytes of other parts that are read.
+pub fn view_of_parts(
+    manifest: Vec<u8>,
+    get: impl Fn(u32, Range<u64>) -> Result<Vec<u8>, Fault> + Send + Sync + 'static,
+) -> Result<View, Fault> {
+    let piece =
+        |(file, part): (Listed, u32)| (file.name, vec![Piece::whole(part.to_string(), file.contents)]);
+    let files = Store::list(&manifest)?.1.into_iter().zip(1..).map(piece).collect();
+    let get: Get = Box::new(move |object, range| get(object.parse().expect("it is a part's number"), range));
+    Ok(Store::inspect(&Files::new(Arc::new(Reading { get, manifest, files, windows: Mutex::default() })))?.1)
+}
+
 pub(super) struct Reading {
-    place: Arc<dyn Place>,
+    get: Get,
     manifest: Vec<u8>,
     files: BTreeMap<String, Vec<Piece>>,
     /// The one that was last used is first.
@@ -39,7 +55,8 @@ impl Reading {
     pub fn new(place: Arc<dyn Place>, backup: &Backup) -> Result<Self, Fault> {
         let names = Store::list(&backup.manifest)?.1.into_iter().map(|file| file.name);
         let files = names.zip(backup.pieces.iter().cloned()).collect();
-        Ok(Self { place, manifest: backup.manifest.clone(), files, windows: Mutex::default() })
+        let get: Get = Box::new(move |object, range| place.get(object, range));
+        Ok(Self { get, manifest: backup.manifest.clone(), files, windows: Mutex::default() })
     }
 
     fn pieces(&self, file: &str) -> io::Result<&[Piece]> {
@@ -59,11 +76,7 @@ impl Reading {
                 let ahead = ended
                     .map_or(LEAST_BYTES, |ended| MOST_AHEAD_BYTES.min(GROWTH * ended.bytes.len() as u64));
                 let end = piece.bytes().min(at + ahead.max(buffer.len() as u64));
-                Window {
-                    object: piece.object.clone(),
-                    start: at,
-                    bytes: self.place.get(&piece.object, at..end)?,
-                }
+                Window { object: piece.object.clone(), start: at, bytes: (self.get)(&piece.object, at..end)? }
             }
         };
         let bytes = &window.bytes[(at - window.start) as usize..];

@@ -81,7 +81,7 @@ layout! {
     struct SetRetention { log: LogRef, retention: Retention }
     struct CreateTrimmedLog { name: String, first: Position }
     struct EraseEvents { log: LogRef, of_rejected: bool, query: Query, range: Range<Position>, untag: Vec<Tag> }
-    struct ErasedEvents { events: u64, next: Position }
+    struct ErasedEvents { events: u64, untagged: u64, unchanged: u64, next: Position }
     struct PurgeLog { name: String }
     enum Purging { 0 => Unfinished, 1 => Requested(RaftIndex) }
     struct Unreached { range: Range<Position>, tags: BTreeSet<u64>, kinds: BTreeSet<u64>, erased: Erased }

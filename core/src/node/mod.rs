@@ -283,7 +283,13 @@ impl Node {
         if let Phase::Serving(replica) = &self.phase {
             replica.describe(&mut status);
             let contact = |id| match id == self.identity.id {
-                true => Contact { id, is_reachable: true, silent_ms: Some(0), purged: self.purge.done },
+                true => Contact {
+                    id,
+                    is_reachable: true,
+                    silent_ms: Some(0),
+                    purged: self.purge.done,
+                    has_room: self.has_room(),
+                },
                 false => self.pulses.contact(id, self.outbox.now.uptime),
             };
             status.contacts = replica

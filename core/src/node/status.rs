@@ -122,6 +122,8 @@ pub struct PurgeStatus {
     pub purged: Vec<String>,
     /// Those that are at work on it.
     pub waiting: Vec<String>,
+    /// Those of them that cannot go on until their disks have room.
+    pub full: Vec<String>,
     /// Those that cannot be reached.
     pub down: Vec<String>,
 }
@@ -135,7 +137,10 @@ impl Status {
         for (member, contact) in members.iter().zip(&self.contacts) {
             let names = match (contact.purged >= index, contact.is_reachable) {
                 (true, _) => &mut status.purged,
-                (false, true) => &mut status.waiting,
+                (false, true) => {
+                    status.full.extend((!contact.has_room).then(|| member.peer.name.clone()));
+                    &mut status.waiting
+                }
                 (false, false) => &mut status.down,
             };
             names.push(member.peer.name.clone());
@@ -155,4 +160,6 @@ pub struct Contact {
     pub silent_ms: Option<u64>,
     /// The last request for a purge that it has said is done in all of its files.
     pub purged: RaftIndex,
+    /// False if it has said that it is living on its disk's reserve.
+    pub has_room: bool,
 }

@@ -44,6 +44,13 @@ impl Store {
         assert!(self.view.active.purges.contains(&log), "reads look for erasures only while a purge is due");
         let mut row = self.view.get::<Erased>(LogId::CLUSTER, &(log, stored.position))?.unwrap_or_default();
         row.untagged.extend(&erased.untagged);
+        // Its block still has the tags that were removed from it earlier.
+        if self.view.is_retagged(log)
+            && let Some(first) = self.view.as_stored(log).event(log, stored.position)?
+        {
+            row.untagged
+                .extend(first.event.tags.iter().filter(|tag| !stored.event.tags.contains(tag)).map(tag_term));
+        }
         self.put(LogId::CLUSTER, &(log, stored.position), &row);
         // The next checkpoint may have to hold the event's block.
         self.pending_bytes += self.view.context.limits.segment_block_bytes.max(stored.event.size_bytes());

@@ -8,6 +8,7 @@ use quorlog_core::ingest::{Mark, OpenAgent, Record};
 use quorlog_core::logs::{DestroyLog, TrimLog};
 use quorlog_core::model::{Condition, Position, RaftIndex};
 use quorlog_core::node::PurgeStatus;
+use quorlog_core::tags::RemoveTags;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::*;
@@ -57,8 +58,27 @@ fn purge(cluster: &mut Cluster, node: usize) -> RaftIndex {
 pub fn erase(cluster: &mut Cluster, node: usize, customer: &str, untags: bool) -> (u64, RaftIndex) {
     let tag = Tag::new("customer", customer);
     let untag = Vec::from_iter(untags.then(|| tag.clone()));
-    let erasure =
-        Erasure { log: LogRef::existing(LOG), query: Query::tagged(tag), positions: Vec::new(), untag };
+    let erasure = Erasure {
+        log: LogRef::existing(LOG),
+        query: Query::tagged(tag),
+        positions: Vec::new(),
+        untag,
+        below: None,
+    };
+    carry_out(cluster, node, erasure)
+}
+
+fn at(log: &str, position: u64) -> Erasure {
+    Erasure {
+        log: LogRef::existing(log),
+        query: Query::all(),
+        positions: vec![Position(position)],
+        untag: Vec::new(),
+        below: None,
+    }
+}
+
+fn carry_out(cluster: &mut Cluster, node: usize, erasure: Erasure) -> (u64, RaftIndex) {
     let (mut steps, mut count) = (erasure.plan(&cluster.read(node).unwrap(), &cluster.limits).unwrap(), 0);
     while let Some(step) = steps.pop() {
         let Outcome::Erased(answer) = cluster.write(node, step.clone()).unwrap() else {
@@ -151,8 +171,37 @@ fn an_erasure_takes_every_part_of_a_rejected_copy() {
     for number in [1, 2] {
         ingest::send(&mut cluster, &mut chain, vec![Record::new(Mark::of(number), large(number))]).unwrap();
     }
-    assert!(erase(&mut cluster, 0, "1", false).0 > 2);
+    let (parts, _) = erase(&mut cluster, 0, "1", false);
     assert_eq!([1, 2].map(|number| holders(&cluster, 0, number).is_empty()), [true, false]);
+    assert_eq!(carry_out(&mut cluster, 0, at("log.rejected", parts)).0, parts);
+    assert_eq!(holders(&cluster, 0, 2), [""; 0]);
+}
+
+#[test]
+fn an_erasure_also_takes_the_tags_that_were_removed_before_it() {
+    let (mut cluster, tags) = (Cluster::found(1, Limits::tiny()), vec![Tag::new("email", secret(99))]);
+    store(
+        &mut cluster,
+        0,
+        Append::new(LogRef::or_create(LOG), vec![Event { tags: tags.clone(), ..personal(1) }]),
+    )
+    .unwrap();
+    cluster.write(0, RemoveTags { log: LogRef::existing(LOG), position: Position(0), tags }).unwrap();
+    carry_out(&mut cluster, 0, at(LOG, 0));
+    assert_eq!(holders(&cluster, 0, 99), [""; 0]);
+}
+
+#[test]
+fn a_retry_spares_what_has_been_written_since_the_first_try() {
+    let mut cluster = Cluster::found(1, Limits::default());
+    [1, 4].into_iter().for_each(|number| assert!(store(&mut cluster, 0, person(number)).is_ok()));
+    let query = Query::tagged(Tag::new("customer", "1"));
+    carry_out(
+        &mut cluster,
+        0,
+        Erasure { query, positions: Vec::new(), below: Some(Position(1)), ..at(LOG, 0) },
+    );
+    assert_eq!(payloads(&mut cluster, 0), [String::new(), secret(4)]);
 }
 
 #[test]
@@ -180,8 +229,13 @@ fn an_erasure_that_restricts_nothing_or_names_no_event_is_refused() {
     for (positions, reason) in
         [(vec![], Reason::Invalid), (vec![Position(0), head], Reason::OutOfRange { head })]
     {
-        let erasure =
-            Erasure { log: LogRef::existing(LOG), query: Query::all(), positions, untag: Vec::new() };
+        let erasure = Erasure {
+            log: LogRef::existing(LOG),
+            query: Query::all(),
+            positions,
+            untag: Vec::new(),
+            below: None,
+        };
         assert_eq!(erasure.plan(&view, &cluster.limits).unwrap_err().reason(), Some(reason));
     }
 }

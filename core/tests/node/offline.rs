@@ -170,6 +170,10 @@ fn a_restore_repeats_the_erasures_and_revocations_of_later_backups() {
     assert_eq!(Vec::from_iter((0..12).filter(|number| holders(&node, 0, *number).is_empty())), [1, 4, 7, 10]);
     let left = tokens::list(&node.read(0).unwrap(), "", 9).unwrap();
     assert_eq!(Vec::from_iter(left.iter().map(|token| &token.name)), ["kept"]);
+
+    cluster.write(0, RevokeToken { name: "kept".into() }).unwrap();
+    back_up(&mut cluster, Files::new(place.clone()), None).unwrap();
+    assert!(restored(&place, Choice::Index(first)).unwrap().1.lacks_tokens);
 }
 
 #[test]

@@ -1,12 +1,15 @@
 //! `quorlog erase`, and the wait for a purge, which `quorlog log` shares.
 
+use std::collections::BTreeSet;
+
 use clap::ArgGroup;
 use clap::builder::NonEmptyStringValueParser;
-use indicatif::ProgressBar;
+use indicatif::{ProgressBar, ProgressFinish};
 use quorlog_net::client::{Client, Erase, ErasureProgress, ErasureStage, Position, Tag};
 use serde_json::{Value, json};
 
 use super::consent::{Consent, Losses};
+use super::exit::unless_interrupted;
 use super::flags::{self, ClientArgs, Format};
 use super::output::{Output, counted, note};
 
@@ -48,36 +51,51 @@ pub fn run(args: EraseArgs) -> anyhow::Result<()> {
         if !args.consent.given(format, losses(&client, log, erase.clone())).await? {
             return Ok(());
         }
-        let done = client.erase(log, erase, show_progress()).await?;
+        let erasing = async { Ok(client.erase(log, erase, show_progress()).await?) };
+        let done =
+            unless_interrupted(erasing, "a part may have been erased, and the same command does the rest")
+                .await?;
         let mut output = Output::new();
-        match format {
-            Format::Json => {
-                let counts =
-                    json!({ "log": log, "erased": done.events, "rejected_copies": done.rejected_copies });
-                output.json(&with_members(counts, &done))?
-            }
-            Format::Text if done.events + done.rejected_copies == 0 => note(format_args!(
-                "erased nothing in the log {log:?}: no event matches that was not erased already"
-            )),
-            Format::Text => note(format_args!("erased {} in the log {log:?}", extent(&done))),
+        if format == Format::Json {
+            let counts = json!({
+                "log": log,
+                "erased": done.events,
+                "rejected_copies": done.rejected_copies,
+                "untagged": done.untagged,
+                "unchanged": done.unchanged,
+                "interrupted": done.was_interrupted,
+            });
+            output.json(&with_members(counts, &done))?;
         }
-        tell_of_purge(&done, format);
+        if done.events + done.rejected_copies + done.unchanged == 0 && !done.was_interrupted {
+            let all = if args.tags.len() > 1 { ", as each would need all of the tags" } else { "" };
+            note(format_args!("erased nothing: no event that the log {log:?} keeps matches{all}"));
+        } else {
+            if format == Format::Text {
+                let earlier = if done.unchanged > 0 {
+                    format!("; {} more had been erased already", done.unchanged)
+                } else {
+                    String::new()
+                };
+                note(format_args!("erased {} in the log {log:?}{earlier}", extent(&done)));
+            }
+            if !args.remove_tags.is_empty() && done.events > 0 && done.untagged == 0 {
+                note("None of them had a tag that --remove-tag names, so all their tags stay.");
+            }
+            tell_of_purge(&done, format);
+        }
         Ok(output.flush()?)
     })
 }
 
 async fn losses(client: &Client, log: &str, erase: Erase) -> Losses {
-    let untagged = erase.remove_tags.len() as u64;
     let found = client.erase(log, Erase { dry_run: true, ..erase }, show_progress()).await?;
     if found.events + found.rejected_copies == 0 {
         return Ok(Vec::new());
     }
-    let tags = match untagged {
-        0 => "Their tags stay.".to_owned(),
-        _ => format!(
-            "They will lose {}, by which conditions will no longer find them.",
-            counted(untagged, "tag")
-        ),
+    let tags = match found.untagged {
+        0 => "All their tags stay.".to_owned(),
+        count => format!("Conditions will no longer find {count} of them by a tag that is removed."),
     };
     let extent = extent(&found);
     Ok(vec![
@@ -87,18 +105,30 @@ async fn losses(client: &Client, log: &str, erase: Erase) -> Losses {
 }
 
 fn extent(progress: &ErasureProgress) -> String {
-    let events = counted(progress.events, "event");
+    let events = format!(
+        "{}{}",
+        if progress.was_interrupted { "at least " } else { "" },
+        counted(progress.events, "event")
+    );
     match progress.rejected_copies {
         0 => events,
         copies => format!("{events} and {}", counted(copies, "rejected record")),
     }
 }
 
-/// Shows each report at a terminal, until it is dropped.
+/// Shows each report at a terminal, until it is dropped. A full disk is told of anywhere, as it ends only with help.
 pub(super) fn show_progress() -> impl FnMut(&ErasureProgress) {
-    let spinner = ProgressBar::new_spinner().with_finish(indicatif::ProgressFinish::AndClear);
+    let (spinner, mut told) =
+        (ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear), BTreeSet::new());
     move |progress| {
-        spinner.set_message(match progress.stage() {
+        for name in progress.full.iter().filter(|name| told.insert((*name).clone())) {
+            spinner.suspend(|| {
+                note(format_args!(
+                    "waiting for the member {name:?}, which cannot purge until its disk has room"
+                ))
+            });
+        }
+        spinner.set_message(match progress.stage {
             ErasureStage::Purging => format!("waiting for {:?} to purge their files", progress.waiting),
             _ => format!("{} so far", extent(progress)),
         })
@@ -116,7 +146,10 @@ pub(super) fn with_members(mut object: Value, done: &ErasureProgress) -> Value {
 /// Says the same in words. A member that is down is always named.
 pub(super) fn tell_of_purge(done: &ErasureProgress, format: Format) {
     if format == Format::Text {
-        note(format_args!("The bytes are in no file of {:?}. This does not cover:", done.purged));
+        note(format_args!(
+            "What was erased, trimmed or destroyed is in no file of {:?}. This does not cover:",
+            done.purged
+        ));
         done.not_covered.iter().for_each(|what| note(format_args!("- {what}")));
     }
     for name in &done.down {

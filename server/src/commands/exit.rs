@@ -22,6 +22,18 @@ impl fmt::Display for Usage {
 
 impl std::error::Error for Usage {}
 
+/// Runs `work`. Ctrl-C ends it with an error that says what `is_left`.
+pub(super) async fn unless_interrupted<T>(
+    work: impl Future<Output = anyhow::Result<T>>,
+    is_left: &str,
+) -> anyhow::Result<T> {
+    tokio::select! {
+        biased;
+        Ok(()) = tokio::signal::ctrl_c() => anyhow::bail!("interrupted; {is_left}"),
+        done = work => done,
+    }
+}
+
 /// Reports a failure on standard error, and gives the exit code.
 pub fn conclude(outcome: anyhow::Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };

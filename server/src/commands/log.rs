@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
-use quorlog_net::client::{Client, LogInfo, Position, Retention, TrimmedEvents};
+use quorlog_net::client::{Client, Code, LogInfo, Position, Retention, TrimmedEvents};
 use serde_json::{Value, json};
 
 use super::consent::Consent;
@@ -202,8 +202,13 @@ pub fn run(args: LogArgs) -> anyhow::Result<()> {
                 conclude(&client, &mut output, format, done, purge.then_some(log)).await?
             }
             Action::Purge { log } => {
-                let done = (&*format!("purging log {log:?}"), json!({ "name": log }));
-                conclude(&client, &mut output, format, done, Some(log)).await?
+                let words = match client.log(log).await {
+                    Err(error) if error.code() == Code::NotFound => {
+                        format!("there is no log {log:?}, so only destroyed logs are purged")
+                    }
+                    found => found.map(|_| format!("purging log {log:?}"))?,
+                };
+                conclude(&client, &mut output, format, (&words, json!({ "name": log })), Some(log)).await?
             }
         }
         Ok(output.flush()?)
@@ -223,7 +228,7 @@ async fn conclude(
     }
     if let Some(log) = purge {
         let purged = client.purge_log(log, erase::show_progress()).await;
-        let purged = purged.context("the purge is not done, and `quorlog log purge` waits for it again")?;
+        let purged = purged.context("cannot wait for the purge")?;
         erase::tell_of_purge(&purged, format);
         object = erase::with_members(object, &purged);
     }

@@ -70,6 +70,11 @@ fn verify_backups(place: Arc<dyn Place>) -> Result<Verified, Error> {
             calendar(backup.taken)
         ));
     }
+    if !harmed.is_empty() {
+        note(
+            "`quorlog backup --check` mends what the cluster still has. Until then, give `restore` another --index.",
+        );
+    }
     note(format_args!("{} can be restored", counted((backups.len() - harmed.len()) as u64, "backup")));
     Ok(verified)
 }

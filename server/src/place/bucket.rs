@@ -160,7 +160,13 @@ impl Bucket {
 /// The library's message with its innermost cause, which it leaves out and which is often all that tells.
 fn explain(error: Error) -> anyhow::Error {
     let (message, cause) = (error.to_string(), anyhow::Error::new(error).root_cause().to_string());
-    anyhow::Error::msg(if message.contains(&cause) { message } else { format!("{message}: {cause}") })
+    let message = if message.contains(&cause) { message } else { format!("{message}: {cause}") };
+    let hint = if message.contains("URL scheme is not allowed") {
+        "; for an endpoint with no TLS, set AWS_ALLOW_HTTP=true"
+    } else {
+        ""
+    };
+    anyhow::Error::msg(message.replace('\n', " ") + hint)
 }
 
 fn fault(action: &'static str, name: &str, error: Error) -> Fault {

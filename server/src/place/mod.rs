@@ -54,7 +54,9 @@ impl Location {
             }
             Self::Bucket(url) => {
                 let bucket = Bucket::open(url)?;
-                let holding = bucket.holding()?.with_context(|| format!("{url} holds no quorlog backup"))?;
+                let holding = bucket
+                    .holding()?
+                    .with_context(|| format!("{url} holds no quorlog backup, or there is no such bucket"))?;
                 (holding, Arc::new(bucket))
             }
         })

@@ -12,7 +12,8 @@ mod remembered;
 
 use std::ops::Range;
 
-pub(crate) use remembered::{Erasures, Unreached};
+pub use remembered::Erasures;
+pub(crate) use remembered::Unreached;
 
 use super::dedup;
 use super::events::check_query;
@@ -33,9 +34,10 @@ const STEP: Budget = Budget { events: 128, bytes: 1 << 20 };
 const FORGOTTEN_PER_STEP: usize = 1024;
 
 /// What may still hold an event's contents, or confirm a guess at them, after a purge.
-pub const NOT_COVERED: [&str; 5] = [
+pub const NOT_COVERED: [&str; 6] = [
     "earlier backups and exports, copies of a data directory, and the disks of members that have been removed",
-    "applications' snapshots, waiting timers, the errors of parked events, and whatever consumers have derived",
+    "other logs, such as copies that restore or import has made, and rejected records that lack the tags",
+    "applications' snapshots, waiting timers, the errors that consumers have reported, and whatever they have derived",
     "events that are written, or sent again, from now on",
     "64-bit hashes: of each tag that was removed, and those by which sessions and timers recognise a retry",
     "what the file system and the device keep of deleted files",
@@ -53,10 +55,14 @@ pub struct EraseEvents {
 }
 
 /// The answer to an [`EraseEvents`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ErasedEvents {
     /// How many events it has changed.
     pub events: u64,
+    /// How many of those have lost a tag.
+    pub untagged: u64,
+    /// How many others match, and were erased already.
+    pub unchanged: u64,
     /// Where the next step starts.
     pub next: Position,
 }
@@ -72,19 +78,22 @@ pub struct Erasure {
     pub positions: Vec<Position>,
     /// The tags that those events lose.
     pub untag: Vec<Tag>,
+    /// Spares the events from here on. A retry needs it, so as not to take what has been written since the first try.
+    pub below: Option<Position>,
 }
 
 impl Erasure {
     /// The commands for the events that `view` has. Each is given again until it [is done](EraseEvents::advance).
     pub fn plan(self, view: &View, limits: &Limits) -> Result<Vec<EraseEvents>, Failure> {
-        let Self { log: named, query, mut positions, untag } = self;
+        let Self { log: named, query, mut positions, untag, below } = self;
         if query.matches_all() && positions.is_empty() {
             return Reason::Invalid.refuse(
                 "an erasure needs a tag, a type or a position; to delete every event, destroy the log",
             );
         }
         let Some(log) = logs::lookup(view, &named)? else { return named.not_found() };
-        let (head, log) = (log.head, LogRef::exactly(named.name, log.uid));
+        let (head, log) =
+            (below.map_or(log.head, |below| below.min(log.head)), LogRef::exactly(named.name, log.uid));
         let whole = EraseEvents { log, of_rejected: false, query, range: Position(0)..head, untag };
         whole.check(limits)?;
         positions.sort_unstable();
@@ -124,7 +133,7 @@ fn rejected_beside(view: &View, name: &str) -> Result<Option<LogId>, Fault> {
 struct Found {
     log: Option<LogId>,
     events: Vec<StoredEvent>,
-    next: Position,
+    answer: ErasedEvents,
 }
 
 impl EraseEvents {
@@ -144,8 +153,9 @@ impl EraseEvents {
             Vec::from_iter(tags.map(|tag| String::from_utf8_lossy(&tag.key).into_owned()))
         };
         let by = keys(&mut self.query.criteria.iter().flat_map(|criterion| &criterion.tags));
+        let kinds = Vec::from_iter(self.query.criteria.iter().flat_map(|criterion| &criterion.kinds));
         format!(
-            "from {} below {}, by the tags {by:?}, removing {:?}",
+            "from {} below {}, by the tags {by:?} and the types {kinds:?}, removing {:?}",
             self.range.start,
             self.range.end,
             keys(&mut self.untag.iter())
@@ -159,7 +169,7 @@ impl EraseEvents {
 
     /// The answer that it would get in `view`.
     pub fn rehearse(&self, view: &View) -> Result<ErasedEvents, Failure> {
-        self.find(view).map(|found| ErasedEvents { events: found.events.len() as u64, next: found.next })
+        self.find(view).map(|found| found.answer)
     }
 
     fn erased(&self) -> Erased {
@@ -169,32 +179,44 @@ impl EraseEvents {
     fn find(&self, view: &View) -> Result<Found, Failure> {
         let Some(own) = logs::lookup(view, &self.log)? else { return self.log.not_found() };
         let log = if self.of_rejected { rejected_beside(view, &own.name)? } else { Some(own.uid.log) };
-        let mut found = Found { log, events: Vec::new(), next: self.range.end };
-        let Some(log) = log else { return Ok(found) };
+        let (mut events, mut answer) =
+            (Vec::new(), ErasedEvents { next: self.range.end, ..Default::default() });
+        let Some(id) = log else { return Ok(Found { log, events, answer }) };
         let (page, untagged) =
-            (view.read(log, &self.query, self.range.clone(), STEP)?, self.erased().untagged);
-        found.next = if page.rest.is_empty() { self.range.end } else { page.rest.start };
+            (view.read(id, &self.query, self.range.clone(), STEP)?, self.erased().untagged);
+        answer.next = if page.rest.is_empty() { self.range.end } else { page.rest.start };
+        let has_records = self.of_rejected || rejected::is_log_name(&own.name);
         for stored in page.events {
-            let (position, parts) = (stored.position, rejected::parts_of(&stored.event));
-            let before = view.get::<Erased>(LogId::CLUSTER, &(log, position))?;
+            let (position, parts) =
+                (stored.position, if has_records { rejected::parts_of(&stored.event) } else { 0 });
+            let before = view.get::<Erased>(LogId::CLUSTER, &(id, position))?;
             // An admin of the log has no say over whatever else is written beside it.
             let is_covered = !self.of_rejected || parts > 0 || before.is_some();
+            // A later part has been taken with its first.
+            if !is_covered || events.last().is_some_and(|last: &StoredEvent| last.position >= position) {
+                continue;
+            }
             let has_tag = stored.event.tags.iter().any(|tag| self.untag.contains(tag));
-            if is_covered && (has_tag || before.is_none_or(|before| !before.untagged.is_superset(&untagged)))
-            {
-                found.events.push(stored);
-                // The other parts of a large record have no tags.
-                for part in (1..parts).take_while(|_| self.of_rejected) {
-                    let later = view.event(log, Position(position.0 + part))?;
-                    let Some(later) = later.filter(|later| rejected::is_later_part(&later.event)) else {
-                        break;
-                    };
-                    found.next = found.next.max(later.position.next());
-                    found.events.push(later);
-                }
+            if !has_tag && before.is_some_and(|before| before.untagged.is_superset(&untagged)) {
+                answer.unchanged += 1;
+                continue;
+            }
+            answer.untagged += u64::from(has_tag);
+            events.push(stored);
+            // The other parts of a large record have no tags.
+            for part in 1..parts {
+                let later = view.event(id, Position(position.0 + part))?;
+                let Some(later) =
+                    later.filter(|later| later.event.is_erased() || rejected::is_later_part(&later.event))
+                else {
+                    break;
+                };
+                answer.next = answer.next.max(later.position.next());
+                events.push(later);
             }
         }
-        Ok(found)
+        answer.events = events.len() as u64;
+        Ok(Found { log, events, answer })
     }
 }
 
@@ -211,12 +233,12 @@ impl Change for EraseEvents {
     }
 
     fn apply(self, apply: &mut Apply) -> Result<ErasedEvents, Failure> {
-        let (Found { log, events, next }, erased) = (self.find(apply.view())?, self.erased());
+        let (Found { log, events, answer }, erased) = (self.find(apply.view())?, self.erased());
         if let Some(log) = log {
             Unreached::remember(apply, log, &self.query, self.range, &erased);
             events.iter().try_for_each(|stored| erase(apply, log, stored, &erased))?;
         }
-        Ok(ErasedEvents { events: events.len() as u64, next })
+        Ok(answer)
     }
 }
 

@@ -58,9 +58,9 @@ impl Unreached {
 }
 
 /// The erasures in one log that a later state knows of.
-pub(crate) struct Erasures {
-    later: View,
-    log: LogId,
+#[derive(Default)]
+pub struct Erasures {
+    erased: BTreeMap<Position, Erased>,
     /// By the term of their first tag.
     unreached: BTreeMap<Option<u64>, Vec<Unreached>>,
     /// None of those reaches this far.
@@ -68,9 +68,13 @@ pub(crate) struct Erasures {
 }
 
 impl Erasures {
+    /// Reads all of them.
     pub fn of(later: &View, log: LogId) -> Result<Self, Fault> {
-        let mut all =
-            Self { later: later.clone(), log, unreached: BTreeMap::new(), unreached_below: Position(0) };
+        let rows = later.scan::<Erased>(LogId::CLUSTER, (log, Position(0))..=(log, Position(u64::MAX)));
+        let erased = rows
+            .map(|row| row.map(|((_, position), erased)| (position, erased)))
+            .collect::<Result<_, _>>()?;
+        let mut all = Self { erased, ..Self::default() };
         for row in later.scan::<Unreached>(LogId::CLUSTER, (log, 0)..=(log, u64::MAX)) {
             let (_, row) = row?;
             all.unreached_below = all.unreached_below.max(row.range.end);
@@ -79,47 +83,39 @@ impl Erasures {
         Ok(all)
     }
 
-    /// Whether there are none below `head`.
-    pub fn are_none(&self, head: Position) -> Result<bool, Fault> {
-        Ok(self.unreached.is_empty() && self.first_erased(Position(0)..head)?.is_none())
+    /// `range` from the first event on that may be erased. `None` if there is none.
+    pub(crate) fn narrow(&self, range: Range<Position>) -> Option<Range<Position>> {
+        let first = self.erased.range(range.start..).next().map(|(position, _)| *position);
+        let first = if range.start < self.unreached_below { range.start } else { first? };
+        (first < range.end).then_some(first..range.end)
     }
 
-    fn first_erased(&self, range: Range<Position>) -> Result<Option<Position>, Fault> {
-        let mut rows =
-            self.later.scan::<Erased>(LogId::CLUSTER, (self.log, range.start)..(self.log, range.end));
-        Ok(rows.next().transpose()?.map(|((_, position), _)| position))
-    }
-
-    /// The erasure that covers each of `events`, which are in order.
-    pub fn covering(&self, events: &[StoredEvent]) -> Result<BTreeMap<Position, Erased>, Fault> {
-        let Some((first, last)) = events.first().zip(events.last()) else { return Ok(BTreeMap::new()) };
-        let rows =
-            self.later.scan::<Erased>(LogId::CLUSTER, (self.log, first.position)..=(self.log, last.position));
-        let mut found = rows
-            .map(|row| row.map(|((_, position), erased)| (position, erased)))
-            .collect::<Result<BTreeMap<_, _>, _>>()?;
-        for stored in events.iter().take_while(|stored| stored.position < self.unreached_below) {
+    /// The erasure that covers `stored`.
+    pub(crate) fn covering(&self, stored: &StoredEvent) -> Option<Erased> {
+        let mut found = self.erased.get(&stored.position).cloned();
+        if stored.position < self.unreached_below {
             let terms = BTreeSet::from_iter(terms_of(&stored.event.borrowed()));
             let near =
                 terms.iter().copied().map(Some).chain([None]).filter_map(|term| self.unreached.get(&term));
             for row in near.flatten().filter(|row| row.covers(stored, &terms)) {
-                found.entry(stored.position).or_default().untagged.extend(&row.erased.untagged);
+                found.get_or_insert_default().untagged.extend(&row.erased.untagged);
             }
         }
-        Ok(found)
+        found
     }
 
     /// Makes the first of them in `range` again, and takes those off the range. Says how many events that changed.
-    pub fn repeat_some(&self, apply: &mut Apply, range: &mut Range<Position>) -> Result<u64, Fault> {
-        if range.start >= self.unreached_below {
-            range.start = self.first_erased(range.clone())?.unwrap_or(range.end);
-        }
-        let page = apply.view().read(self.log, &Query::all(), range.clone(), STEP)?;
-        let (covering, mut changed) = (self.covering(&page.events)?, 0);
+    pub(crate) fn repeat_some(
+        &self,
+        apply: &mut Apply,
+        log: LogId,
+        range: &mut Range<Position>,
+    ) -> Result<u64, Fault> {
+        let (page, mut changed) = (apply.view().read(log, &Query::all(), range.clone(), STEP)?, 0);
         for stored in &page.events {
-            let Some(erased) = covering.get(&stored.position) else { continue };
-            if apply.view().get(LogId::CLUSTER, &(self.log, stored.position))?.as_ref() != Some(erased) {
-                super::erase(apply, self.log, stored, erased)?;
+            let Some(erased) = self.covering(stored) else { continue };
+            if apply.view().get(LogId::CLUSTER, &(log, stored.position))?.as_ref() != Some(&erased) {
+                super::erase(apply, log, stored, &erased)?;
                 changed += 1;
             }
         }

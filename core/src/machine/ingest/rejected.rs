@@ -95,6 +95,10 @@ pub(in crate::machine) fn log_name(name: &str) -> String {
     format!("{}{SUFFIX}", &name[..name.floor_char_boundary(NAME_BYTES - SUFFIX.len())])
 }
 
+pub(in crate::machine) fn is_log_name(name: &str) -> bool {
+    name.ends_with(SUFFIX)
+}
+
 /// Appends `events` to the log beside `name`. If it refuses, it has changed nothing.
 pub(super) fn store(apply: &mut Apply, name: &str, events: &[Event]) -> Result<(), Failure> {
     let named = LogRef::or_create(log_name(name));

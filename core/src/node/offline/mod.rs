@@ -34,6 +34,9 @@ pub enum Error {
     /// No backup fits the choice.
     #[error("it has no such backup; `quorlog backup list` shows those that it has")]
     NoSuchBackup,
+    /// Those that fit it lack the log that is wanted.
+    #[error("no backup that could be meant has a log of that name")]
+    NoSuchLog,
     /// The backup that was meant may be one whose record cannot be read.
     #[error("{0}; choose another backup with --index, as `quorlog backup list` shows them")]
     UnreadableChoice(Fault),

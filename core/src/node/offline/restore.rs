@@ -16,7 +16,7 @@ use crate::machine::erasure::{Erasures, Unreached};
 use crate::machine::logs::{self, LogInfo};
 use crate::machine::state::apply::Apply;
 use crate::machine::tokens;
-use crate::model::{LogId, Position, Query, StoredEvent};
+use crate::model::{LogId, Position, Query, StoredEvent, Tag};
 use crate::store::{Accepted, Budget, Erased, Staging, Store, View};
 
 /// A cluster of one that has been made from a backup.
@@ -28,7 +28,7 @@ pub struct Restored {
     pub erased: u64,
     /// The tokens that have been revoked again.
     pub revoked: Vec<String>,
-    /// Whether that has left no token, though the later state has some. With none, a node would let everyone in.
+    /// Whether it has no token, though the backup or the later state has some. With none, a node would let everyone in.
     pub lacks_tokens: bool,
 }
 
@@ -74,17 +74,18 @@ fn repeat(later: &View, target: &Files, limits: &Limits) -> Result<(u64, Vec<Str
     let (mut machine, mut erased) = (open_machine(target, limits)?, 0);
     let apply = &mut Apply::new(&mut machine.state);
     let revoked = tokens::repeat_revocations(apply, later)?;
-    let lacks_tokens = tokens::exist(later)? && !tokens::exist(apply.view())?;
+    let lacks_tokens = (tokens::exist(later)? || !revoked.is_empty()) && !tokens::exist(apply.view())?;
     for LogInfo { uid, tail, head, .. } in logs::list(apply.view(), "", "", usize::MAX)? {
         let (erasures, mut rest) = (Erasures::of(later, uid.log)?, tail..head);
-        if erasures.are_none(head)? {
+        if erasures.narrow(Position(0)..head).is_none() {
             continue;
         }
         raise_version(apply)?;
         // What the backup has trimmed may be in its files still.
         apply.store().request_purge(uid.log);
-        while !rest.is_empty() {
-            erased += erasures.repeat_some(apply, &mut rest)?;
+        while let Some(narrowed) = erasures.narrow(rest) {
+            rest = narrowed;
+            erased += erasures.repeat_some(apply, uid.log, &mut rest)?;
             if apply.store().pending_bytes() >= limits.checkpoint_bytes {
                 checkpoint(apply.store())?;
             }
@@ -98,33 +99,34 @@ fn repeat(later: &View, target: &Files, limits: &Limits) -> Result<(u64, Vec<Str
 pub struct LogCopy {
     view: View,
     log: LogId,
-    unread: Range<Position>,
-    erasures: Option<Erasures>,
+    erasures: Erasures,
 }
 
+/// An event, and the tags that it has lost if it has been erased since the backup.
+type Copied = (StoredEvent, Option<Vec<Tag>>);
+
 impl LogCopy {
-    /// The events of `log` in `view`, from `from` on.
-    pub fn new(view: View, log: &LogInfo, from: Position, later: Option<&View>) -> Result<Self, Fault> {
-        let erasures = later.map(|later| Erasures::of(later, log.uid.log)).transpose()?;
-        Ok(Self { view, log: log.uid.log, unread: from..log.head, erasures })
+    /// The copy of `log` in `view`.
+    pub fn new(view: View, log: LogId, erasures: Erasures) -> Self {
+        Self { view, log, erasures }
     }
 
-    /// The next events, or none at the end.
-    pub fn next_page(&mut self, budget: Budget) -> Result<Vec<StoredEvent>, Fault> {
-        let mut page = self.view.read(self.log, &Query::all(), self.unread.clone(), budget)?;
-        self.unread = page.rest;
-        let covering = self
-            .erasures
-            .as_ref()
-            .map(|erasures| erasures.covering(&page.events))
-            .transpose()?
-            .unwrap_or_default();
-        for stored in &mut page.events {
-            if let Some(erased) = covering.get(&stored.position) {
-                let emptied = erased.of(stored.event.borrowed()).to_event();
-                stored.event = emptied;
-            }
-        }
-        Ok(page.events)
+    /// Takes the next events off `unread`.
+    pub fn next_page(&self, unread: &mut Range<Position>, budget: Budget) -> Result<Vec<Copied>, Fault> {
+        let page = self.view.read(self.log, &Query::all(), unread.clone(), budget)?;
+        unread.start = if page.rest.is_empty() { unread.end } else { page.rest.start };
+        let as_left = |stored: StoredEvent| {
+            let event =
+                self.erasures.covering(&stored).map(|erased| erased.of(stored.event.borrowed()).to_event());
+            let Some(event) = event.filter(|event| *event != stored.event) else { return (stored, None) };
+            let lost = stored.event.tags.iter().filter(|tag| !event.tags.contains(tag)).cloned().collect();
+            (StoredEvent { event, ..stored }, Some(lost))
+        };
+        Ok(page.events.into_iter().map(as_left).collect())
+    }
+
+    /// `range` from the first event on that may have been erased since. `None` if there is none.
+    pub fn narrow(&self, range: Range<Position>) -> Option<Range<Position>> {
+        self.erasures.narrow(range)
     }
 }

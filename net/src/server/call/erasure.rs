@@ -21,6 +21,8 @@ const REPORT_MS: u64 = 500;
 pub struct Progress {
     pub events: u64,
     pub rejected_copies: u64,
+    pub untagged: u64,
+    pub unchanged: u64,
     /// Set once the events are erased.
     pub members: Option<PurgeStatus>,
     pub is_done: bool,
@@ -34,8 +36,10 @@ struct Erasing {
     log: String,
     is_dry_run: bool,
     steps: VecDeque<EraseEvents>,
-    /// Whether a command has been applied. Only the first gets a line in the audit log.
+    /// Whether a command has been applied.
     has_begun: bool,
+    /// Whether the next step goes on with the range of the last, whose line in the audit log covers it.
+    goes_on: bool,
     awaited: Option<RaftIndex>,
     progress: Progress,
 }
@@ -56,8 +60,16 @@ impl Call {
 
     fn report(self, log: String, steps: Vec<EraseEvents>, is_dry_run: bool) -> Reports {
         let (steps, progress) = (steps.into(), Progress::default());
-        let erasing =
-            Erasing { call: self, log, is_dry_run, steps, has_begun: false, awaited: None, progress };
+        let erasing = Erasing {
+            call: self,
+            log,
+            is_dry_run,
+            steps,
+            has_begun: false,
+            goes_on: false,
+            awaited: None,
+            progress,
+        };
         let reports = stream::try_unfold(erasing, async |mut erasing| {
             if erasing.progress.is_done {
                 return Ok(None);
@@ -101,7 +113,7 @@ impl Erasing {
         let answer = if self.is_dry_run {
             let (view, step) = (self.call.latest_for(Need::to(Right::Admin, &self.log))?, step.clone());
             self.call.handle().blocking(move || step.rehearse(&view)).await?
-        } else if self.has_begun {
+        } else if self.goes_on {
             match self.call.submit(step.clone()) {
                 Ok(submitted) => submitted.await?,
                 Err(waiting) => waiting.await.await?,
@@ -116,7 +128,11 @@ impl Erasing {
             &mut self.progress.events
         };
         *count += answer.events;
-        step.advance(answer).into_iter().for_each(|next| self.steps.push_front(next));
+        self.progress.untagged += answer.untagged;
+        self.progress.unchanged += answer.unchanged;
+        let next = step.advance(answer);
+        self.goes_on = next.is_some();
+        next.into_iter().for_each(|next| self.steps.push_front(next));
         Ok(())
     }
 

@@ -9,8 +9,8 @@ use std::task::{Context, Poll, ready};
 
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
-use quorlog_core::failure::Failure;
-use quorlog_core::read::Budget;
+use quorlog_core::failure::{Failure, Refusal};
+use quorlog_core::read::{Budget, View};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::server::account::{Borrower, FREE_BYTES, HEAVY_BYTES, Heavy, Owner, Room, detached};
@@ -134,6 +134,11 @@ impl Reader {
             }
         })
         .await
+    }
+
+    /// See [`Handle::latest`].
+    pub fn latest(&self) -> Result<View, Refusal> {
+        self.handle.latest()
     }
 
     /// Runs a read that needs no cursor, and whose result has `size`.

@@ -31,10 +31,12 @@ pub(super) fn run(location: &Location, format: Format) -> anyhow::Result<()> {
             output
                 .table([["INDEX", "TAKEN", "SIZE", "CLUSTER"].map(String::from)].into_iter().chain(rows))?;
             output.flush()?;
-            note(format_args!(
-                "they share what is unchanged, and take {} in all",
-                HumanBytes(history.bytes())
-            ));
+            let said = if history.backups().next().is_some() {
+                "they share what is unchanged"
+            } else {
+                "no backup has been completed"
+            };
+            note(format_args!("{said}, and the place holds {}", HumanBytes(history.bytes())));
         }
     }
     output.flush()?;

@@ -87,6 +87,7 @@ impl Worker<'_> {
             .env("QUORLOG_EVENT_LOG", &group.log)
             .env("QUORLOG_EVENT_POSITION", stored.position.to_string())
             .env("QUORLOG_EVENT_ATTEMPT", attempt.to_string())
+            .env("QUORLOG_EVENT_ERASED", if stored.event.is_erased() { "1" } else { "0" })
             .stdin(Stdio::piped())
             .spawn()
             .context("cannot start sh")?;

@@ -1,7 +1,9 @@
-//! `quorlog restore`: it chooses a backup, and makes a new `node` of it or copies one `log` out of it.
+//! `quorlog restore`: it chooses a backup, and makes a new `node` of it or copies one `log` out of it, less
+//! what the `running` cluster has erased.
 
 mod log;
 mod node;
+mod running;
 
 use std::path::PathBuf;
 
@@ -12,10 +14,13 @@ use quorlog_core::backup::{Backup, Choice, History, Later};
 use quorlog_core::model::{RaftIndex, Timestamp};
 use quorlog_core::read::View;
 
+use super::exit::unless_interrupted;
 use super::flags::ClientArgs;
 use super::output::note;
 use super::when;
 use crate::place::{Location, location};
+
+const DAMAGE_ADVICE: &str = "`quorlog verify` shows which backups can be restored, and --index chooses one";
 
 /// The arguments of `quorlog restore`.
 #[derive(clap::Args)]
@@ -72,7 +77,8 @@ pub fn run(args: RestoreArgs) -> anyhow::Result<()> {
         (Some(data_dir), _) => node::restore(chosen, data_dir, args.client.output),
         (None, names) => args.client.run(async |client| {
             let (log, name) = names.expect("one target is required");
-            log::restore(chosen, &client, (log, name), args.client.output).await.with_context(failed)
+            let copying = log::restore(chosen, &client, (log, name), args.client.output);
+            unless_interrupted(copying, "the same command resumes").await.with_context(failed)
         }),
     }
 }

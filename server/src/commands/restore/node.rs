@@ -9,7 +9,7 @@ use quorlog_core::disk::Files;
 use quorlog_core::limits::Limits;
 use serde_json::json;
 
-use super::Chosen;
+use super::{Chosen, DAMAGE_ADVICE};
 use crate::commands::flags::Format;
 use crate::commands::output::{Output, calendar, counted, note};
 use crate::commands::progress;
@@ -26,7 +26,11 @@ pub(super) fn restore(chosen: Chosen, data_dir: &Path, format: Format) -> anyhow
         );
         let bar = progress::of_bytes("checking", backup.bytes());
         let faults = history.verify(&[backup], |read, _| bar.set_position(read))?.0.faults;
-        ensure!(faults.is_empty(), "cannot restore from {source}: {}", Error::Unsound(faults));
+        ensure!(
+            faults.is_empty(),
+            "cannot restore from {source}: {}\n{DAMAGE_ADVICE}",
+            Error::Unsound(faults)
+        );
     }
 
     let mut target = DataDirectory::open_for(Holding::UnfinishedRestore, data_dir)?;
@@ -41,12 +45,17 @@ pub(super) fn restore(chosen: Chosen, data_dir: &Path, format: Format) -> anyhow
         target.require_token()?;
     }
     target.mark(Holding::Node)?;
+    note(format_args!(
+        "restored the backup with index {}, taken at {}",
+        backup.index,
+        calendar(backup.taken)
+    ));
     report(restored, data_dir, format)
 }
 
 fn report(restored: Restored, data_dir: &Path, format: Format) -> anyhow::Result<()> {
-    let Restored { cluster: Refounded { cluster, kept, latest }, erased, revoked, lacks_tokens } = restored;
-    note(format_args!("restored up to entry {kept}, of {}, as the new cluster {cluster}", calendar(latest)));
+    let Restored { cluster: Refounded { cluster, kept, .. }, erased, revoked, lacks_tokens } = restored;
+    note(format_args!("It is the new cluster {cluster}."));
     if erased > 0 {
         note(format_args!("It has {} erased, as later backups do.", counted(erased, "more event")));
     }

@@ -171,7 +171,7 @@ impl Shop {
             query.matches(&stored.event) && (positions.is_empty() || positions.contains(&stored.position))
         };
         let covered = events.iter().filter(is_covered).map(number).collect();
-        Ok((Erasure { log: self.log.target(), query, positions, untag }, covered))
+        Ok((Erasure { log: self.log.target(), query, positions, untag, below: None }, covered))
     }
 
     fn note_erased(&self, erasure: &Erasure, covered: Vec<u64>) {

@@ -102,11 +102,8 @@ fn invoke_plain(client: &Client, log: &Log) -> (OpId, AppendRequest) {
 async fn append_on_a_stream(client: &Client, log: &Log) {
     let (ids, mut requests): (Vec<_>, Vec<_>) =
         (0..client.dice.roll(1..=3)).map(|_| invoke_plain(client, log)).unzip();
-    let large = AppendRequest {
-        log: "l".repeat(client.context.limits().append_bytes * 20),
-        ..AppendRequest::default()
-    };
-    requests.extend(client.dice.chance(40).then_some(large));
+    let too_large = || AppendRequest { log: "l".repeat(2 << 20), ..AppendRequest::default() };
+    requests.extend(client.dice.chance(40).then(too_large));
     let mut service = EventsClient::new(client.link(client.any_node(), ""));
     let mut answers =
         client.hear(service.append_stream(stream::iter(requests))).await.map(Response::into_inner);

@@ -107,11 +107,17 @@ async fn live(client: &Client, logs: &[Log; 2], number: usize) -> Checked {
                 .map(|events| (door, events)),
         );
     }
-    if let Some((door, _)) = open.first().filter(|_| !grants.allow(Right::Read, Some(place))) {
-        return broken(
-            PROMISE,
-            format!("{grants:?} opened a stream of {:?} through the {door:?} door", LOGS[place]),
-        );
+    if !grants.allow(Right::Read, Some(place)) {
+        for (door, mut events) in open.drain(..) {
+            // A node that is stopping opens any Ensign stream, and ends it at once.
+            append(client, &logs[place], "forbidden").await;
+            if door != Door::Ensign || streams::next(client, &mut events).await.is_ok() {
+                return broken(
+                    PROMISE,
+                    format!("{grants:?} opened a stream of {:?} through the {door:?} door", LOGS[place]),
+                );
+            }
+        }
     }
     while root.revoke_token(&name).await.is_err_and(|error| error.code() != Code::NotFound) {
         client.back_off().await;

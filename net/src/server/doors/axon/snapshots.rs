@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use quorlog_core::failure::{Failure, Reason, Thing};
-use quorlog_core::logs::LogRef;
+use quorlog_core::logs::{self, LogRef};
 use quorlog_core::model::{Position, Timestamp};
 use quorlog_core::read::{Budget, View};
 use quorlog_core::snapshots::{self, AddSnapshot, DeleteSnapshots, Listing, Snapshot, StoredSnapshot};
@@ -108,11 +108,20 @@ pub(super) async fn listed(
 ) -> Result<Replies<StoredSnapshot>, Status> {
     let (reader, Range { start, end }) = (local.reader(), positions);
     let budget = local.host().budget(Budget { events: PAGE.events.min(wanted), ..PAGE });
-    // A listing holds its next snapshot, so each page has a new one.
-    let page_below = move |end| {
-        let (reader, view, log, key) = (reader.clone(), view.clone(), log.clone(), key.clone());
+    let log = {
+        let (view, log) = (view.clone(), log.clone());
+        let found = local.blocking(move || logs::lookup(&view, &log)).await.map_err(status)?;
+        found.map(|found| LogRef::exactly(found.name, found.uid))
+    }
+    .unwrap_or(log);
+    // A listing holds its next snapshot, so each page has a new one. Later pages also take a new view, since one that
+    // waited for a slow reader would hold up a purge.
+
+    let page_below = move |end, view: Option<View>| {
+        let view = view.map_or_else(|| reader.latest(), Ok);
+        let (reader, log, key) = (reader.clone(), log.clone(), key.clone());
         let read = move || {
-            let mut listing = Listing::new(view, &log, &key, start..end)?;
+            let mut listing = Listing::new(view?, &log, &key, start..end)?;
             let mut page = listing.next_page(budget)?;
             while page.is_empty() && !listing.is_done() {
                 page = listing.next_page(budget)?;
@@ -124,9 +133,9 @@ pub(super) async fn listed(
             reader.fetch(read, |(page, _)| page.iter().map(|each| each.snapshot.size_bytes()).sum()).await
         }
     };
-    let Lent((first, next_end), room) = page_below(end).await.map_err(status)?;
+    let Lent((first, next_end), room) = page_below(end, Some(view)).await.map_err(status)?;
     let rest = stream::try_unfold(next_end, move |end| {
-        let page = end.map(&page_below);
+        let page = end.map(|end| page_below(end, None));
         async move {
             let Some(page) = page else { return Ok::<_, Failure>(None) };
             let Lent((page, next_end), room) = page.await?;

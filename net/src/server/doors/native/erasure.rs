@@ -28,13 +28,14 @@ impl Erasure for Door {
     type PurgeStream = Responses;
 
     async fn erase(&self, request: Request<EraseRequest>) -> Result<Response<Responses>, Status> {
-        let (call, EraseRequest { log, log_id, query, positions, remove_tags, dry_run }) =
+        let (call, EraseRequest { log, log_id, query, positions, remove_tags, dry_run, below }) =
             self.begin(request);
         let erasure = erasure::Erasure {
             log: log_ref(log, &log_id, Expect::Existing).map_err(status)?,
             query: Wire::from_wire(query.unwrap_or_default()),
             positions: positions.into_iter().map(Position).collect(),
             untag: Wire::from_wire(remove_tags),
+            below: below.map(Position),
         };
         call.erase(erasure, dry_run).await.map(respond).map_err(status)
     }
@@ -49,7 +50,9 @@ fn respond(reports: Reports) -> Response<Responses> {
     Response::new(reports.map_ok(describe).map_err(status).boxed())
 }
 
-fn describe(Progress { events, rejected_copies, members, is_done }: Progress) -> ErasureProgress {
+fn describe(
+    Progress { events, rejected_copies, untagged, unchanged, members, is_done }: Progress,
+) -> ErasureProgress {
     let stage = match (is_done, &members) {
         (true, _) => Stage::Done,
         (false, Some(_)) => Stage::Purging,
@@ -62,7 +65,10 @@ fn describe(Progress { events, rejected_copies, members, is_done }: Progress) ->
         rejected_copies,
         purged: members.purged,
         waiting: members.waiting,
+        full: members.full,
         down: members.down,
+        untagged,
+        unchanged,
         not_covered: NOT_COVERED.iter().filter(|_| is_done).map(|&text| text.to_owned()).collect(),
     }
 }
