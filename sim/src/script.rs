@@ -87,6 +87,24 @@ pub const SCRIPTS: &[Script] = &[
         reaches: &["checkpoint_needed", "checkpoint_install"],
     },
     Script {
+        name: "followers that hear nothing go on forwarding, and learn what came of it from a checkpoint",
+        founders: 3,
+        faults: |plan| {
+            let limits = Limits {
+                wal_retained_bytes: 0,
+                wal_cache_bytes: 0,
+                checkpoint_bytes: 2 << 10,
+                wal_file_bytes: 4 << 10,
+                batch_bytes: 64,
+                ..plan.limits.clone()
+            };
+            let plan =
+                Plan { limits, uneven: false, disk_ms: 2, think_ms: plan.timing.election_ms / 10, ..plan };
+            (1..5).fold(plan, |plan, round| plan.during(4 * round..4 * round + 2, Deafness, Follower))
+        },
+        reaches: &["answers_from_checkpoint"],
+    },
+    Script {
         name: "a node loses power as it installs a checkpoint",
         founders: 3,
         faults: |plan| {

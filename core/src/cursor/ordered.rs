@@ -73,9 +73,10 @@ impl Lane {
         if self.acked >= self.sent { self.read.max(self.acked) } else { self.acked }
     }
 
-    fn state(&self) -> LaneState {
-        let Self { lease_id, acked, sent, read, at_event, .. } = *self;
-        LaneState { lease_id, acked, sent, waits_at: at_event.then_some(read) }
+    /// Of an open lane. An event that has a permit waits for the cursor, and not for the client.
+    fn state(&self, member_permits: u64) -> LaneState {
+        let Self { lease_id, acked, sent, read, .. } = *self;
+        LaneState { lease_id, acked, sent, waits_at: (!self.can_read(member_permits)).then_some(read) }
     }
 
     fn can_read(&self, member_permits: u64) -> bool {
@@ -126,12 +127,12 @@ impl OrderedWork {
             }
             Feedback::AckEvent(_) | Feedback::Queued(_) => None,
         };
-        let Some(lane) = lane else {
-            if matches!(feedback, Feedback::Ack(_) | Feedback::AckLane(..) | Feedback::Drained(_)) {
-                self.stalls.hear_of_former_lane();
-            }
-            return;
-        };
+        if matches!(feedback, Feedback::Ack(_) | Feedback::AckLane(..) | Feedback::Drained(_))
+            && lane.as_ref().is_none_or(|lane| self.stalls.has_given_up(lane.lease_id))
+        {
+            self.stalls.hear_of_former_lane();
+        }
+        let Some(lane) = lane else { return };
         match feedback {
             Feedback::PermitLane(_, more) => add_permits(&mut lane.permits, more),
             Feedback::Ack(receipt) => lane.ack(receipt.position),
@@ -174,7 +175,7 @@ impl OrderedWork {
                 }
             }
             let open = self.held.values().filter(|lane| lane.phase == Phase::Open);
-            self.stalls.tick(open.map(Lane::state).collect());
+            self.stalls.tick(open.map(|lane| lane.state(self.permits)).collect());
         }
         self.stalls.review(roster, member, receptive);
         if !receptive {

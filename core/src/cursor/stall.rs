@@ -46,6 +46,8 @@ pub(super) struct Stalls {
     /// The leases to report. An empty list reports a recovery.
     report: Option<Vec<LeaseId>>,
     reporting: bool,
+    /// The leases of the last stall. The cursor holds their lanes until it sees that the group has taken them.
+    given_up: Vec<LeaseId>,
 }
 
 impl LaneState {
@@ -63,7 +65,14 @@ impl Stalls {
         (self.heard_since_tick, self.heard_since_review) = (true, true);
     }
 
+    pub fn has_given_up(&self, lease_id: LeaseId) -> bool {
+        self.given_up.contains(&lease_id)
+    }
+
     pub fn tick(&mut self, lanes: Vec<LaneState>) {
+        if !self.reporting && self.report.is_none() {
+            self.given_up.clear();
+        }
         let (before, heard) = (mem::take(&mut self.clocks), mem::take(&mut self.heard_since_tick));
         let has_moved =
             |lane: &&LaneState| before.get(&lane.lease_id).is_some_and(|clock| clock.lane.acked < lane.acked);
@@ -93,7 +102,9 @@ impl Stalls {
             self.unreceptive_ms = 0;
         }
         let Some(member) = member.filter(|_| !self.reporting) else { return };
-        if mem::take(&mut self.heard_since_review) && roster.stalled.contains(&member) {
+        // What is heard while a stall is on its way counts once the roster shows that.
+        let is_shown = !roster.lanes.iter().flatten().any(|holding| self.has_given_up(holding.lease_id));
+        if is_shown && mem::take(&mut self.heard_since_review) && roster.stalled.contains(&member) {
             self.report = Some(Vec::new());
         }
         let timeout_ms = roster.stall_after_ms();
@@ -107,7 +118,9 @@ impl Stalls {
             let is_stalled =
                 |lease_id: &LeaseId| is_unreceptive || self.clocks.get(lease_id).is_some_and(has_run_out);
             let leases: Vec<_> = held.map(|holding| holding.lease_id).filter(is_stalled).collect();
-            self.report = (!leases.is_empty()).then_some(leases);
+            if !leases.is_empty() {
+                (self.given_up, self.report) = (leases.clone(), Some(leases));
+            }
         }
     }
 
@@ -123,6 +136,7 @@ impl Stalls {
         self.heard_since_review |= report.leases.is_empty() && !applied;
         if !applied && !report.leases.is_empty() {
             self.clocks.clear();
+            self.given_up.clear();
             self.unreceptive_ms = 0;
         }
     }

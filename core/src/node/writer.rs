@@ -276,7 +276,10 @@ impl Writer {
             ));
         }
         while let Some(batch) = self.in_flight.front_mut().filter(|batch| applied(batch)) {
-            let stored = || origin::answers(view, self.next.origin, batch.number).map_err(Trouble::Store);
+            let stored = || {
+                tracing::debug!(rare = "answers_from_checkpoint");
+                origin::answers(view, self.next.origin, batch.number).map_err(Trouble::Store)
+            };
             let answers = batch.answers.take().map_or_else(stored, Ok)?;
             for (caller, answer) in batch.callers.iter().zip(answers) {
                 if let Some(Caller { id, .. }) = *caller {

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 
 use futures::future::join_all;
 use jepsen::deadlines::{self as checker, Ending, History};
-use jepsen::history::{Condition, Criterion, Query, Read};
+use jepsen::history::{Condition, Criterion, Event, Query, Read};
 use quorlog_core::Outcome;
 use quorlog_core::append::Append;
 use quorlog_core::failure::{Failure, Reason};
@@ -113,9 +113,9 @@ fn draw_rare_query(client: &Client) -> Query {
     Query { criteria: vec![Criterion { tags, types: Vec::new() }] }
 }
 
-/// A timer in the checker's words and in the product's. One that is `carried` by an append may have more.
-fn draw_timer(client: &Client, carried: bool) -> (checker::Timer, NewTimer) {
-    let Client { context, dice, .. } = client;
+/// A timer in the checker's words and in the product's. One that an append carries beside its `own` event may have more.
+fn draw_timer(client: &Client, own: Option<&Event>) -> (checker::Timer, NewTimer) {
+    let (Client { context, dice, .. }, carried) = (client, own.is_some());
     let (event, beat) = (client.draw_event(), context.beats(1));
     let horizon_ms = beat * dice.pick(&[1, 2, 2, 4, 8, 1000]);
     let start = Timestamp(context.wall().0 - (beat / 4) as i64).after_ms(dice.roll(..horizon_ms));
@@ -131,8 +131,12 @@ fn draw_timer(client: &Client, carried: bool) -> (checker::Timer, NewTimer) {
         }
         _ => (None, None, start.0),
     };
-    let (unless, since_scheduled) =
-        (dice.chance(60).then(|| draw_rare_query(client)), carried && dice.chance(50));
+    // As a heartbeat's alarm does, it may wait for another event like the one that carries it.
+    let alike = |own: &Event| Query {
+        criteria: vec![Criterion { tags: own.tags.clone(), types: vec![own.kind.clone()] }],
+    };
+    let query = own.filter(|_| dice.chance(30)).map_or_else(|| draw_rare_query(client), alike);
+    let (unless, since_scheduled) = (dice.chance(60).then_some(query), carried && dice.chance(50));
     let since = if since_scheduled { Since::Scheduled } else { Since::At(Position(0)) };
     let new = NewTimer {
         name: name.clone(),
@@ -166,7 +170,7 @@ fn ending(client: &Client, result: &Result<Outcome, Failure>) -> Ending {
 }
 
 async fn create(client: &Client, run: &Run) {
-    let (timer, new) = draw_timer(client, false);
+    let (timer, new) = draw_timer(client, None);
     let mut planned = PlannedTimer::new(new, |_| Ok(Offsets::default())).expect("it has no cron expression");
     planned.search_steps = draw_steps(client);
     let result = client.write(client.node(), CreateTimer::new(run.log.target(), planned, None)).await;
@@ -177,7 +181,7 @@ async fn create(client: &Client, run: &Run) {
 async fn append(client: &Client, run: &Run, session: Option<SessionStep>) -> bool {
     let (dice, event) = (&client.dice, client.draw_event());
     let cancel = Vec::from_iter(dice.chance(20).then(|| dice.pick(NAMES).to_owned()));
-    let (drawn, schedule) = (0..dice.pick(&[0, 1, 1, 2])).map(|_| draw_timer(client, true)).unzip();
+    let (drawn, schedule) = (0..dice.pick(&[0, 1, 1, 2])).map(|_| draw_timer(client, Some(&event))).unzip();
     let mut timers =
         CarriedTimers::plan(TimerChanges { cancel: cancel.clone(), schedule }, |_| Ok(Offsets::default()));
     for planned in timers.iter_mut().flat_map(|timers| &mut timers.schedule) {

@@ -26,6 +26,12 @@ const REGRESSIONS: &[Regression] = &[
     (Tier::Core, 900_412, None, "new nodes founded an old version when one answer overtook another"),
     (Tier::Core, 7_000_932, None, "a node that had not seen the version rise panicked when asked for a file"),
     (Tier::Core, 311, None, "a node panicked over a write that had queued behind an expired search"),
+    (
+        Tier::Core,
+        2_003_296,
+        None,
+        "a member that drained a lane as its stall was reported never got one again",
+    ),
 ];
 
 #[test]

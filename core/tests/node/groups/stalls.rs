@@ -124,3 +124,19 @@ fn members_that_are_slower_than_the_time_out_do_not_take_a_lane_from_each_other_
     }
     assert_eq!(turns, 3);
 }
+
+#[test]
+fn a_member_that_acks_while_its_stall_is_being_reported_was_only_slow() {
+    let mut fixture = Fixture::new(1, lanes(1));
+    fixture.append(["a"; 2]);
+    let mut slow = fixture.join(0, Permits::Unlimited);
+    let held = fixture.run(&mut slow);
+    let _waiting = fixture.join(0, Permits::Unlimited);
+    fixture.idle(&mut slow, 30);
+    slow.cursor.tick();
+    slow.cursor.advance(&fixture.cluster.read(0).unwrap(), BUDGET, true).unwrap();
+    fixture.ack(&mut slow, &held);
+    assert!(fixture.info().members[0].stalled);
+    fixture.run(&mut slow);
+    assert!(!fixture.info().members[0].stalled);
+}

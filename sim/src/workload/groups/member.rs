@@ -209,13 +209,19 @@ impl Member {
         let count = if self.sometimes(30) { self.inbox.len() } else { dice.below(self.inbox.len() + 1) };
         let taken: Vec<_> = self.inbox.drain(..count).collect();
         if self.setup.output.is_some() {
-            for (done, &(member, receipt)) in taken.iter().enumerate() {
-                if !self.copy(member, receipt).await {
-                    // A cumulative ack of a later event would cover this one.
-                    self.inbox.splice(..0, taken[done..].iter().copied());
-                    break;
+            let mut rest = &taken[..];
+            while let Some(&(member, first)) = rest.first() {
+                let alike = rest.iter().take(dice.pick(&[1, 1, 4])).map(|(_, receipt)| *receipt);
+                let batch = Vec::from_iter(alike.take_while(|receipt| receipt.lease_id == first.lease_id));
+                match self.copy(member, &batch).await {
+                    // An earlier try may have covered only the first of them.
+                    Some(false) if batch.len() > 1 => {}
+                    Some(_) => rest = &rest[batch.len()..],
+                    None => break,
                 }
             }
+            // A cumulative ack of a later event would cover these.
+            self.inbox.splice(..0, rest.iter().copied());
         } else if !self.acks_first() {
             for (_, receipt) in taken {
                 let answer = Step::Answer { position: receipt.position.0, client: self.ticket.0 };
@@ -242,23 +248,27 @@ impl Member {
         matches!(self.setup.settings.kind, Kind::Shared(Shared { guarantee: Guarantee::AtMostOnce, .. }))
     }
 
-    /// Appends a copy of an event with a carried ack, and says whether that has been judged.
-    async fn copy(&mut self, member: MemberId, receipt: Receipt) -> bool {
+    /// Appends copies of events with a carried ack, and says whether that has counted, if it has been judged.
+    async fn copy(&mut self, member: MemberId, receipts: &[Receipt]) -> Option<bool> {
         let output = self.setup.output.as_ref().expect("a transform has an output").target();
-        let ack = Some(Ack { group: self.key, member, receipts: vec![receipt] });
-        let append = Append { ack, ..Append::new(output, vec![copy_of(receipt.position)]) };
-        let step = self.record_ack(receipt.position, Some(receipt));
+        let ack = Some(Ack { group: self.key, member, receipts: receipts.to_vec() });
+        let append = Append {
+            ack,
+            ..Append::new(output, receipts.iter().map(|receipt| copy_of(receipt.position)).collect())
+        };
+        let steps =
+            Vec::from_iter(receipts.iter().map(|receipt| self.record_ack(receipt.position, Some(*receipt))));
         let counted = match self.client.write(self.client.node(), append.clone()).await {
             Ok(_) => true,
             Err(failure) if failure.reason() == Some(Reason::NotFound(Thing::Lease)) => false,
-            Err(_) => return false,
+            Err(_) => return None,
         };
-        self.judge(step, Some(counted));
+        steps.into_iter().for_each(|step| self.judge(step, Some(counted)));
         if self.setup.context.has_faults() && self.client.dice.chance(10) {
             let client = self.client.clone();
             self.client.later(async move { drop(client.write(client.any_node(), append).await) });
         }
-        true
+        Some(counted)
     }
 
     async fn write(&mut self) -> Result<(), Failure> {

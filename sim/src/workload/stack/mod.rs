@@ -7,6 +7,7 @@ mod agent;
 mod aggregates;
 mod axon;
 mod backup;
+mod bulk;
 mod buses;
 mod consumers;
 mod danube;
@@ -16,6 +17,7 @@ mod http;
 pub(super) mod mirror;
 mod native;
 mod relay;
+mod replaced;
 mod retried;
 mod streams;
 mod tokens;
@@ -33,6 +35,7 @@ pub(super) const WORKLOADS: &[&Workload] = &[
     &aggregates::WORKLOAD,
     &axon::WORKLOAD,
     &backup::WORKLOAD,
+    &bulk::WORKLOAD,
     &buses::WORKLOAD,
     &consumers::ORDERED,
     &consumers::SHARED,

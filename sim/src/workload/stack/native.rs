@@ -15,6 +15,7 @@ use quorlog_proto::native::append_answer::Answer;
 use quorlog_proto::native::events_client::EventsClient;
 use tonic::Response;
 
+use super::replaced;
 use super::streams::{self, Door};
 use super::words::{outcome, vague_outcome};
 use crate::runtime::within;
@@ -33,7 +34,9 @@ async fn run(context: Context) -> Checked {
     if let Some(subscriber) = subscriber {
         subscriber.finish(&stored).await;
     }
-    Ok(in_order? + streams::check_prompt(&context.client(), Door::Native).await?)
+    Ok(in_order?
+        + replaced::check(&context.client()).await?
+        + streams::check_prompt(&context.client(), Door::Native).await?)
 }
 
 fn request(log: &Log, append: &history::Append) -> Append {

@@ -55,10 +55,40 @@ async fn run(context: Context) -> Checked {
     for round in 0..ROUNDS {
         context.sleep_ms(REDIAL_MS << (2 * round)).await;
         if let Some(routed) = calm_round(&client, &format!("calm {round}"), ledger).await? {
+            ack_waits_for_a_slow_node(&client, ledger).await?;
             return Ok(checked + ledger.borrow().check().and(check::check_keys(&routed))?);
         }
     }
     broken("a command is answered once", format!("a calm cluster left calls unanswered in {ROUNDS} rounds"))
+}
+
+/// One node hears of a handler later than the others. By the handler's ack, it too must route to it.
+async fn ack_waits_for_a_slow_node(client: &Client, ledger: &RefCell<Ledger>) -> Checked {
+    let (context, name) = (&client.context, "awaited");
+    let [home, slow, ..] = client.dice.shuffled(context.members())[..] else { return Ok(0) };
+    let clog = |count| {
+        context.world.network.update(|network| {
+            network.healed.clear();
+            network.clogs.insert((home.0, slow.0), count)
+        })
+    };
+    let call = async {
+        let handler = commands::Handler::subscribe(client, home, name, name.into()).await?;
+        let link = client.link(slow, LOG);
+        unless(handler.serve_steadily(ledger), commands::send(client, &link, name, name.into(), 0, ledger))
+            .await
+    };
+    clog(1);
+    let free = async {
+        context.sleep_ms(context.beats(1) / 4).await;
+        clog(0);
+    };
+    match join(call, free).await.0 {
+        Some(Heard::NotDelivered) => {
+            broken("an acked handler is reached", format!("{slow}, which was slow, found none"))
+        }
+        _ => Ok(1),
+    }
 }
 
 /// Sends each key through each node, and says which handlers they reached. `None` if a call or a stream has failed.
