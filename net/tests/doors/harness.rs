@@ -8,8 +8,9 @@ use futures::future::{BoxFuture, join_all};
 use futures::{FutureExt, StreamExt, stream};
 use quorlog_core::disk::MemoryDisk;
 use quorlog_core::limits::Limits;
-use quorlog_core::model::{Timestamp, Uptime};
+use quorlog_core::model::{Position, Timestamp, Uptime};
 use quorlog_core::node::{Bootstrap, Config, Done, Health, Job, Stop};
+use quorlog_net::client::Erase;
 use quorlog_net::server::host::{Host, Listener, Socket};
 use quorlog_net::server::{Handle, Ports, Server, Settings};
 use tokio::net::{TcpListener, TcpStream};
@@ -145,4 +146,10 @@ impl Host for Loopback {
     fn run_blocking(&self, work: Box<dyn FnOnce() + Send>) {
         tokio::task::spawn_blocking(work);
     }
+}
+
+/// Erases the event at `position`.
+pub async fn erase(server: &TestServer, log: &str, position: u64) {
+    let erase = Erase { positions: vec![Position(position)], ..Erase::default() };
+    assert_eq!(crate::streams::client(server).erase(log, erase, |_| {}).await.unwrap().events, 1);
 }

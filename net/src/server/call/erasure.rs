@@ -54,8 +54,9 @@ impl Call {
     }
 
     /// Purges `log`, and the logs that have been destroyed.
-    pub fn purge(self, log: String) -> Reports {
-        self.report(log, Vec::new(), false)
+    pub async fn purge(self, log: String) -> Result<Reports, Failure> {
+        self.read_for(Need::to(Right::Admin, &log)).await?;
+        Ok(self.report(log, Vec::new(), false))
     }
 
     fn report(self, log: String, steps: Vec<EraseEvents>, is_dry_run: bool) -> Reports {

@@ -77,3 +77,15 @@ async fn explain_tells_the_plan_and_refuses_what_a_query_would() {
         assert_eq!(code(ensign.select(sql(query)).await), expected, "{query}");
     }
 }
+
+#[tokio::test]
+async fn an_erased_event_keeps_its_id_and_type_and_has_only_the_mark() {
+    let ensign = orders().await;
+    let before = ensign.all("orders").await;
+    crate::harness::erase(&ensign.server, "orders", 1).await;
+    let after = ensign.all("orders").await;
+    assert_eq!((&after[0], &after[1].id, &after[2..]), (&before[0], &before[1].id, &before[2..]));
+    let Event { data, metadata, r#type, .. } = unwrap(&after[1]);
+    let mark = [(model::Event::ERASED_KEY.to_owned(), "true".to_owned())].into();
+    assert_eq!((data.len(), metadata, r#type), (0, mark, typed("Placed", [1, 2, 3])));
+}

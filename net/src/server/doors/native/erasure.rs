@@ -42,7 +42,7 @@ impl Erasure for Door {
 
     async fn purge(&self, request: Request<PurgeRequest>) -> Result<Response<Responses>, Status> {
         let (call, PurgeRequest { log }) = self.begin(request);
-        Ok(respond(call.purge(log)))
+        call.purge(log).await.map(respond).map_err(status)
     }
 }
 

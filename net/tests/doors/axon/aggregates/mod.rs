@@ -273,3 +273,31 @@ async fn limits_an_unknown_context_and_ad_hoc_queries_are_refused_by_name() {
     assert_eq!(codes(&status), (Code::NotFound, Some("AXONIQ-1302")));
     assert_eq!(store.0.query_events(stream::empty()).await.unwrap_err().code(), Code::Unimplemented);
 }
+
+#[tokio::test]
+async fn an_erased_event_keeps_its_place_in_its_aggregate_and_has_only_the_mark() {
+    const MARK: &str = quorlog_core::model::Event::ERASED_KEY;
+    let server = TestServer::start().await;
+    let store = Aggregates::of(&server);
+    store.append([elaborate("a"), event("a", 1)]).await.unwrap();
+    crate::harness::erase(&server, DEFAULT_LOG, 0).await;
+    let erased = Event {
+        aggregate_identifier: "a".into(),
+        timestamp: 1,
+        payload: Some(SerializedObject {
+            r#type: "T".into(),
+            revision: "2".into(),
+            data: Default::default(),
+        }),
+        meta_data: [(MARK.into(), MetaDataValue { data: Some(Data::TextValue("true".into())) })].into(),
+        ..Event::default()
+    };
+    assert_eq!(store.load("a", 0, 0, true).await.unwrap(), [erased, event("a", 1)]);
+    assert_eq!(codes(&store.append([event("a", 0)]).await.unwrap_err()), CONFLICT);
+
+    let sourced = source(&mut Store::new(server.channel()), 0, Vec::new()).await.unwrap();
+    let Sourced::Event(dcb::SequencedEvent { event: Some(first), .. }) = &sourced[0] else {
+        panic!("{sourced:?}")
+    };
+    assert_eq!((first.payload.len(), Vec::from_iter(first.metadata.keys())), (0, vec![&MARK.to_owned()]));
+}
