@@ -48,6 +48,8 @@ async fn a_node_mends_each_kind_of_file_under_load() {
         wait_for_log(node, since, &name);
         node.client().append("other", crate::event(kind)).await.unwrap();
         node.wait_ready();
+        // It serves while it mends a file, so being ready does not say that it has.
+        wait_for("the repair", || node.status()["damaged_files"].as_array()?.is_empty().then_some(()));
         wait_for_voters(node, 3);
         load.advance();
     }
