@@ -86,6 +86,8 @@ async fn an_erased_event_keeps_its_id_and_type_and_has_only_the_mark() {
     let after = ensign.all("orders").await;
     assert_eq!((&after[0], &after[1].id, &after[2..]), (&before[0], &before[1].id, &before[2..]));
     let Event { data, metadata, r#type, .. } = unwrap(&after[1]);
-    let mark = [(model::Event::ERASED_KEY.to_owned(), "true".to_owned())].into();
-    assert_eq!((data.len(), metadata, r#type), (0, mark, typed("Placed", [1, 2, 3])));
+    // This door sends every empty payload as one NUL byte, and says so.
+    let marks =
+        [model::Event::ERASED_KEY, "quorlog-empty"].map(|key| (key.to_owned(), "true".to_owned())).into();
+    assert_eq!((&data[..], metadata, r#type), (&[0][..], marks, typed("Placed", [1, 2, 3])));
 }
