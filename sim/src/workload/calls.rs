@@ -9,7 +9,7 @@ use quorlog_core::append::Append;
 use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::limits::Limits;
 use quorlog_core::logs::{self, CreateLog, DeclareTrimmed, LogInfo, LogRef, TrimLog, TrimmedEvents};
-use quorlog_core::model::{LogUid, Position, StoredEvent};
+use quorlog_core::model::{Condition, Event, LogUid, Position, Query, StoredEvent};
 use quorlog_core::read::{Budget, Direction, Scan, ScanRequest, View};
 use quorlog_core::sessions::SessionStep;
 use quorlog_core::{Outcome, Version};
@@ -105,6 +105,18 @@ impl Client {
                 }
                 _ => {}
             }
+            self.back_off().await;
+        }
+    }
+
+    /// Stores `events` at `first`, the head of a log that nobody else writes to, however many tries that takes. A
+    /// condition stores them once.
+    pub async fn fill(&self, log: &Log, first: u64, events: Vec<Event>) {
+        let condition = Some(Condition { query: Query::all(), since: Some(Position(first)) });
+        let fill = Append { condition, ..Append::new(log.target(), events) };
+        while let Err(failure) = self.write(self.node(), fill.clone()).await
+            && !matches!(failure.reason(), Some(Reason::ConditionNotMet { .. }))
+        {
             self.back_off().await;
         }
     }

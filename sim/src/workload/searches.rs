@@ -21,7 +21,6 @@ fn tags() -> Vec<Tag> {
 async fn run(context: Context) -> Checked {
     let (client, mut matches) = (context.client(), Vec::new());
     let log = client.create_log("searches").await;
-    // The condition stores each batch once, however often it is sent.
     for first in (0..).step_by(BATCH as usize).take(BATCHES) {
         matches.extend(client.dice.chance(30).then(|| first + client.dice.roll(..BATCH)));
         let event = |position: u64| {
@@ -29,14 +28,7 @@ async fn run(context: Context) -> Checked {
                 if matches.contains(&position) { tags() } else { vec![tags().remove(position as usize % 2)] };
             Event { tags, ..Event::default() }
         };
-        let condition = Some(Condition { query: Query::all(), since: Some(Position(first)) });
-        let fill =
-            Append { condition, ..Append::new(log.target(), (first..first + BATCH).map(event).collect()) };
-        while let Err(failure) = client.write(client.node(), fill.clone()).await
-            && !matches!(failure.reason(), Some(Reason::ConditionNotMet { .. }))
-        {
-            client.back_off().await;
-        }
+        client.fill(&log, first, (first..first + BATCH).map(event).collect()).await;
     }
     join_all((0..2).map(|_| probe(context.client(), &log, &matches))).await.into_iter().sum()
 }

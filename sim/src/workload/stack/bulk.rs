@@ -2,8 +2,7 @@
 
 use futures::future::join_all;
 use quorlog_core::append::Append;
-use quorlog_core::failure::Reason;
-use quorlog_core::model::{Condition, Event, Position, Query};
+use quorlog_core::model::{Event, Query};
 
 use super::streams::{self, Door};
 use crate::workload::{Checked, Client, Context, Log, NodeIndex, Workload, broken};
@@ -18,17 +17,9 @@ const PAYLOAD_BYTES: usize = 3500;
 async fn run(context: Context) -> Checked {
     let client = context.client();
     let log = client.create_log("bulk").await;
-    // The condition stores each batch once, however often it is sent.
     for first in (0..EVENTS).step_by(BATCH as usize) {
         let event = |position| Event { payload: vec![position as u8; PAYLOAD_BYTES], ..Event::default() };
-        let condition = Some(Condition { query: Query::all(), since: Some(Position(first)) });
-        let fill =
-            Append { condition, ..Append::new(log.target(), (first..first + BATCH).map(event).collect()) };
-        while let Err(failure) = client.write(client.node(), fill.clone()).await
-            && !matches!(failure.reason(), Some(Reason::ConditionNotMet { .. }))
-        {
-            client.back_off().await;
-        }
+        client.fill(&log, first, (first..first + BATCH).map(event).collect()).await;
     }
     join_all((0..3).map(|_| read(context.client(), &log))).await.into_iter().sum()
 }
