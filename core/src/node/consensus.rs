@@ -43,7 +43,7 @@ pub(super) struct Consensus {
     synced: HardState,
     /// The last entry of the last synced write.
     synced_index: RaftIndex,
-    /// When the write that is out began.
+    /// Since when changes have waited for the disk, with no write ending.
     writing_since: Option<Uptime>,
     held: Vec<(NodeId, RaftMessage)>,
     /// This node's election time-out, drawn again whenever it has run out.
@@ -131,7 +131,7 @@ impl Consensus {
         self.raft.raft_log.term(index.0).ok().filter(|&term| term > 0 && index <= self.committed()).map(Term)
     }
 
-    /// How long the write that is out has taken.
+    /// How long changes have waited for the disk.
     pub fn writing_ms(&self, now: Uptime) -> u64 {
         self.writing_since.map_or(0, |since| now.ms_since(since))
     }
@@ -317,11 +317,10 @@ impl Consensus {
 
     pub fn start_jobs(&mut self, outbox: &mut Outbox) {
         while let Some(job) = self.wal_mut().poll_job() {
-            if job.is_write() {
-                self.writing_since = Some(outbox.now.uptime);
-            }
             outbox.start(Work::Wal(job));
         }
+        let since = self.writing_since.unwrap_or(outbox.now.uptime);
+        self.writing_since = self.wal().waits_for_disk().then_some(since);
     }
 
     pub fn finish(&mut self, done: WalDone) -> Result<(), Fault> {

@@ -119,7 +119,13 @@ impl Node {
         tracing::info!(cluster = %founding.cluster, id = %identity.id, "found the cluster");
         identity.affiliation = Affiliation::Member(founding);
         // The WAL comes first, so that a member with no WAL is known to have lost it.
-        Wal::open(self.files.clone(), &self.config.limits)?;
+        let open = || Wal::open(self.files.clone(), &self.config.limits);
+        if damage_as_none(open())?.is_none() {
+            // An earlier start got this far and no further, so that WAL holds no promise.
+            tracing::debug!(rare = "unused_wal_replaced");
+            Wal::set_aside(&self.files)?;
+            open()?;
+        }
         self.assume(identity)?;
         self.open_files(None)
     }

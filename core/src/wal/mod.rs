@@ -263,6 +263,15 @@ impl Wal {
         !self.is_dirty && !self.is_housekeeping && matches!(self.writing, Writing::Nothing)
     }
 
+    /// Whether changes wait for a job that is out: a write, or the making of the file that the next write needs.
+    pub fn waits_for_disk(&self) -> bool {
+        match self.writing {
+            Writing::Out => true,
+            Writing::Nothing => self.is_dirty && self.spare == Spare::Busy,
+            Writing::Refused(_) => false,
+        }
+    }
+
     /// The memory held by entries that no write has taken yet.
     pub fn queued_bytes(&self) -> usize {
         self.index.queued_bytes()

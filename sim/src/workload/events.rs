@@ -133,6 +133,9 @@ pub fn condition(condition: &history::Condition) -> Condition {
     Condition { query: query(&condition.query), since: condition.since.map(Position) }
 }
 
+/// How a broken chain is worded, and how any failed precondition is once its answer has been through a checkpoint.
+const CHAIN_WORDS: [&str; 2] = ["an earlier append", "the request does not fit the present state"];
+
 /// A failure in the checkers' words. A refusal that no workload provokes is a violation.
 pub fn outcome(failure: &Failure) -> history::Outcome {
     let Failure::Refused(refusal) = failure else { return history::Outcome::Unknown };
@@ -142,7 +145,9 @@ pub fn outcome(failure: &Failure) -> history::Outcome {
         Reason::OutOfRange { head } => Refusal::OutOfRange { head: Some(head.0) },
         Reason::Fenced => Refusal::Fenced,
         Reason::OutOfOrder => Refusal::OutOfOrder,
-        Reason::FailedPrecondition if refusal.message.starts_with("an earlier append") => Refusal::Chained,
+        Reason::FailedPrecondition if CHAIN_WORDS.iter().any(|words| refusal.message.starts_with(words)) => {
+            Refusal::Chained
+        }
         Reason::SessionExpired => Refusal::SessionExpired,
         Reason::ReadOnly => Refusal::ReadOnly,
         Reason::LogReplaced | Reason::NotFound(Thing::Log) => Refusal::NoLog,
