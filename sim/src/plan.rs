@@ -113,27 +113,37 @@ impl Plan {
     /// The run of `seed`.
     pub fn draw(tier: Tier, seed: u64) -> Self {
         let dice = Dice::new(seed, "faults");
-        let mut plan = Self::calm(tier, seed, dice.pick(&[1, 3, 3, 3, 3, 3, 5]));
-        plan.spares = dice.pick(&[0, 0, 0, 0, 0, 0, 1, 2]);
+        // Under heavy faults few calls get through. A feature's own rules need many, and need no cluster.
+        let is_mild = dice.chance(if tier == Tier::Core { 30 } else { 45 });
+        let mut plan = Self::calm(
+            tier,
+            seed,
+            dice.pick(if is_mild { &[1, 1, 1, 1, 1, 3, 3] } else { &[1, 3, 3, 3, 3, 3, 5] }),
+        );
+        if is_mild {
+            (plan.think_ms, plan.disk_ms) = (plan.timing.election_ms / 5, plan.disk_ms.min(2));
+        } else {
+            plan.spares = dice.pick(&[0, 0, 0, 0, 0, 0, 1, 2]);
+        }
         plan.mishap_percent = dice.pick(&[0, 2, 10]);
         // Each run has only some kinds of fault. With all of them on, the harsh ones would hide the subtle.
         let percent = dice.pick(&[15, 30, 60]);
         let mut kinds: Vec<_> = plan.kinds_of_fault().into_iter().filter(|_| dice.chance(percent)).collect();
         kinds.extend([Fault::Join, Fault::Remove].repeat(plan.spares));
         kinds.push(dice.pick(&[Fault::Partition, Fault::PowerCut, Fault::PowerCutInJob]));
-        let most_steps = dice.pick(&[8, 20, 20, 50]);
+        let most_steps = if is_mild { 4 } else { dice.pick(&[8, 20, 20, 50]) };
         let first_ms = plan.timing.election_ms * dice.pick(&[0, 3, 3, 3]);
         plan.steps = (0..dice.roll(2..=most_steps))
             .map(|_| plan.draw_step(dice.pick(&kinds), first_ms, &dice))
             .collect();
         // Some runs build on a script, so that its order meets other faults.
         let script = dice.pick(&Vec::from_iter(SCRIPTS));
-        if script.founders == plan.founders && dice.chance(25) {
+        if script.founders == plan.founders && !is_mild && dice.chance(25) {
             plan.steps.truncate(dice.below(6));
             plan = (script.faults)(plan);
         }
         let dice = Dice::new(seed, "releases");
-        if dice.chance(25) {
+        if dice.chance(25) && !is_mild {
             plan.draw_upgrade(first_ms, &dice);
         }
         plan.steps.sort_by_key(|step| step.at_ms);
