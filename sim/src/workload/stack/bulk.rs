@@ -4,6 +4,7 @@ use futures::future::join_all;
 use quorlog_core::append::Append;
 use quorlog_core::model::{Event, Query};
 
+use super::scenes;
 use super::streams::{self, Door};
 use crate::workload::{Checked, Client, Context, Log, NodeIndex, Workload, broken};
 
@@ -11,17 +12,25 @@ pub(super) const WORKLOAD: Workload =
     Workload { name: "bulk", rare_paths: &[], run: |context| Box::pin(run(context)) };
 
 const BATCH: u64 = 4;
-const EVENTS: u64 = 6 * BATCH;
+pub(super) const EVENTS: u64 = 6 * BATCH;
+pub(super) const LOG: &str = "bulk";
 const PAYLOAD_BYTES: usize = 3500;
+
+/// The event at `position`.
+pub(super) fn event(position: u64) -> Event {
+    Event { payload: vec![position as u8; PAYLOAD_BYTES], ..Event::default() }
+}
 
 async fn run(context: Context) -> Checked {
     let client = context.client();
-    let log = client.create_log("bulk").await;
+    let log = client.create_log(LOG).await;
     for first in (0..EVENTS).step_by(BATCH as usize) {
-        let event = |position| Event { payload: vec![position as u8; PAYLOAD_BYTES], ..Event::default() };
         client.fill(&log, first, (first..first + BATCH).map(event).collect()).await;
     }
-    join_all((0..3).map(|_| read(context.client(), &log))).await.into_iter().sum()
+    let checked: Checked = join_all((0..3).map(|_| read(context.client(), &log))).await.into_iter().sum();
+    let checked = checked?;
+    context.settled().await;
+    Ok(checked + scenes::play(&context, scenes::BULK).await?)
 }
 
 async fn read(client: Client, log: &Log) -> Checked {

@@ -101,14 +101,23 @@ impl Client {
 
     /// The same with another token.
     pub fn link_with(&self, node: NodeIndex, log: &str, token: &str) -> Link {
+        // A small window lets a slow reader hold the server back.
+        self.dial(node, log, token, self.dice.pick(&[Some(1000), None]))
+    }
+
+    /// A link with the root token, each of whose streams takes `window_bytes` before they are read.
+    pub fn narrow_link(&self, node: NodeIndex, window_bytes: u32) -> Link {
+        self.dial(node, "", ROOT_TOKEN, Some(window_bytes))
+    }
+
+    fn dial(&self, node: NodeIndex, log: &str, token: &str, window_bytes: Option<u32>) -> Link {
         let world = &self.context.world;
         let end = End { world: world.clone(), process: None, dice: self.dice.clone() };
         let (address, patience) =
             (world.machines[node.0].address(CLIENT_PORT), Duration::from_millis(world.beats(3)));
         let channel = Endpoint::from_shared(format!("http://{address}"))
             .expect("the address is valid")
-            // A small window lets a slow reader hold the server back.
-            .initial_stream_window_size(self.dice.pick(&[Some(1000), None]))
+            .initial_stream_window_size(window_bytes)
             .connect_timeout(patience)
             .http2_keep_alive_interval(patience)
             .keep_alive_timeout(patience)

@@ -3,15 +3,16 @@
 //! A keyed post is one operation of the history, however often and to whichever nodes it is sent. So the checkers
 //! hold it to being stored once, and to never conflicting with itself. A follower resumes by the last id it has seen.
 
-use futures::future::{join, join_all};
+use futures::future::{join, join_all, join3};
 use jepsen::Violation;
 use jepsen::history::{self, Found, OpId, Outcome, Refusal, Seen};
 use quorlog_core::model::{Event, Position, StoredEvent};
 use quorlog_net::text::event::EventJson;
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
-use crate::machine::{CLIENT_PORT, ROOT_TOKEN};
+use super::scenes;
+use super::web::{KEEP_ALIVE_MS, Request, Response, field};
+use crate::machine::CLIENT_PORT;
 use crate::runtime::within;
 use crate::tier::{End, Wire};
 use crate::workload::{Checked, Client, Context, Log, Workload, broken, events};
@@ -22,54 +23,30 @@ pub(super) const WORKLOAD: Workload = Workload {
     run: |context| Box::pin(run(context)),
 };
 
-const KEEP_ALIVE_MS: u64 = 15_000;
-
 async fn run(context: Context) -> Checked {
     let log = context.client().create_log("http").await;
     let contenders = join_all((0..3).map(|_| contend(context.client(), &log)));
-    let (checked, mut follower) = join(contenders, follow(context.client(), &log)).await;
+    let (checked, follower) = join(contenders, follow(context.client(), &log)).await;
     context.settled().await;
-    let stored = context.drain(&log).await.unwrap_or_default();
-    let last = stored.iter().rfind(|stored| events::query(&follower.query).matches(&stored.event));
-    while last.is_some_and(|last| follower.next <= last.position.0) {
-        follower.receive(&log).await;
-    }
-    if context.dice.chance(25) {
-        follower.wait_in_silence(&log).await;
-    }
-    if follower.next > stored.len() as u64 {
-        return broken(
-            "subscription",
-            format!("a follower of {} events was told to go on from {}", stored.len(), follower.next),
-        );
-    }
-    checked.into_iter().sum()
+    // A long wait costs little with one node.
+    let waits = context.dice.chance(25) || context.members().len() == 1;
+    let silence = scenes::play(&context, if waits { scenes::KEEP_ALIVE } else { &[] });
+    let verdicts = join3(follower.finish(&log, waits), silence, scenes::play(&context, scenes::HTTP)).await;
+    checked.into_iter().chain(<[_; 3]>::from(verdicts)).sum()
 }
 
-/// Sends a request to any node. HTTP/1.0 has no chunks, and ends each response by closing.
-async fn send(client: &Client, line: &str, header: &str, body: &str) -> Option<(u16, BufReader<Wire>)> {
+/// Sends a request to any node.
+async fn send(client: &Client, request: &Request) -> Option<Response<Wire>> {
     let world = &client.context.world;
     let end = End { world: world.clone(), process: None, dice: client.dice.clone() };
-    let mut wire = end.connect(world.machines[client.any_node().0].address(CLIENT_PORT)).await.ok()?;
-    let request = format!(
-        "{line} HTTP/1.0\r\nHost: localhost\r\nAuthorization: Bearer {ROOT_TOKEN}\r\n{header}\
-         Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
-        body.len()
-    );
-    wire.write_all(request.as_bytes()).await.ok()?;
-    let (mut response, mut head) = (BufReader::new(wire), String::new());
-    while !head.ends_with("\r\n\r\n") {
-        response.read_line(&mut head).await.ok().filter(|&bytes| bytes > 0)?;
-    }
-    Some((head.split(' ').nth(1)?.parse().ok()?, response))
+    request.send(end.connect(world.machines[client.any_node().0].address(CLIENT_PORT)).await.ok()?).await
 }
 
 /// The status and the JSON of an answer that has come whole and in time.
-async fn call(client: &Client, line: &str, header: &str, body: &str) -> Option<(u16, Value)> {
+async fn call(client: &Client, request: &Request) -> Option<(u16, Value)> {
     let exchange = async {
-        let ((status, mut response), mut json) = (send(client, line, header, body).await?, Vec::new());
-        response.read_to_end(&mut json).await.ok()?;
-        Some((status, serde_json::from_slice(&json).ok()?))
+        let mut response = send(client, request).await?;
+        Some((response.status, serde_json::from_slice(&response.bytes().await?).ok()?))
     };
     within(client.context.beats(client.dice.pick(&[1, 4])), exchange).await.flatten()
 }
@@ -133,14 +110,15 @@ async fn post(client: &Client, log: &Log) -> Checked {
         let history::Criterion { tags, types } = &condition.query.criteria[0];
         body["unless"] = json!({ "tags": tags, "types": types, "since": condition.since });
     }
-    let (line, body) = (format!("POST /api/v1/logs/{}/events", log.name), body.to_string());
-    let key = format!("Idempotency-Key: {}\r\n", append.events[0].id);
+    let request = Request::new(format!("POST /api/v1/logs/{}/events", log.name))
+        .header("idempotency-key", append.events[0].id)
+        .body(body.to_string());
     // A key that expires within the run makes no retry safe.
     let may_retry = !client.context.world.plan.sessions_expire();
     let (id, mut is_in_doubt) = (client.invoke(log, append), false);
     let mut ending = Outcome::Unknown;
     for _ in 0..if may_retry { 4 } else { 1 } {
-        ending = outcome(client, call(client, &line, &key, &body).await);
+        ending = outcome(client, call(client, &request).await);
         is_in_doubt |= ending == Outcome::Unknown;
         match ending {
             Outcome::Refused(Refusal::Unavailable) if is_in_doubt => ending = Outcome::Unknown,
@@ -154,7 +132,7 @@ async fn post(client: &Client, log: &Log) -> Checked {
     if !may_retry || client.dice.chance(50) {
         return Ok(0);
     }
-    check_repeat(id, &ending, &outcome(client, call(client, &line, &key, &body).await))
+    check_repeat(id, &ending, &outcome(client, call(client, &request).await))
 }
 
 fn check_repeat(id: OpId, first: &Outcome, again: &Outcome) -> Result<usize, Violation> {
@@ -175,7 +153,7 @@ async fn read(client: &Client, log: &Log) {
         let limit = client.dice.pick(&[1, 3, 100]);
         let line =
             format!("GET {}&backwards={}&limit={limit}{start}", path(log, &read.query), read.backwards);
-        let mut page = match call(client, &line, "", "").await {
+        let mut page = match call(client, &Request::new(line)).await {
             Some((200, page)) => page,
             failed => return client.complete(id, outcome(client, failed)),
         };
@@ -199,7 +177,7 @@ struct Follower {
     query: history::Query,
     next: u64,
     last_id: Option<String>,
-    stream: Option<BufReader<Wire>>,
+    stream: Option<Response<Wire>>,
 }
 
 async fn follow(client: Client, log: &Log) -> Follower {
@@ -213,6 +191,25 @@ async fn follow(client: Client, log: &Log) -> Follower {
 }
 
 impl Follower {
+    /// Takes the last match in the log, and if it `waits`, the comments of a quiet stream.
+    async fn finish(mut self, log: &Log, waits: bool) -> Checked {
+        let stored = self.client.context.drain(log).await.unwrap_or_default();
+        let last = stored.iter().rfind(|stored| events::query(&self.query).matches(&stored.event));
+        while last.is_some_and(|last| self.next <= last.position.0) {
+            self.receive(log).await;
+        }
+        if waits {
+            self.wait_in_silence(log).await;
+        }
+        if self.next > stored.len() as u64 {
+            return broken(
+                "subscription",
+                format!("a follower of {} events was told to go on from {}", stored.len(), self.next),
+            );
+        }
+        Ok(0)
+    }
+
     /// Takes one message. It hangs up after a silence, and now and then for no reason.
     async fn receive(&mut self, log: &Log) {
         self.stream.take_if(|_| self.client.dice.chance(10));
@@ -229,27 +226,23 @@ impl Follower {
 
     async fn receive_within(&mut self, log: &Log, patience_ms: u64) {
         let (client, stream) = (&self.client, self.stream.take());
-        let resume = self.last_id.as_ref().map(|id| format!("Last-Event-ID: {id}\r\n")).unwrap_or_default();
-        let line = format!("GET {}&follow=true&from=0", path(log, &self.query));
+        let request = Request::new(format!("GET {}&follow=true&from=0", path(log, &self.query)))
+            .header("last-event-id", self.last_id.as_deref().unwrap_or_default());
         let message = async {
             let mut stream = match stream {
                 Some(stream) => stream,
-                None => send(client, &line, &resume, "").await.filter(|(status, _)| *status == 200)?.1,
+                None => send(client, &request).await.filter(|response| response.status == 200)?,
             };
-            let mut message = String::new();
-            while !message.ends_with("\n\n") {
-                stream.read_line(&mut message).await.ok().filter(|&bytes| bytes > 0)?;
-            }
-            Some((message, stream))
+            Some((stream.message().await?, stream))
         };
         let Some((message, stream)) = within(patience_ms, message).await.flatten() else {
             return client.back_off().await;
         };
         self.stream = Some(stream);
-        let field = |name: &str| message.lines().find_map(|line| line.strip_prefix(name));
-        let Some(id) = field("id: ") else { return };
-        let data =
-            field("data: ").map(|json| seen(client, serde_json::from_str(json).expect("data is JSON")));
+
+        let Some(id) = field(&message, "id") else { return };
+        let data = field(&message, "data")
+            .map(|json| seen(client, serde_json::from_str(json).expect("data is JSON")));
         self.next = 1 + id
             .split_once('@')
             .and_then(|(last, _)| last.parse::<u64>().ok())

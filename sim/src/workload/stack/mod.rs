@@ -19,8 +19,10 @@ mod native;
 mod relay;
 mod replaced;
 mod retried;
+mod scenes;
 mod streams;
 mod tokens;
+mod web;
 mod words;
 
 pub(crate) use dial::order;
@@ -45,5 +47,6 @@ pub(super) const WORKLOADS: &[&Workload] = &[
     &mirror::WORKLOAD,
     &native::WORKLOAD,
     &super::groups::native::WORKLOAD,
+    &scenes::WORKLOAD,
     &tokens::WORKLOAD,
 ];

@@ -15,14 +15,14 @@ use quorlog_proto::native::append_answer::Answer;
 use quorlog_proto::native::events_client::EventsClient;
 use tonic::Response;
 
-use super::replaced;
 use super::streams::{self, Door};
 use super::words::{outcome, vague_outcome};
+use super::{replaced, scenes};
 use crate::runtime::within;
 use crate::workload::{Checked, Client, Context, Log, Workload, broken, events};
 
 pub(super) const WORKLOAD: Workload =
-    Workload { name: "native", rare_paths: &[], run: |context| Box::pin(run(context)) };
+    Workload { name: "native", rare_paths: &["read_resumed"], run: |context| Box::pin(run(context)) };
 
 async fn run(context: Context) -> Checked {
     let log = context.client().create_log("native").await;
@@ -30,13 +30,19 @@ async fn run(context: Context) -> Checked {
     let (_, (in_order, subscriber)) =
         join(contenders, join(write_in_order(context.client(), &log), follow(context.client(), &log))).await;
     context.settled().await;
-    let stored = context.drain(&log).await.unwrap_or_default();
-    if let Some(subscriber) = subscriber {
-        subscriber.finish(&stored).await;
-    }
-    Ok(in_order?
-        + replaced::check(&context.client()).await?
-        + streams::check_prompt(&context.client(), Door::Native).await?)
+    let draining = async {
+        let stored = context.drain(&log).await.unwrap_or_default();
+        if let Some(subscriber) = subscriber {
+            subscriber.finish(&stored).await;
+        }
+        Checked::Ok(
+            in_order?
+                + replaced::check(&context.client()).await?
+                + streams::check_prompt(&context.client(), Door::Native).await?,
+        )
+    };
+    let (drained, played) = join(draining, scenes::play(&context, scenes::NATIVE)).await;
+    Ok(drained? + played?)
 }
 
 fn request(log: &Log, append: &history::Append) -> Append {

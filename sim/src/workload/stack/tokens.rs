@@ -3,7 +3,7 @@
 //! A plain reading of the grants says whether each call must be served or denied. Once a revocation has been
 //! answered, no call with that token is served, and none of its streams shows a later event.
 
-use futures::future::LocalBoxFuture;
+use futures::future::{LocalBoxFuture, join};
 use futures::{FutureExt, TryFutureExt, TryStreamExt, stream};
 use quorlog_core::append::Append;
 use quorlog_core::failure::{Failure, Reason};
@@ -22,7 +22,7 @@ use quorlog_proto::ensign::{self, Deduplication, TopicPolicy, deduplication};
 
 use super::dial::is_passing;
 use super::streams::{self, Door};
-use super::words;
+use super::{scenes, words};
 use crate::workload::{Checked, Client, Context, Log, Workload, broken};
 
 pub(super) const WORKLOAD: Workload = Workload {
@@ -70,7 +70,8 @@ async fn run(context: Context) -> Checked {
         checked += live(&client, &logs, number).await?;
     }
     context.settled().await;
-    Ok(checked + live(&client, &logs, 0).await?)
+    let (lived, played) = join(live(&client, &logs, 0), scenes::play(&context, scenes::TOKENS)).await;
+    Ok(checked + lived? + played?)
 }
 
 async fn append(client: &Client, log: &Log, kind: &str) {

@@ -13,6 +13,8 @@ use quorlog_core::failure::Failure;
 use quorlog_core::logs::{self, LogInfo, LogRef};
 use quorlog_core::read::View;
 
+pub(super) use native::{WHOLE, kept_events};
+
 use super::dial::is_passing;
 use crate::workload::admin::Objection;
 use crate::workload::{Checked, Client, Context, Workload, broken};
@@ -74,7 +76,9 @@ async fn run(context: Context) -> Checked {
     let (client, mut checked) = (context.client(), 0);
     let mut probe_any = async || {
         let Ok(view) = client.read(client.node()).await else { return Ok(()) };
-        let logs = logs::list(&view, "", "", usize::MAX).unwrap_or_default();
+        let mut logs = logs::list(&view, "", "", usize::MAX).unwrap_or_default();
+        // A scene checks its own log, whose events not every door can show.
+        logs.retain(|log| !log.name.starts_with(super::scenes::PREFIX));
         if !logs.is_empty() {
             checked += probe(&client, view, &client.dice.pick(&logs).name, "").await?;
         }

@@ -4,10 +4,13 @@ use futures::{TryFutureExt, TryStreamExt};
 use jepsen::history::Read;
 use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::groups::{self, GroupRef};
+use quorlog_core::logs::LogRef;
 use quorlog_core::model::{Position, Query, StoredEvent, Timestamp};
 use quorlog_core::read::{self, Budget, View};
 use quorlog_core::snapshots::{self, Listing, StoredSnapshot};
 use quorlog_core::{edges, logs, membership, schemas, sessions, tags, timers, tokens};
+use quorlog_net::client::schemas::SchemaInfo;
+use quorlog_net::client::sessions::{SessionInfo, SessionKind};
 use quorlog_net::client::snapshots::ALL;
 use quorlog_net::client::{self, Error};
 use quorlog_proto::native::calls_client::CallsClient;
@@ -19,7 +22,7 @@ use crate::clock::START_MS;
 use crate::workload::Log;
 use crate::workload::stack::words;
 
-pub(super) const WHOLE: Budget = Budget { events: usize::MAX, bytes: usize::MAX };
+pub(in crate::workload::stack) const WHOLE: Budget = Budget { events: usize::MAX, bytes: usize::MAX };
 
 fn ask<T>(call: impl Future<Output = Result<T, Error>>) -> impl Future<Output = Result<T, Failure>> {
     call.map_err(words::failure)
@@ -34,10 +37,38 @@ fn all<A, B>(items: Vec<A>, convert: impl Fn(A) -> B) -> Vec<B> {
     items.into_iter().map(convert).collect()
 }
 
+/// The events of `log`, as the native door shows them.
+pub(in crate::workload::stack) fn kept_events(
+    view: &View,
+    log: &LogRef,
+) -> Result<Vec<StoredEvent>, Failure> {
+    let Some(info) = logs::lookup(view, log)? else { return Ok(Vec::new()) };
+    let (events, _) = Log::of(&info).scan(view.clone(), &Read::default(), WHOLE)?;
+    Ok(all(events, |stored| StoredEvent { counter: 0, ..stored }))
+}
+
+/// The rest of a session's fields, from the core's type and from the client's.
+type Progress = (i32, Option<u64>, u64, i64, Option<i64>);
+
+fn progress(session: &sessions::Session) -> Progress {
+    let mark = session.progress.mark.map(|mark| mark.number);
+    let (kind, last) = match session.kind {
+        sessions::Kind::Native => {
+            (SessionKind::Native, (session.last_seq_no > 0).then_some(session.last_seq_no))
+        }
+        sessions::Kind::Agent => (SessionKind::Agent, mark),
+        sessions::Kind::Edge => (SessionKind::Edge, mark),
+    };
+    (kind.into(), last, session.progress.restarts, session.last_used.0, session.expires().map(|time| time.0))
+}
+
+fn shown_progress(session: &SessionInfo) -> Progress {
+    (session.kind, session.last_seq_no, session.restarts, session.last_used_ms, session.expires_ms)
+}
+
 impl Target<'_> {
     pub(super) fn events(&self, view: &View) -> Result<Vec<StoredEvent>, Failure> {
-        let (events, _) = Log::of(&self.info(view)?).scan(view.clone(), &Read::default(), WHOLE)?;
-        Ok(all(events, |stored| StoredEvent { counter: 0, ..stored }))
+        kept_events(view, &self.log)
     }
 
     /// The positions that a read from the latest snapshot of `key` gives, with that snapshot.
@@ -231,8 +262,14 @@ fn of_groups_and_sessions<'a>(target: &'a Target<'a>, native: &'a client::Client
         ),
         3 => Probe::new(
             "ListSessions",
-            move |view| Ok(all(sessions(view)?, |(name, session)| (name, session.epoch, session.events))),
-            ask(native.sessions(name)).map_ok(|sessions| all(sessions, fields!(name, epoch, events))),
+            move |view| {
+                Ok(all(sessions(view)?, |(name, session)| {
+                    (name, session.epoch, session.events, progress(&session))
+                }))
+            },
+            ask(native.sessions(name)).map_ok(|sessions| {
+                all(sessions, |it| (it.name.clone(), it.epoch, it.events, shown_progress(&it)))
+            }),
         ),
         _ => Probe::new(
             "GetSession",
@@ -248,7 +285,9 @@ fn of_groups_and_sessions<'a>(target: &'a Target<'a>, native: &'a client::Client
 
 fn of_timers_and_snapshots<'a>(target: &'a Target<'a>, native: &'a client::Client) -> Probe<'a> {
     let (client, log, name) = (target.client, &target.log, &target.log.name);
-    let timer = |it: timers::Timer| (it.token.to_string(), it.id.unwrap_or_default(), it.due, it.event);
+    let timer = |it: timers::Timer| {
+        (it.token.to_string(), it.id.unwrap_or_default(), it.due, it.event, it.name, it.repeat, it.firings)
+    };
     let waiting = move |view: &View| Ok(all(timers::list(view, log, None, WHOLE)?.timers, timer));
     let (token, key) = (target.pick(waiting(&target.view)).0, target.draw_key());
     let (asked_token, asked_key) = (token.clone(), key.clone());
@@ -256,7 +295,8 @@ fn of_timers_and_snapshots<'a>(target: &'a Target<'a>, native: &'a client::Clien
         0 => Probe::new(
             "GetTimer",
             move |view| timers::get(view, log, &token).map(timer),
-            ask(async move { native.timer(name, &asked_token).await }).map_ok(fields!(token, id, due, event)),
+            ask(async move { native.timer(name, &asked_token).await })
+                .map_ok(fields!(token, id, due, event, name, repeat, firings)),
         ),
         1 => Probe::new(
             "ListTimers",
@@ -268,7 +308,7 @@ fn of_timers_and_snapshots<'a>(target: &'a Target<'a>, native: &'a client::Clien
                     page = native.timers(name, Some(next)).await?;
                     found.append(&mut page.timers);
                 }
-                Ok(all(found, fields!(token, id, due, event)))
+                Ok(all(found, fields!(token, id, due, event, name, repeat, firings)))
             }),
         ),
         2 => Probe::new(
@@ -349,12 +389,12 @@ fn of_the_catalog<'a>(target: &'a Target<'a>, native: &'a client::Client) -> Pro
             schemas::list(view, "", usize::MAX)?
                 .into_iter()
                 .filter(|(name, _)| is_own(name))
-                .map(|(name, it)| (name, it.id, it.latest)),
+                .map(|(name, it)| (name, it.id, it.latest, it.kind.to_string(), it.mode.to_string())),
         ))
     };
-    let (subject, _, latest) = Some(target.pick(subjects(&target.view)))
+    let (subject, _, latest, ..) = Some(target.pick(subjects(&target.view)))
         .filter(|(name, ..)| !name.is_empty())
-        .unwrap_or(("none".into(), 0, 0));
+        .unwrap_or(("none".into(), 0, 0, String::new(), String::new()));
     let version = Some(target.client.dice.roll(..=u64::from(latest)) as u32).filter(|version| *version > 0);
     let asked = subject.clone();
     // The last four are about the whole cluster, which has other writers.
@@ -366,18 +406,44 @@ fn of_the_catalog<'a>(target: &'a Target<'a>, native: &'a client::Client) -> Pro
                 Vec::from_iter(found.into_iter().filter(|it| is_own(&it.name)).map(fields!(
                     name,
                     id,
-                    latest_version
+                    latest_version,
+                    r#type,
+                    mode
                 )))
             }),
         ),
         1 => Probe::new(
             "GetSchema",
             move |view| {
-                schemas::lookup(view, &subject, version)
-                    .and_then(|it| Ok((schemas::enforcers(view, it.id, 1000)?, it.version, it.text)))
+                schemas::lookup(view, &subject, version).and_then(|it| {
+                    let words = [
+                        it.kind.to_string(),
+                        it.fingerprint.to_string(),
+                        it.mode.to_string(),
+                        it.reading.message.unwrap_or_default(),
+                    ];
+                    Ok((
+                        schemas::enforcers(view, it.id, 1000)?,
+                        it.id,
+                        it.version,
+                        it.text,
+                        it.created.0,
+                        words,
+                    ))
+                })
             },
-            ask(async move { native.schema(&asked, version).await })
-                .map_ok(|it| (it.enforced_by, it.schema.version, it.schema.definition)),
+            ask(async move { native.schema(&asked, version).await }).map_ok(
+                |SchemaInfo { enforced_by, schema: it, .. }| {
+                    (
+                        enforced_by,
+                        it.id,
+                        it.version,
+                        it.definition,
+                        it.created_ms,
+                        [it.r#type, it.fingerprint, it.mode, it.message],
+                    )
+                },
+            ),
         ),
         2 => Probe::new(
             "GetRequirements",
@@ -394,9 +460,12 @@ fn of_the_catalog<'a>(target: &'a Target<'a>, native: &'a client::Client) -> Pro
         4 | 5 => Probe::new(
             "ListEdges",
             |view| {
-                Ok(all(edges::list(view, "", usize::MAX)?, |(name, edge)| (name, edge.version, edge.topics)))
+                Ok(all(edges::list(view, "", usize::MAX)?, |(name, edge)| {
+                    (name, edge.version, edge.topics, edge.registered.0)
+                }))
             },
-            ask(native.edges()).map_ok(|edges| all(edges, fields!(name, config_version, topics))),
+            ask(native.edges())
+                .map_ok(|edges| all(edges, fields!(name, config_version, topics, registered_ms))),
         ),
         _ => Probe::new(
             "Status",
