@@ -89,6 +89,11 @@ impl Context {
         }
     }
 
+    /// The workload's name.
+    pub(super) fn name(&self) -> &'static str {
+        self.name
+    }
+
     /// A new client.
     pub fn client(&self) -> Client {
         Client::new(self.clone(), format!("{} {}", self.name, self.clients.replace(self.clients.get() + 1)))

@@ -17,6 +17,7 @@ use quorlog_core::timers::{
     TimerChanges, Unless,
 };
 
+use super::rules::{self, Rules};
 use super::{Checked, Client, Context, Log, Route, Workload, events};
 
 pub(super) const WORKLOAD: Workload = Workload {
@@ -77,7 +78,7 @@ async fn run(context: Context) -> Checked {
             client.back_off().await;
         }
     }
-    Ok(checked)
+    Ok(checked + rules::check(&context, Rules::Cron).await?)
 }
 
 impl Run {

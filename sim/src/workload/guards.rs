@@ -14,19 +14,24 @@ use quorlog_core::tags::{self, AddTags, RemoveTags};
 use quorlog_core::tokens::{CreateToken, Grant, RevokeToken, Right, SecretHash};
 use quorlog_core::{CallId, Command, Guard, Guarded};
 
+use super::rules::{self, Rules};
 use super::{Checked, Client, Context, Log, Workload, broken};
 
 pub(super) const CALLS: Workload = Workload {
     name: "calls",
     rare_paths: &["call_repeated", "call_superseded"],
-    run: |context| Box::pin(run(context, "calls", async |client, log, told| retag(client, log, told).await)),
+    run: |context| {
+        Box::pin(run(context, "calls", Rules::Calls, async |client, log, told| {
+            retag(client, log, told).await
+        }))
+    },
 };
 
 pub(super) const REVOCATIONS: Workload = Workload {
     name: "revocations",
     rare_paths: &["revoked_in_flight"],
     run: |context| {
-        Box::pin(run(context, "revocations", async |client, log, told| {
+        Box::pin(run(context, "revocations", Rules::Tokens, async |client, log, told| {
             join(write(client.context.client(), log, told), revoke(client, log, told)).await;
         }))
     },
@@ -45,7 +50,7 @@ struct Told {
     heads: RefCell<Vec<Position>>,
 }
 
-async fn run(context: Context, name: &str, work: impl AsyncFn(Client, &Log, &Told)) -> Checked {
+async fn run(context: Context, name: &str, rules: Rules, work: impl AsyncFn(Client, &Log, &Told)) -> Checked {
     let (client, told) = (context.client(), Told::default());
     let log = client.create_log(name).await;
     while client.write(client.node(), Append::new(log.target(), vec![Event::default()])).await.is_err() {
@@ -54,10 +59,8 @@ async fn run(context: Context, name: &str, work: impl AsyncFn(Client, &Log, &Tol
     context.upgraded().await;
     work(client, &log, &told).await;
     context.settled().await;
-    context
-        .inspect(context.members()[0], |view| check(&view, &log, &told))
-        .await
-        .expect("the log is never destroyed")
+    let checked = context.inspect(context.members()[0], |view| check(&view, &log, &told)).await;
+    Ok(checked.expect("the log is never destroyed")? + rules::check(&context, rules).await?)
 }
 
 /// Adds a tag, and removes it whatever came of that. A late addition would bring it back.

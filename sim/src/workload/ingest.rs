@@ -9,6 +9,7 @@ use quorlog_core::model::Event;
 use quorlog_core::{Command, Outcome};
 
 use super::backlog::{self, Backlog, Entry, Sent};
+use super::rules::{self, Rules};
 use super::{Checked, Client, Context, NodeIndex, Workload, events};
 
 pub(super) const WORKLOAD: Workload = Workload {
@@ -33,7 +34,7 @@ async fn run(context: Context) -> Checked {
     while !backlog.is_acked() {
         stream(&client, &backlog).await;
     }
-    backlog::check(&context, &log, &[backlog]).await
+    Ok(backlog::check(&context, &log, &[backlog]).await? + rules::check(&context, Rules::Ingest).await?)
 }
 
 /// Opens a stream at `percent` of its chances.

@@ -34,6 +34,7 @@ mod races;
 mod reads;
 mod repeats;
 mod retention;
+mod rules;
 mod schemas;
 mod searches;
 mod sessions;
@@ -79,8 +80,9 @@ const WORKLOADS: &[&Workload] = &[
     &timers::WORKLOAD,
 ];
 
-/// The workloads that make tokens. The first token would close the doors to the stack tier's clients.
-const CORE_WORKLOADS: &[&Workload] = &[&guards::REVOCATIONS];
+/// The workloads that need no door, and those that make tokens. The first token would close the doors to the stack
+/// tier's clients.
+const CORE_WORKLOADS: &[&Workload] = &[&guards::REVOCATIONS, &rules::WORKLOAD];
 
 /// How many operations a workload's own checker has passed, or the promise that it found broken.
 pub type Checked = Result<usize, Violation>;

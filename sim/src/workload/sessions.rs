@@ -8,6 +8,7 @@ use jepsen::history::{Append, OpenSession, Opened, SessionStep};
 use quorlog_core::failure::Reason;
 use quorlog_core::{Outcome, sessions};
 
+use super::rules::{self, Rules};
 use super::{Checked, Client, Context, Log, NodeIndex, Workload};
 
 pub(super) const WORKLOAD: Workload = Workload {
@@ -27,7 +28,7 @@ async fn run(context: Context) -> Checked {
     join_all(writers).await;
     context.settled().await;
     context.drain(&log).await;
-    Ok(0)
+    rules::check(&context, Rules::Sessions).await
 }
 
 async fn write(client: Client, log: &Log, session: usize, lives: &[Cell<u32>]) {

@@ -12,6 +12,7 @@ use quorlog_core::read::{Budget, View};
 use quorlog_core::snapshots::{self, AddSnapshot, DeleteSnapshots, Listing, Snapshot, StoredSnapshot};
 use quorlog_core::{Command, Outcome};
 
+use super::rules::{self, Rules};
 use super::{Checked, Client, Context, Log, NodeIndex, Route, Workload};
 
 pub(super) const WORKLOAD: Workload = Workload {
@@ -69,7 +70,8 @@ async fn run(context: Context) -> Checked {
             }
         }
     }
-    run.keys.into_inner().iter().map(|operations| checker::check(operations)).sum()
+    let checked: Checked = run.keys.into_inner().iter().map(|operations| checker::check(operations)).sum();
+    Ok(checked? + rules::check(&context, Rules::Snapshots).await?)
 }
 
 async fn work(client: Client, run: &Run, piles: bool) {

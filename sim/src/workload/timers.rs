@@ -13,6 +13,7 @@ use quorlog_core::model::{StoredEvent, Timestamp};
 use quorlog_core::read::{Budget, View};
 use quorlog_core::timers::{self, CancelTimer, ScheduleTimer, Timer, TimerState};
 
+use super::rules::{self, Rules};
 use super::{Checked, Client, Context, Log, Workload, events};
 
 pub(super) const WORKLOAD: Workload = Workload {
@@ -71,7 +72,7 @@ async fn run(context: Context) -> Checked {
         history.waiting = waiting.iter().map(|timer| timer.token.to_string()).collect();
         checked = checker::check(&history)?;
     }
-    Ok(checked)
+    Ok(checked + rules::check(&context, Rules::Timers).await?)
 }
 
 impl Run {

@@ -10,6 +10,7 @@ use quorlog_core::failure::Reason;
 use quorlog_core::sessions::{self, OpenSession, Resume, SessionStep};
 
 use super::{contents, event, has_risen};
+use crate::workload::rules::{self, Rules};
 use crate::workload::{Checked, Client, Context, Log, Workload};
 
 pub(in crate::workload) const RESUMES: Workload = Workload {
@@ -46,7 +47,8 @@ async fn run(context: Context) -> Checked {
     }
     context.settled().await;
     let stored: Vec<_> = contents(&context, &log).await?.into_iter().map(|(_, event)| event).collect();
-    repeats::check_session(&stored, &job.input, &job.offers)
+    Ok(repeats::check_session(&stored, &job.input, &job.offers)?
+        + rules::check(&context, Rules::Aggregates).await?)
 }
 
 impl Job {

@@ -9,6 +9,7 @@ use quorlog_core::ingest::{Mark, OpenTopic, Record};
 use quorlog_core::model::{Event, Timestamp};
 
 use super::{contents, event, has_risen};
+use crate::workload::rules::{self, Rules};
 use crate::workload::{Checked, Client, Context, Workload};
 
 pub(in crate::workload) const WIPES: Workload = Workload {
@@ -64,7 +65,8 @@ async fn run(context: Context) -> Checked {
         send(&client, &mut edge).await;
     }
     let lives: Vec<_> = earlier.into_iter().chain([edge]).map(|edge| edge.life).collect();
-    repeats::check_lives(&contents(&context, &log).await?, &lives)
+    Ok(repeats::check_lives(&contents(&context, &log).await?, &lives)?
+        + rules::check(&context, Rules::Edges).await?)
 }
 
 /// Opens a stream, and sends a few messages from the last ack, from a little before it, or from the start.

@@ -18,6 +18,7 @@ use quorlog_core::schemas::{self, AddVersion, AddedVersion, EnforceSubject, Mode
 use quorlog_core::{Command, Outcome, Version};
 
 use self::check::{Call, End, History, Request, Schema};
+use super::rules::{self, Rules};
 use super::{Checked, Client, Context, Log, Route, Workload, broken};
 
 pub(super) const WORKLOAD: Workload = Workload {
@@ -54,7 +55,8 @@ async fn run(context: Context) -> Checked {
     let verdict = found
         .map_err(|failure| failure.to_string())
         .and_then(|(versions, events)| history.check(&versions, &events));
-    verdict.map_or_else(|message| broken(PROMISE, message), |()| Ok(history.calls.len()))
+    verdict.or_else(|message| broken(PROMISE, message))?;
+    Ok(history.calls.len() + rules::check(&context, Rules::Registry).await?)
 }
 
 async fn evolve(client: Client, history: &RefCell<History>, may_repeat: bool) {
