@@ -168,8 +168,10 @@ impl Offer {
             2 => event.content_type = text,
             3 => std::mem::swap(&mut event.kind, &mut event.version),
             4 => {
-                event.kind =
-                    "k".repeat(NAME_BYTES + dice.below(2) - event.version.len() - event.content_type.len())
+                event.kind = "k".repeat(
+                    (NAME_BYTES + dice.below(2))
+                        .saturating_sub(event.version.len() + event.content_type.len()),
+                )
             }
             5..8 => drop(event.metadata.insert(dice.pick(&["a", "b", "c", "d"]).into(), text)),
             8 => {
