@@ -36,6 +36,8 @@ pub(crate) async fn direct(world: &Arc<World>) {
         world.check("progress", drained.map(drop).ok_or_else(|| stuck(world, "the workloads did not drain")));
         demand(world, "the nodes did not reach one state", converge(world)).await;
         demand(world, "memory was still lent after the clients had gone", repaid(world)).await;
+        #[cfg(not(madsim))]
+        crate::tier::dismissal::isolate(world).await;
     };
     unless(world.reached(Stage::Over), course).await;
     world.ledger.lock().ended_ms = now_ms();

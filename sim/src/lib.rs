@@ -5,7 +5,8 @@
 //!
 //! The `world` holds what the hosts share. Each `machine` has a `disk` and a `clock`, and runs one `process`
 //! after another, of either [`Tier`]. The `director` injects the faults, heals them and demands progress.
-//! A [`Sweep`] runs many seeds, and [`shrink()`] cuts a failure down.
+//! A [`Sweep`] runs many seeds, and [`shrink()`] cuts a failure down. Some workloads begin with the exact
+//! checks of [`lockstep`], on nodes of their own.
 
 mod agreement;
 mod clock;
@@ -15,6 +16,7 @@ mod director;
 mod disk;
 mod fault;
 mod jobs;
+pub mod lockstep;
 mod machine;
 mod network;
 mod observer;
@@ -25,6 +27,7 @@ mod reach;
 mod report;
 mod runtime;
 mod script;
+mod secrets;
 mod shrink;
 mod sweep;
 mod tier;

@@ -25,6 +25,7 @@ pub(crate) static VERBOSE: LazyLock<bool> = LazyLock::new(|| std::env::var_os("L
 thread_local! {
     static WORLD: RefCell<Option<Arc<World>>> = const { RefCell::new(None) };
     static MACHINE: Cell<Option<usize>> = const { Cell::new(None) };
+    static IS_DEAF: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Makes `world` the run of this thread.
@@ -44,11 +45,20 @@ pub(crate) fn observe(world: Option<Arc<World>>) {
     });
     WORLD.set(world);
     MACHINE.set(None);
+    IS_DEAF.set(false);
 }
 
 /// Says whose code runs from now on.
 pub(crate) fn attribute_to(machine: Option<usize>) {
     MACHINE.set(machine);
+}
+
+/// Runs `work` on nodes that are no part of the run, so that their rare paths count for nothing.
+pub(crate) fn unheard<T>(work: impl FnOnce() -> T) -> T {
+    IS_DEAF.set(true);
+    let result = work();
+    IS_DEAF.set(false);
+    result
 }
 
 fn current() -> Option<Arc<World>> {
@@ -66,7 +76,7 @@ impl<S: Subscriber> Layer<S> for Listener {
     }
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let Some(world) = current() else { return };
+        let Some(world) = current().filter(|_| !IS_DEAF.get()) else { return };
         let mut fields = Fields::default();
         event.record(&mut fields);
         let machine = MACHINE.get().map(|index| &world.machines[index]);

@@ -7,7 +7,7 @@ use quorlog_core::backup::History;
 use quorlog_core::disk::{Disk, Files};
 use quorlog_core::failure::Failure;
 use quorlog_core::model::{Now, RaftIndex};
-use quorlog_core::node::{Done, Health, Input, Job, Order};
+use quorlog_core::node::{Done, Health, Input, Job, Kept, Order};
 use quorlog_core::read::View;
 use quorlog_core::{Guarded, Outcome};
 use tokio::sync::{mpsc, oneshot};
@@ -22,6 +22,8 @@ use crate::{observer, promises};
 
 /// The views after a start or a peer's checkpoint that are compared, if another node has shown the same index.
 pub(crate) const REPLAYED_VIEWS: u32 = 8;
+
+const FIRST_WAL_FILE: &str = "wal-0000000001";
 
 pub(crate) type Reply<T> = oneshot::Sender<Result<T, Failure>>;
 
@@ -98,7 +100,13 @@ impl Process {
                 process.world.passed(None, "jobs_interleaved", "");
             }
         });
-        Arc::new(Mount { disk: self.machine().disk.clone(), life: self.life.clone(), between_calls })
+        let process = Arc::downgrade(self);
+        let renamed = Box::new(move |file: &str| {
+            if let Some(process) = process.upgrade().filter(|_| file == FIRST_WAL_FILE) {
+                process.world.spring_trap(process.machine(), "wal_made");
+            }
+        });
+        Arc::new(Mount { disk: self.machine().disk.clone(), life: self.life.clone(), between_calls, renamed })
     }
 
     /// Reads the clocks. A driver does so before each turn, which shows whose code is running.
@@ -140,12 +148,12 @@ impl Process {
         let usual_ms = self.world.plan.disk_ms * if job.is_urgent() { 1 } else { 3 };
         let total_ms = machine.dice.roll(..=usual_ms + machine.state.peek().slowness_ms);
         let before_ms = machine.dice.roll(..=total_ms);
-        let (is_urgent, number) = (job.is_urgent(), self.jobs.add(job));
+        let (is_urgent, keeps_wal, number) = (job.is_urgent(), job.keeps_wal(), self.jobs.add(job));
         runtime::spawn(async move {
             sleep_ms(before_ms).await;
             let is_free = process.machine().state.until(|state| state.paused == 0 && state.hung == 0);
-            if is_urgent && process.machine().state.peek().hung > 0 {
-                unless(is_free, process.watch_hang()).await;
+            if (is_urgent || keeps_wal) && process.machine().state.peek().hung > 0 {
+                unless(is_free, process.watch_hang(is_urgent)).await;
             } else {
                 is_free.await;
             }
@@ -161,13 +169,14 @@ impl Process {
         });
     }
 
-    /// Checks that the node stops saying that it is ready, while a write of its WAL hangs. It never returns.
-    async fn watch_hang(&self) {
+    /// Checks that the node stops saying that it is ready, while a job of its WAL hangs and a write waits. It never returns.
+    async fn watch_hang(&self, is_write: bool) {
         let (world, machine, mut hung_ms) = (&self.world, self.machine(), 0);
         loop {
             sleep_ms(world.beats(1)).await;
             let is_running = machine.state.peek().paused == 0 && self.is_alive();
-            hung_ms = if is_running { hung_ms + world.beats(1) } else { 0 };
+            let waits = is_running && (is_write || self.leads_past_its_wal());
+            hung_ms = if waits { hung_ms + world.beats(1) } else { 0 };
             let is_ready =
                 machine.state.peek().status.as_ref().is_some_and(|status| status.health == Health::Ready);
             // The slowest clock runs at 0.4.
@@ -177,6 +186,16 @@ impl Process {
                 world.check("health", Err(why));
             }
         }
+    }
+
+    /// Whether it leads, and has committed an entry that its own disk lacks.
+    fn leads_past_its_wal(&self) -> bool {
+        let kept = Kept::read(&Files::new(Arc::new(Durable(self.machine().disk.clone()))));
+        let state = self.machine().state.peek();
+        let status = state.status.as_ref().filter(|status| status.leader == Some(status.id));
+        status.zip(kept.ok().filter(|_| state.harmed.is_empty())).is_some_and(|(status, kept)| {
+            kept.entries.iter().map(|entry| entry.index).fold(kept.checkpointed, Ord::max) < status.committed
+        })
     }
 
     /// Takes the node's newest view, and holds it against those of the other nodes.

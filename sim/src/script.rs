@@ -5,6 +5,7 @@
 
 use quorlog_core::Version;
 use quorlog_core::limits::Limits;
+use quorlog_core::node::Timing;
 
 use crate::Fault::*;
 use crate::Who::*;
@@ -160,6 +161,27 @@ pub const SCRIPTS: &[Script] = &[
         founders: 3,
         faults: |plan| plan.during(5..20, HungDisk, Leader),
         reaches: &["disk_hung"],
+    },
+    Script {
+        name: "the leader's next write waits for a spare WAL file that is never made",
+        founders: 3,
+        faults: |plan| {
+            // Each file has room for one write.
+            let limits = Limits { page_bytes: 2 << 10, wal_file_bytes: 4 << 10, ..plan.limits };
+            let timing = Timing { stall_ms: 2 * plan.timing.election_ms, ..plan.timing };
+            let plan = Plan { limits, timing, uneven: false, disk_ms: 8, ..plan };
+            plan.upon(5, "acknowledged", HungDisk, Leader, 13)
+        },
+        reaches: &["disk_hung"],
+    },
+    Script {
+        name: "a wiped node dies between making its WAL and saving its identity, and that WAL is damaged",
+        founders: 3,
+        faults: |plan| {
+            let plan = plan.during(5..6, Wipe, Node(2)).upon(5, "wal_made", Crash, Culprit, 4);
+            plan.during(9..9, Damage(Part::Promises, Harm::BitFlip), Node(2))
+        },
+        reaches: &["unused_wal_replaced"],
     },
     Script {
         name: "one clock is wrong and another voter is down, while timers are due",

@@ -213,9 +213,16 @@ pub(crate) struct Mount {
     pub life: Life,
     /// Runs before each call.
     pub between_calls: Box<dyn Fn() + Send + Sync>,
+    /// Runs once a file has been given this name.
+    pub renamed: Box<dyn Fn(&str) + Send + Sync>,
 }
 
 impl Mount {
+    /// One that nobody watches.
+    pub fn plain(disk: Arc<Mutex<FaultyDisk>>, life: Life) -> Self {
+        Self { disk, life, between_calls: Box::new(|| {}), renamed: Box::new(|_| {}) }
+    }
+
     fn call<T>(&self, act: impl FnOnce(&mut FaultyDisk) -> io::Result<T>) -> io::Result<T> {
         (self.between_calls)();
         if !*self.life.peek() {
@@ -294,7 +301,7 @@ impl Disk for Mount {
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        self.relink(from, Some(from), Some(to))
+        self.relink(from, Some(from), Some(to)).inspect(|()| (self.renamed)(to))
     }
 
     fn link(&self, from: &str, to: &str) -> io::Result<()> {

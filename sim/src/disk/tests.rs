@@ -16,11 +16,7 @@ impl Bench {
     }
 
     fn files(&self) -> Files {
-        Files::new(Arc::new(Mount {
-            disk: self.0.clone(),
-            life: Arc::new(Watched::new(true)),
-            between_calls: Box::new(|| {}),
-        }))
+        Files::new(Arc::new(Mount::plain(self.0.clone(), Arc::new(Watched::new(true)))))
     }
 
     fn after(&self, death: Death) -> Files {

@@ -119,7 +119,7 @@ pub enum Who {
 pub struct Step {
     /// When it begins, or begins to wait.
     pub at_ms: u64,
-    /// A rare path that it waits for, or `acknowledged` for the next write to be answered.
+    /// A rare path that it waits for, `acknowledged` for the next write to be answered, or `wal_made` for a new WAL.
     pub on: Option<&'static str>,
     /// What happens.
     pub fault: Fault,

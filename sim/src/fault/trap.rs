@@ -9,7 +9,7 @@ use crate::machine::Machine;
 use crate::world::World;
 
 /// Paths that begin a run of calls to the disk. A fault on one of them comes a few calls later.
-const JOBS: &[&str] = &["merge", "purge", "manifest", "segment_roll", "wal_recycle"];
+const JOBS: &[&str] = &["merge", "purge", "manifest", "segment_roll", "wal_made", "wal_recycle"];
 
 pub(crate) struct Trap {
     step: Step,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use quorlog_core::Outcome;
-use quorlog_core::model::{Now, Uptime};
+use quorlog_core::model::{Now, RaftIndex, Uptime};
 use quorlog_core::node::{Config, Input, Message, Node, Output, RequestId, Stop};
 use quorlog_core::read::View;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -58,6 +58,10 @@ struct Driver {
     last_id: u64,
     writes: BTreeMap<RequestId, Reply<Outcome>>,
     reads: BTreeMap<RequestId, Reply<View>>,
+    /// Of the requests that have no answer yet.
+    deadlines: BTreeMap<RequestId, Uptime>,
+    /// The last entry in a view that the node has given out as applied.
+    shown: Option<RaftIndex>,
     /// When to exit, once it has been told to.
     exit: Option<Uptime>,
 }
@@ -69,8 +73,9 @@ async fn drive(
     port: &Datagrams,
 ) -> Result<(), Stop> {
     let node = Node::open(config, process.disk(), process.now())?;
-    let (writes, reads) = Default::default();
-    let mut driver = Driver { process: process.clone(), node, last_id: 0, writes, reads, exit: None };
+    let (writes, reads, deadlines, shown) = Default::default();
+    let mut driver =
+        Driver { process: process.clone(), node, last_id: 0, writes, reads, deadlines, shown, exit: None };
     let (mut first, mut datagrams) = (None, Vec::new());
     loop {
         process.awake().await;
@@ -114,6 +119,9 @@ impl Driver {
             }
             Mail::Input(input) => input,
         };
+        if matches!(input, Input::Write { .. } | Input::Order { .. } | Input::Read { .. }) {
+            self.deadlines.insert(id, deadline);
+        }
         self.node.handle(now, input);
     }
 
@@ -135,12 +143,19 @@ impl Driver {
                     process.start_job(job, move |done| owner.post(Mail::Input(Input::Done(done))));
                 }
                 Output::Written { id, result } => {
+                    self.deadlines.remove(&id);
                     process.acknowledge(self.writes.remove(&id).expect("a write is answered once"), result);
                 }
                 Output::Readable { id, result } => {
+                    self.deadlines.remove(&id);
+                    let index = result.as_ref().ok().map(|view| view.applied().index);
+                    assert!(index <= self.shown, "a view is given out as applied before a read gets it");
                     process.answer(self.reads.remove(&id).expect("a read is answered once"), result);
                 }
-                Output::Applied { view, .. } => process.publish(view),
+                Output::Applied { view, .. } => {
+                    self.shown = Some(view.applied().index);
+                    process.publish(view);
+                }
                 Output::Stopped(stop) => {
                     assert!(
                         self.writes.is_empty() && self.reads.is_empty(),
@@ -157,6 +172,15 @@ impl Driver {
                 state.status.as_ref().map_or(Ok(()), |before| cost::turn(before, &status, &state.limits))
             };
             world.check("cost", bounded.map_err(|why| format!("{} {why}", machine.name)));
+            // A node that has no room to open its files ticks only once in an election time-out.
+            if self
+                .deadlines
+                .values()
+                .next()
+                .is_some_and(|first| now.uptime.ms_since(*first) > world.beats(1))
+            {
+                world.check("deadlines", Err(format!("{} keeps a request past its deadline", machine.name)));
+            }
             machine.observe(world, status);
         }
         Ok(())

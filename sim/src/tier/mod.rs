@@ -2,6 +2,8 @@
 
 mod bare;
 #[cfg(not(madsim))]
+pub(crate) mod dismissal;
+#[cfg(not(madsim))]
 mod stack;
 #[cfg(not(madsim))]
 mod wire;

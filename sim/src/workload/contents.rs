@@ -57,6 +57,7 @@ struct Held {
 }
 
 async fn run(context: Context) -> Checked {
+    crate::lockstep::scenarios(&context.dice)?;
     let (first, record) = (context.client(), Record::default());
     let log = first.create_log("contents").await;
     let set_policy = SetDedupPolicy { log: log.target(), policy: Policy::Payload };

@@ -18,6 +18,7 @@ pub(super) const WORKLOAD: Workload = Workload {
 const EVENTS_PER_LOG: u64 = 12;
 
 async fn run(context: Context) -> Checked {
+    crate::lockstep::logs(&context.dice)?;
     let logs = RefCell::new(vec![context.client().create_log("decisions 0").await]);
     join_all([true, false, false].map(|is_admin| work(context.client(), &logs, is_admin))).await;
     context.settled().await;

@@ -14,6 +14,7 @@ pub(super) const WORKLOAD: Workload =
 const NAME: &str = "lifecycle";
 
 async fn run(context: Context) -> Checked {
+    crate::lockstep::logs(&context.dice)?;
     let lives = RefCell::new(vec![context.client().create_log(NAME).await]);
     futures::future::join(
         manage(context.client(), &lives),

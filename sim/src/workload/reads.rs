@@ -12,6 +12,7 @@ const READERS: usize = 3;
 const READS_AT_ONCE: u64 = 6;
 
 async fn run(context: Context) -> Checked {
+    crate::lockstep::scenarios(&context.dice)?;
     let (writer, log) = (context.client(), context.client().create_log("reads").await);
     let write = async {
         while writer.proceed().await {

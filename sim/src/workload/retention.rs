@@ -43,6 +43,7 @@ struct Record {
 }
 
 async fn run(context: Context) -> Checked {
+    crate::lockstep::logs(&context.dice)?;
     let (client, dice) = (context.client(), &context.dice);
     let log = client.create_log("retention").await;
     let bounds = dice.roll(..3);

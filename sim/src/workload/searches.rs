@@ -19,6 +19,7 @@ fn tags() -> Vec<Tag> {
 }
 
 async fn run(context: Context) -> Checked {
+    crate::lockstep::logs(&context.dice)?;
     let (client, mut matches) = (context.client(), Vec::new());
     let log = client.create_log("searches").await;
     for first in (0..).step_by(BATCH as usize).take(BATCHES) {

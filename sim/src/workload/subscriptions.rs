@@ -15,6 +15,7 @@ pub(super) const WORKLOAD: Workload = Workload {
 };
 
 async fn run(context: Context) -> Checked {
+    crate::lockstep::scenarios(&context.dice)?;
     let log = context.client().create_log("subscriptions").await;
     let trim_percent = context.dice.pick(&[0, 6]);
     let writers = join_all((0..2).map(|_| write(context.client(), &log, trim_percent)));

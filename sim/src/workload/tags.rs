@@ -21,6 +21,7 @@ pub(super) const WORKLOAD: Workload = Workload {
 pub(super) const MOST_IN_DOUBT: usize = 4;
 
 async fn run(context: Context) -> Checked {
+    crate::lockstep::logs(&context.dice)?;
     let (log, in_doubt) = (context.client().create_log("tags").await, Cell::new(0));
     let trim_percent = context.dice.pick(&[0, 0, 3]);
     let workers = join_all((0..3).map(|_| work(context.client(), &log, trim_percent, &in_doubt)));

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use jepsen::history::{Operation, Refusal};
 use jepsen::{Promise, Verdict, Violation};
-use sim::{Fault, Plan, Report, SCRIPTS, Tier, Who, shrink};
+use sim::{Dice, Fault, Plan, Report, SCRIPTS, Tier, Who, lockstep, shrink};
 
 use crate::request;
 
@@ -50,6 +50,24 @@ fn a_full_disk_refuses_writes_and_serves_reads() {
         assert_eq!(count(30..36, "Append", true), 0, "{founders} nodes");
         assert!(count(30..36, "Append", false) > 0 && count(30..36, "Read", true) > 0, "{founders} nodes");
     }
+}
+
+/// The workloads run these checks too. Alone, they get through many more seeds.
+#[test]
+#[ignore = "a search, which SEEDS sets the length of"]
+fn the_checks_in_lockstep_pass_alone() {
+    let mut failures = 0;
+    for check in [lockstep::logs, lockstep::scenarios] {
+        let started = std::time::Instant::now();
+        for seed in request::seeds().unwrap_or(0..1000) {
+            if let Err(violation) = check(&Dice::new(seed, "lockstep")) {
+                println!("seed {seed}: {violation}");
+                failures += 1;
+            }
+        }
+        println!("{:?}", started.elapsed());
+    }
+    assert_eq!(failures, 0);
 }
 
 /// Runs `plan` against a false promise: that no log gets its third event in a run in which a node is wiped.

@@ -16,9 +16,10 @@ use quorlog_core::node::Health;
 use quorlog_core::read::{Budget, View};
 use quorlog_core::timers::ScheduleTimer;
 
-use self::check::{CUSTOMERS, Orders, Secrets, customer, number};
+use self::check::{CUSTOMERS, Orders, customer, number};
 use super::{Checked, Client, Context, Log, Workload, broken};
 use crate::machine::Machine;
+use crate::secrets::Secrets;
 
 pub(super) const WORKLOAD: Workload = Workload {
     name: "erasure",
@@ -40,6 +41,7 @@ struct Shop {
 }
 
 async fn run(context: Context) -> Checked {
+    crate::lockstep::logs(&context.dice)?;
     let (last_number, erasing, untagging, gone, purges) = Default::default();
     let shop = Shop {
         log: context.client().create_log("erasure").await,
