@@ -122,6 +122,8 @@ impl Client {
         let (mut tries, mut latest) = (Tries::new(&self.nodes, effect), ErasureProgress::default());
         loop {
             let (opened, link) = tries.run(&mut open).await?;
+            // A try may have erased events though not even the start of its response arrived.
+            latest.was_interrupted |= tries.in_doubt && latest.stage != ErasureStage::Purging;
             // A dry run counts the same events again, and an erasure only those that are left.
             let earlier = if effect == Effect::Write { latest.clone() } else { ErasureProgress::default() };
             let mut reports = opened.into_inner();

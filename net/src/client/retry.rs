@@ -79,7 +79,7 @@ pub(super) struct Tries {
     pub(super) deadline: Instant,
     failures: usize,
     silences: usize,
-    in_doubt: bool,
+    pub(super) in_doubt: bool,
     /// The last word from each node.
     causes: BTreeMap<usize, String>,
     /// The nodes that this client was not meant for.
