@@ -200,7 +200,14 @@ impl Node {
                 let fault = Fault::damaged("manifest", "it is older than the start of the WAL");
                 self.become_witness(fault, Some(machine.state.store), wal)
             }
-            Ok(machine) => {
+            Ok(mut machine) => {
+                // Nothing else would name the cluster if the identity were lost, and a sole voter has no peer to ask.
+                if is_sole_voter
+                    && wal.last().index == RaftIndex(0)
+                    && machine.state.store.pending_bytes() > 0
+                {
+                    machine.state.store.checkpoint_in_place()?;
+                }
                 self.purge =
                     Purge::open(&self.files, self.identity.id, machine.state.store.view().purge_wanted())?;
                 self.phase = Phase::Serving(Box::new(Replica::new(machine, wal, &self.config, &self.outbox)));

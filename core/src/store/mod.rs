@@ -359,6 +359,15 @@ impl Store {
         self.earlier_bytes += mem::take(&mut self.pending_bytes) as u64;
     }
 
+    /// Freezes, and runs the store's jobs on this thread until none is left. It is for a store that is not in service.
+    pub fn checkpoint_in_place(&mut self) -> Result<(), Fault> {
+        self.freeze();
+        while let Some(job) = self.poll_job() {
+            self.finish(job.run())?;
+        }
+        Ok(())
+    }
+
     fn set_row(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
         self.pending_bytes += ROW_OVERHEAD_BYTES + key.len() + value.as_ref().map_or(0, Vec::len);
         self.view.active.rows.insert_mut(key, value);

@@ -96,7 +96,7 @@ pub(super) fn refound(files: &Files, limits: &Limits, seed: u64) -> Result<Refou
     let mut machine = open_machine(files, limits)?;
     let version = machine.state.membership.version;
     // Until a node's first checkpoint, only the identity that is about to go knows the old members.
-    checkpoint(&mut machine.state.store)?;
+    machine.state.store.checkpoint_in_place()?;
 
     // The old id goes before any uncommitted entry is applied. From here to the last checkpoint the identity
     // and the store name different clusters, and no node starts on that.
@@ -114,7 +114,7 @@ pub(super) fn refound(files: &Files, limits: &Limits, seed: u64) -> Result<Refou
     // An entry that no WAL has: this node starts its own afresh, and whoever joins fetches the checkpoint.
     let term = Term(kept.term.max(wal.hard_state().term).0 + 1);
     machine.refound(&founding, EntryId { index: kept.index.next(), term })?;
-    checkpoint(&mut machine.state.store)?;
+    machine.state.store.checkpoint_in_place()?;
     Ok(Refounded {
         cluster: founding.cluster,
         kept: kept.index,
@@ -132,16 +132,8 @@ fn replay(machine: &mut Machine, wal: &Wal, limits: &Limits) -> Result<(), Fault
             applied = entry.id;
         }
         if machine.state.store.pending_bytes() >= limits.checkpoint_bytes {
-            checkpoint(&mut machine.state.store)?;
+            machine.state.store.checkpoint_in_place()?;
         }
-    }
-    Ok(())
-}
-
-pub(super) fn checkpoint(store: &mut Store) -> Result<(), Fault> {
-    store.freeze();
-    while let Some(job) = store.poll_job() {
-        store.finish(job.run())?;
     }
     Ok(())
 }

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::Error;
-use super::refound::{Refounded, checkpoint, open_machine, refound};
+use super::refound::{Refounded, open_machine, refound};
 use crate::backups::{Backup, History};
 use crate::disk::Files;
 use crate::fault::Fault;
@@ -87,11 +87,11 @@ fn repeat(later: &View, target: &Files, limits: &Limits) -> Result<(u64, Vec<Str
             rest = narrowed;
             erased += erasures.repeat_some(apply, uid.log, &mut rest)?;
             if apply.store().pending_bytes() >= limits.checkpoint_bytes {
-                checkpoint(apply.store())?;
+                apply.store().checkpoint_in_place()?;
             }
         }
     }
-    checkpoint(apply.store())?;
+    apply.store().checkpoint_in_place()?;
     Ok((erased, revoked, lacks_tokens))
 }
 

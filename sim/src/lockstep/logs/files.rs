@@ -181,9 +181,6 @@ impl Run {
     /// Makes a new cluster of the node's files. Power may fail during the first try.
     pub(super) fn recover(&mut self) -> Verdict {
         let loses_identity = self.dice.chance(30);
-        if loses_identity {
-            self.finish_jobs();
-        }
         let status = self.host().status()?;
         self.stop()?;
         let (files, trace) = (self.host().files(), self.host().disk.lock().trace);
