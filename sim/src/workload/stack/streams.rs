@@ -1,5 +1,6 @@
 //! Endless reads through each door, and the checker that a calm cluster wakes them at once.
 
+use futures::channel::mpsc::unbounded;
 use futures::stream::{self, LocalBoxStream};
 use futures::{StreamExt, TryStreamExt};
 use quorlog_core::append::Append;
@@ -76,16 +77,21 @@ pub(super) async fn follow(
             let subscription = Subscription { topics: vec![log.into()], ..Subscription::default() };
             let first =
                 SubscribeRequest { embed: Some(subscribe_request::Embed::Subscription(subscription)) };
-            let mut replies = EnsignClient::new(link)
-                .subscribe(stream::iter([first]).chain(stream::pending()))
-                .await?
-                .into_inner();
+            let (requests, said) = unbounded();
+            drop(requests.unbounded_send(first));
+            let mut replies = EnsignClient::new(link).subscribe(said).await?.into_inner();
             replies.message().await?;
             let event = |reply: quorlog_proto::ensign::SubscribeReply| match reply.embed {
                 Some(subscribe_reply::Embed::Event(wrapper)) => Ok(words::from_ensign(wrapper)),
                 other => Err(Status::internal(format!("a subscription gave {other:?}"))),
             };
-            replies.map(move |reply| event(reply?)).boxed_local()
+            // A call whose requests never end would keep its connection after its reader has gone.
+            replies
+                .map(move |reply| {
+                    let _open = &requests;
+                    event(reply?)
+                })
+                .boxed_local()
         }
     })
 }

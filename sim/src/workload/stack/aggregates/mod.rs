@@ -1,6 +1,7 @@
 //! Axon Framework 4. Writers contend for a few aggregates, which they load from snapshots, and a processor tracks the log.
 
 mod check;
+mod rules;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -20,6 +21,7 @@ use quorlog_proto::axon::meta_data_value::Data;
 use quorlog_proto::axon::{MetaDataValue, SerializedObject};
 
 use super::dial::{Link, is_passing};
+use super::retried::trial::attempt;
 use crate::workload::{Checked, Client, Context, Log, Workload, broken};
 use check::{Call, Ending, Known, SCHEDULED, snapshot_after};
 
@@ -57,7 +59,8 @@ async fn run(context: Context) -> Checked {
     let Some(log) = log.collect::<Option<Vec<_>>>() else {
         return broken("aggregates", "the log has an event that nobody made");
     };
-    check::check(&log, &run.calls.into_inner()).or_else(|why| broken("aggregates", why))
+    let checked = check::check(&log, &run.calls.into_inner()).or_else(|why| broken("aggregates", why))?;
+    Ok(checked + attempt(&context, "aggregates", 100, rules::script).await?)
 }
 
 impl Run {

@@ -1,9 +1,12 @@
 //! The buses. Handlers come and go, run out of permits and answer late, while callers on every node send commands and
 //! queries. Once the faults are over, steady handlers must be reached from every node, each with its own keys.
 
+mod asking;
 mod check;
 mod commands;
+mod dispatching;
 mod queries;
+mod scenes;
 
 use std::cell::RefCell;
 
@@ -14,6 +17,8 @@ use quorlog_proto::axon::{MetaDataValue, ProcessingInstruction, ProcessingKey};
 use quorlog_proto::native::ListHandlersRequest;
 use quorlog_proto::native::handlers_client::HandlersClient;
 
+use super::retried::Setback;
+use super::retried::trial::{Tried, attempt, spoiled};
 use crate::runtime::unless;
 use crate::workload::{Checked, Client, Context, Workload, broken};
 use check::{Heard, Ledger};
@@ -49,17 +54,33 @@ async fn run(context: Context) -> Checked {
         queries::keep_asking(context.client()),
     )
     .await;
-    let checked = asked? + ledger.borrow().check()?;
+    let checked = asked? + ledger.borrow().check()? + scenes::check(&context.dice)?;
     context.settled().await;
     let client = context.client();
     for round in 0..ROUNDS {
         context.sleep_ms(REDIAL_MS << (2 * round)).await;
         if let Some(routed) = calm_round(&client, &format!("calm {round}"), ledger).await? {
             ack_waits_for_a_slow_node(&client, ledger).await?;
+            let (sent, asked) = join(
+                attempt(&context, "buses-commands", 60, async |trial| {
+                    excused(dispatching::script(trial).await)
+                }),
+                attempt(&context, "buses-queries", 60, async |trial| excused(asking::script(trial).await)),
+            )
+            .await;
+            let checked = checked + sent? + asked?;
             return Ok(checked + ledger.borrow().check().and(check::check_keys(&routed))?);
         }
     }
     broken("a command is answered once", format!("a calm cluster left calls unanswered in {ROUNDS} rounds"))
+}
+
+/// A link that breaks or is slow changes the answers of the buses, so a wrong one counts only if every try has it.
+fn excused(tried: Tried) -> Tried {
+    tried.map_err(|setback| match setback {
+        Setback::Broken(violation) => spoiled(violation),
+        other => other,
+    })
 }
 
 /// One node hears of a handler later than the others. By the handler's ack, it too must route to it.

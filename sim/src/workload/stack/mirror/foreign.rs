@@ -155,7 +155,7 @@ fn of_ensign<'a>(target: &'a Target<'a>) -> Probe<'a> {
     };
     let is_word = name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
     let own_logs = |view: &View| logs::list(view, target.prefix, "", usize::MAX);
-    match client.dice.roll(..7) {
+    match client.dice.roll(..8) {
         0 if is_word => Probe::new(
             "EnSQL",
             move |view| {
@@ -235,6 +235,27 @@ fn of_ensign<'a>(target: &'a Target<'a>) -> Probe<'a> {
                     .await
                     .map(|info| info.into_inner())
                     .map(|it| (it.events, it.duplicates, it.data_size_bytes))
+            }),
+        ),
+        6 if target.prefix.is_empty() => Probe::new(
+            "Info of all topics",
+            move |view| {
+                let mut totals = [0; 5];
+                for it in own_logs(view)? {
+                    let counts = [
+                        1,
+                        it.archived.into(),
+                        it.head.0 - it.tail.0,
+                        dedup::duplicates(view, it.uid.log)?,
+                        it.bytes,
+                    ];
+                    totals.iter_mut().zip(counts).for_each(|(total, count)| *total += count);
+                }
+                Ok(totals)
+            },
+            client.hear(async move {
+                let it = stub.info(InfoRequest::default()).await?.into_inner();
+                Ok([it.num_topics, it.num_readonly_topics, it.events, it.duplicates, it.data_size_bytes])
             }),
         ),
         _ => Probe::new(

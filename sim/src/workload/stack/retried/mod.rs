@@ -1,4 +1,6 @@
-//! How the clients of the ingest doors, which retry for ever, tell bad luck from a broken promise.
+//! How clients that try again tell bad luck from a broken promise. Those of the ingest doors retry for ever.
+
+pub(super) mod trial;
 
 use jepsen::Violation;
 use tonic::{Code, Status};

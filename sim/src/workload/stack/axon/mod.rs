@@ -1,8 +1,14 @@
 //! Axon's connector. It finds a node, sources, and appends under the marker in transactions of several messages, some
 //! of which it abandons. Its reads are slow, and meet trims and changes of tags.
 
+mod filter;
+mod platform;
+mod scheduler;
+mod store;
+pub(super) mod values;
+
 use futures::channel::mpsc::unbounded;
-use futures::future::{join, join_all, join3};
+use futures::future::{join_all, join4, join5};
 use jepsen::history::{self, Append, Condition, Found, Outcome, Read, Refusal};
 use quorlog_core::failure::{Failure, Reason};
 use quorlog_proto::axon::control::platform_outbound_instruction::Request as Told;
@@ -15,13 +21,17 @@ use quorlog_proto::axon::dcb::{
 };
 
 use super::dial::Link;
+use super::retried::trial::attempt;
 use super::streams::{self, Door};
 use super::words::{self, vague_outcome};
 use crate::runtime::within;
 use crate::workload::{Checked, Client, Context, Log, Workload, broken, events, tags};
 
-pub(super) const WORKLOAD: Workload =
-    Workload { name: "axon", rare_paths: &["axon_abandoned"], run: |context| Box::pin(run(context)) };
+pub(super) const WORKLOAD: Workload = Workload {
+    name: "axon",
+    rare_paths: &["axon_abandoned", "axon_asked_to_reconnect"],
+    run: |context| Box::pin(run(context)),
+};
 
 /// What else befalls the log.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,11 +45,24 @@ async fn run(context: Context) -> Checked {
     let log = context.client().create_log("axon").await;
     let upset = context.dice.pick(&[Upset::None, Upset::Trims, Upset::Retags]);
     let deciders = join_all((0..2).map(|_| decide(context.client(), &log, upset)));
-    let (decided, ..) =
-        join3(deciders, follow(context.client(), &log), disturb(context.client(), &log, upset)).await;
+    let (decided, _, _, connected) = join4(
+        deciders,
+        follow(context.client(), &log),
+        disturb(context.client(), &log, upset),
+        platform::stay_connected(context.client(), &log),
+    )
+    .await;
+    let filtered = connected? + filter::check(&context.dice)?;
     context.settled().await;
-    let (prompt, _) = join(streams::check_prompt(&context.client(), Door::Axon), context.drain(&log)).await;
-    decided.into_iter().chain([prompt]).sum()
+    let (prompt, _, stored, scheduled, greeted) = join5(
+        streams::check_prompt(&context.client(), Door::Axon),
+        context.drain(&log),
+        attempt(&context, "axon-store", 100, store::script),
+        attempt(&context, "axon-timers", 50, scheduler::script),
+        attempt(&context, "axon-platform", 40, platform::script),
+    )
+    .await;
+    decided.into_iter().chain([prompt, stored, scheduled, greeted, Ok(filtered)]).sum()
 }
 
 async fn disturb(client: Client, log: &Log, upset: Upset) {
@@ -93,7 +116,7 @@ async fn decide(client: Client, log: &Log, upset: Upset) -> Checked {
         // A trimmed log refuses a decision that reaches back to its start, which the history has no word for.
         let from = Some(client.draw_position(log).min(log.head.get()))
             .filter(|from| *from > 0 && (upset == Upset::Trims || dice.chance(30)));
-        let attempt = async {
+        let decision = async {
             let mut condition = None;
             if (from.is_some() || upset != Upset::Trims) && dice.chance(70) {
                 let marker =
@@ -107,7 +130,7 @@ async fn decide(client: Client, log: &Log, upset: Upset) -> Checked {
             append(&client, link, log, Append { events: client.draw_events(), condition, session: None })
                 .await
         };
-        if attempt.await.is_err_and(|failure| super::dial::is_passing(&failure)) {
+        if decision.await.is_err_and(|failure| super::dial::is_passing(&failure)) {
             open = None;
         }
     }

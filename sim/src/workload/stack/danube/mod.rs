@@ -2,6 +2,8 @@
 //! Meanwhile an operator changes its schemas and destroys a topic, which it must learn by heartbeats alone. A second process
 //! of the edge takes a topic from a stream that has several.
 
+mod rules;
+
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
@@ -23,6 +25,7 @@ use quorlog_proto::danube::{MsgId, StreamMessage, TopicLookupRequest};
 use tonic::Streaming;
 
 use super::dial::Link;
+use super::retried::trial::attempt;
 use super::retried::{Setback, answer, survive};
 use crate::workload::backlog::{self, Backlog, Entry};
 use crate::workload::{Checked, Client, Context, Log, Workload, broken};
@@ -69,7 +72,9 @@ async fn run(context: Context) -> Checked {
     while survive(&client, heartbeat(&client, &mut known).await).await?.is_none() {}
     check_known(&context, &known).await?;
     let checked = backlog::check(&context, &log, &[backlog]).await?;
-    retire(&client, &log).await.map(|_| checked)
+    let (retired, scripted) =
+        join(retire(&client, &log), attempt(&context, "edge", 100, rules::script)).await;
+    Ok(checked + retired? + scripted?)
 }
 
 /// A reset forgets the edge's offsets and a deletion the edge, and neither touches its events.

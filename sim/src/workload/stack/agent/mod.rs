@@ -1,6 +1,8 @@
 //! Unified Agent clients. They pipeline batches, half-close before the last acks, and after any failure
 //! reconnect to another node and cut what is left anew. A twin opens the same session now and then.
 
+mod rules;
+
 use std::collections::{BTreeSet, VecDeque};
 
 use futures::channel::mpsc::unbounded;
@@ -13,6 +15,7 @@ use quorlog_proto::agent::request::{
 use quorlog_proto::agent::response::Response as Told;
 use quorlog_proto::agent::unified_agent_service_client::UnifiedAgentServiceClient;
 
+use super::retried::trial::attempt;
 use super::retried::{Setback, answer, survive};
 use crate::machine::ROOT_TOKEN;
 use crate::workload::backlog::{self, Backlog, Entry, Sent};
@@ -51,7 +54,8 @@ async fn run(context: Context) -> Checked {
         }
         backlogs.push(backlog);
     }
-    backlog::check(&context, &log, &backlogs).await
+    let checked = backlog::check(&context, &log, &backlogs).await?;
+    Ok(checked + attempt(&context, "agent", 100, rules::script).await?)
 }
 
 /// Opens a stream at `percent` of its chances.
@@ -67,7 +71,9 @@ async fn write(client: Client, backlog: &Backlog, percent: u64) -> Checked {
 async fn stream(client: &Client, backlog: &Backlog) -> Result<(), Setback> {
     let (requests, receiver) = unbounded();
     let send = |said| drop(requests.unbounded_send(Request { request: Some(said) }));
-    let meta = vec![SessionMetaItem { name: "log".into(), value: backlog.log.name.clone() }];
+    // The log has the name that a session gets if it gives none.
+    let log = SessionMetaItem { name: "log".into(), value: backlog.log.name.clone() };
+    let meta = Vec::from_iter(client.dice.chance(50).then_some(log));
     send(Said::Initialize(Initialize {
         session_id: backlog.name.clone(),
         meta,

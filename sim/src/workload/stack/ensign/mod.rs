@@ -1,11 +1,18 @@
 //! Ensign's clients. Publishers keep many events in flight, never send one twice, and half-close. A subscriber
 //! follows the head, and a reader asks in EnSQL.
 
+mod ensql;
+mod login;
+mod publishing;
+mod selecting;
+mod shapes;
+mod topics;
+
 use std::collections::VecDeque;
 
-use futures::TryStreamExt;
 use futures::channel::mpsc::unbounded;
-use futures::future::{join, try_join_all, try_join3};
+use futures::future::{join3, try_join_all, try_join3, try_join4};
+use futures::{StreamExt, TryStreamExt};
 use jepsen::history::{self, Append, Found, OpId, Outcome, Read};
 use quorlog_core::failure::Failure;
 use quorlog_core::model::Query;
@@ -15,9 +22,12 @@ use quorlog_proto::ensign::publisher_reply::Embed as Told;
 use quorlog_proto::ensign::publisher_request::Embed as Said;
 use quorlog_proto::ensign::{self, OpenStream, PublisherRequest, nack};
 
+use super::retried::trial::attempt;
 use super::streams::{self, Door};
 use super::words::{self, vague_outcome};
+use crate::runtime::unless;
 use crate::workload::{Checked, Client, Context, Log, Workload, broken, events};
+use crate::world::Stage;
 
 pub(super) const WORKLOAD: Workload =
     Workload { name: "ensign", rare_paths: &["ensign_closed"], run: |context| Box::pin(run(context)) };
@@ -33,8 +43,16 @@ async fn run(context: Context) -> Checked {
     let (published, followed, _) =
         try_join3(publishers, follow(context.client(), &log), query(context.client(), &log)).await?;
     context.settled().await;
-    let (prompt, _) = join(streams::check_prompt(&context.client(), Door::Ensign), context.drain(&log)).await;
-    Ok(prompt? + followed + published.iter().sum::<usize>())
+    let scripts = try_join4(
+        attempt(&context, "ensign-publishing", 70, publishing::script),
+        attempt(&context, "ensign-selecting", 70, selecting::script),
+        attempt(&context, "ensign-topics", 60, topics::script),
+        attempt(&context, "ensign-login", 50, login::script),
+    );
+    let (prompt, _, scripted) =
+        join3(streams::check_prompt(&context.client(), Door::Ensign), context.drain(&log), scripts).await;
+    scripted?;
+    Ok(prompt? + ensql::check(&context.dice)? + followed + published.iter().sum::<usize>())
 }
 
 async fn publish(client: Client, log: &Log) -> Checked {
@@ -180,10 +198,16 @@ async fn follow(client: Client, log: &Log) -> Checked {
             .ok()
             .and_then(|view| view.span(log.uid.log))
             .map_or(u64::MAX, |span| span.head.0);
-        let mut expected = head_before..=head_after;
+        let (mut expected, is_patient) = (head_before..=head_after, client.dice.chance(25));
+        // A patient subscriber sits out the loss of a quorum, after which its node must go on where it was.
+        let mut next = async || {
+            if is_patient {
+                return unless(client.context.world.reached(Stage::Majority), events.next()).await??.ok();
+            }
+            streams::next(&client, &mut events).await.ok().filter(|_| !client.dice.chance(3))
+        };
         while client.context.has_faults()
-            && !client.dice.chance(3)
-            && let Ok((position, event)) = streams::next(&client, &mut events).await
+            && let Some((position, event)) = next().await
         {
             if !expected.contains(&client.identify(position, event).position) {
                 return broken(
