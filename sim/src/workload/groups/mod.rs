@@ -2,9 +2,13 @@
 //! their way.
 //!
 //! The members (`member`) are the core's own cursors. What they are given and what they ack goes into a
-//! transcript, which `check` judges once a last member has finished the group off.
+//! transcript, which `check` judges once a last member has finished the group off. Each run opens with `exact`, which
+//! holds the finer rules to models.
 
 mod check;
+#[cfg(not(madsim))]
+pub(super) mod drill;
+pub(super) mod exact;
 mod member;
 #[cfg(not(madsim))]
 pub(super) mod native;
@@ -123,7 +127,7 @@ fn draw_transform(context: &Context) -> Kind {
 }
 
 async fn run(kind: Kind, context: Context, name: &str, answering: Answering) -> Checked {
-    let client = context.client();
+    let (client, exact) = (context.client(), exact::check(&context, name, &kind)?);
     let setup = Rc::new(Setup::create(&client, name, kind, answering).await);
     let members = join_all((0..3).map(|_| consume(context.client(), &setup)));
     let operator = Operator::new(context.clone().relaying(Route::RustClient).client(), &setup);
@@ -146,7 +150,7 @@ async fn run(kind: Kind, context: Context, name: &str, answering: Answering) -> 
 
     let transcript = setup.transcript().await;
     let verdict = transcript.check().and(setup.check_output(&transcript).await);
-    setup.conclude(verdict, transcript.steps.len())
+    setup.conclude(verdict, exact + transcript.steps.len())
 }
 
 async fn write(client: Client, setup: &Setup) {

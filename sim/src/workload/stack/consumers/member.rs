@@ -27,7 +27,7 @@ use crate::workload::stack::streams::Door;
 use crate::workload::stack::words;
 
 /// The ack by which an Axon client gives up a closed segment.
-const DRAINED: i64 = -45;
+pub(super) const DRAINED: i64 = -45;
 
 pub(super) enum Member {
     Native(Box<Consumer>, VecDeque<(Delivery, Ack)>),
@@ -42,11 +42,11 @@ pub(super) enum Receipt {
     Ensign(Bytes),
 }
 
-fn tell_axon(requests: &UnboundedSender<StreamRequest>, request: Request) {
+pub(super) fn tell_axon(requests: &UnboundedSender<StreamRequest>, request: Request) {
     drop(requests.unbounded_send(StreamRequest { request: Some(request) }));
 }
 
-fn tell_ensign(requests: &UnboundedSender<SubscribeRequest>, said: subscribe_request::Embed) {
+pub(super) fn tell_ensign(requests: &UnboundedSender<SubscribeRequest>, said: subscribe_request::Embed) {
     drop(requests.unbounded_send(SubscribeRequest { embed: Some(said) }));
 }
 
@@ -195,7 +195,7 @@ impl Member {
     }
 }
 
-fn from_stream(event: PersistentStreamEvent) -> (i64, Event) {
+pub(super) fn from_stream(event: PersistentStreamEvent) -> (i64, Event) {
     let with_token = event.event.unwrap_or_default();
     let event = with_token.event.unwrap_or_default();
     let payload = event.payload.unwrap_or_default();

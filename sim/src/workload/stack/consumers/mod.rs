@@ -1,13 +1,17 @@
 //! Groups through every door, with members that are slow, hang, fail events and crash. A member knows no leases
 //! here, so the checker holds a group to what any client can see: no event is skipped, none overtakes another of its
 //! key, an orderly close keeps the last ack, and a calm cluster delivers at once.
+//!
+//! Once the faults are over, drills check each door's answers exactly.
 
+mod axon;
+mod ensign;
 mod member;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use futures::future::{join, join_all};
+use futures::future::{join, join_all, try_join};
 use jepsen::history::{self, Append};
 use quorlog_core::failure::Reason;
 use quorlog_core::filters::LanePolicy;
@@ -17,6 +21,8 @@ use quorlog_core::groups::{
 
 use self::member::Member;
 use super::streams::{Door, PROBES, PROMPT_MS};
+use crate::workload::groups::drill;
+use crate::workload::groups::native::consuming;
 use crate::workload::{Checked, Client, Context, Log, Workload, broken};
 
 pub(super) const ORDERED: Workload = Workload {
@@ -92,8 +98,8 @@ async fn run(context: Context, name: &str, is_shared: bool) -> Checked {
     join(write(context.client()), join_all((0..2).map(|_| run.consume(context.client())))).await;
     context.settled().await;
 
-    run.finish_off(&client).await;
-    let prompt = run.check_prompt(&client).await?;
+    let ((), drills) = join(run.finish_off(&client), Box::pin(run_drills(&context, is_shared))).await;
+    let prompt = drills? + run.check_prompt(&client).await?;
     run.finish_off(&client).await;
     let stored = context
         .drain(&run.log)
@@ -106,6 +112,21 @@ async fn run(context: Context, name: &str, is_shared: bool) -> Checked {
     let steps = run.steps.take();
     check(&inputs, &steps, is_shared)
         .map_or_else(|why| broken("group", format!("in {name}, {why}")), |()| Ok(prompt + steps.len()))
+}
+
+async fn run_drills(context: &Context, is_shared: bool) -> Checked {
+    let (foreign, native) = (context.client(), context.client());
+    let (first, second) = if is_shared {
+        try_join(
+            drill::run(foreign, "topics", ensign::drill),
+            drill::run(native, "stalls", consuming::stalled),
+        )
+        .await?
+    } else {
+        try_join(drill::run(foreign, "streams", axon::drill), drill::run(native, "lanes", consuming::ordered))
+            .await?
+    };
+    Ok(first + second)
 }
 
 impl Run {

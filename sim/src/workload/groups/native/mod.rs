@@ -2,13 +2,18 @@
 //!
 //! The group is shared. A client that is lost with its connection stays a member until its node's keep-alive
 //! fails, and a run can be shorter than the time after which its lanes would move.
+//!
+//! Once the faults are over, drills check the rest of the client's calls on groups.
 
-use futures::future::{join, join_all};
+pub(in crate::workload) mod consuming;
+mod settings;
+
+use futures::future::{join, join_all, join3};
 use quorlog_core::groups::{Kind, Shared};
 use quorlog_net::client::groups::{Consume, Consumer};
 use quorlog_net::client::{self, Append};
 
-use super::{Answering, NEVER_PARKED, Setup, copy_of, write};
+use super::{Answering, NEVER_PARKED, Setup, copy_of, drill, write};
 use crate::runtime::within;
 use crate::workload::{Checked, Client, Context, Workload};
 
@@ -32,13 +37,18 @@ async fn run(context: Context) -> Checked {
     join(write(context.client(), &setup), join_all((0..2).map(|_| work(context.client())))).await;
     context.settled().await;
 
-    let (native, mut open) = (client.native(), None);
-    while setup.info().await.lag_events > 0 {
-        open = step(&client, &native, &setup, open, 100).await;
-    }
-    drop((open, native));
+    let finish = async {
+        let (native, mut open) = (client.native(), None);
+        while setup.info().await.lag_events > 0 {
+            open = step(&client, &native, &setup, open, 100).await;
+        }
+    };
+    let managing = Box::pin(drill::run(context.client(), "settings", settings::drill));
+    let consuming = Box::pin(drill::run(context.client(), "queue", consuming::shared));
+    let ((), managed, consumed) = join3(finish, managing, consuming).await;
+    let drills = managed? + consumed?;
     let transcript = setup.transcript().await;
-    setup.conclude(setup.check_output(&transcript).await, transcript.inputs.len())
+    setup.conclude(setup.check_output(&transcript).await, drills + transcript.inputs.len())
 }
 
 /// Joins if it must, and copies one batch. It gives the consumer back unless that has failed.
