@@ -44,7 +44,7 @@ pub async fn script(trial: &Trial) -> Tried {
         same("RegisterEdge", register(trial, &declared).await?, (1, expected))?;
     }
     same("a heartbeat with no news", heartbeat(trial, 1).await?, Ok((false, 1, Vec::new())))?;
-    look_up(trial, dice.pick(&[&plain, &plain, &bad, &String::new()]), &plain).await?;
+    look_up(trial, dice.pick(&[&plain, &plain, &bad, ""]), &plain).await?;
     replicate(trial, [&plain, &waiting], &bad).await?;
 
     let change = match dice.roll(..5) {
