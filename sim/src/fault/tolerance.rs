@@ -21,14 +21,15 @@ pub(crate) fn is_founded(world: &World) -> bool {
     world.machines[..world.plan.founders].iter().all(|machine| machine.state.peek().has_joined)
 }
 
-/// The voters once every new learner has been promoted.
-fn coming_voters(membership: &Membership) -> Vec<NodeId> {
+/// The voters once some new learners have been promoted. They are promoted one by one, so at worst those are just
+/// the ones that are not `sound`.
+fn coming_voters(membership: &Membership, sound: &[NodeId]) -> Vec<NodeId> {
     let members = &membership.members;
     let replaces =
         |learner: &Member| members.iter().any(|old| old.role.votes() && old.peer.name == learner.peer.name);
     members
         .iter()
-        .filter(|member| member.role.votes() || !replaces(member))
+        .filter(|member| member.role.votes() || !replaces(member) && !sound.contains(&member.peer.id))
         .map(|member| member.peer.id)
         .collect()
 }
@@ -38,7 +39,8 @@ fn is_quorum<'a>(world: &World, machines: impl Iterator<Item = &'a Machine>) -> 
     let sound: Vec<_> = machines.filter_map(sound_id).collect();
     let in_use = world.machines.iter().filter(|machine| machine.is_in_use());
     let memberships = in_use.flat_map(|machine| machine.state.peek().memberships.clone()).flatten();
-    let mut sets = memberships.flat_map(|each| each.voter_sets().into_iter().chain([coming_voters(&each)]));
+    let mut sets =
+        memberships.flat_map(|each| each.voter_sets().into_iter().chain([coming_voters(&each, &sound)]));
     is_founded(world) && sets.all(|set| 2 * set.iter().filter(|id| sound.contains(id)).count() > set.len())
 }
 

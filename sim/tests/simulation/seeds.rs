@@ -57,7 +57,7 @@ fn describe(failure: &Report) -> String {
 }
 
 fn sweep(tier: Tier) {
-    let seeds = request::seeds().unwrap_or(if tier == Tier::Core { 0..700 } else { 0..200 });
+    let seeds = request::seeds().unwrap_or(if tier == Tier::Core { 0..1000 } else { 0..300 });
     let summary = Sweep { most_failures: request::most_failures(), ..Sweep::of(seeds) }
         .run(|seed| request::plan(tier, seed).run());
     println!("{tier} tier: {summary}");
