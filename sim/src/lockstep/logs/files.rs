@@ -8,6 +8,7 @@ use quorlog_core::erasure::Erasures;
 use quorlog_core::fault::Fault;
 use quorlog_core::logs::TrimLog;
 use quorlog_core::model::{ClusterId, Position, RaftIndex, StoredEvent, Timestamp};
+use quorlog_core::node::Stop;
 use quorlog_core::read::Budget;
 
 use super::Run;
@@ -16,6 +17,7 @@ use super::erasing::remains;
 use super::model::Model;
 use super::place::{self, Bucket, Source};
 use crate::disk::{Death, Fuse};
+use crate::lockstep::cluster::Host;
 use crate::lockstep::{Verdict, require, same};
 
 /// A place, and each of its backups with the state that it holds, oldest first.
@@ -212,9 +214,44 @@ impl Run {
         self.restart()
     }
 
+    /// The last write of the WAL has been acknowledged, and rots. Only an operator may decide to do without it.
+    fn garble_last_write(mut self) -> Verdict {
+        let newest = |host: &Host| -> Verdict<_> {
+            let file = host.files_named("wal-0")?.pop().ok_or("there is no WAL")?;
+            Ok((host.files().read_all(&file)?, file))
+        };
+        self.finish_jobs();
+        let (before, file) = newest(self.host())?;
+        let index = self.host().status()?.committed;
+        self.cluster.change(0, TakeCheckpoint)?;
+        self.host().files().sync_dir()?;
+        self.stop()?;
+        let (after, newest_file) = newest(self.host())?;
+        let changed = before.iter().zip(&after).rposition(|(before, after)| before != after);
+        let Some(at) = changed.filter(|_| newest_file == file) else { return Ok(()) };
+        self.host().flip(&file, at as u64)?;
+
+        let stop = self.cluster.start(0).err();
+        let is_named =
+            matches!(&stop, Some(Stop::Fault(Fault::Damaged { file: named, .. })) if *named == file);
+        require(
+            is_named,
+            format_args!("the last write of {file} has rotted, and a start ends with {stop:?}"),
+        )?;
+        let survey = backup::survey(&self.host().files())?;
+        same(
+            "whether a recovery would drop that write, and no more",
+            (survey.drops_last_write, survey.last.index >= index),
+            (true, true),
+        )
+    }
+
     /// Ends a run with damage: to a place, or to a file that verifying must name.
     pub(super) fn finish_with_files(mut self) -> Verdict {
         self.finish_slow_read()?;
+        if self.dice.chance(20) {
+            return self.garble_last_write();
+        }
         let source = self.source()?;
         if self.dice.chance(60) {
             self.command(|draw| draw.append(0))?;

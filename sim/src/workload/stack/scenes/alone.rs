@@ -2,6 +2,7 @@
 
 use futures::future::{join, join_all, join4};
 use futures::{FutureExt, StreamExt, stream};
+use quorlog_core::TakeCheckpoint;
 use quorlog_core::model::{Event, Position, Query, Tag};
 use quorlog_core::node::Health;
 use quorlog_core::tokens::{Grant, Right};
@@ -13,6 +14,7 @@ use serde_json::json;
 
 use super::tap::Place::Open;
 use super::{Flaw, Played, Scene, Script, calm, event, monitoring, rpcs};
+use crate::disk::Death;
 use crate::machine::ROOT_TOKEN;
 use crate::process::Mail;
 use crate::runtime::{sleep_ms, within};
@@ -35,24 +37,24 @@ pub(super) const FULL_PORT: Script = Script::new("port", 100, |scene| Box::pin(f
     .only_if(|context| context.world.plan.server.descriptors < 200);
 
 /// Keeps a node from its peers, and not from its clients, until it is dropped.
-struct Partition<'a>(&'a World, usize);
+struct Partition<'a>(&'a World);
 
 impl<'a> Partition<'a> {
     fn new(world: &'a World, node: usize) -> Self {
         world.network.update(|network| {
-            network.healed.retain(|&index| index != node);
+            // No cut holds between healed machines.
+            network.healed.clear();
             network
                 .cuts
                 .extend((0..world.machines.len()).flat_map(|other| [((node, other), 1), ((other, node), 1)]));
         });
-        Self(world, node)
+        Self(world)
     }
 }
 
 impl Drop for Partition<'_> {
     fn drop(&mut self) {
-        // No cut holds between healed machines.
-        self.0.network.update(|network| network.healed.push(self.1));
+        self.0.network.update(|network| network.cuts.clear());
     }
 }
 
@@ -61,6 +63,21 @@ async fn recovery(scene: &Scene) {
     while calm(scene.context()).is_none() {
         scene.context().sleep_ms(50).await;
     }
+}
+
+/// Has the scene's node start again with nothing to replay, so that it knows only what it finds in its checkpoint.
+async fn restart_from_checkpoint(scene: &Scene) -> Played {
+    let machine = &scene.context().world.machines[scene.node.0];
+    let status = || machine.state.peek().status.clone().ok_or_else(|| Flaw("its node is down".into()));
+    let applied = status()?.applied;
+    scene.client.write(scene.node, TakeCheckpoint).await?;
+    scene.until(async || Ok(status()?.checkpointed > applied)).await?;
+    machine.kill(Death::Crash);
+    scene.pause(1).await;
+    recovery(scene).await;
+    // A call on a connection that has broken unseen would end in doubt.
+    drop(scene.native.log(&scene.log).await);
+    Ok(())
 }
 
 /// A node with no leader serves no read, and says so. It keeps its streams through an election, and then ends them.
@@ -187,6 +204,10 @@ async fn first_token(scene: &Scene) -> Played {
         .await?;
     scene.fit(&scene.message(&mut stream).await?.1, json!({ "code": "unauthenticated" }))?;
     scene.expect(anonymous.clone(), 401, json!({})).await?;
+    if scene.dice.chance(70) {
+        restart_from_checkpoint(scene).await?;
+        scene.expect(anonymous.clone(), 401, json!({})).await?;
+    }
     scene.append(&["guarded"]).await?;
     scene.native.revoke_token("first").await?;
     scene.stored().await?;

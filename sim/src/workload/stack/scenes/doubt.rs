@@ -2,13 +2,17 @@
 
 use futures::future::{join, join3};
 use quorlog_core::model::{Condition, Position, Query};
-use quorlog_net::client::{Append, Code};
+use quorlog_core::tokens::{Grant, Right};
+use quorlog_net::client::{Append, Client, Code};
 
 use super::tap::Place::{self, Open, Refusing, Silent, Stranger};
 use super::{Played, Scene, Script, event, verdict};
 
 pub(super) const APPENDS: Script = Script::new("doubt", 100, |scene| Box::pin(appends(scene))).remembering();
 pub(super) const FAILOVER: Script = Script::new("failover", 35, |scene| Box::pin(failover(scene)));
+
+pub(super) const RIGHTS: Script =
+    Script::new("lost-right", 70, |scene| Box::pin(lost_right(scene))).remembering();
 
 /// What happens before the client can try again.
 #[derive(Clone, Copy, PartialEq)]
@@ -80,6 +84,34 @@ async fn appends(scene: &Scene) -> Played {
         _ => (Ok(()), format!("{kept} third")),
     };
     scene.same((third, scene.kinds().await?), (expected, kinds))
+}
+
+/// A node turns a retry away by itself, which says nothing of the try before it.
+async fn lost_right(scene: &Scene) -> Played {
+    let (log, tap, secret) =
+        (&scene.log, scene.tap(), format!("the secret of {}", scene.log).replace(' ', "-"));
+    let grant = async |right| {
+        scene.native.create_token_with_secret(log, secret.clone(), &[Grant::new(right, log)]).await
+    };
+    scene.native.create_log(log).await?;
+    grant(Right::Write).await?;
+    let native = Client::new(tap.config(15).token(&secret))?;
+    native.append(log, event("old")).await?;
+
+    tap.lose_answer("first", 0);
+    let demotion = async {
+        scene.until(async || Ok(scene.kinds().await? == "old first")).await?;
+        scene.native.revoke_token(log).await?;
+        if scene.dice.chance(70) {
+            grant(Right::Read).await?;
+        }
+        scene.pause(1).await;
+        tap.cut([Open; 3]).await;
+        Played::Ok(())
+    };
+    let (first, demoted) = join(native.append(log, event("first")), demotion).await;
+    demoted?;
+    scene.fails(first, Code::OutcomeUnknown)
 }
 
 /// A client finds the one address that serves, and sends nothing to another cluster.

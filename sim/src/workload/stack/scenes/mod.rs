@@ -101,7 +101,7 @@ pub(super) const NATIVE: &[Script] = &[doubt::FAILOVER, reads::RESUMED, reads::S
 pub(super) const HTTP: &[Script] =
     &[connect::SCRIPT, reads::PAGES, routes::FOLLOW, routes::REFUSALS, routes::SCREEN, routes::SHIPPERS];
 pub(super) const KEEP_ALIVE: &[Script] = &[routes::KEEP_ALIVE];
-pub(super) const TOKENS: &[Script] = &[rpcs::RIGHTS];
+pub(super) const TOKENS: &[Script] = &[rpcs::RIGHTS, doubt::RIGHTS];
 pub(super) const BULK: &[Script] = &[reads::CROWDED];
 
 async fn run(context: Context) -> Checked {
