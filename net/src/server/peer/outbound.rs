@@ -28,6 +28,7 @@ use crate::server::host::{Host, Socket};
 
 type Connecting = BoxFuture<'static, Result<Channel, BoxError>>;
 
+const CONTROL_QUEUE_KIB: usize = 1024;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// The least time between two tries to connect.
 const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
@@ -43,10 +44,11 @@ enum Traffic {
 
 impl Traffic {
     /// A queue that holds this much drops what comes. So a message of any size fits in a shorter one.
-    fn queue_bytes(self) -> usize {
+    fn queue_bytes(self, host: &dyn Host) -> usize {
+        let control_bytes = host.size(CONTROL_QUEUE_KIB) << 10;
         match self {
-            Self::Control => 1 << 20,
-            Self::Bulk => 32 << 20,
+            Self::Control => control_bytes,
+            Self::Bulk => 32 * control_bytes,
         }
     }
 
@@ -107,7 +109,7 @@ impl Links {
             self.links.insert(key.clone(), link);
         }
         let link = &self.links[&key];
-        if link.queued_bytes.load(Relaxed) < traffic.queue_bytes() {
+        if link.queued_bytes.load(Relaxed) < traffic.queue_bytes(&*self.host) {
             let packet = Packet { message: message.encode().into() };
             link.queued_bytes.fetch_add(packet.message.len(), Relaxed);
             drop(link.queue.send(packet));

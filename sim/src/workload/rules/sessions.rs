@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use quorlog_core::Guarded;
 use quorlog_core::append::Append;
 use quorlog_core::failure::{Reason, Thing};
+use quorlog_core::logs::{ArchiveLog, DeclareTrimmed, TrimLog, TrimmedEvents};
 use quorlog_core::model::{Condition, Event, Position, Query, Timestamp};
 use quorlog_core::sessions::{self, DeleteSession, Digest, Kind, OpenSession, Opened, SessionStep};
 
@@ -73,10 +75,31 @@ pub(super) async fn run(trial: &Trial) -> Step {
             same("an answer", (it.log, it.committed), (model.log.uid, model.committed[it.first.0 as usize]))?;
         }
     }
-    Ok(())
+    model.retry_after_changes().await
 }
 
 impl Model<'_> {
+    /// A retry gets its first answer, even if the log would no longer take the append or has let go of its events.
+    async fn retry_after_changes(&mut self) -> Step {
+        let (trial, log, head) = (self.trial, self.log.target(), self.events.len() as u64);
+        let trimmed = trial.dice.pick(&[TrimmedEvents::Count, TrimmedEvents::Forget]);
+        trial.must(DeclareTrimmed { log: log.clone(), trimmed }).await?;
+        let changes: Vec<Guarded> = vec![
+            TrimLog { log: log.clone(), below: Position(trial.dice.roll(..=head)) }.into(),
+            ArchiveLog { log }.into(),
+        ];
+        for change in trial.dice.shuffled(changes) {
+            unless(trial.send(change).await?, &[])?;
+            let keyed = self.keys.values().map(|(append, _)| append);
+            let last = self.sessions.values().filter_map(|session| Some(&session.appends.last()?.0));
+            for retry in Vec::from_iter(keyed.chain(last).cloned()) {
+                let answer = trial.write(retry.clone()).await?.map(|it| (it.first.0, it.head.0));
+                same("the answer to a retry", answer, self.apply(retry))?;
+            }
+        }
+        Ok(())
+    }
+
     async fn open(&mut self, name: String) -> Step {
         let lasting = self.trial.dice.chance(30);
         let opened =

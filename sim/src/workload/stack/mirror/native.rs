@@ -216,8 +216,14 @@ fn of_groups_and_sessions<'a>(target: &'a Target<'a>, native: &'a client::Client
         0 => Probe::new(
             "ListGroups",
             move |view| {
+                let mut groups = groups(view)?;
+                // The native API does not show what another door keeps with a group.
+                for group in &mut groups {
+                    group.settings.door = None;
+                    group.settings.filter.parameters.clear();
+                }
                 Ok(all(
-                    groups(view)?,
+                    groups,
                     fields!(name, key, settings, created, lanes, next, lag_events, parked, expired),
                 ))
             },
