@@ -6,6 +6,8 @@ pub(crate) mod dismissal;
 #[cfg(not(madsim))]
 mod stack;
 #[cfg(not(madsim))]
+mod waking;
+#[cfg(not(madsim))]
 mod wire;
 
 use std::fmt;

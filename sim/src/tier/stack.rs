@@ -21,7 +21,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use turmoil::net::TcpListener;
 
 use super::dismissal::Dismissal;
-use super::{End, REQUEST_BEATS};
+use super::{End, REQUEST_BEATS, waking};
 use crate::process::{Mail, Process};
 use crate::runtime::{self, sleep_ms, unless};
 use crate::world::World;
@@ -70,14 +70,19 @@ async fn pass_mail(
 
 /// Shows the checkers the node's status and view, once a tick.
 async fn watch(process: &Process, handle: &Handle) {
-    let mut dismissal = Dismissal::default();
+    let (mut dismissal, mut check_waking) = (Dismissal::default(), waking::checker(handle));
     loop {
         if let Some(status) = handle.status().await.ok().filter(|_| process.is_alive()) {
             let (is_dismissing, now) = (handle.check_not_dismissing().is_err(), handle.host().uptime());
             let is_due = dismissal.check(&handle.health(), status.term, is_dismissing, now);
             process.world.check("health", is_due.map_err(|why| format!("{} {why}", process.machine().name)));
             process.machine().observe(&process.world, status);
-            handle.latest().into_iter().for_each(|view| process.publish(view));
+            if let Ok(view) = handle.latest() {
+                let has_woken =
+                    check_waking(&view).map_err(|why| format!("{} {why}", process.machine().name));
+                process.world.check("wake-ups", has_woken);
+                process.publish(view);
+            }
             check_account(process, handle);
         }
         sleep_ms(process.world.plan.timing.tick_ms()).await;

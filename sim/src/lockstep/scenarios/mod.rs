@@ -4,6 +4,7 @@ mod disks;
 mod members;
 mod service;
 mod sizes;
+mod timers;
 
 use quorlog_core::append::Append;
 use quorlog_core::failure::Reason;
@@ -34,10 +35,12 @@ const SCENARIOS: &[(&str, Scenario)] = &[
     ("a purge", service::purge),
     ("the calendar", service::calendar),
     ("fairness", service::fairness),
+    ("a crowd", service::crowd),
+    ("a closed log", timers::closed_log),
     ("great numbers", sizes::either),
 ];
 
-const PLAYED: usize = 5;
+const PLAYED: usize = 6;
 const LOG: &str = "default";
 const UNAVAILABLE: Answer = Err(Some(Reason::Unavailable));
 

@@ -129,3 +129,20 @@ pub fn fairness(cluster: &mut Cluster) -> Verdict {
     }
     Ok(())
 }
+
+/// Each node's writes to a log keep their order, while their large ones wait for those of other nodes.
+pub fn crowd(cluster: &mut Cluster) -> Verdict {
+    cluster.found(3)?;
+    let mut writes = Vec::new();
+    for node in cluster.running() {
+        for position in 0..6 {
+            let bytes = cluster.dice.pick(&[0, 0, 100, 5000, 12_000]);
+            writes.push((cluster.submit(node, append(&name(node), vec![0; bytes])), position));
+        }
+    }
+    for (id, position) in writes {
+        let placed = cluster.answer(id)?.map(|it| Append::answer(it).first.0);
+        same("the position of a write", placed, Ok(position))?;
+    }
+    Ok(())
+}

@@ -143,21 +143,24 @@ async fn by_client(scene: &Scene) -> Played {
             .same((case, verdict(result).map(|all| (all.events, all.head, all.log_id))), (case, expected))?;
     }
 
-    // A refusal takes its place among the answers, and does not end the stream.
+    // A refusal takes its place among the answers, though it may be ready long before them, and does not end the stream.
     let past_head = ReadRequest { log: scene.log.clone(), from: Some(HEAD), ..ReadRequest::default() };
     let filter = Some(native::ReadFilter { expression: EVEN.into(), ..Default::default() });
-    let requests = [
-        ReadRequest { filter, ..past_head.clone() },
-        ReadRequest { log: "nobody's".into(), ..past_head.clone() },
-        past_head,
+    let kinds = [
+        (ReadRequest { filter, ..past_head.clone() }, Some(Code::LimitExceeded)),
+        (ReadRequest { log: "nobody's".into(), ..past_head.clone() }, Some(Code::NotFound)),
+        (past_head, None),
     ];
+    let runs =
+        scene.dice.shuffled(kinds).into_iter().flat_map(|kind| vec![kind; scene.dice.pick(&[1, 4, 9])]);
+    let (requests, expected): (Vec<_>, Vec<_>) = runs.unzip();
     let answers =
         EventsClient::new(scene.client.link(scene.node, "")).read_many(stream::iter(requests)).await?;
     let codes = answers.into_inner().map_ok(|answer| match answer.answer {
         Some(Answer::Error(error)) => Some(error.code()),
         _ => None,
     });
-    scene.same(codes.try_collect().await?, vec![Some(Code::LimitExceeded), Some(Code::NotFound), None])
+    scene.same(codes.try_collect().await?, expected)
 }
 
 async fn by_pages(scene: &Scene) -> Played {
