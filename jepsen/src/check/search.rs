@@ -10,8 +10,8 @@ use super::form::LAST_ORDER;
 use super::linearizability::PROMISE;
 use super::log::Log;
 use super::writes::Write;
-use super::{Verdict, Violation};
-use crate::history::{Call, Drained, Found, Operation, Outcome, Read, Reply, Seen, same_tags};
+use super::{Options, Verdict, Violation};
+use crate::history::{Call, Drained, Found, Operation, Outcome, Position, Read, Reply, Seen, same_tags};
 use crate::model::Model;
 
 /// Each action in flight that no position pins down can double the search.
@@ -21,7 +21,8 @@ const MOST_OVERLAP: usize = 7;
 enum Action<'l, 'h> {
     Write(&'l Write<'h>),
     Call(&'h Operation),
-    Drain(&'h Drained),
+    /// With the drained log, unless that was destroyed.
+    End(Option<&'h Drained>),
 }
 
 struct Entry<'l, 'h> {
@@ -36,8 +37,8 @@ struct Entry<'l, 'h> {
 struct Attempt<'a> {
     entry: &'a Entry<'a, 'a>,
     steps: &'a AtomicU64,
-    budget: u64,
-    first_release: bool,
+    holes: &'a [Position],
+    options: Options,
 }
 
 #[derive(Clone)]
@@ -59,9 +60,9 @@ pub(super) fn check_however_wide(log: &Log) -> Result<usize, Violation> {
     search(log, &entries(log))
 }
 
-/// An action that may never have happened ends after the drain, where it can do no harm.
+/// An action that may never have happened may come after the end, where it does nothing.
 fn entries<'l, 'h>(log: &'l Log<'h>) -> Vec<Entry<'l, 'h>> {
-    let (drain, never) = (LAST_ORDER + 1, LAST_ORDER + 2);
+    let (end, never) = (LAST_ORDER + 1, LAST_ORDER + 2);
     let mut entries = Vec::new();
     let mut add =
         |action, start, end| entries.push(Entry { action, start, end, fitted: AtomicBool::new(false) });
@@ -69,8 +70,8 @@ fn entries<'l, 'h>(log: &'l Log<'h>) -> Vec<Entry<'l, 'h>> {
         let latest = if write.first.is_some() { LAST_ORDER } else { never };
         if let Some(began) = write.began {
             // An ack from before the write was sent is the other checker's to report.
-            let end = write.acked.map_or(latest, Operation::end).max(began.start());
-            add(Action::Write(write), began.start(), end);
+            let acked = write.acked.map_or(latest, Operation::end).max(began.start());
+            add(Action::Write(write), began.start(), acked);
         }
     }
     for &operation in &log.operations {
@@ -89,14 +90,14 @@ fn entries<'l, 'h>(log: &'l Log<'h>) -> Vec<Entry<'l, 'h>> {
             _ => {}
         }
     }
-    if let Some(copy) = log.drained.first() {
-        add(Action::Drain(copy), drain, drain);
-    }
+    add(Action::End(log.drained.first().copied()), end, end);
     entries
 }
 
 fn is_narrow(entries: &[Entry]) -> bool {
-    let is_loose = |entry: &&Entry| !matches!(entry.action, Action::Write(Write { first: Some(_), .. }));
+    let is_loose = |entry: &&Entry| {
+        !matches!(entry.action, Action::Write(Write { first: Some(_), .. }) | Action::End(_))
+    };
     let loose: Vec<_> = entries.iter().filter(is_loose).collect();
     // Writes into holes multiply by their orders, and not just by their subsets.
     let weight = |entry: &Entry| if matches!(entry.action, Action::Write(_)) { 2 } else { 1 };
@@ -118,12 +119,12 @@ fn search(log: &Log, entries: &[Entry]) -> Result<usize, Violation> {
             client_id: None,
             call_time: entry.start as i64,
             return_time: entry.end as i64,
-            op: Attempt { entry, steps: &steps, budget, first_release: log.options.first_release },
+            op: Attempt { entry, steps: &steps, holes: &log.holes, options: log.options },
             metadata: None,
         })
         .collect();
     if porcupine_rs::check_operations(&history) {
-        return Ok(entries.iter().filter(|entry| !matches!(entry.action, Action::Drain(_))).count());
+        return Ok(entries.iter().filter(|entry| !matches!(entry.action, Action::End(_))).count());
     }
     if steps.load(Relaxed) > budget {
         let message =
@@ -134,7 +135,7 @@ fn search(log: &Log, entries: &[Entry]) -> Result<usize, Violation> {
     let involved: Vec<_> = match stuck.map(|entry| entry.action) {
         Some(Action::Write(write)) => write.witnesses().collect(),
         Some(Action::Call(operation)) => vec![operation],
-        Some(Action::Drain(_)) => {
+        Some(Action::End(_)) => {
             return PROMISE.broken([], "porcupine finds no order that ends in the drained log");
         }
         None => Vec::new(),
@@ -146,22 +147,24 @@ fn search(log: &Log, entries: &[Entry]) -> Result<usize, Violation> {
 }
 
 impl<'a> porcupine_rs::Model for Search<'a> {
-    type State = Model;
+    /// `None` after the end.
+    type State = Option<Model>;
     type Op = Attempt<'a>;
     type Metadata = ();
 
-    fn init() -> Model {
-        Model::default()
+    fn init() -> Option<Model> {
+        Some(Model::default())
     }
 
     /// Once the budget is spent nothing fits, so the search backs out at once.
-    fn step(model: &Model, attempt: &Attempt<'a>) -> (bool, Model) {
-        let mut model = model.clone();
-        model.allow_first_release(attempt.first_release);
+    fn step(model: &Option<Model>, attempt: &Attempt<'a>) -> (bool, Option<Model>) {
+        let &Attempt { entry, steps, holes, options } = attempt;
+        let Some(mut model) = model.clone() else { return (true, None) };
+        model.allow_first_release(options.first_release);
         let fits =
-            attempt.steps.fetch_add(1, Relaxed) < attempt.budget && attempt.entry.action.apply(&mut model);
-        attempt.entry.fitted.fetch_or(fits, Relaxed);
-        (fits, model)
+            steps.fetch_add(1, Relaxed) < options.search_steps && entry.action.apply(&mut model, holes);
+        entry.fitted.fetch_or(fits, Relaxed);
+        (fits, (!matches!(entry.action, Action::End(_))).then_some(model))
     }
 }
 
@@ -173,15 +176,20 @@ impl std::fmt::Debug for Attempt<'_> {
 
 impl Action<'_, '_> {
     /// Whether the model gives the answer that was recorded.
-    fn apply(self, model: &mut Model) -> bool {
+    fn apply(self, model: &mut Model, holes: &[Position]) -> bool {
         match self {
-            Self::Write(Write { first: Some(first), .. }) if *first != model.head() => false,
             Self::Write(write) => {
-                model.append(write.events, write.condition).is_ok()
-                    || (write.first.is_none() && write.acked.is_none())
+                // One that nobody saw can only be in holes. Trying it elsewhere would try every order of all such.
+                let mut places = (model.head()..).take(write.events.len());
+                let has_place = match write.first {
+                    Some(first) => first == model.head(),
+                    None => places.all(|place| holes.binary_search(&place).is_ok()),
+                };
+                has_place && model.append(write.events, write.condition).is_ok()
             }
             Self::Call(operation) => call(model, operation),
-            Self::Drain(copy) => {
+            Self::End(None) => true,
+            Self::End(Some(copy)) => {
                 let events = copy.events.iter().cloned().map(Seen::from).collect();
                 model.tail() == copy.tail
                     && reads(model, &Read::default(), &Found { events, head: copy.head })
@@ -194,7 +202,7 @@ fn call(model: &mut Model, operation: &Operation) -> bool {
     if let Some(refusal) = operation.refusal() {
         return model.justifies(&operation.call, refusal);
     }
-    let done = match (&operation.call, operation.reply()) {
+    match (&operation.call, operation.reply()) {
         (Call::Read(read), Some(Reply::Read(found))) => reads(model, read, found),
         (Call::Trim(trim), Some(Reply::Trim(trimmed))) => model.trim(trim.below) == Ok(trimmed.tail),
         (Call::Trim(trim), _) => model.trim(trim.below).is_ok(),
@@ -204,8 +212,7 @@ fn call(model: &mut Model, operation: &Operation) -> bool {
         (Call::Archive(_), _) => model.archive().is_ok(),
         (Call::Destroy(_), _) => model.destroy().is_ok(),
         _ => false,
-    };
-    done || operation.outcome == Outcome::Unknown
+    }
 }
 
 fn reads(model: &Model, read: &Read, found: &Found) -> bool {

@@ -211,6 +211,17 @@ fn a_search_that_runs_out_of_steps_has_not_passed() {
     assert_eq!(report.violations[0].verdict, Verdict::Unfinished);
 }
 
+#[test]
+fn appends_that_nobody_saw_are_tried_only_in_holes() {
+    let mut script = retagged();
+    for id in 10..30 {
+        script.unknown(append(&[id]));
+    }
+    let history = script.ok(append(&[2]), at(2)).trim(2).node("n1", 2, &[2]).0.history();
+    let report = check_with(history, Options { search_steps: 1000, ..Options::default() });
+    assert!(report.passed() && report.checked["porcupine"] > 0, "{report}");
+}
+
 /// Both checkers reject the history, unless the rules of the first release are allowed.
 #[track_caller]
 fn only_in_the_first_release(script: &Script) {
