@@ -1,8 +1,33 @@
 //! Timers as a caller asks for them.
 
+use std::fmt;
 use std::time::Duration;
 
-use crate::{Condition, Event, Position, Query, Timestamp};
+use crate::{ClusterId, Condition, Event, Position, Query, Timestamp};
+
+/// Names one timer, and never another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimerToken {
+    /// Unique within its cluster.
+    pub number: u64,
+    /// A restored cluster gives out again the numbers that came after its backup, but under a new id.
+    pub cluster: ClusterId,
+}
+
+impl TimerToken {
+    /// The token that is displayed as `text`, if any.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (number, cluster) = text.split_once('-')?;
+        let cluster = ClusterId(u64::from_str_radix(cluster, 16).ok()?);
+        Some(Self { number: number.parse().ok()?, cluster }).filter(|token| token.to_string() == text)
+    }
+}
+
+impl fmt::Display for TimerToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.number, self.cluster)
+    }
+}
 
 /// An event to append later.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,9 +6,9 @@ use crate::codec::layout;
 use crate::failure::Refusal;
 use crate::machine::logs::LogRef;
 use crate::machine::schemas::enforcement::Verdict;
+use crate::machine::timers::TimerToken;
 use crate::machine::timers::cron::{Calendar, Offsets, Pattern};
 use crate::machine::timers::rows::{Body, Claim, Course, Named, Place, Record, Rule, Summary, Waiting};
-use crate::machine::timers::token::TimerToken;
 use crate::machine::timers::{
     CancelTimer, CarriedTimers, CreateTimer, Created, PlannedTimer, ScheduleTimer, Scheduled, TimerState,
 };

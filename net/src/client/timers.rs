@@ -3,6 +3,7 @@
 //! Every request to schedule carries an id, the caller's or a random one, so a retry makes no second timer.
 //! Wherever a call takes a token, it also takes a timer's [name](NewTimer::name).
 
+use quorlog_model::timers::TimerToken;
 pub use quorlog_model::timers::{Due, NewTimer, Repeat, Since, TimerChanges, Unless};
 use quorlog_proto::native::timer_state::State;
 use quorlog_proto::native::timers_client::TimersClient;
@@ -222,7 +223,9 @@ impl Client {
     ///
     /// That is [`TimerState::Cancelled`] if this cancel won, or an earlier one: a retry cannot tell which.
     pub async fn cancel_timer(&self, log: &str, token: &str) -> Result<TimerState, Error> {
-        let cancelled = self.call(Effect::Write, |attempt| async move {
+        // A name passes to later timers, which a try that lands late must not cancel.
+        let effect = if TimerToken::parse(token).is_some() { Effect::Write } else { Effect::Manage };
+        let cancelled = self.call(effect, |attempt| async move {
             let request = CancelTimerRequest { log: log.into(), token: token.into(), ..Default::default() };
             service(&attempt).cancel_timer(attempt.request(request)).await
         });

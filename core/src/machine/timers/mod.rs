@@ -16,7 +16,6 @@ mod firing;
 pub(crate) mod planned;
 mod read;
 pub(crate) mod rows;
-pub(crate) mod token;
 
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -24,9 +23,9 @@ pub use carried::CarriedTimers;
 pub use cron::Offsets;
 pub(super) use firing::ring;
 pub use planned::{CreateTimer, Created, PlannedTimer};
+pub use quorlog_model::timers::TimerToken;
 pub use read::{Cursor, Listing, Timer, get, list};
 use rows::{Body, Claim, Course, Record, Rule};
-pub use token::TimerToken;
 
 use super::events::check_events;
 use super::logs::{LogRef, check_name};

@@ -42,10 +42,12 @@ enum Call {
     Schedule,
     CreateTimer,
     CancelTimers,
+    CreateNamed,
+    CancelNamed,
 }
 
 /// Each undoes the other.
-const PAIRS: [[Call; 2]; 10] = [
+const PAIRS: [[Call; 2]; 11] = [
     [Call::AddTag, Call::RemoveTag],
     [Call::AddSnapshot, Call::DeleteSnapshots],
     [Call::OpenSession, Call::DeleteSession],
@@ -53,6 +55,7 @@ const PAIRS: [[Call; 2]; 10] = [
     [Call::Declare(TrimmedEvents::Count), Call::Declare(TrimmedEvents::Forget)],
     [Call::Schedule, Call::CancelTimers],
     [Call::CreateTimer, Call::CancelTimers],
+    [Call::CreateNamed, Call::CancelNamed],
     [Call::AddSchema, Call::DeleteSubject],
     [Call::Enforce, Call::Unenforce],
     [Call::CreateLog, Call::DestroyLog],
@@ -86,6 +89,11 @@ impl Call {
                 let timer = NewTimer::after(Duration::from_secs(1 << 30), event("timed"));
                 native.create_timer(log, timer, None).await.map(drop)
             }
+            Self::CreateNamed => native
+                .create_timer(log, NewTimer::at(NEVER, event("timed")).named("named"), None)
+                .await
+                .map(drop),
+            Self::CancelNamed => native.cancel_timer(log, "named").await.map(drop),
             Self::CancelTimers => {
                 for timer in native.timers(log, None).await?.timers {
                     native.cancel_timer(log, &timer.token).await?;
