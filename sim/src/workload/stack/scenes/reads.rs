@@ -10,6 +10,7 @@ use quorlog_proto::native::events_client::EventsClient;
 use quorlog_proto::native::read_answer::Answer;
 use quorlog_proto::native::{self, ReadRequest};
 use serde_json::json;
+use tonic::Status;
 
 use super::tap::Place::{Open, Refusing};
 use super::{Played, Scene, Script, verdict};
@@ -304,31 +305,49 @@ async fn subscription(scene: &Scene) -> Played {
 /// Readers on one narrow connection hold more than its part of the memory, so that pages are dropped and read again.
 async fn crowded(scene: &Scene) -> Played {
     let (log, link) = (bulk::LOG, scene.client.narrow_link(scene.node, 12_000));
-    let read = async |from: u64| {
+    let open = async |from: u64, follows: bool| -> Result<streams::Events, Status> {
+        if follows {
+            let events = streams::follow(Door::Native, link.clone(), log, &Query::all(), Some(from)).await?;
+            return Ok(events.take((EVENTS - from) as usize).boxed_local());
+        }
         let request = ReadRequest {
             log: log.into(),
             from: Some(from),
             limit: Some(EVENTS - from),
             ..Default::default()
         };
-        let mut pages = EventsClient::new(link.clone()).read(request).await?.into_inner();
+        let pages = EventsClient::new(link.clone()).read(request).await?.into_inner();
+        let pages = pages.map(|page| Ok::<_, Status>(stream::iter(unpack(&page?.events)?).map(Ok)));
+        Ok(pages.try_flatten().map_ok(|stored| (stored.position.0, stored.event)).boxed_local())
+    };
+    let read = async |from: u64, follows: bool| {
+        scene.context().sleep_ms(if follows { scene.dice.pick(&[0, 40]) } else { 0 }).await;
+        let (mut events, mut found) = (open(from, follows).await?, Vec::new());
         scene.context().sleep_ms(100).await;
-        let mut found = Vec::new();
-        while let Some(page) = pages.message().await? {
-            found.extend(unpack(&page.events)?.into_iter().map(|stored| (stored.position.0, stored.event)));
+        while let Some(event) = events.next().await {
+            match (event, from + found.len() as u64) {
+                (Err(status), next) if is_eviction(&status) && next < EVENTS => {
+                    events = open(next, follows).await?
+                }
+                (Err(status), _) if is_eviction(&status) => break,
+                (event, _) => found.push(event?),
+            }
         }
         Played::Ok(found)
     };
-    let follow = async |from: u64| {
-        scene.context().sleep_ms(scene.dice.pick(&[0, 40])).await;
-        let events = streams::follow(Door::Native, link.clone(), log, &Query::all(), Some(from)).await?;
-        scene.context().sleep_ms(100).await;
-        Played::Ok(events.take((EVENTS - from) as usize).try_collect::<Vec<_>>().await?)
-    };
-    let ((first, second), third) = join(join(read(0), read(EVENTS - 6)), follow(EVENTS - 6)).await;
+    let ((first, second), third) =
+        join(join(read(0, false), read(EVENTS - 6, false)), read(EVENTS - 6, true)).await;
     for (found, from) in [(first?, 0), (second?, EVENTS - 6), (third?, EVENTS - 6)] {
         let found = found.into_iter().map(|(position, found)| (position, found == bulk::event(position)));
         scene.same(Vec::from_iter(found), (from..EVENTS).map(|position| (position, true)).collect())?;
     }
     Ok(())
+}
+
+/// Whether the node has ended the call to take back its memory. In the middle of a message, tonic reports only the cut.
+fn is_eviction(status: &Status) -> bool {
+    match status.code() {
+        tonic::Code::Unavailable => status.message().contains("max-response-bytes"),
+        code => code == tonic::Code::Internal && status.message().starts_with("Unexpected EOF"),
+    }
 }
