@@ -1,6 +1,8 @@
 //! What the environment asks for.
 
+use std::collections::BTreeSet;
 use std::env;
+use std::num::NonZeroUsize;
 use std::ops::Range;
 
 use sim::{Plan, SCRIPTS, Script, Tier, workload};
@@ -21,7 +23,8 @@ pub fn seeds() -> Option<Range<u64>> {
 
 /// `FAILURES`: stop a sweep after this many.
 pub fn most_failures() -> usize {
-    env::var("FAILURES").map_or(1, |count| count.parse().expect("FAILURES is a number of seeds"))
+    let parse = |text: String| text.parse::<NonZeroUsize>().expect("FAILURES is a number of seeds, from 1");
+    env::var("FAILURES").map_or(1, |text| parse(text).get())
 }
 
 /// Whether to run the usual tests, rather than chosen seeds.
@@ -37,22 +40,27 @@ pub fn workload() -> Option<String> {
 /// `TIER`: run only this one. A workload limits the tiers too.
 pub fn tiers() -> Vec<Tier> {
     let is_named = |tier: &Tier| env::var("TIER").ok().is_none_or(|name| name == tier.to_string());
-    let has_workload =
-        |tier: &Tier| workload().is_none_or(|name| workload::all(*tier).iter().any(|each| each.name == name));
-    let tiers: Vec<_> = Tier::ALL.iter().copied().filter(is_named).filter(has_workload).collect();
-    assert!(!tiers.is_empty(), "TIER is core or stack, and WORKLOAD names one of its workloads");
+    let mut tiers: Vec<_> = Tier::ALL.iter().copied().filter(is_named).collect();
+    assert!(!tiers.is_empty(), "TIER is core or stack");
+    if let Some(name) = workload() {
+        let all = |tier: &Tier| workload::all(*tier).into_iter().map(|each| each.name);
+        let known = BTreeSet::from_iter(tiers.iter().flat_map(all));
+        assert!(known.contains(&*name), "WORKLOAD is {name:?}, and the tiers {tiers:?} have only {known:?}");
+        tiers.retain(|tier| all(tier).any(|each| each == name));
+    }
     tiers
 }
 
 /// `SCRIPT`: take the faults from the script whose name has these words.
 pub fn script() -> Option<&'static Script> {
     let words = env::var("SCRIPT").ok()?;
-    Some(
-        SCRIPTS
-            .iter()
-            .find(|script| script.name.contains(&words))
-            .expect("SCRIPT is part of a script's name"),
-    )
+    let found = Vec::from_iter(SCRIPTS.iter().filter(|script| script.name.contains(&words)));
+    let &[script] = &found[..] else {
+        let choices = if found.is_empty() { Vec::from_iter(SCRIPTS) } else { found };
+        let names = Vec::from_iter(choices.iter().map(|script| script.name));
+        panic!("SCRIPT is {words:?}, and must be in exactly one of these names: {names:#?}");
+    };
+    Some(script)
 }
 
 /// The run of `seed`.

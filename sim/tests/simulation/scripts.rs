@@ -57,16 +57,18 @@ fn a_full_disk_refuses_writes_and_serves_reads() {
 #[ignore = "a search, which SEEDS sets the length of"]
 fn the_checks_in_lockstep_pass_alone() {
     let mut failures = 0;
-    for check in [lockstep::logs, lockstep::scenarios] {
-        let started = std::time::Instant::now();
-        for seed in request::seeds().unwrap_or(0..1000) {
+    let seeds = request::seed().map(|seed| seed..seed + 1).or_else(request::seeds).unwrap_or(0..1000);
+    for seed in seeds.clone() {
+        for check in [lockstep::logs, lockstep::scenarios] {
             if let Err(violation) = check(&Dice::new(seed, "lockstep")) {
-                println!("seed {seed}: {violation}");
+                println!(
+                    "{violation}\nreplay: SEED={seed} cargo test -p sim lockstep -- --ignored --nocapture"
+                );
                 failures += 1;
             }
         }
-        println!("{:?}", started.elapsed());
     }
+    println!("{} seeds, {failures} failures", seeds.count());
     assert_eq!(failures, 0);
 }
 
