@@ -253,6 +253,17 @@ pub const SCRIPTS: &[Script] = &[
         reaches: &["version_raised", "told_too_old"],
     },
     Script {
+        name: "a follower is cut off as the version rises, and takes writes of a token that is then revoked",
+        founders: 3,
+        faults: |plan| {
+            let workload = if plan.tier == Tier::Core { "revocations" } else { "tokens" };
+            let plan = Plan { first_release: Version::FIRST, ..plan }.only(workload);
+            let plan = plan.during(4..4, Upgrade, Node(0)).during(7..7, Upgrade, Node(1));
+            plan.during(10..10, Upgrade, Node(2)).upon(10, "version_raised", Partition, Follower, 12)
+        },
+        reaches: &["version_raised"],
+    },
+    Script {
         name: "a wiped node returns with a release that the cluster has left behind",
         founders: 3,
         faults: |plan| plan.during(6..9, Wipe, Node(2)).during(7..8, Downgrade, Node(2)),

@@ -5,7 +5,7 @@ use quorlog_model::tokens::{EVERY_NAME, Grant, Right, Token};
 use crate::codec::layout;
 use crate::machine::groups::commands::CreateGroup;
 use crate::machine::groups::creator::{CreateOwnGroup, Creator};
-use crate::machine::tokens::{CreateToken, RevokeToken, SecretHash};
+use crate::machine::tokens::{CreateToken, RevokeToken, Revoked, SecretHash};
 use crate::model::Timestamp;
 
 layout! {
@@ -28,6 +28,7 @@ layout! {
     struct Token { name: String, grants: Vec<Grant>, created: Timestamp }
     struct CreateToken { name: String, secret: SecretHash, grants: Vec<Grant> }
     struct RevokeToken { name: String }
+    struct Revoked {}
     struct Creator(SecretHash)
     struct CreateOwnGroup { create: CreateGroup, creator: SecretHash }
 }

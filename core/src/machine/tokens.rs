@@ -117,6 +117,14 @@ impl Row for SecretHash {
     type Key = String;
 }
 
+/// Says that a token has been revoked since the cluster left version 1.
+pub(crate) struct Revoked;
+
+impl Row for Revoked {
+    const TABLE: Table = Table::tokens(3);
+    type Key = ();
+}
+
 /// What a caller may do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -359,6 +367,9 @@ impl Change for RevokeToken {
 fn revoke(apply: &mut Apply, name: &String, hash: SecretHash) {
     apply.store().delete::<SecretHash>(LogId::CLUSTER, name);
     apply.store().delete::<Token>(LogId::CLUSTER, &hash.0.to_vec());
+    if !apply.state.membership.version.is_first() {
+        apply.store().put(LogId::CLUSTER, &(), &Revoked);
+    }
     apply.signal(hash.signal());
     apply.signal(changed());
 }

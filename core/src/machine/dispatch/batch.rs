@@ -1,7 +1,7 @@
 //! Applies a batch of commands, if it is its node's next, and stops wherever its slice runs out.
 
 use super::command::{Command, Outcome};
-use super::guard::{Guard, Guarded};
+use super::guard::{Guard, Guarded, check_unguarded};
 use super::origin::{self, ANSWER_SLOTS, Answers, Origin};
 use super::proposal::{BatchHeader, Commands};
 use super::{needs, pieces};
@@ -120,6 +120,12 @@ impl Batch {
             self.answers.0.push(Answer::of(appended.map(Outcome::from))?);
         } else if let Some((decoded, bytes)) = self.commands.next()? {
             slice.spend(Slice::COMMAND + bytes);
+            if self.commands.version.is_first()
+                && let Err(failure) = check_unguarded(apply.view(), &decoded.command)
+            {
+                self.answers.0.push(Answer::of(Err(failure))?);
+                return Ok(());
+            }
             match decoded {
                 Guarded { guard, command: Command::Append(append) } => self.searching = Some((guard, append)),
                 guarded => {

@@ -6,10 +6,11 @@
 use super::calls::{self, CallId};
 use super::command::{Command, Outcome};
 use super::needs::needs;
-use crate::failure::Failure;
+use crate::failure::{Failure, Reason};
 use crate::fault::Fault;
 use crate::machine::state::apply::Apply;
-use crate::machine::tokens::{Access, Need, SecretHash};
+use crate::machine::tokens::{Access, Need, Revoked, SecretHash};
+use crate::model::LogId;
 use crate::store::View;
 
 /// The conditions of a command. The default has none.
@@ -48,6 +49,18 @@ impl Guard {
             Access::granted_by(token, view).inspect_err(|_| tracing::debug!(rare = "revoked_in_flight"))?;
         Ok(needs()?.iter().try_for_each(|need| access.check(need))?)
     }
+}
+
+/// Format 1 has no guards, and a node that is cut off as the version rises goes on writing it. Once a token has been
+/// revoked, any such `command` could be that token's. It is refused, and its next try will have a guard.
+pub(super) fn check_unguarded(view: &View, command: &Command) -> Result<(), Failure> {
+    let is_nodes_own = matches!(command, Command::Announce(_) | Command::LeaveGroup(_));
+    if !is_nodes_own && view.get::<Revoked>(LogId::CLUSTER, &())?.is_some() {
+        tracing::debug!(rare = "unguarded_refused");
+        return Reason::Unavailable
+            .refuse("the node took this write before it had seen the cluster's upgrade; try again");
+    }
+    Ok(())
 }
 
 impl Guarded {
