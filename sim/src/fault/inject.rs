@@ -154,6 +154,9 @@ impl<'a> Injection<'a> {
             }
             Fault::Move if tolerance::can_move(world, victim) => {
                 victim.state.update(|state| (state.moves, state.is_moving) = (state.moves + 1, true));
+                // A node that has yet to join knows only the addresses that it was started with.
+                let is_joining = |machine: &&Machine| machine.is_in_use() && !machine.state.peek().has_joined;
+                world.machines.iter().filter(is_joining).for_each(|joiner| joiner.kill(Death::Crash));
                 self.down(victim, async { victim.kill(Death::Crash) }).await;
             }
             Fault::ClockStep => {
