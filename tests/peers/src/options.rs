@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use clap::{Parser, value_parser};
 
-/// Measures quorlog side by side with Tephra, UmaDB, etcd and NATS, and prints the table of ratios.
+/// Measures quorlog side by side with Tephra, UmaDB, etcd, NATS and Kafka, and prints the table of ratios.
 ///
 /// The exit status is 1 if a row could not be measured. A missed target shows only in the table.
 #[derive(Parser)]
 #[command(bin_name = "tests/peers/run")]
 pub struct Options {
     /// Run only this row; may be repeated
-    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = value_parser!(u8).range(1..=14))]
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = value_parser!(u8).range(1..=18))]
     pub row: Vec<u8>,
     /// Runs of each side, of which the median counts
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u64).range(1..=1000))]

@@ -5,6 +5,8 @@
 
 mod axon;
 mod etcd;
+mod ingest;
+mod kafka;
 mod nats;
 mod quorlog;
 mod tephra;
@@ -15,6 +17,8 @@ use tonic::transport::{Channel, Endpoint};
 
 use self::axon::Axon;
 use self::etcd::Etcd;
+use self::ingest::{AGENT_LOG, Agent, Danube, EDGE_LOG};
+use self::kafka::Kafka;
 use self::nats::Nats;
 use self::quorlog::Quorlog;
 use self::tephra::Tephra;
@@ -24,6 +28,12 @@ use crate::servers::System;
 
 /// The most events that a group may have been sent and not have acked.
 const UNACKED_EVENTS: u32 = 4096;
+
+/// How many logs [`System::QuorlogSpread`] writes to.
+pub const SPREAD_LOGS: u64 = 10_000;
+
+/// Is shown each payload that a consumer gets.
+pub type Seen<'a> = &'a dyn Fn(&[u8]);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Guard {
@@ -45,6 +55,9 @@ pub enum Client {
     Quorlog(Quorlog),
     /// Appends go through the door, and checks through the native API.
     Axon(Axon, Quorlog),
+    Agent(Agent, Quorlog),
+    Danube(Danube, Quorlog),
+    Kafka(Box<Kafka>),
     Tephra(Tephra),
     UmaDb(Box<UmaDb>),
     Etcd(Etcd),
@@ -58,18 +71,34 @@ impl Client {
         Ok(match system {
             System::Quorlog => Self::Quorlog(Quorlog::new(addresses)?),
             System::QuorlogAxon => Self::Axon(Axon::new(channel(first).await?), Quorlog::new(addresses)?),
+            System::QuorlogSpread => Self::Quorlog(Quorlog::of_logs(
+                addresses,
+                (0..SPREAD_LOGS).map(|log| format!("log-{log}")).collect(),
+            )?),
+            System::QuorlogAgent => Self::Agent(
+                Agent::new(channel(first).await?),
+                Quorlog::of_logs(addresses, vec![AGENT_LOG.into()])?,
+            ),
+            System::QuorlogDanube => Self::Danube(
+                Danube::new(channel(first).await?),
+                Quorlog::of_logs(addresses, vec![EDGE_LOG.into()])?,
+            ),
+            System::Kafka => Self::Kafka(Box::new(Kafka::connect(first).await?)),
             System::Tephra => Self::Tephra(Tephra::connect(first).await?),
             System::UmaDb | System::UmaDbCached => Self::UmaDb(Box::new(UmaDb::connect(first).await?)),
             System::Etcd => Self::Etcd(Etcd::new(channel(first).await?)),
-            System::Nats => Self::Nats(Box::new(Nats::connect(first).await?)),
+            System::Nats | System::NatsSynced => Self::Nats(Box::new(Nats::connect(first).await?)),
         })
     }
 
     pub async fn check_ready(&self) -> anyhow::Result<()> {
         match self {
-            Self::Quorlog(client) | Self::Axon(_, client) => client.check_ready().await?,
+            Self::Quorlog(client)
+            | Self::Axon(_, client)
+            | Self::Agent(_, client)
+            | Self::Danube(_, client) => client.check_ready().await?,
             Self::Nats(client) => client.create_stream().await?,
-            Self::Tephra(_) | Self::UmaDb(_) | Self::Etcd(_) => {}
+            Self::Tephra(_) | Self::UmaDb(_) | Self::Etcd(_) | Self::Kafka(_) => {}
         }
         self.head().await.map(drop)
     }
@@ -79,6 +108,7 @@ impl Client {
             Self::Quorlog(client) => client.leads().await,
             Self::Etcd(client) => client.leads().await,
             Self::Nats(client) => client.leads().await,
+            Self::Kafka(_) => Ok(true),
             _ => bail!("this system has no leader"),
         }
     }
@@ -94,6 +124,9 @@ impl Client {
         match self {
             Self::Quorlog(client) => client.append(events, guard).await,
             Self::Axon(client, _) => client.append(events, guard).await,
+            Self::Agent(client, _) => client.append(events).await,
+            Self::Danube(client, _) => client.append(events).await,
+            Self::Kafka(client) => client.append(events).await,
             Self::Tephra(client) => client.append(events, guard).await,
             Self::UmaDb(client) => client.append(events, guard).await,
             Self::Etcd(client) => client.append(events, guard).await,
@@ -104,7 +137,11 @@ impl Client {
     /// A mark that divides the events so far from later ones. In all but etcd it is their number.
     pub async fn head(&self) -> anyhow::Result<u64> {
         match self {
-            Self::Quorlog(client) | Self::Axon(_, client) => client.head().await,
+            Self::Quorlog(client)
+            | Self::Axon(_, client)
+            | Self::Agent(_, client)
+            | Self::Danube(_, client) => client.head().await,
+            Self::Kafka(client) => client.head().await,
             Self::Tephra(client) => client.head().await,
             Self::UmaDb(client) => client.head().await,
             Self::Etcd(client) => client.head().await,
@@ -115,7 +152,11 @@ impl Client {
     /// Reads every event that was stored after [`Client::head`] gave `head`.
     pub async fn read_since(&self, head: u64) -> anyhow::Result<Digest> {
         match self {
-            Self::Quorlog(client) | Self::Axon(_, client) => client.read_since(head).await,
+            Self::Quorlog(client)
+            | Self::Axon(_, client)
+            | Self::Agent(_, client)
+            | Self::Danube(_, client) => client.read_since(head).await,
+            Self::Kafka(client) => client.read_since(head).await,
             Self::Tephra(client) => client.read_since(head).await,
             Self::UmaDb(client) => client.read_since(head).await,
             Self::Etcd(client) => client.read_since(head).await,
@@ -130,7 +171,7 @@ impl Client {
             Self::Tephra(client) => client.read_student(student).await,
             Self::UmaDb(client) => client.read_student(student).await,
             Self::Etcd(client) => client.read_student(student).await,
-            Self::Nats(_) => bail!("NATS has no tags"),
+            _ => bail!("this system has no tags"),
         }
     }
 
@@ -144,10 +185,16 @@ impl Client {
     }
 
     /// Takes and acks all `events` of the log, and waits until the group has recorded that.
-    pub async fn consume(&self, group: &str, acks: Acks, events: u64) -> anyhow::Result<Digest> {
+    pub async fn consume(
+        &self,
+        group: &str,
+        acks: Acks,
+        events: u64,
+        seen: Seen<'_>,
+    ) -> anyhow::Result<Digest> {
         match self {
-            Self::Quorlog(client) => client.consume(group, acks, events).await,
-            Self::Nats(client) => client.consume(group, acks, events).await,
+            Self::Quorlog(client) => client.consume(group, acks, events, seen).await,
+            Self::Nats(client) => client.consume(group, acks, events, seen).await,
             _ => bail!("this system has no groups"),
         }
     }

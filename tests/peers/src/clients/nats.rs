@@ -11,7 +11,7 @@ use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, PullConsumer, pu
 use async_nats::jetstream::{self, stream};
 use futures::TryStreamExt;
 
-use super::{Acks, Guard, UNACKED_EVENTS};
+use super::{Acks, Guard, Seen, UNACKED_EVENTS};
 use crate::load::{Digest, Event};
 
 const STREAM: &str = "events";
@@ -47,9 +47,8 @@ impl Nats {
         let ([event], Guard::None) = (&events[..], guard) else {
             anyhow::bail!("NATS takes one event at a time, with no condition");
         };
-        let (student, course) = (event.student.tag(), event.course.tag());
-        let body = [Event::KIND.as_bytes(), student.as_bytes(), course.as_bytes(), &event.payload].concat();
-        self.jetstream.publish(STREAM, body.into()).await?.await?;
+
+        self.jetstream.publish(STREAM, event.body().into()).await?.await?;
         Ok(())
     }
 
@@ -68,7 +67,7 @@ impl Nats {
             ..Default::default()
         };
         let consumer = stream.create_consumer(config).await?;
-        let digest = take(&consumer, events, None).await?;
+        let digest = take(&consumer, events, None, &|_| ()).await?;
         stream.delete_consumer(&consumer.cached_info().name).await?;
         Ok(digest)
     }
@@ -89,13 +88,19 @@ impl Nats {
         cluster.leader.context("the consumer has no leader")
     }
 
-    pub async fn consume(&self, group: &str, acks: Acks, events: u64) -> anyhow::Result<Digest> {
+    pub async fn consume(
+        &self,
+        group: &str,
+        acks: Acks,
+        events: u64,
+        seen: Seen<'_>,
+    ) -> anyhow::Result<Digest> {
         let mut consumer: PullConsumer = self.jetstream.get_consumer_from_stream(group, STREAM).await?;
         let events_per_ack = match acks {
             Acks::Each => 1,
             Acks::Cumulative => EVENTS_PER_ACK,
         };
-        let digest = take(&consumer, events, Some(events_per_ack)).await?;
+        let digest = take(&consumer, events, Some(events_per_ack), seen).await?;
         while consumer.info().await?.num_ack_pending > 0 {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
@@ -103,12 +108,18 @@ impl Nats {
     }
 }
 
-async fn take(consumer: &PullConsumer, events: u64, events_per_ack: Option<u64>) -> anyhow::Result<Digest> {
+async fn take(
+    consumer: &PullConsumer,
+    events: u64,
+    events_per_ack: Option<u64>,
+    seen: Seen<'_>,
+) -> anyhow::Result<Digest> {
     let mut messages = consumer.stream().max_messages_per_batch(UNACKED_EVENTS as usize).messages().await?;
     let mut digest = Digest::default();
     while digest.events < events {
         let message = messages.try_next().await?.context("the consumer has ended early")?;
         digest.add(&message.payload);
+        seen(&message.payload);
         if events_per_ack.is_some_and(|step| digest.events.is_multiple_of(step) || digest.events == events) {
             message.ack().await.map_err(|error| anyhow!(error))?;
         }

@@ -1,11 +1,14 @@
 //! quorlog through its Rust client. Concurrent appends share one stream.
 
+use std::iter::Sum;
+
 use anyhow::ensure;
 use futures::future::try_join_all;
+use futures::{StreamExt, stream};
 use quorlog_net::client::groups::{Consume, Kind, LanePolicy, Ordered, Settings, Shared, Start};
 use quorlog_net::client::{self, Append, Client, Code, Condition, Config, Position, Query, Read, Tag};
 
-use super::{Acks, Guard, UNACKED_EVENTS};
+use super::{Acks, Guard, Seen, UNACKED_EVENTS};
 use crate::load::{Digest, Event, Student};
 
 /// The log that the Axon door uses when a call names none.
@@ -13,7 +16,11 @@ const LOG: &str = "default";
 /// What a shared group lets one member hold.
 const UNACKED_EVENTS_OF_MEMBER: u32 = 256;
 
-pub struct Quorlog(Client);
+/// How many logs are read at a time.
+const READS_IN_FLIGHT: usize = 64;
+
+/// The client, and the logs that its events are spread over. Students are read, and groups made, only in [`LOG`].
+pub struct Quorlog(Client, Vec<String>);
 
 fn tag(student: Student) -> Tag {
     Tag::new("student", student.id())
@@ -21,7 +28,11 @@ fn tag(student: Student) -> Tag {
 
 impl Quorlog {
     pub fn new(addresses: Vec<String>) -> anyhow::Result<Self> {
-        Ok(Self(Client::new(Config::new(addresses))?))
+        Self::of_logs(addresses, vec![LOG.into()])
+    }
+
+    pub fn of_logs(addresses: Vec<String>, logs: Vec<String>) -> anyhow::Result<Self> {
+        Ok(Self(Client::new(Config::new(addresses))?, logs))
     }
 
     pub async fn check_ready(&self) -> anyhow::Result<()> {
@@ -40,6 +51,7 @@ impl Quorlog {
     }
 
     pub async fn append(&self, events: Vec<Event>, guard: Guard) -> anyhow::Result<()> {
+        let log = &self.1[events[0].student.0 as usize % self.1.len()];
         let query = (guard == Guard::NewStudent).then(|| Query::tagged(tag(events[0].student)));
         let convert = |event: Event| client::Event {
             kind: Event::KIND.into(),
@@ -52,19 +64,34 @@ impl Quorlog {
             condition: query.map(|query| Condition { query, since: None }),
             ..Append::default()
         };
-        self.0.append(LOG, append).await?;
+        self.0.append(log, append).await?;
         Ok(())
     }
 
     pub async fn head(&self) -> anyhow::Result<u64> {
-        match self.0.log(LOG).await {
-            Err(error) if error.code() == Code::NotFound => Ok(0),
-            info => Ok(info?.head.0),
-        }
+        self.sum(async |log| Ok(self.0.log(log).await?.head.0)).await
+    }
+
+    /// The sum of `count` over the logs that exist.
+    async fn sum<T: Sum>(&self, count: impl AsyncFn(&str) -> Result<T, client::Error>) -> anyhow::Result<T> {
+        let counts = stream::iter(&self.1)
+            .map(|log| count(log))
+            .buffer_unordered(READS_IN_FLIGHT)
+            .collect::<Vec<_>>()
+            .await;
+        let is_missing = |count: &Result<T, client::Error>| {
+            count.as_ref().is_err_and(|error| error.code() == Code::NotFound)
+        };
+        Ok(counts.into_iter().filter(|count| !is_missing(count)).sum::<Result<T, _>>()?)
     }
 
     pub async fn read_since(&self, head: u64) -> anyhow::Result<Digest> {
-        let mut reader = self.0.read(LOG, Read { from: Some(Position(head)), ..Read::default() }).await?;
+        ensure!(head == 0 || self.1.len() == 1, "a head names a position in only one log");
+        self.sum(async |log| self.read_log(log, head).await).await
+    }
+
+    async fn read_log(&self, log: &str, head: u64) -> Result<Digest, client::Error> {
+        let mut reader = self.0.read(log, Read { from: Some(Position(head)), ..Read::default() }).await?;
         let mut digest = Digest::default();
         while let Some(batch) = reader.next().await? {
             batch.iter().for_each(|stored| digest.add(&stored.event.payload));
@@ -85,7 +112,13 @@ impl Quorlog {
         Ok(self.0.cluster_status().await?.leader)
     }
 
-    pub async fn consume(&self, group: &str, acks: Acks, events: u64) -> anyhow::Result<Digest> {
+    pub async fn consume(
+        &self,
+        group: &str,
+        acks: Acks,
+        events: u64,
+        seen: Seen<'_>,
+    ) -> anyhow::Result<Digest> {
         let members = match acks {
             Acks::Each => UNACKED_EVENTS / UNACKED_EVENTS_OF_MEMBER,
             Acks::Cumulative => 1,
@@ -97,7 +130,10 @@ impl Quorlog {
             let mut consumer = self.0.consume(LOG, group, consume).await?;
             let mut digest = Digest::default();
             while let Some(batch) = consumer.next().await? {
-                batch.deliveries.iter().for_each(|delivery| digest.add(&delivery.stored.event.payload));
+                for delivery in &batch.deliveries {
+                    digest.add(&delivery.stored.event.payload);
+                    seen(&delivery.stored.event.payload);
+                }
                 consumer.ack(batch.ack());
             }
             consumer.close().await?;

@@ -11,7 +11,7 @@ const COURSES: u16 = 1000;
 const EVENTS_PER_STUDENT: u64 = 10;
 
 #[derive(Clone, Copy)]
-pub struct Student(u64);
+pub struct Student(pub u64);
 
 impl Student {
     pub fn id(self) -> String {
@@ -51,6 +51,12 @@ impl Event {
         Self { student, course: Course(random.u16(..COURSES)), payload }
     }
 
+    /// All of it as one value, for a system that has no type and no tags.
+    pub fn body(&self) -> Vec<u8> {
+        let (student, course) = (self.student.tag(), self.course.tag());
+        [Self::KIND.as_bytes(), student.as_bytes(), course.as_bytes(), &self.payload].concat()
+    }
+
     pub fn of_new_student(random: &mut Rng) -> Self {
         Self::of(Student(random.u64(..)), random)
     }
@@ -66,7 +72,11 @@ pub struct Digest {
 impl Digest {
     pub fn add(&mut self, payload: &[u8]) {
         self.events += 1;
-        self.sum += payload.last_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes));
+        self.sum += Self::fingerprint(payload);
+    }
+
+    pub fn fingerprint(payload: &[u8]) -> u64 {
+        payload.last_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes))
     }
 
     pub fn check_is(self, written: Self) -> anyhow::Result<()> {

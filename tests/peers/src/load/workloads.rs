@@ -43,6 +43,10 @@ impl<'a> Appends<'a> {
         self.answered.get()
     }
 
+    pub fn written(&self) -> Digest {
+        *self.written.borrow()
+    }
+
     async fn write(
         &self,
         load: Load,

@@ -7,8 +7,8 @@ use super::line::Line;
 use super::svg::{self, Area, BLUE, Drawn, FONT, GRID, INK, ORANGE};
 
 const WIDTH: i32 = 1180;
-const LEFT: i32 = 560;
-const RIGHT: i32 = 1010;
+const LEFT: i32 = 640;
+const RIGHT: i32 = 1090;
 const TOP: i32 = 62;
 const PITCH: i32 = 26;
 const AXIS_HEIGHT: i32 = 34;
@@ -44,14 +44,13 @@ pub(super) fn draw(lines: &[Line]) -> Drawn<String> {
 
         for (index, line) in (0..).zip(lines) {
             let y = TOP + PITCH * index + PITCH / 2;
-            text(area, (28, y), HPos::Right, &line.row.to_string())?;
-            text(area, (38, y), HPos::Left, &line.work)?;
+            text(area, (12, y), HPos::Left, &line.work)?;
             text(area, (LEFT - 10, y), HPos::Right, &line.peer.name)?;
-            let [end, goal] = [line.ratio, line.target.bound()].map(|ratio| x_of(line.target.merit(ratio)));
-            let colour = if line.met { BLUE } else { ORANGE };
+            let end = x_of(line.target.merit(line.ratio));
+            let colour = if end >= even { BLUE } else { ORANGE };
             area.draw(&Rectangle::new([(even, y - 7), (end, y + 7)], colour.filled()))?;
-            target(area, (goal, y))?;
-            text(area, (RIGHT + 16, y), HPos::Left, &format!("{} ({})", line.shown_ratio(), line.target))?;
+
+            text(area, (RIGHT + 16, y), HPos::Left, &line.shown_ratio())?;
         }
         Ok(())
     })
@@ -59,18 +58,13 @@ pub(super) fn draw(lines: &[Line]) -> Drawn<String> {
 
 fn heading(area: &Area<'_>) -> Drawn {
     text(area, (12, 20), HPos::Left, "quorlog against its peers: further right is better")?;
-    for (x, colour, label) in [(LEFT, BLUE, "target met"), (LEFT + 130, ORANGE, "target missed")] {
+    for (x, colour, label) in [(LEFT, BLUE, "ahead"), (LEFT + 130, ORANGE, "behind")] {
         area.draw(&Rectangle::new([(x, 13), (x + 14, 27)], colour.filled()))?;
         text(area, (x + 20, 20), HPos::Left, label)?;
     }
-    target(area, (LEFT + 290, 20))?;
-    text(area, (LEFT + 300, 20), HPos::Left, "target")?;
-    text(area, ((LEFT + RIGHT) / 2, TOP - 12), HPos::Center, "times as good as the peer")?;
-    text(area, (RIGHT + 16, TOP - 12), HPos::Left, "ratio (target)")
-}
 
-fn target(area: &Area<'_>, (x, y): (i32, i32)) -> Drawn {
-    area.draw(&PathElement::new([(x, y - 11), (x, y + 11)], INK.stroke_width(3)))
+    text(area, ((LEFT + RIGHT) / 2, TOP - 12), HPos::Center, "times as good as the peer")?;
+    text(area, (RIGHT + 16, TOP - 12), HPos::Left, "ratio")
 }
 
 /// The point is halfway up the text. plotters escapes markup, but not the controls that XML forbids.

@@ -1,9 +1,9 @@
-//! Rows 1, 2, 5 and 6: appends to one node.
+//! Rows 1, 2, 5, 6, 15 and 18: appends to one node.
 
 use std::fmt;
 
 use super::Findings;
-use crate::clients::Guard;
+use crate::clients::{Guard, SPREAD_LOGS};
 use crate::lab::{Lab, Runs};
 use crate::load::{Appends, Extent, Load, Measured};
 use crate::report::{Line, Side, Target, Unit, count};
@@ -30,12 +30,22 @@ impl Work {
         Self { guard: Guard::NewStudent, ..Self::plain(lab, 64) }
     }
 
+    fn batched(lab: &Lab) -> Self {
+        Self { batch: 100, ..Self::plain(lab, 4) }
+    }
+
     /// Warms up, measures, and reads both back.
     pub(super) async fn run(self, cluster: &Cluster, round: u64) -> anyhow::Result<Written> {
         let client = cluster.client().await?;
         let device_bytes = || files::device_written_bytes(&cluster.data_dir(0));
         let (bytes_before, device_bytes_before) = (cluster.written_bytes()?, device_bytes());
         let appends = Appends::begin(&client, self.guard, round).await?;
+        if cluster.system == System::QuorlogSpread {
+            // Nearly every log gets an event, and so exists before the measurement.
+            appends
+                .run(Load { extent: Extent::operations(5 * SPREAD_LOGS), ..self.load }, self.batch)
+                .await?;
+        }
         appends.run(self.load.warm_up(), self.batch).await?;
         let measured = appends.run(self.load, self.batch).await?;
         let events = appends.check().await?.events;
@@ -88,7 +98,7 @@ pub(super) async fn conditional(lab: &Lab, systems: &[System]) -> anyhow::Result
 pub(super) async fn native(lab: &Lab, findings: &mut Findings) -> anyhow::Result<Line> {
     let runs = conditional(lab, &[System::Quorlog, System::Tephra]).await?;
     let work = format!("Conditional appends at {}, 64 in flight", count(lab.options.events));
-    let line = Line::new(work, Unit::PerSecond, Target::AtLeast(2.0), runs.iter().map(Side::rate));
+    let line = Line::new(work, Unit::PerSecond, Target::AtLeast(1.5), runs.iter().map(Side::rate));
     findings.conditional.extend(runs);
     Ok(line)
 }
@@ -96,26 +106,47 @@ pub(super) async fn native(lab: &Lab, findings: &mut Findings) -> anyhow::Result
 pub(super) async fn axon(lab: &Lab, findings: &mut Findings) -> anyhow::Result<Line> {
     let runs = conditional(lab, &[System::QuorlogAxon, System::UmaDb, System::UmaDbCached]).await?;
     let work = "Conditional appends through the Axon door, one call each";
-    let line = Line::new(work, Unit::PerSecond, Target::AtLeast(3.0), runs.iter().map(Side::rate));
+    let line = Line::new(work, Unit::PerSecond, Target::AtLeast(5.0), runs.iter().map(Side::rate));
     findings.conditional.extend(runs);
     Ok(line)
 }
 
 pub(super) async fn batches(lab: &Lab) -> anyhow::Result<Line> {
-    let runs = on_empty_nodes(lab, Work { batch: 100, ..Work::plain(lab, 4) }).await?;
+    let runs = on_empty_nodes(lab, &[System::Quorlog, System::Tephra], Work::batched(lab)).await?;
     let work = "Events, 100 an append, 4 in flight";
-    Ok(Line::new(work, Unit::PerSecond, Target::AtLeast(2.0), runs.iter().map(Side::rate)))
+    Ok(Line::new(work, Unit::PerSecond, Target::AtLeast(2.5), runs.iter().map(Side::rate)))
 }
 
 pub(super) async fn one_writer(lab: &Lab) -> anyhow::Result<Line> {
-    let runs = on_empty_nodes(lab, Work::plain(lab, 1)).await?;
+    let runs = on_empty_nodes(lab, &[System::Quorlog, System::Tephra], Work::plain(lab, 1)).await?;
     let sides = runs.iter().map(|runs| Side::of(runs, |run| run.measured.p50_ms).with_p99(runs));
     Ok(Line::new("One writer's median latency", Unit::Milliseconds, Target::AtMost(1.0), sides))
 }
 
+pub(super) async fn many_logs(lab: &Lab) -> anyhow::Result<Line> {
+    let runs = on_empty_nodes(lab, &[System::QuorlogSpread, System::Quorlog], Work::conditional(lab)).await?;
+    let work = "Conditional appends spread over 10,000 logs";
+    Ok(Line::new(work, Unit::PerSecond, Target::AtLeast(0.7), runs.iter().map(Side::rate))
+        .against("quorlog on one log"))
+}
+
+pub(super) async fn ingest(lab: &Lab) -> anyhow::Result<Vec<Line>> {
+    let systems = [System::QuorlogAgent, System::QuorlogDanube, System::Quorlog];
+    let runs = on_empty_nodes(lab, &systems, Work::batched(lab)).await?;
+    let line = |door: &Runs<Written>| {
+        let work = format!("Records through {}, 100 a batch", door.system);
+        Line::new(work, Unit::PerSecond, Target::AtLeast(0.7), [door, &runs[2]].map(Side::rate))
+            .against("the native API")
+    };
+    Ok(runs[..2].iter().map(line).collect())
+}
+
 /// Each run gets a new node, or the faster side would be measured on the larger store.
-async fn on_empty_nodes(lab: &Lab, work: Work) -> anyhow::Result<Vec<Runs<Written>>> {
-    let mut nodes = [lab.empty(System::Quorlog, 1).await?, lab.empty(System::Tephra, 1).await?];
+async fn on_empty_nodes(lab: &Lab, systems: &[System], work: Work) -> anyhow::Result<Vec<Runs<Written>>> {
+    let mut nodes = Vec::new();
+    for &system in systems {
+        nodes.push(lab.empty(system, 1).await?);
+    }
     lab.alternate(&mut nodes, async |node, round| {
         if round > 1 {
             *node = lab.empty(node.system, 1).await?;

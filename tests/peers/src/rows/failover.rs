@@ -29,7 +29,7 @@ pub(super) async fn next_write(lab: &Lab, findings: &mut Findings) -> anyhow::Re
     let runs = lab.alternate(&mut sides, outage_ms).await?;
     let outages = runs.iter().map(|runs| Side::of(runs, |&outage_ms| outage_ms));
     let work = "From kill -9 of the leader to the next write";
-    let mut line = Line::new(work, Unit::Milliseconds, Target::AtMost(0.5), outages);
+    let mut line = Line::new(work, Unit::Milliseconds, Target::AtMost(0.4), outages);
     line.met &= elections == 0;
     Ok(line.noting(format!("elections under the load of rows 3 and 4: {elections}")))
 }

@@ -24,23 +24,23 @@ pub(super) async fn consumption(lab: &Lab) -> anyhow::Result<Vec<Line>> {
     }
 
     let mut lines = Vec::new();
-    for (acks, name, work) in [
-        (Acks::Each, "each", "Group consumption, an ack for each event, three nodes"),
-        (Acks::Cumulative, "cumulative", "Group consumption, cumulative acks, three nodes"),
+    for (acks, name, target, work) in [
+        (Acks::Each, "each", 1.5, "Group consumption, an ack for each event, three nodes"),
+        (Acks::Cumulative, "cumulative", 3.0, "Group consumption, cumulative acks, three nodes"),
     ] {
         let consume = async |cluster: &mut Cluster, round| {
             let group = format!("{name}-{round}");
             let leader = cluster.client().await?.create_group(&group, acks).await?;
             let client = cluster.client_named(&leader).await?;
             let start = Instant::now();
-            let found = client.consume(&group, acks, events).await?;
+            let found = client.consume(&group, acks, events, &|_| ()).await?;
             let measured = Measured::once(events, start.elapsed());
             found.check_is(written[&cluster.system])?;
             Ok(measured)
         };
         let runs = lab.alternate(&mut sides, consume).await?;
         let rates = runs.iter().map(|runs| Side::of(runs, |run| run.rate));
-        lines.push(Line::new(work, Unit::PerSecond, Target::AtLeast(2.0), rates));
+        lines.push(Line::new(work, Unit::PerSecond, Target::AtLeast(target), rates));
     }
     Ok(lines)
 }

@@ -71,17 +71,22 @@ pub(super) async fn tenfold(lab: &Lab) -> anyhow::Result<Vec<Line>> {
         Side::single(System::Quorlog, preload_peak_mib.max(runs_peak_mib)),
         Side::single("limit", MEMORY_LIMIT_MIB),
     ];
-    let rate = Target::AtLeast(0.7);
+
     Ok(vec![
         Line::new(
             format!("Conditional appends at {at}"),
             Unit::PerSecond,
-            rate,
+            Target::AtLeast(0.85),
             rounds.iter().map(Side::rate),
         )
         .against(&base),
-        Line::new(format!("Read one student at {at}"), Unit::PerSecond, rate, reads.iter().map(Side::rate))
-            .against(&base),
+        Line::new(
+            format!("Read one student at {at}"),
+            Unit::PerSecond,
+            Target::AtLeast(0.8),
+            reads.iter().map(Side::rate),
+        )
+        .against(&base),
         Line::new(format!("Peak resident memory at {at}"), Unit::Mebibytes, Target::AtMost(1.0), memory)
             .noting(format!("{preload_peak_mib:.0} MiB in the preload, {runs_peak_mib:.0} MiB in the runs")),
         Line::new(

@@ -1,12 +1,14 @@
 //! The rows of the table. Each runs its sides in turn and gives one line or a few.
 
 mod appends;
+mod delivery;
 mod failover;
 mod groups;
 mod growth;
 mod reads;
 mod replicated;
 mod space;
+mod streaming;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -35,7 +37,7 @@ pub async fn run(lab: &Lab, machine: &Machine) -> anyhow::Result<()> {
     let (mut report, mut findings) = (Report::begin(options, machine), Findings::default());
     let patience = ROW_PATIENCE * options.events.div_ceil(1_000_000) as u32
         + options.run_time * 20 * options.rounds as u32;
-    for row in (1..=14).filter(|row| options.row.is_empty() || options.row.contains(row)) {
+    for row in (1..=18).filter(|row| options.row.is_empty() || options.row.contains(row)) {
         lab.progress(format_args!("row {row}"));
         let lines = tokio::time::timeout(patience, Box::pin(measure(row, lab, &mut findings))).await;
         report.add(row, lines.context("a server has stopped answering").flatten())?;
@@ -62,7 +64,11 @@ async fn measure(row: u8, lab: &Lab, findings: &mut Findings) -> anyhow::Result<
         12 => return space::written(lab, findings).await,
         13 => return growth::tenfold(lab).await,
         14 => reads::cold(lab).await,
-        _ => unreachable!("there are 14 rows"),
+        15 => appends::many_logs(lab).await,
+        16 => return delivery::latency(lab).await,
+        17 => return streaming::batches(lab).await,
+        18 => return appends::ingest(lab).await,
+        _ => unreachable!("there are 18 rows"),
     };
     Ok(vec![line?])
 }

@@ -30,7 +30,7 @@ pub(super) async fn warm(lab: &Lab) -> anyhow::Result<Line> {
     let runs =
         lab.alternate(&mut nodes, async |node, round| warm_run(lab, node, lab.roster(), round).await).await?;
     let work = format!("Read one student at {}, 16 readers", count(lab.options.events));
-    Ok(Line::new(work, Unit::PerSecond, Target::AtLeast(1.25), runs.iter().map(Side::rate)))
+    Ok(Line::new(work, Unit::PerSecond, Target::AtLeast(1.5), runs.iter().map(Side::rate)))
 }
 
 pub(super) async fn scan(lab: &Lab) -> anyhow::Result<Line> {
@@ -39,7 +39,7 @@ pub(super) async fn scan(lab: &Lab) -> anyhow::Result<Line> {
     let runs = lab.alternate(&mut nodes, scan).await?;
     let work = format!("Full scan of {} events", count(lab.options.events));
     let sides = runs.iter().map(|runs| Side::of(runs, |run| run.rate));
-    Ok(Line::new(work, Unit::PerSecond, Target::AtLeast(3.0), sides))
+    Ok(Line::new(work, Unit::PerSecond, Target::AtLeast(4.0), sides))
 }
 
 pub(super) async fn cold(lab: &Lab) -> anyhow::Result<Line> {
@@ -65,5 +65,5 @@ pub(super) async fn cold(lab: &Lab) -> anyhow::Result<Line> {
     };
     let runs = lab.alternate(&mut nodes, read).await?;
     let work = "Read one student, files evicted from the page cache";
-    Ok(Line::new(work, Unit::PerSecond, Target::AtLeast(1.0), runs.iter().map(Side::rate)))
+    Ok(Line::new(work, Unit::PerSecond, Target::AtLeast(1.3), runs.iter().map(Side::rate)))
 }

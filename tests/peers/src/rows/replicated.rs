@@ -9,7 +9,7 @@ use crate::servers::{Cluster, System};
 pub(super) async fn conditional(lab: &Lab, findings: &mut Findings) -> anyhow::Result<Line> {
     let runs = conditional_runs(lab, findings, Some(System::Etcd)).await?;
     let work = format!("Conditional appends at {}, three nodes", count(lab.options.events));
-    let line = Line::new(work, Unit::PerSecond, Target::AtLeast(5.0), runs.iter().map(Side::rate));
+    let line = Line::new(work, Unit::PerSecond, Target::AtLeast(7.0), runs.iter().map(Side::rate));
     Ok(line.noting("etcd starts empty"))
 }
 

@@ -16,7 +16,7 @@ pub(super) async fn on_disk(lab: &Lab) -> anyhow::Result<Line> {
         allocated.push(format!("{system} {:.0} B", per_event(space.allocated_bytes)));
     }
     let work = format!("Bytes on disk an event at {}", count(lab.options.events));
-    let line = Line::new(work, Unit::Bytes, Target::AtMost(0.95), sides);
+    let line = Line::new(work, Unit::Bytes, Target::AtMost(0.9), sides);
     Ok(line
         .noting(format!("zeros at the end of a file do not count; with them, {}", allocated.join(" and "))))
 }

@@ -65,7 +65,7 @@ impl Cluster {
                 fs::create_dir_all(&data_dir)?;
                 let command = self.programs.command(self.system, &self.members, index, &data_dir)?;
                 self.processes[index] = Some(Process::spawn(command, &data_dir.with_extension("log"))?);
-                if self.system == System::Nats {
+                if matches!(self.system, System::Nats | System::NatsSynced) {
                     sleep(NATS_STAGGER).await;
                 }
             }

@@ -2,6 +2,7 @@
 
 mod cluster;
 pub mod files;
+#[expect(dead_code, reason = "the end-to-end tests use the rest of it")]
 #[path = "../../../src/port.rs"]
 mod port;
 mod process;
