@@ -1,7 +1,7 @@
 //! The Rust client's sessions.
 
 use futures::future::join_all;
-use quorlog_net::client::{Append, Code, Condition, Event, Position, Query, WriterOptions};
+use quorlog_net::client::{Append, Client, Code, Condition, Config, Event, Position, Query, WriterOptions};
 
 use crate::{event, payloads, quorlog};
 
@@ -20,6 +20,41 @@ async fn an_oversized_append_is_refused_and_its_neighbours_are_stored_once() {
         assert_eq!(Vec::from_iter(codes), [None, Some(Code::LimitExceeded), None], "at {bytes} bytes");
         assert_eq!(client.log("l").await.unwrap().head, Position(2 * round));
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_with_no_stream_to_spare_stores_and_refuses_as_any_other() {
+    let cluster = quorlog().cluster(1, &["--max-event-bytes", "1KiB", "--max-append-bytes", "4KiB"]);
+    let client = Client::new(Config::new(cluster.addresses_from(0)).streams(0)).unwrap();
+    let first_only = Append::from(event("x")).unless(Condition { query: Query::all(), since: None });
+    let mut codes = Vec::new();
+    for append in
+        [first_only.clone(), first_only, sized(2 << 10).into(), sized(8 << 20).into(), event("y").into()]
+    {
+        codes.push(client.append("l", append).await.err().map(|error| error.code()));
+    }
+    let [conflict, too_large] = [Code::ConditionNotMet, Code::LimitExceeded].map(Some);
+    assert_eq!(codes, [None, conflict, too_large, too_large, None]);
+    assert_eq!(payloads(&client.read_all("l", Query::all()).await.unwrap().events), ["x", "y"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn appends_that_tire_of_the_shared_stream_are_stored_once() {
+    let mut cluster = quorlog().cluster(1, &[]);
+    let client = Client::new(Config::new(cluster.addresses_from(0)).streams(0)).unwrap();
+    let logs = Vec::from_iter((0..100).map(|log| format!("l{log}")));
+    let append = async |payload| {
+        let answers = join_all(logs.iter().map(|log| client.append(log, event(payload)))).await;
+        Vec::from_iter(answers.into_iter().map(|answer| answer.unwrap().first.0))
+    };
+    assert_eq!(append("a").await, [0; 100]);
+    cluster.nodes[0].pause();
+    let resume = async {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        cluster.nodes[0].resume();
+    };
+    assert_eq!(tokio::join!(append("b"), resume).0, [1; 100]);
+    assert_eq!(append("c").await, [2; 100]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -9,6 +9,7 @@ use futures::future::BoxFuture;
 use quorlog_model::DEFAULT_APPEND_BYTES;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 
 pub(super) trait Connection: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -26,6 +27,7 @@ pub struct Config {
     pub(super) timeout: Duration,
     pub(super) patience: Duration,
     pub(super) append_bytes: usize,
+    pub(super) streams: usize,
     pub(super) seed: Option<u64>,
     pub(super) connector: Connector,
 }
@@ -39,6 +41,7 @@ impl Config {
             timeout: Duration::from_secs(10),
             patience: Duration::from_secs(3),
             append_bytes: DEFAULT_APPEND_BYTES,
+            streams: 64,
             seed: None,
             connector: erased(connect_tcp),
         }
@@ -62,6 +65,12 @@ impl Config {
     /// The largest append to send. The default is the servers' default, 32 MiB.
     pub fn append_bytes(self, append_bytes: usize) -> Self {
         Self { append_bytes, ..self }
+    }
+
+    /// How many logs may keep a stream open for their appends. The default is 64. Past that, an append that is the only
+    /// one waiting for its log goes on a stream that such logs share.
+    pub fn streams(self, streams: usize) -> Self {
+        Self { streams: streams.min(Semaphore::MAX_PERMITS), ..self }
     }
 
     /// Draws session names and pauses from `seed`. Two clients of one cluster must never share a seed.

@@ -15,6 +15,7 @@ mod affiliation;
 mod append;
 mod backup;
 mod cluster;
+mod codec;
 mod config;
 mod decide;
 pub mod edges;

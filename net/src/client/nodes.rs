@@ -12,7 +12,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::timeout;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::{Channel, Endpoint};
@@ -22,7 +22,7 @@ use super::config::Config;
 use super::error::{Code, Error, Failure, Mismatch, Refusal, root_cause};
 use super::greeting::Greeting;
 use super::retry::Effect;
-use super::shortcut::Shortcut;
+use super::shortcut::Shortcuts;
 use super::tls::NotTls;
 
 /// What one stream may have unread.
@@ -43,6 +43,8 @@ pub(super) struct Nodes {
     cluster: OnceCell<String>,
     /// Set once that cluster has been seen at version 2 or later.
     pub(super) has_version_2: AtomicBool,
+    /// See [`Config::streams`].
+    pub(super) streams: Semaphore,
 }
 
 /// One connection to one node, made by the first call that needs it.
@@ -53,13 +55,13 @@ pub(super) struct Link {
     greeting: Greeting,
     /// Set once the node is known to belong to the client's cluster.
     admitted: OnceCell<()>,
-    pub(super) shortcut: Arc<Shortcut>,
+    pub(super) shortcuts: Arc<Shortcuts>,
 }
 
 impl Link {
     fn to(node: usize) -> Arc<Self> {
-        let (channel, greeting, admitted, shortcut) = Default::default();
-        Arc::new(Self { node, channel, greeting, admitted, shortcut })
+        let (channel, greeting, admitted, shortcuts) = Default::default();
+        Arc::new(Self { node, channel, greeting, admitted, shortcuts })
     }
 }
 
@@ -79,6 +81,7 @@ impl Nodes {
         })?;
         let random = Mutex::new(fastrand::Rng::with_seed(seed));
         Ok(Self {
+            streams: Semaphore::new(config.streams),
             config,
             authorization,
             endpoints,

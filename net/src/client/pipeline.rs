@@ -2,7 +2,7 @@
 //!
 //! Callers encode their appends and queue them; the task opens the session and a stream when it needs
 //! them, and feeds answers to its [`Window`]. It keeps one timer for all appends, and lets an idle stream
-//! go, so that a client of many logs holds streams only for the busy ones.
+//! go. A client of very many logs holds streams only for the busy ones, and the rest share one (`shortcut`).
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -13,12 +13,12 @@ use prost::Message;
 use quorlog_model::Event;
 use quorlog_proto::native::AppendRequest;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::error::{Code, Error, Failure};
-use super::nodes::Nodes;
+use super::nodes::{Link, Nodes};
 use super::retry::{Effect, Tries, require_version_2};
-use super::session::{AppendStream, Session};
+use super::session::{AppendStream, Session, Single};
 use super::window::{Entry, MOST_UNANSWERED, Mode, Setback, Window};
 use super::{Append, Pending, TimedAppend, id_bytes};
 use crate::wire::groups::ack_message;
@@ -29,6 +29,8 @@ const ROOM_BYTES: usize = 32 << 20;
 /// Every append counts as at least this, which bounds their number too.
 const LEAST_BYTES: usize = ROOM_BYTES / MOST_UNANSWERED as usize;
 const IDLE: Duration = Duration::from_secs(1);
+/// For a stream past those that the client may keep.
+const BRIEF_IDLE: Duration = Duration::from_millis(20);
 
 /// The callers' end. The task finishes what it was given and stops when this is dropped.
 pub(super) struct Pipeline {
@@ -99,6 +101,12 @@ impl Pipeline {
     }
 }
 
+/// How appends reach a node.
+enum Way {
+    Stream(AppendStream),
+    Single(Single, Arc<Link>),
+}
+
 struct Task {
     log: String,
     chained: bool,
@@ -133,18 +141,33 @@ impl Task {
         }
     }
 
-    /// Runs one stream from its start to its end. An error is the end of the session.
+    /// Runs one stream from its start to its end, or sends one append. An error is the end of the session.
     async fn advance(&mut self, nodes: &Arc<Nodes>, tries: &mut Tries) -> Result<(), Error> {
-        let opened = self.open(nodes, tries).await;
-        let mut stream = opened.inspect_err(|error| {
+        let kept = nodes.streams.try_acquire().ok();
+        let opened = self.open(nodes, tries, kept.is_none() && self.window.is_quiet()).await;
+        let way = opened.inspect_err(|error| {
             // Without this, appends with time left would ask again at once and get the same answer.
             if Instant::now() < tries.deadline {
                 self.window.fail_like_oldest(error);
             }
         })?;
-        let failure = self.exchange(nodes, tries, &mut stream).await.err();
-        let link = stream.link.clone();
-        drop(stream);
+        let (failure, link) = match way {
+            Way::Stream(mut stream) => {
+                let idle = if kept.is_some() { IDLE } else { BRIEF_IDLE };
+                (self.exchange(nodes, tries, &mut stream, idle).await.err(), stream.link)
+            }
+            Way::Single(single, link) => {
+                if let Some(step) = self.window.next_to_send() {
+                    let answer = single.append(step, || self.window.doubt_sent());
+                    let answer = timeout_at(tries.wait_until(), answer).await;
+                    if self.window.conclude(answer.unwrap_or(Err(Failure::Silent))) {
+                        *tries = Tries::new(nodes, Effect::Read);
+                    }
+                }
+                (None, link)
+            }
+        };
+        drop(kept);
         match (self.window.rewind(failure), self.window.deadline()) {
             (Some(Setback::Session(error)), _) => Err(error),
             (Some(Setback::Node(failure)), Some(deadline)) => {
@@ -155,7 +178,7 @@ impl Task {
         }
     }
 
-    async fn open(&mut self, nodes: &Arc<Nodes>, tries: &mut Tries) -> Result<AppendStream, Error> {
+    async fn open(&mut self, nodes: &Arc<Nodes>, tries: &mut Tries, is_single: bool) -> Result<Way, Error> {
         let session = match &self.session {
             Some(session) => session,
             None => {
@@ -164,7 +187,11 @@ impl Task {
                 self.session.insert(session)
             }
         };
-        session.stream(tries, &self.log, self.chained).await
+        if is_single {
+            return session.single(tries, self.chained).await.map(|(single, link)| Way::Single(single, link));
+        }
+        // Boxed, or the task of every log would have room for it.
+        Box::pin(session.stream(tries, self.chained)).await.map(Way::Stream)
     }
 
     /// Sends appends and takes answers until the stream fails, is stuck, or is idle.
@@ -173,9 +200,10 @@ impl Task {
         nodes: &Arc<Nodes>,
         tries: &mut Tries,
         stream: &mut AppendStream,
+        idle: Duration,
     ) -> Result<(), Failure> {
         // No limit is nearer than this when it is set, so the alarm never has to be moved forward.
-        let check_every = IDLE.min(Tries::new(nodes, Effect::Read).patience());
+        let check_every = idle.min(Tries::new(nodes, Effect::Read).patience());
         let mut alarm = pin!(sleep_until(tries.deadline.min(Instant::now() + check_every)));
         let mut quiet_since = Instant::now();
         let mut callers_remain = true;
@@ -216,7 +244,7 @@ impl Task {
                 () = &mut alarm => {
                     let (limit, ending) = match self.window.deadline() {
                         Some(deadline) => (deadline.min(quiet_since + tries.patience()), Err(Failure::Silent)),
-                        None => (quiet_since + IDLE, Ok(())),
+                        None => (quiet_since + idle, Ok(())),
                     };
                     let now = Instant::now();
                     if now >= limit {

@@ -5,8 +5,9 @@
 
 use std::sync::Arc;
 
+use prost::Message;
 use quorlog_proto::native::events_client::EventsClient;
-use quorlog_proto::native::{ReadRequest, ReadResponse};
+use quorlog_proto::native::{ReadRequest, ReadResponse, read_answer};
 use tokio::time::timeout_at;
 use tonic::{Status, Streaming};
 
@@ -193,7 +194,8 @@ impl Reader {
         };
         let opening = tries.run(|attempt| async move {
             if rest.may_be_small()
-                && let Some(whole) = attempt.shortcut.read(&attempt, request()).await
+                && let Ok(answer) = attempt.shortcuts.reads.ask(&attempt, request().encode_to_vec()).await
+                && let Some(read_answer::Answer::Response(whole)) = answer.answer
             {
                 return Ok((unpack(&whole.events)?, None, whole));
             }

@@ -17,7 +17,7 @@ use tonic::{Request, Status};
 
 use super::error::{Code, Error, Failure, Mismatch};
 use super::nodes::{Link, Nodes};
-use super::shortcut::Shortcut;
+use super::shortcut::Shortcuts;
 use crate::wire::CALL_HEADER;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(16);
@@ -41,9 +41,9 @@ pub(crate) enum Effect {
 pub(crate) struct Attempt {
     channel: Channel,
     authorization: Option<AsciiMetadataValue>,
-    timeout: Duration,
+    pub(super) timeout: Duration,
     call_header: Option<AsciiMetadataValue>,
-    pub(super) shortcut: Arc<Shortcut>,
+    pub(super) shortcuts: Arc<Shortcuts>,
 }
 
 impl Attempt {
@@ -266,7 +266,7 @@ where
 {
     let channel = timeout_at(until, nodes.channel(link, effect)).await.map_err(|_| Failure::Unreached)??;
     let timeout = until.saturating_duration_since(Instant::now());
-    let (authorization, shortcut) = (nodes.authorization.clone(), link.shortcut.clone());
-    let answer = attempt(Attempt { channel, authorization, timeout, call_header: None, shortcut });
+    let (authorization, shortcuts) = (nodes.authorization.clone(), link.shortcuts.clone());
+    let answer = attempt(Attempt { channel, authorization, timeout, call_header: None, shortcuts });
     Ok(timeout_at(until, answer).await.map_err(|_| Failure::Silent)??)
 }

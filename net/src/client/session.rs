@@ -1,29 +1,37 @@
-//! Opening a session, and a stream of appends under it.
+//! Opening a session, and a stream of appends or a single one under it.
 //!
-//! An append is encoded once, with no log name or session. Protobuf messages merge when joined, so the
-//! stream's encoder puts those in front of each, and a resend under any number copies only bytes.
+//! An append is encoded once, with no log name or session. Protobuf messages merge when joined, so those are put in
+//! front of it as it is sent, and a resend under any number copies only bytes.
 
+use std::future::ready;
 use std::sync::Arc;
 
 use bytes::{BufMut, Bytes};
+use futures::StreamExt;
 use http::uri::PathAndQuery;
 use prost::Message;
 use quorlog_model::sessions::Digest;
 use quorlog_proto::native::events_client::EventsClient;
-use quorlog_proto::native::{AppendAnswer, AppendRequest, OpenSessionRequest, SessionDigest, SessionStep};
+use quorlog_proto::native::{
+    AppendAnswer, AppendRequest, OpenSessionRequest, SessionDigest, SessionStep, append_answer,
+};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::codec::{BufferSettings, Codec, EncodeBuf, Encoder};
 use tonic::{Status, Streaming};
-use tonic_prost::ProstDecoder;
 
+use super::codec::{Encoded, Encoding, ready_grpc};
+use super::error::Failure;
 use super::nodes::{Link, Nodes};
 use super::retry::{Attempt, Tries};
-use super::{Error, LogUid, id_bytes};
+use super::shortcut::{APPEND_STREAM, Unanswered};
+use super::{Appended, Error, LogUid, id_bytes, window};
+
+/// A larger append does not share a stream with other logs, since it would hold them up.
+const SHARED_APPEND_BYTES: usize = 16 << 10;
 
 pub(super) struct Session {
-    name: String,
-    epoch: u64,
+    /// The fields that all its appends have in common, encoded.
+    common: Bytes,
     pub(super) log_id: LogUid,
     pub(super) last_seq_no: u64,
     pub(super) stored_events: u64,
@@ -59,9 +67,14 @@ impl Session {
                 .open_session(attempt.request(request))
                 .await?
                 .into_inner();
+            let common = AppendRequest {
+                log: log.into(),
+                log_id: opened.log_id.clone(),
+                session: Some(SessionStep { name, epoch: opened.epoch, ..SessionStep::default() }),
+                ..AppendRequest::default()
+            };
             Ok(Self {
-                name,
-                epoch: opened.epoch,
+                common: common.encode_to_vec().into(),
                 log_id: LogUid::from_bytes(&opened.log_id)
                     .ok_or_else(|| Status::internal("the answer has no log id"))?,
                 last_seq_no: opened.last_seq_no,
@@ -79,63 +92,80 @@ impl Session {
     }
 
     /// Nothing is sent until the node has accepted the call, so a failure here leaves no append in doubt.
-    pub(super) async fn stream(
-        &self,
-        tries: &mut Tries,
-        log: &str,
-        chained: bool,
-    ) -> Result<AppendStream, Error> {
+    pub(super) async fn stream(&self, tries: &mut Tries, chained: bool) -> Result<AppendStream, Error> {
         let opening = tries.run(|attempt| async move {
-            let codec = StepCodec(AppendRequest {
-                log: log.into(),
-                log_id: id_bytes(Some(self.log_id)),
-                session: Some(SessionStep { name: self.name.clone(), epoch: self.epoch, seq_no: 0, chained }),
-                ..AppendRequest::default()
+            let (common, (steps, queued)) = (self.common.clone(), mpsc::unbounded_channel());
+            let requests = UnboundedReceiverStream::new(queued).map(move |step| StepRequest {
+                common: common.clone(),
+                chained,
+                step,
             });
-            let (steps, queued) = mpsc::unbounded_channel();
-            let request = attempt.stream_request(UnboundedReceiverStream::new(queued));
-            let path = PathAndQuery::from_static("/quorlog.v1.Events/AppendStream");
-            let mut grpc = tonic::client::Grpc::new(attempt.channel());
-            grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
-            Ok((steps, grpc.streaming(request, path, codec).await?.into_inner()))
+            let (request, path) =
+                (attempt.stream_request(requests), PathAndQuery::from_static(APPEND_STREAM));
+            let mut grpc = ready_grpc(attempt.channel()).await?;
+            Ok((steps, grpc.streaming(request, path, Encoded::for_stream()).await?.into_inner()))
         });
         let ((steps, answers), link) = opening.await?;
         Ok(AppendStream { steps, answers, link })
     }
-}
 
-/// Holds the fields that all appends of a stream share.
-#[derive(Clone)]
-struct StepCodec(AppendRequest);
-
-impl Codec for StepCodec {
-    type Encode = Step;
-    type Decode = AppendAnswer;
-    type Encoder = Self;
-    type Decoder = ProstDecoder<AppendAnswer>;
-
-    fn encoder(&mut self) -> Self {
-        self.clone()
-    }
-
-    fn decoder(&mut self) -> Self::Decoder {
-        ProstDecoder::new(BufferSettings::default())
+    /// As [`Session::stream`], for one append.
+    pub(super) async fn single(
+        &self,
+        tries: &mut Tries,
+        chained: bool,
+    ) -> Result<(Single, Arc<Link>), Error> {
+        let (attempt, link) = tries.run(|attempt| ready(Ok(attempt))).await?;
+        Ok((Single { attempt, common: self.common.clone(), chained }, link))
     }
 }
 
-impl Encoder for StepCodec {
-    type Item = Step;
-    type Error = Status;
+/// The way for one append of a log that has no stream of its own.
+pub(super) struct Single {
+    attempt: Attempt,
+    common: Bytes,
+    chained: bool,
+}
 
-    fn encode(&mut self, (seq_no, append): Step, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        self.0.session.get_or_insert_default().seq_no = seq_no;
-        self.0.encode(buffer).map_err(|error| Status::internal(error.to_string()))?;
+impl Single {
+    /// It calls `doubt` if the node may have acted on a try that the outcome does not speak for.
+    pub(super) async fn append(self, step: Step, doubt: impl FnOnce()) -> Result<Appended, Failure> {
+        let Self { attempt, common, chained } = self;
+        let (bytes, request) = (step.1.len(), StepRequest { common, chained, step });
+        if bytes <= SHARED_APPEND_BYTES {
+            let mut encoded = Vec::with_capacity(request.common.len() + bytes + 16);
+            request.write(&mut encoded);
+            match attempt.shortcuts.appends.ask(&attempt, encoded).await {
+                Ok(answer) => return window::outcome(answer.answer),
+                Err(Unanswered::InDoubt) => doubt(),
+                Err(Unanswered::Untaken) => {}
+            }
+        }
+        let call = async {
+            let (request, path) =
+                (attempt.request(request), PathAndQuery::from_static("/quorlog.v1.Events/Append"));
+            ready_grpc(attempt.channel()).await?.unary(request, path, Encoded::for_call()).await
+        };
+        // Boxed, or the task of every log would have room for it.
+        window::outcome(Some(append_answer::Answer::Appended(Box::pin(call).await?.into_inner())))
+    }
+}
+
+struct StepRequest {
+    common: Bytes,
+    chained: bool,
+    step: Step,
+}
+
+impl Encoding for StepRequest {
+    fn write(&self, buffer: &mut impl BufMut) {
+        let Self { common, chained, step: (seq_no, append) } = self;
+        let step = SessionStep { seq_no: *seq_no, chained: *chained, ..SessionStep::default() };
+        buffer.put_slice(common);
+        AppendRequest { session: Some(step), ..AppendRequest::default() }
+            .encode(buffer)
+            .expect("the buffer grows");
         // Last, so that an append's own log id wins over the session's.
-        buffer.put_slice(&append);
-        Ok(())
-    }
-
-    fn buffer_settings(&self) -> BufferSettings {
-        BufferSettings::new(32 << 10, 64 << 10)
+        buffer.put_slice(append);
     }
 }

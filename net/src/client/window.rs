@@ -124,6 +124,11 @@ impl Window {
         !self.sent.is_empty()
     }
 
+    /// Whether at most one append waits.
+    pub(super) fn is_quiet(&self) -> bool {
+        self.unsent.len() <= 1
+    }
+
     /// Whether the stream has nothing more to give.
     pub(super) fn is_stuck(&self) -> bool {
         self.setback.is_some() && self.sent.is_empty()
@@ -144,8 +149,13 @@ impl Window {
 
     /// Takes the answer to the oldest append sent, and tells whether that append is done with.
     pub(super) fn answer(&mut self, answer: AppendAnswer) -> bool {
+        self.conclude(outcome(answer.answer))
+    }
+
+    /// The same, for an answer that has been read.
+    pub(super) fn conclude(&mut self, outcome: Result<Appended, Failure>) -> bool {
         let Some(mut entry) = self.sent.pop_front() else { return false };
-        let setback = match outcome(answer) {
+        let setback = match outcome {
             Ok(appended) => {
                 entry.finish(Ok(appended));
                 return true;
@@ -197,11 +207,16 @@ impl Window {
         }
     }
 
+    /// A try of the appends that have been sent has gone unanswered.
+    pub(super) fn doubt_sent(&mut self) {
+        self.sent.iter_mut().for_each(|entry| entry.in_doubt = true);
+    }
+
     /// The stream is over, through `failure` if it broke. Everything unanswered is to be sent again.
     pub(super) fn rewind(&mut self, failure: Option<Failure>) -> Option<Setback> {
         // A node that ends a stream with a verdict has first answered every append that it took.
         if failure.as_ref().is_none_or(Failure::leaves_doubt) {
-            self.sent.iter_mut().for_each(|entry| entry.in_doubt = true);
+            self.doubt_sent();
         }
         if let Some(Failure::Refused(refusal)) = &failure
             && let Some(culprit) = self.sent.pop_front()
@@ -246,9 +261,12 @@ impl Window {
     }
 }
 
-fn outcome(answer: AppendAnswer) -> Result<Appended, Failure> {
-    let malformed = || Failure::Lost("its answer to an append was malformed".into());
-    match answer.answer.ok_or_else(malformed)? {
+fn malformed() -> Failure {
+    Failure::Lost("its answer to an append was malformed".into())
+}
+
+pub(super) fn outcome(answer: Option<Answer>) -> Result<Appended, Failure> {
+    match answer.ok_or_else(malformed)? {
         Answer::Appended(appended) => Ok(Appended {
             first: Position(appended.first),
             head: Position(appended.head),

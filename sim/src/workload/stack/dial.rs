@@ -51,6 +51,7 @@ fn rust_client(world: &Arc<World>, dice: &Dice, token: &str, brittle_percent: u6
     let beats = |count| Duration::from_millis(world.beats(count));
     let config =
         Config::new(dice.shuffled(&world.machines).into_iter().map(|machine| machine.address(CLIENT_PORT)))
+            .streams(dice.pick(&[0, 1, 64]))
             .token(token)
             .seed(dice.roll(..))
             .timeout(beats(dice.pick(&[3, 12])))
