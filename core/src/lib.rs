@@ -107,7 +107,7 @@ pub mod groups {
         ParkedEvent, Receipt, Replayed, Settings, Shared, SharedChange, Start, Terms,
     };
 
-    pub use crate::cursor::{Cursor, Feedback, Permits};
+    pub use crate::cursor::{Cursor, Deliveries, Feedback, Permits};
     pub use crate::machine::groups::commands::{
         CreateGroup, DeleteGroup, EnqueueEvents, EvictMember, JoinGroup, LeaveGroup, ReplayParked,
         ReportLanes, ReportStall, ResetGroup, SettleEvents, UpdateGroup,

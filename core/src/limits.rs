@@ -59,9 +59,9 @@ pub struct Limits {
     pub small_segments: usize,
     /// The unit of a checksum and of a point read in a segment. Reading one event unpacks its whole block.
     pub segment_block_bytes: usize,
-    /// The same in a run, whose blocks are cached.
+    /// The same in a run, whose blocks are cached. The index's own blocks are a quarter of this.
     pub run_block_bytes: usize,
-    /// Blocks of runs kept in memory. A quarter as much again is kept of where events are.
+    /// Blocks of runs kept in memory. The store's other caches are sized as fractions of this.
     pub cache_bytes: usize,
     /// Runs of one tier that merge into one of the next.
     pub merge_runs: usize,

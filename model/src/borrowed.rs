@@ -97,6 +97,27 @@ impl EventRef<'_> {
 }
 
 impl StoredRef<'_> {
+    /// The same event, with these tags in place of its own.
+    pub fn with_tags<'a>(&'a self, tags: &'a [Tag]) -> StoredRef<'a> {
+        let EventRef { id, kind, version, timestamp, content_type, routing_key, payload, envelope, .. } =
+            self.event;
+        let (metadata, tags) =
+            (self.event.metadata.iter().copied().collect(), tags.iter().map(Tag::borrowed).collect());
+        let event = EventRef {
+            id,
+            kind,
+            version,
+            timestamp,
+            content_type,
+            routing_key,
+            metadata,
+            tags,
+            payload,
+            envelope,
+        };
+        StoredRef { position: self.position, committed: self.committed, counter: self.counter, event }
+    }
+
     /// A copy that owns its fields.
     #[inline]
     pub fn to_stored(&self) -> StoredEvent {

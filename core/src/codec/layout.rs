@@ -108,7 +108,11 @@ const ONE_BYTE_BELOW: u8 = 251;
 
 #[inline(never)]
 fn encode_long(number: impl bincode::Encode, bytes: &mut Vec<u8>) {
-    bincode::encode_into_std_write(number, bytes, numbers()).expect("memory takes any write");
+    // A copy of a fixed length needs no call.
+    let (mut longest, start) = ([0; 1 + size_of::<u64>()], bytes.len());
+    let used = bincode::encode_into_slice(number, &mut longest, numbers()).expect("no number is longer");
+    bytes.extend_from_slice(&longest);
+    bytes.truncate(start + used);
 }
 
 fn decode_long<T: bincode::Decode<()>>(bytes: &mut &[u8]) -> Option<T> {

@@ -82,7 +82,7 @@ pub fn take_mark(bytes: &mut &[u8]) -> Option<Version> {
 /// # Panics
 /// If the row needs a newer version. Only a newer command can make such a row, and those are refused.
 pub fn encode_row<T: Layout>(version: Version, row: &T) -> Vec<u8> {
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(64);
     write_mark(version.min(T::CHANGED_IN), &mut bytes);
     encode_as(version, row, &mut bytes).expect("a row fits the version of its cluster");
     bytes

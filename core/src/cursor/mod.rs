@@ -8,12 +8,9 @@ mod ordered;
 mod shared;
 mod stall;
 
-use std::ops::Range;
-
-use quorlog_model::groups::{GroupKey, Kind, LeaseId, MemberId, Notice, Receipt};
+use quorlog_model::groups::{Delivery, GroupKey, Kind, LeaseId, MemberId, Notice, Receipt};
 
 use crate::failure::{Failure, Reason, Refusal, Thing};
-use crate::fault::Fault;
 use crate::filter::Filter;
 use crate::machine::dispatch::command::{Command, Outcome};
 use crate::machine::groups::commands::{JoinGroup, LeaveGroup, ReportLanes};
@@ -21,8 +18,8 @@ use crate::machine::groups::group::{ERROR_BYTES, Group, GroupState, Ticket, memb
 use crate::machine::groups::settings;
 use crate::machine::groups::status::GroupInfo;
 use crate::machine::state::signal::Signal;
-use crate::model::{Position, Query};
-use crate::store::{Budget, Collector, Direction, Page, Span, View};
+use crate::model::{Position, StoredRef};
+use crate::store::{Budget, Span, View};
 use ordered::OrderedWork;
 use shared::SharedWork;
 
@@ -38,6 +35,25 @@ pub enum Permits {
     PerMember,
     /// Each event uses up one from [`Feedback::PermitLane`]. A lane opens with none.
     PerLane,
+}
+
+/// Where a cursor puts its deliveries. An event is borrowed from its block, so one that is only written out is never built.
+pub trait Deliveries: Default {
+    /// Adds the delivery of `stored`.
+    fn add(&mut self, delivery: Delivery<()>, stored: &StoredRef);
+    /// How many have been added.
+    fn count(&self) -> usize;
+}
+
+impl Deliveries for Vec<Delivery> {
+    fn add(&mut self, delivery: Delivery<()>, stored: &StoredRef) {
+        let Delivery { lease_id, lane, attempt, replay, .. } = delivery;
+        self.push(Delivery { stored: stored.to_stored(), lease_id, lane, attempt, replay });
+    }
+
+    fn count(&self) -> usize {
+        self.len()
+    }
 }
 
 /// Something that the client says. What is about an event or a lane that it does not hold is ignored.
@@ -128,10 +144,10 @@ impl Step<'_> {
         self.subject.key.into()
     }
 
-    /// Reads events with the tags that they were stored with, so that a change moves none past the group.
-    fn read<Events: Collector>(&self, range: Range<Position>, budget: Budget) -> Result<Page<Events>, Fault> {
-        let log = self.group().log;
-        self.view.as_stored(log).collect(log, &Query::all(), range, Direction::Forwards, budget)
+    /// Whether the group wants an event. It must have the tags that it was stored with, so that a change moves none past
+    /// the group.
+    fn wants(&self, stored: &StoredRef) -> bool {
+        self.subject.filter.matches_all() || self.subject.filter.matches(&stored.to_stored())
     }
 
     fn check_kept(&self, position: Position) -> Result<(), Refusal> {
@@ -201,6 +217,16 @@ impl Cursor {
     /// Looks at `view`, and reads about one `budget` of events for each purpose. Unless the client is
     /// `receptive` there are no notices. A failure is final for this cursor.
     pub fn advance(&mut self, view: &View, budget: Budget, receptive: bool) -> Result<Vec<Notice>, Failure> {
+        self.advance_into(view, budget, receptive)
+    }
+
+    /// As [`Cursor::advance`], into any [`Deliveries`].
+    pub fn advance_into<D: Deliveries>(
+        &mut self,
+        view: &View,
+        budget: Budget,
+        receptive: bool,
+    ) -> Result<Vec<Notice<D>>, Failure> {
         let (Subject { log_name, name, key, .. }, group) = (&self.subject, Group::from(self.subject.key));
         let Some(span) = view.span(key.log.log) else {
             return Reason::NotFound(Thing::Log)
@@ -257,7 +283,7 @@ impl Cursor {
         signals
     }
 
-    /// A command to write, if there is one. At most two are out at a time.
+    /// A command to write, if there is one. Only a few are out at a time.
     pub fn next_command(&mut self) -> Option<Command> {
         let key = self.subject.key;
         let news = self.member().and_then(|member| match &mut self.work {

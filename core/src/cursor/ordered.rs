@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use quorlog_model::groups::{Delivery, GroupKey, LeaseId, MemberId, Notice};
 
 use super::stall::{LaneState, Stalls};
-use super::{ENDLESS_PERMITS, Feedback, Permits, Step, add_permits};
+use super::{Deliveries, ENDLESS_PERMITS, Feedback, Permits, Step, add_permits};
 use crate::failure::{Failure, Reason};
 use crate::filter::LaneKey;
 use crate::machine::dispatch::command::Command;
@@ -16,7 +16,7 @@ use crate::machine::groups::commands::ReportLanes;
 use crate::machine::groups::history::{History, lane_of};
 use crate::machine::groups::lanes::{LaneReport, Roster};
 use crate::model::Position;
-use crate::store::Budget;
+use crate::store::{Budget, Pass};
 
 /// However few the permits, a read is worth this many events.
 const LEAST_READ: u64 = 64;
@@ -151,13 +151,13 @@ impl OrderedWork {
         self.held.values().any(|lane| lane.can_read(self.permits))
     }
 
-    pub fn advance(
+    pub fn advance<D: Deliveries>(
         &mut self,
         step: Step,
         roster: &Roster,
         member: Option<MemberId>,
         receptive: bool,
-    ) -> Result<Vec<Notice>, Failure> {
+    ) -> Result<Vec<Notice<D>>, Failure> {
         self.has_more = false;
         if let Some(position) = self.nacked {
             return Reason::FailedPrecondition.refuse(format!(
@@ -183,19 +183,19 @@ impl OrderedWork {
         }
         let mut notices = self.follow_roster(step, roster, member)?;
         if let Some(member) = member {
-            let deliveries = self.read(step, roster.lanes.len())?;
-            notices.extend((!deliveries.is_empty()).then_some(Notice::Events { member, deliveries }));
+            let deliveries: D = self.read(step, roster.lanes.len())?;
+            notices.extend((deliveries.count() > 0).then_some(Notice::Events { member, deliveries }));
         }
         Ok(notices)
     }
 
     /// Closes the lanes that are going or gone, then opens the new ones.
-    fn follow_roster(
+    fn follow_roster<D>(
         &mut self,
         step: Step,
         roster: &Roster,
         member: Option<MemberId>,
-    ) -> Result<Vec<Notice>, Failure> {
+    ) -> Result<Vec<Notice<D>>, Failure> {
         let mut notices = Vec::new();
         self.held.retain(|&number, lane| {
             let holding = roster.lanes.get(number as usize).copied().flatten();
@@ -233,41 +233,50 @@ impl OrderedWork {
         reading.map(|lane| lane.read).filter(move |read| *read < head)
     }
 
-    fn read(&mut self, step: Step, lanes: usize) -> Result<Vec<Delivery>, Failure> {
+    fn read<D: Deliveries>(&mut self, step: Step, lanes: usize) -> Result<D, Failure> {
         let head = step.span.head;
         for lane in self.held.values().filter(|lane| lane.phase == Phase::Open) {
             step.check_kept(lane.read)?;
         }
         let Some(start) = self.places(head).min_by_key(|read| (*read <= self.swept, *read)) else {
-            return Ok(Vec::new());
+            return Ok(D::default());
         };
         let most_permits = self.held.values().map(|lane| lane.permits).max().unwrap_or(0).min(self.permits);
         let worth = most_permits.saturating_mul(lanes as u64).max(LEAST_READ);
         let budget = Budget { events: worth.min(step.budget.events as u64) as usize, ..step.budget };
-        let page = step.read::<Vec<_>>(start..head, budget)?;
-        let end = if page.rest.is_empty() { head } else { page.rest.start };
 
-        let takes_part = |lane: &Lane| lane.can_read(self.permits) && (start..end).contains(&lane.read);
+        let takes_part = |lane: &Lane| lane.can_read(self.permits) && lane.read >= start;
         let mut reading: BTreeMap<_, _> = self.held.iter_mut().filter(|(_, lane)| takes_part(lane)).collect();
-        let mut deliveries = Vec::new();
-        for mut stored in page.events {
-            let (position, hash) = (stored.position, self.key.hash(&stored));
+        let (mut deliveries, log) = (D::default(), step.group().log);
+        let is_one_lane = lanes == 1 && self.history.acked.count() + self.history.replayed.count() == 0;
+        let rest = step.view.pass(log, start..head, Pass::AsStored, budget, |stored| {
+            let (position, hash) = (stored.position, if is_one_lane { 0 } else { self.key.hash(stored) });
             let number = lane_of(hash, lanes) as u32;
-            let Some(lane) = reading.get_mut(&number).filter(|lane| position >= lane.read) else { continue };
-            if self.history.acked.covers(position, hash) || !step.subject.filter.matches(&stored) {
-                continue;
+            let Some(lane) = reading.get_mut(&number).filter(|lane| position >= lane.read) else {
+                return Ok(());
+            };
+            if self.history.acked.covers(position, hash) || !step.wants(stored) {
+                return Ok(());
             }
             if lane.permits.min(self.permits) == 0 {
                 (lane.read, lane.at_event) = (position, true);
                 reading.remove(&number);
-                continue;
+                return Ok(());
             }
             (lane.permits, self.permits, lane.sent) = (lane.permits - 1, self.permits - 1, position.next());
-            let replay = self.history.replayed.covers(position, hash);
-            step.view.update_tags(step.group().log, &mut stored)?;
-            deliveries.push(Delivery { stored, lease_id: lane.lease_id, lane: number, attempt: 1, replay });
+            let (replay, tags) =
+                (self.history.replayed.covers(position, hash), step.view.changed_tags(log, position)?);
+            let delivery = Delivery { stored: (), lease_id: lane.lease_id, lane: number, attempt: 1, replay };
+            match tags {
+                None => deliveries.add(delivery, stored),
+                Some(tags) => deliveries.add(delivery, &stored.with_tags(&tags)),
+            }
+            Ok(())
+        })?;
+        let end = if rest.is_empty() { head } else { rest.start };
+        for lane in reading.into_values().filter(|lane| lane.read < end) {
+            (lane.read, lane.at_event) = (end, false);
         }
-        reading.into_values().for_each(|lane| (lane.read, lane.at_event) = (end, false));
         self.swept = end;
         let has_more = self.places(head).next().is_some();
         self.has_more = has_more;

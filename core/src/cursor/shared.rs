@@ -12,18 +12,20 @@ use std::ops::Range;
 use quorlog_model::groups::{Delivery, GroupKey, Guarantee, LeaseId, MemberId, Notice};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{ENDLESS_PERMITS, Feedback, Permits, Step, add_permits};
+use super::{Deliveries, ENDLESS_PERMITS, Feedback, Permits, Step, add_permits};
 use crate::failure::Failure;
 use crate::machine::dispatch::command::{Command, Outcome};
 use crate::machine::groups::commands::{EnqueueEvents, SettleEvents};
-use crate::machine::groups::queue::{
-    Candidates, Consumer, HELD_PER_MEMBER, LOOK_AHEAD, Nack, Queue, Settlement,
-};
-use crate::model::{Position, Query, StoredRef};
-use crate::store::{Budget, Collector, Page};
+use crate::machine::groups::offers::Candidates;
+use crate::machine::groups::queue::{Consumer, HELD_PER_MEMBER, LOOK_AHEAD, Nack, Queue, Settlement};
+use crate::model::{Position, StoredRef};
+use crate::store::{Budget, Pass};
 
 /// Leased events that lie no further apart than this are fetched by one read.
 const READ_THROUGH: u64 = 8;
+
+/// Offers on their way at one time. A new event need not wait for the commit of the last.
+const OFFERS_OUT: usize = 3;
 
 /// How many deliveries are remembered before those whose leases have ended are forgotten.
 const REMEMBERED: usize = 4 * HELD_PER_MEMBER as usize;
@@ -68,7 +70,8 @@ pub(super) struct SharedWork {
     state: MemberState,
     settling: bool,
     offer: Candidates,
-    offering: bool,
+    /// Where each offer that has no answer yet starts, and how many events it has.
+    offers_out: Vec<(Position, usize)>,
     /// A tick has come: an offer goes even if it has no events.
     offer_due: bool,
     pub is_scout: bool,
@@ -106,13 +109,13 @@ impl SharedWork {
         self.offer_due = true;
     }
 
-    pub fn advance(
+    pub fn advance<D: Deliveries>(
         &mut self,
         step: Step,
         queue: &Queue,
         member: Option<MemberId>,
         receptive: bool,
-    ) -> Result<Vec<Notice>, Failure> {
+    ) -> Result<Vec<Notice<D>>, Failure> {
         (self.has_more, self.is_scout) = (false, false);
         if (self.state.member, self.state.resets) != (member, queue.resets) {
             // Events that are acked already would otherwise be lost for nothing.
@@ -129,7 +132,7 @@ impl SharedWork {
         self.is_scout = oldest_here.is_some_and(|oldest| oldest.member == consumer.member);
         self.state.has_leases = consumer.held > 0;
         self.state.has_expired = self.is_scout && queue.first_unleased() < step.span.tail;
-        if self.is_scout && !self.offering {
+        if self.is_scout && self.offers_out.len() < OFFERS_OUT {
             self.scout(step, queue)?;
         }
         if !receptive {
@@ -139,27 +142,34 @@ impl SharedWork {
         if !queue.format_1_rules {
             self.state.return_trimmed(step.span.tail);
         }
-        let deliveries = self.deliver(step, queue)?;
+        let deliveries: D = self.deliver(step, queue)?;
         self.ask_for_more(consumer);
         let notice =
-            (!deliveries.is_empty()).then_some(Notice::Events { member: consumer.member, deliveries });
+            (deliveries.count() > 0).then_some(Notice::Events { member: consumer.member, deliveries });
         Ok(notice.into_iter().collect())
     }
 
     /// Reads ahead so that two rounds of events wait, and further if a member has room and none can go.
     fn scout(&mut self, step: Step, queue: &Queue) -> Result<(), Failure> {
-        if !self.offer.range.contains(&queue.frontier) {
-            self.offer = Candidates { range: queue.frontier..queue.frontier, events: Vec::new() };
+        // Offers are applied in order. If one of them counts for nothing, so do those after it.
+        let from = queue.frontier;
+        let follows_offers_out =
+            self.offers_out.iter().any(|(start, _)| (*start..=self.offer.range.start).contains(&from));
+        if !follows_offers_out && !self.offer.range.contains(&from) {
+            self.offer = Candidates { range: from..from, events: Vec::new() };
         }
-        let (share, waiting) = (queue.share(), queue.waiting.len());
+        let (share, unsent) = (
+            queue.share(),
+            self.offer.events.len() + self.offers_out.iter().map(|(_, events)| events).sum::<usize>(),
+        );
         let round =
             queue.consumers.iter().map(|consumer| Consumer { held: 0, ..*consumer }.room(share)).sum::<u64>();
-        let mut wanted = (2 * round as usize).saturating_sub(waiting);
-        if queue.consumers.iter().any(|consumer| consumer.room(share) > 0) {
-            wanted =
-                wanted.max(if queue.backlogs.is_empty() { HELD_PER_MEMBER as usize } else { LOOK_AHEAD });
+        let mut wanted = (2 * round as usize).saturating_sub(queue.waiting.len() + queue.offers.events);
+        if queue.room() > 0 {
+            let further = if queue.backlogs.is_empty() { HELD_PER_MEMBER as usize } else { LOOK_AHEAD };
+            wanted = wanted.max(further.min(LOOK_AHEAD.saturating_sub(queue.waiting.len())));
         }
-        let wanted = wanted.min(LOOK_AHEAD.saturating_sub(waiting)).saturating_sub(self.offer.events.len());
+        let wanted = wanted.min(queue.room_for_offers()).saturating_sub(unsent);
         let unread = self.offer.range.end..step.span.head;
         if wanted == 0 || unread.is_empty() {
             return Ok(());
@@ -167,34 +177,32 @@ impl SharedWork {
         let filter = &step.subject.filter;
         let events = if filter.matches_all() { wanted } else { wanted.max(HELD_PER_MEMBER as usize) };
         let budget = Budget { events: events.min(step.budget.events), ..step.budget };
-        let rest = if filter.matches_all() {
-            let Page { events: Keys(keys), rest } = step.read(unread.clone(), budget)?;
-            self.offer.events.extend(keys);
-            rest
-        } else {
-            let page = step.read::<Vec<_>>(unread.clone(), budget)?;
-            let matches = page.events.iter().filter(|stored| filter.matches(stored));
+        let rest = step.view.pass(step.group().log, unread.clone(), Pass::Ahead, budget, |stored| {
             self.offer
                 .events
-                .extend(matches.map(|stored| (stored.position, key_of(&stored.event.routing_key))));
-            page.rest
-        };
+                .extend(step.wants(stored).then(|| (stored.position, key_of(stored.event.routing_key))));
+            Ok(())
+        })?;
         self.offer.range.end = if rest.is_empty() { unread.end } else { rest.start };
         self.has_more |= !rest.is_empty();
         Ok(())
     }
 
-    fn deliver(&mut self, step: Step, queue: &Queue) -> Result<Vec<Delivery>, Failure> {
+    fn deliver<D: Deliveries>(&mut self, step: Step, queue: &Queue) -> Result<D, Failure> {
         let state = &mut self.state;
         let acks_first = queue.settings.guarantee == Guarantee::AtMostOnce || !state.acked.is_empty();
         let pending = if acks_first { &mut state.acked } else { &mut state.leased };
-        let deliveries = fetch(step, pending, queue.replay_below)?;
+        let (mut deliveries, mut fetched) = (D::default(), Vec::new());
+        fetch(step, pending, |leased @ LeasedEvent { position, lease_id, attempt }, stored| {
+            let replay = position < queue.replay_below;
+            deliveries.add(Delivery { stored: (), lease_id, lane: 0, attempt, replay }, stored);
+            fetched.push(leased);
+        })?;
         self.has_more |= !pending.is_empty();
-        self.permits = self.permits.saturating_sub(deliveries.len() as u64);
+        self.permits = self.permits.saturating_sub(fetched.len() as u64);
         if !acks_first {
-            for each in &deliveries {
-                state.repeats +=
-                    u64::from(state.delivered.insert(each.stored.position, each.lease_id).is_some());
+            for each in fetched {
+                state.repeats += u64::from(state.delivered.insert(each.position, each.lease_id).is_some());
             }
         } else if queue.settings.guarantee != Guarantee::AtMostOnce {
             self.has_more = true;
@@ -215,9 +223,12 @@ impl SharedWork {
 
     pub fn next_command(&mut self, key: GroupKey, member: MemberId, closing: bool) -> Option<Command> {
         let is_worth_it = !self.offer.events.is_empty() || self.offer_due && !self.offer.range.is_empty();
-        if is_worth_it && !self.offering && !closing {
-            (self.offering, self.offer_due) = (true, false);
-            return Some(EnqueueEvents { group: key, candidates: mem::take(&mut self.offer) }.into());
+        if is_worth_it && self.offers_out.len() < OFFERS_OUT && !closing {
+            let next = Candidates { range: self.offer.range.end..self.offer.range.end, events: Vec::new() };
+            let candidates = mem::replace(&mut self.offer, next);
+            self.offers_out.push((candidates.range.start, candidates.events.len()));
+            self.offer_due = false;
+            return Some(EnqueueEvents { group: key, candidates }.into());
         }
         let state = &mut self.state;
         if closing {
@@ -257,7 +268,10 @@ impl SharedWork {
     /// `outcome` is `None` if the command has to be made again.
     pub fn answered(&mut self, command: Command, outcome: Option<&Outcome>) {
         match command {
-            Command::EnqueueEvents(_) => self.offering = false,
+            Command::EnqueueEvents(EnqueueEvents { candidates, .. }) => {
+                let offer = (candidates.range.start, candidates.events.len());
+                self.offers_out.extract_if(.., |out| *out == offer).next();
+            }
             Command::SettleEvents(SettleEvents { settlement: news, .. }) => {
                 self.settling = false;
                 if (Some(news.member), news.resets) == (self.state.member, self.state.resets) {
@@ -344,34 +358,17 @@ impl MemberState {
     }
 }
 
-/// The positions and keys of a page, for a scout that has no filter to show the events to.
-struct Keys(Vec<(Position, Option<u32>)>);
-
-impl Collector for Keys {
-    fn with_room(budget: Budget) -> Self {
-        Self(Vec::with_capacity(budget.events))
-    }
-
-    fn add(&mut self, stored: &StoredRef) {
-        self.0.push((stored.position, key_of(stored.event.routing_key)));
-    }
-
-    fn count(&self) -> usize {
-        self.0.len()
-    }
-}
-
 fn key_of(key: &[u8]) -> Option<u32> {
     (!key.is_empty()).then(|| xxh3_64(key) as u32)
 }
 
-/// Reads the events of the first pending, about a budget of them.
+/// Shows `deliver` the events of the first pending, about a budget of them.
 fn fetch(
     step: Step,
     pending: &mut VecDeque<LeasedEvent>,
-    replay_below: Position,
-) -> Result<Vec<Delivery>, Failure> {
-    let (mut deliveries, mut left) = (Vec::new(), step.budget);
+    mut deliver: impl FnMut(LeasedEvent, &StoredRef),
+) -> Result<(), Failure> {
+    let (mut left, mut has_delivered, mut is_full) = (step.budget, false, false);
     while let Some(first) = pending.front().map(|leased| leased.position) {
         step.check_kept(first)?;
         let mut last = first;
@@ -381,29 +378,24 @@ fn fetch(
             }
             last = leased.position;
         }
-        for stored in step.view.read(step.group().log, &Query::all(), first..last.next(), left)?.events {
-            // A read gives its first event whatever its size.
-            if stored.event.size_bytes() > left.bytes && !deliveries.is_empty() {
-                return Ok(deliveries);
-            }
+        step.view.pass(step.group().log, first..last.next(), Pass::Current, left, |stored| {
+            // A pass gives its first event whatever its size.
+            is_full |= stored.event.size_bytes() > left.bytes && has_delivered;
             left.events = left.events.saturating_sub(1);
             left.bytes = left.bytes.saturating_sub(stored.event.size_bytes());
-            if let Some(leased) = pending.pop_front_if(|leased| leased.position == stored.position) {
-                let LeasedEvent { position, lease_id, attempt } = leased;
-                deliveries.push(Delivery {
-                    stored,
-                    lease_id,
-                    lane: 0,
-                    attempt,
-                    replay: position < replay_below,
-                });
+            if let Some(leased) =
+                pending.pop_front_if(|leased| !is_full && leased.position == stored.position)
+            {
+                deliver(leased, stored);
+                has_delivered = true;
             }
-        }
+            Ok(())
+        })?;
         if left.events == 0 || left.bytes == 0 {
             break;
         }
     }
-    Ok(deliveries)
+    Ok(())
 }
 
 fn ranges(positions: BTreeSet<Position>) -> Vec<Range<Position>> {

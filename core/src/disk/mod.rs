@@ -44,6 +44,8 @@ pub trait Disk: Send + Sync {
     fn allocate(&self, _file: &str, _bytes: u64) -> io::Result<()> {
         Ok(())
     }
+    /// Lets the WAL have the core, if it wants that. Long jobs call this every few microseconds.
+    fn give_way(&self) {}
 }
 
 /// The room on a device.
@@ -57,6 +59,9 @@ pub struct Space {
 
 /// The unit in which a disk's bytes become unreadable, at the least.
 pub(crate) const SECTOR_BYTES: usize = 512;
+
+/// The WAL's next sync queues behind whatever the disk is writing. So all else is synced in pieces of this size.
+pub(crate) const UNSYNCED_BYTES: usize = 256 << 10;
 
 /// What [`Files::read_around_damage`] puts in a sector that it cannot read. No file has a sector like that.
 pub(crate) const UNREAD_SECTOR: [u8; SECTOR_BYTES] = [0xff; SECTOR_BYTES];
@@ -102,8 +107,12 @@ impl Files {
     /// Reads exactly `length` bytes.
     pub fn read(&self, file: &str, offset: u64, length: usize) -> Result<Vec<u8>, Fault> {
         let mut buffer = vec![0; length];
-        named("read", file, self.0.read(file, offset, &mut buffer))?;
-        Ok(buffer)
+        self.read_into(file, offset, &mut buffer).map(|()| buffer)
+    }
+
+    /// See [`Disk::read`].
+    pub fn read_into(&self, file: &str, offset: u64, buffer: &mut [u8]) -> Result<(), Fault> {
+        named("read", file, self.0.read(file, offset, buffer))
     }
 
     /// As [`Files::read`], with [`UNREAD_SECTOR`] for each sector that is missing or unreadable.
@@ -132,6 +141,11 @@ impl Files {
     /// See [`Disk::allocate`].
     pub fn allocate(&self, file: &str, bytes: u64) -> Result<(), Fault> {
         named("allocate", file, self.0.allocate(file, bytes))
+    }
+
+    /// See [`Disk::give_way`].
+    pub fn give_way(&self) {
+        self.0.give_way();
     }
 
     /// Reads a small file whole.

@@ -13,7 +13,7 @@ use super::path::{self, Path};
 use super::subject::{meter_for, parse_json};
 use super::{FILTER_TEXT_BYTES, Fallback, LanePolicy, Property};
 use crate::bounded::{Json, Node};
-use crate::model::{Event, StoredEvent};
+use crate::model::{EventRef, StoredRef};
 
 /// How often a policy may name one key. Each time adds a copy of its value to what is hashed.
 const KEY_REPEATS: usize = 4;
@@ -75,27 +75,32 @@ impl LaneKey {
     }
 
     /// The hash of the event's key. All its bits are equally good.
-    pub fn hash(&self, stored: &StoredEvent) -> u64 {
+    pub fn hash(&self, stored: &StoredRef) -> u64 {
         let event = &stored.event;
         match &self.policy {
             LanePolicy::Single => hash_plainly(Fallback::Single, stored),
             LanePolicy::ByPosition => hash_plainly(Fallback::ByPosition, stored),
             LanePolicy::ByRoutingKey => hash_plainly(Fallback::ByRoutingKey, stored),
-            LanePolicy::ByMetadata(keys) => {
-                hash_parts(keys.iter().map(|key| event.metadata.get(key).map_or(&[][..], String::as_bytes)))
-            }
+            LanePolicy::ByMetadata(keys) => hash_parts(keys.iter().map(|key| {
+                let found = event.metadata.binary_search_by_key(&key.as_str(), |(key, _)| key);
+                found.map_or(&[][..], |at| event.metadata[at].1.as_bytes())
+            })),
             LanePolicy::ByTags(keys) => hash_parts(keys.iter().map(|key| {
-                event.tags.iter().find(|tag| tag.key == key.as_bytes()).map_or(&[][..], |tag| &tag.value)
+                event
+                    .tags
+                    .iter()
+                    .find(|(name, _)| *name == key.as_bytes())
+                    .map_or(&[][..], |(_, value)| value)
             })),
             LanePolicy::ByProperty(properties) => self.hash_property(properties, stored),
         }
     }
 
-    fn hash_property(&self, properties: &[Property], stored: &StoredEvent) -> u64 {
+    fn hash_property(&self, properties: &[Property], stored: &StoredRef) -> u64 {
         let mut own =
             properties.iter().zip(&self.paths).filter(|(each, _)| each.kind == stored.event.kind).peekable();
         let Some(&(first, _)) = own.peek() else { return hash_plainly(properties[0].fallback, stored) };
-        let (payload, meter) = (parse_json(&stored.event.payload), meter_for(&stored.event));
+        let (payload, meter) = (parse_json(stored.event.payload), meter_for(&stored.event));
         // Of several matches the least hash wins, as the order of an object's members is not fixed. A path that
         // runs out of steps finds nothing, on every node alike.
         let least = |path: &Path| {
@@ -108,7 +113,7 @@ impl LaneKey {
     }
 }
 
-fn hash_plainly(policy: Fallback, stored: &StoredEvent) -> u64 {
+fn hash_plainly(policy: Fallback, stored: &StoredRef) -> u64 {
     match policy {
         Fallback::Single => 0,
         Fallback::ByPosition => hash_parts([&stored.position.0.to_le_bytes()[..]]),
@@ -117,10 +122,10 @@ fn hash_plainly(policy: Fallback, stored: &StoredEvent) -> u64 {
 }
 
 /// The routing key, else the value of the first tag.
-pub(super) fn routing_key(event: &Event) -> &[u8] {
+pub(super) fn routing_key<'a>(event: &EventRef<'a>) -> &'a [u8] {
     match event.tags.first() {
-        Some(tag) if event.routing_key.is_empty() => &tag.value,
-        _ => &event.routing_key,
+        Some((_, value)) if event.routing_key.is_empty() => value,
+        _ => event.routing_key,
     }
 }
 

@@ -8,7 +8,7 @@ use super::lanes::routing_key;
 use super::path::Path;
 use super::value::{Number, Value};
 use crate::bounded::{Document, Json, Meter, Node, Pattern, Threads};
-use crate::model::{Event, StoredEvent};
+use crate::model::{EventRef, StoredEvent};
 
 /// The steps that one event may take, and what each of its bytes adds.
 const EVENT_STEPS: usize = 200_000;
@@ -21,7 +21,7 @@ const BUILT_BYTES: usize = 32 << 20;
 /// A payload that is nested deeper counts as no JSON.
 const PAYLOAD_NESTING: usize = 127;
 
-pub(super) fn meter_for(event: &Event) -> Meter {
+pub(super) fn meter_for(event: &EventRef) -> Meter {
     Meter::new(EVENT_STEPS + STEPS_PER_BYTE * event.size_bytes())
 }
 
@@ -44,7 +44,7 @@ impl<'a> Subject<'a> {
     pub fn new(stored: &'a StoredEvent) -> Self {
         let (text, json, threads) = Default::default();
         Self {
-            meter: meter_for(&stored.event),
+            meter: meter_for(&stored.event.borrowed()),
             stored,
             text,
             json,
@@ -109,7 +109,7 @@ impl<'a> Subject<'a> {
                 Value::Text(Cow::Borrowed(self.text.get_or_init(|| String::from_utf8_lossy(&event.payload))))
             }
             Field::Timestamp => Value::whole(event.timestamp.0),
-            Field::RoutingKey => self.lossy(routing_key(event))?,
+            Field::RoutingKey => self.lossy(routing_key(&event.borrowed()))?,
             Field::Metadata(key) => text(event.metadata.get(key)?),
             Field::Tag(key) => {
                 self.spend(event.tags.len() / 2)?;

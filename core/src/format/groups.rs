@@ -22,10 +22,9 @@ use crate::machine::groups::group::{AlarmSubject, Group, GroupRef, GroupState, T
 use crate::machine::groups::history::{History, LaneProgress};
 use crate::machine::groups::lanes::{Holding, LaneReport, Progress, Roster};
 use crate::machine::groups::members::{Member, TicketHolder};
+use crate::machine::groups::offers::{Candidates, Offered, Offers};
 use crate::machine::groups::parked::{Parked, ParkedSummary};
-use crate::machine::groups::queue::{
-    Candidates, Consumer, Item, Lease, Leases, Nack, Queue, Retry, Settlement, Waiting,
-};
+use crate::machine::groups::queue::{Consumer, Item, Lease, Leases, Nack, Queue, Retry, Settlement, Waiting};
 use crate::machine::groups::settings::Update;
 use crate::machine::logs::LogRef;
 use crate::model::{Envelope, LogId, LogUid, NodeId, Position, Timestamp};
@@ -105,6 +104,8 @@ layout! {
     struct Parked { item: Item, error: String, parked: Timestamp }
     struct ParkedSummary { count: u64, bounds: Range<Position> }
     struct Candidates { range: Range<Position>, events: Vec<(Position, Option<u32>)> }
+    struct Offered(Vec<(Position, Option<u32>)>)
+    struct Offers { rows: Range<u64>, events: usize, from: Position }
     struct Settlement {
         member: MemberId,
         resets: u64,
@@ -156,6 +157,8 @@ layout! {
         backlogs: BTreeMap<u32, Backlog>,
         #[since(2, else = 0)]
         expired: u64,
+        #[since(2, else = Offers::default())]
+        offers: Offers,
         #[since(2, else = true)]
         format_1_rules: bool,
     }

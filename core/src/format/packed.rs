@@ -217,15 +217,15 @@ pub(crate) fn write_erased(event: EventRef, bytes: &mut Vec<u8>) {
     bytes[start] = ERASED;
 }
 
-/// The event that is all of `bytes`, or an erased one with the zeros that keep its length.
+/// Reads the event that is all of `bytes`, or an erased one with the zeros that keep its length, in place of `event`.
 #[inline]
-pub(crate) fn read_stored(mut bytes: &[u8]) -> Option<EventRef<'_>> {
+pub(crate) fn read_stored<'a>(mut bytes: &'a [u8], event: &mut EventRef<'a>) -> Option<()> {
     let Some(mut rest) = bytes.strip_prefix(&[ERASED]) else {
-        return read(&mut bytes).filter(|_| bytes.is_empty());
+        return read_into(&mut bytes, event).filter(|()| bytes.is_empty());
     };
-    let mut event = EventRef::default();
-    read_after_id(&mut rest, &mut event)?;
-    rest.iter().all(|byte| *byte == 0).then(|| event.erased())
+    read_after_id(&mut rest, event)?;
+    *event = std::mem::take(event).erased();
+    rest.iter().all(|byte| *byte == 0).then_some(())
 }
 
 /// Takes an event off the front of `bytes`.

@@ -105,13 +105,13 @@ pub(super) fn store(apply: &mut Apply, log: LogId, events: &[Event]) -> Result<A
 pub(super) fn store_packed(apply: &mut Apply, log: LogId, events: PackedEvents) -> Result<Appended, Fault> {
     let State { store, counters, signals, .. } = &mut *apply.state;
     signals.push(Signal::appended(log));
-    if signals.len() < MOST_SIGNALS && store.view().is_few(&events) {
-        events.iter().for_each(|event| signals.extend(Signal::of_event(log, &event)));
-    } else {
+    let (committed, count) = (counters.committed.max(counters.stamp), events.count);
+    let has_room = signals.len() < MOST_SIGNALS;
+    let raise = |term| signals.extend(has_room.then(|| Signal::term(log, term)));
+    let (first, are_raised) = store.append(log, events, committed, counters.events, raise);
+    if !(has_room && are_raised) {
         signals.push(Signal::flooded(log));
     }
-    let (committed, count) = (counters.committed.max(counters.stamp), events.count);
-    let first = store.append(log, events, committed, counters.events);
     (counters.committed, counters.events) = (committed, counters.events + count);
     retention::appended(apply, log)?;
     Ok(Appended { log: apply.uid(log), first, head: Position(first.0 + count), committed })

@@ -203,8 +203,16 @@ impl Consensus {
             && message.term >= self.term()
             && index.0 > log.committed
             && !log.match_term(index.0, term.0);
+        let (is_empty, committed) =
+            (message.kind == RaftKind::Append && message.entries.is_empty(), log.committed);
         let message = raft_log::message_to_raft(message, from, NodeId(self.raft.id), log.last_index())?;
         self.step_raft(message);
+        // Notice of a commit needs no answer. A leader that lacks an earlier one asks again, with no such news.
+        if is_empty && self.raft.raft_log.committed > committed {
+            self.raft
+                .msgs
+                .pop_if(|answer| answer.msg_type == MessageType::MsgAppendResponse && !answer.reject);
+        }
         needs_checkpoint.then_some(index)
     }
 

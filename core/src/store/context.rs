@@ -11,6 +11,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::conditions::Gaps;
 use super::extents::ExtentCache;
 use super::file::{FileId, Name};
+use super::pass::Kept;
+use super::recent::Spare;
 use super::run::Block;
 use crate::disk::Files;
 use crate::fault::Fault;
@@ -53,6 +55,8 @@ pub(super) struct Context {
     pub cache: Cache<BlockId, Arc<Block>, ByMemory, BuildHasherDefault<BlockHasher>>,
     pub extents: ExtentCache,
     pub gaps: Gaps,
+    pub kept: Kept,
+    pub spare: Spare,
     fault: Mutex<Option<Fault>>,
 }
 
@@ -67,7 +71,18 @@ impl Context {
         let cache = Cache::with_options(options, ByMemory, Default::default(), DefaultLifecycle::default());
         let extents = ExtentCache::new(limits.cache_bytes / 4);
         let gaps = Gaps::new(limits.cache_bytes / 16);
-        Self { files, limits: limits.clone(), generation, cache, extents, gaps, fault: Mutex::new(None) }
+        let (kept, spare) = (Kept::new(limits.cache_bytes / 8), Spare::default());
+        Self {
+            files,
+            limits: limits.clone(),
+            generation,
+            cache,
+            extents,
+            gaps,
+            kept,
+            spare,
+            fault: Mutex::new(None),
+        }
     }
 
     pub fn name(&self, id: FileId) -> Name {

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use super::postings::pair_term;
 use super::records::Records;
 use super::tables::CurrentTags;
-use super::{Row, Store, Table, View, layers, tag_term};
+use super::{Budget, Pass, Row, Store, Table, View, layers, tag_term};
 use crate::codec::layout;
 use crate::fault::Fault;
 use crate::model::{EventRef, LogId, Position, StoredEvent};
@@ -45,11 +45,14 @@ impl Store {
         let mut row = self.view.get::<Erased>(LogId::CLUSTER, &(log, stored.position))?.unwrap_or_default();
         row.untagged.extend(&erased.untagged);
         // Its block still has the tags that were removed from it earlier.
-        if self.view.is_retagged(log)
-            && let Some(first) = self.view.as_stored(log).event(log, stored.position)?
-        {
-            row.untagged
-                .extend(first.event.tags.iter().filter(|tag| !stored.event.tags.contains(tag)).map(tag_term));
+        if self.view.is_retagged(log) {
+            let (only, one) = (stored.position..stored.position.next(), Budget { events: 1, bytes: 1 });
+            self.view.pass(log, only, Pass::AsStored, one, |first| {
+                let kept = stored.event.borrowed().tags;
+                let removed = first.event.tags.iter().filter(|tag| !kept.iter().any(|kept| kept == *tag));
+                row.untagged.extend(removed.copied().map(pair_term));
+                Ok(())
+            })?;
         }
         self.put(LogId::CLUSTER, &(log, stored.position), &row);
         // The next checkpoint may have to hold the event's block.

@@ -177,12 +177,7 @@ impl<'a> EventReader<'a> {
     /// The event with its current tags. The caller expects to want all positions below `ahead` next.
     pub fn event(&mut self, position: u64, ahead: u64) -> Result<StoredRef<'_>, Fault> {
         self.enter(position, ahead)?;
-        let mut stored = self.block.get(position).ok_or_else(|| {
-            match self.segment.filter(|_| position < self.stored_head) {
-                Some(segment) => Fault::damaged(&segment.file, format!("event {position} does not decode")),
-                None => layers::unwritten_malformed(),
-            }
-        })?;
+        let mut stored = self.block.get(position).ok_or_else(|| self.malformed(position))?;
         if self.retagged
             && let Some(CurrentTags(tags)) = self.view.get(self.log, &stored.position)?
         {
@@ -192,34 +187,51 @@ impl<'a> EventReader<'a> {
         Ok(stored)
     }
 
+    /// The block that holds `position`, as [`EventReader::event`] would read it.
+    pub fn take_block(&mut self, position: u64, ahead: u64) -> Result<Records, Fault> {
+        let mut block = if position < self.stored_head {
+            self.load(position, ahead)?
+        } else {
+            // Events in memory are copied, so that no slow reader holds their lock.
+            let copy = |log: &RecentLog| {
+                let holds = log.records.positions().contains(&position);
+                holds.then(|| log.records.copy(position, ahead, COPY_AHEAD_BYTES))
+            };
+            let found = self.view.recent().find_map(|recent| recent.find(self.log, copy));
+            found.expect("a kept event that no checkpoint holds is in memory")
+        };
+        if self.is_erasing {
+            self.view.erase_in(self.log, &mut block)?;
+        }
+        Ok(block)
+    }
+
+    /// The fault of an event that does not decode.
+    pub fn malformed(&self, position: u64) -> Fault {
+        match self.view.stored.segment_at(self.log, position) {
+            Some(segment) => Fault::damaged(&segment.file, format!("event {position} does not decode")),
+            None => layers::unwritten_malformed(),
+        }
+    }
+
     /// The size of all events before this one, trimmed or not.
     pub fn offset(&mut self, position: u64) -> Result<u64, Fault> {
         self.enter(position, 0).map(|()| self.block.offset(position))
     }
 
-    /// Moves to a block that holds `position`. Events in memory are copied, so that no slow reader holds their lock.
+    /// Moves to a block that holds `position`.
     fn enter(&mut self, position: u64, ahead: u64) -> Result<(), Fault> {
-        let holds = |records: &Records| records.positions().contains(&position);
-        if holds(&self.block) {
-            return Ok(());
+        if !self.block.positions().contains(&position) {
+            self.block = self.take_block(position, ahead)?;
         }
-        self.block = if position < self.stored_head {
-            self.load(position, ahead)?
-        } else {
-            let copy = |log: &RecentLog| {
-                holds(&log.records).then(|| log.records.copy(position, ahead, COPY_AHEAD_BYTES))
-            };
-            let found = self.view.recent().find_map(|recent| recent.find(self.log, copy));
-            found.expect("a kept event that no checkpoint holds is in memory")
-        };
-        if self.is_erasing { self.view.erase_in(self.log, &mut self.block) } else { Ok(()) }
+        Ok(())
     }
 
     fn load(&mut self, position: u64, ahead: u64) -> Result<Records, Fault> {
         if !self.places.hold(position) {
             self.places = self.view.places(self.log, position)?;
             self.segment = self.view.stored.segment_at(self.log, position);
-            self.raw.clear();
+            self.raw_offset = u64::MAX;
         }
         let mut places = self.places.from(position);
         let Place { positions, bytes } = places.next().ok_or_else(|| unlisted(self.log, position))?;
@@ -228,9 +240,10 @@ impl<'a> EventReader<'a> {
             let wanted =
                 |next: &Place| next.positions.start < ahead && next.bytes.end - bytes.end <= READ_AHEAD_BYTES;
             let end = places.take_while(wanted).last().map_or(bytes.end, |last| last.bytes.end);
-            self.raw =
-                self.view.context.files.read(&segment.file, bytes.start, (end - bytes.start) as usize)?;
+            self.raw.resize((end - bytes.start) as usize, 0);
             self.raw_offset = bytes.start;
+            let read = self.view.context.files.read_into(&segment.file, bytes.start, &mut self.raw);
+            read.inspect_err(|_| self.raw.clear())?;
         }
         let block =
             &self.raw[(bytes.start - self.raw_offset) as usize..(bytes.end - self.raw_offset) as usize];

@@ -10,18 +10,15 @@ use std::sync::Arc;
 use crc_fast::{CrcAlgorithm, Digest};
 
 use crate::codec::{self, Version, layout};
-use crate::disk::Files;
+use crate::disk::{Files, UNSYNCED_BYTES};
 use crate::fault::Fault;
 use crate::model::{LogId, Position};
 
 pub(super) const UNFINISHED: &str = ".part";
 
 const HEADER_BYTES: usize = 10;
-/// The unit of bulk reads and writes.
+/// The unit of bulk reads.
 const PIECE_BYTES: usize = 256 << 10;
-
-/// The WAL's next sync queues behind whatever the disk is writing, so large files are synced as they grow.
-const UNSYNCED_BYTES: u64 = 2 << 20;
 
 /// A file's name, as a claim on it: the store deletes a file only when it holds the last clone.
 pub(super) type Pin = Arc<str>;
@@ -132,6 +129,7 @@ impl Contents {
         while found.length < length {
             let piece =
                 files.read(file, found.length, (length - found.length).min(PIECE_BYTES as u64) as usize)?;
+            files.give_way();
             each(found.length, &piece)?;
             found.extend(&piece);
         }
@@ -173,13 +171,11 @@ impl Appender {
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+        self.files.give_way();
         self.buffer.extend_from_slice(bytes);
-        if self.buffer.len() >= PIECE_BYTES {
-            let before = self.written.length;
+        if self.buffer.len() >= UNSYNCED_BYTES {
             self.flush()?;
-            if before / UNSYNCED_BYTES != self.written.length / UNSYNCED_BYTES {
-                self.files.sync(&self.file)?;
-            }
+            self.files.sync(&self.file)?;
         }
         Ok(())
     }

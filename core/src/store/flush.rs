@@ -214,7 +214,7 @@ impl Frozen {
         for (log, recent) in self.recent.all_logs() {
             let recent = &*recent.read();
             let Some(state) = self.logs.get(&log) else { continue };
-            for (term, position) in recent.all_postings() {
+            for (term, position) in recent.postings.all(recent.records.positions().count(), &context.files) {
                 writer.add(log, term, &[position], state.tail)?;
             }
         }

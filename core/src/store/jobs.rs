@@ -1,6 +1,6 @@
 //! Which slow work is due, and what its outcome changes.
 //!
-//! At most one job writes the manifest, one deletes, one unpacks events, and one merges each tier of each tree. A file that has
+//! At most one job writes the manifest, one deletes, one unpacks events, one frees memory, and one merges each tier of each tree. A file that has
 //! left the present state is *retired*. The durable [`Checkpoint`](super::Checkpoint), a manifest being
 //! written and every view pin their files, so a retired file with no other pin is safe to delete.
 
@@ -30,6 +30,7 @@ const SURVEY: Slot = Slot::Merge(Tree::Rows, u8::MAX);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Slot {
     Unpack,
+    Free,
     Delete,
     Flush,
     Merge(Tree, u8),
@@ -46,6 +47,8 @@ enum Taken {
 pub(super) struct Schedule {
     slots: BTreeMap<Slot, Taken>,
     pub retired: Vec<Pin>,
+    /// Layers that a checkpoint has taken the place of. Freeing one takes milliseconds.
+    spent: Vec<Recent>,
     /// Merges swapped in so far, and how many of them the manifest records.
     merges: u64,
     recorded_merges: u64,
@@ -60,6 +63,7 @@ pub(super) struct Schedule {
 
 enum Work {
     Unpack(Vec<Recent>),
+    Free(Vec<Recent>),
     Delete(Vec<Pin>),
     Flush(Box<Flush>, u64),
     Survey(Survey),
@@ -67,7 +71,7 @@ enum Work {
 }
 
 enum Outcome {
-    Unpacked,
+    Finished,
     /// With the files still to delete.
     Deleted(Vec<Pin>, Result<(), Fault>),
     /// With the count of merges that it records, and the state that it began from. A job that fails may
@@ -104,7 +108,11 @@ impl StoreJob {
             Work::Unpack(layers) => {
                 tracing::debug!(rare = "unpacked_later");
                 layers.iter().for_each(Recent::unpack_all);
-                Outcome::Unpacked
+                Outcome::Finished
+            }
+            Work::Free(layers) => {
+                drop(layers);
+                Outcome::Finished
             }
             Work::Delete(mut files) => {
                 let result = files.iter().try_for_each(|file| context.files.remove(file));
@@ -153,6 +161,7 @@ impl Store {
         }
         let (slot, work) = self
             .due_unpack()
+            .or_else(|| self.due_free())
             .or_else(|| self.due_delete())
             .or_else(|| self.due_flush())
             .or_else(|| self.due_purge())
@@ -166,7 +175,7 @@ impl Store {
     pub fn finish(&mut self, done: StoreDone) -> Result<(), Fault> {
         assert!(Arc::ptr_eq(&done.context, &self.view.context), "a job outlived the store that made it");
         let result = match done.outcome {
-            Outcome::Unpacked => Ok(()),
+            Outcome::Finished => Ok(()),
             Outcome::Deleted(left, result) => {
                 self.schedule.retired.extend(left);
                 result
@@ -241,9 +250,16 @@ impl Store {
     }
 
     fn due_unpack(&self) -> Option<(Slot, Work)> {
-        let is_due =
-            self.is_free(Slot::Unpack) && self.view.recent().any(|recent| recent.first_queued().is_some());
+        let is_due = self.is_free(Slot::Unpack) && self.view.has_any_queued();
         is_due.then(|| (Slot::Unpack, Work::Unpack(self.view.recent().rev().cloned().collect())))
+    }
+
+    fn due_free(&mut self) -> Option<(Slot, Work)> {
+        if !self.is_free(Slot::Free) {
+            return None;
+        }
+        let layers: Vec<_> = self.schedule.spent.extract_if(.., |layer| layer.is_unused()).collect();
+        (!layers.is_empty()).then_some((Slot::Free, Work::Free(layers)))
     }
 
     fn due_delete(&mut self) -> Option<(Slot, Work)> {
@@ -354,7 +370,7 @@ impl Store {
             for (runs, new) in stored.runs.iter_mut().zip(new_runs) {
                 runs.extend(new);
             }
-            Arc::make_mut(&mut self.view.frozen).remove(0);
+            self.schedule.spent.push(Arc::make_mut(&mut self.view.frozen).remove(0).recent);
             self.view.hot = Arc::default();
         }
         self.checkpoint = flushed.checkpoint;

@@ -132,7 +132,7 @@ impl TermCursor {
             self.layer += 1;
         }
         for recent in view.recent().rev().skip(self.layer - runs.len()) {
-            if let Some(chunk) = recent.find(log, |recent| recent.chunk(self.term, from)) {
+            if let Some(chunk) = recent.find(log, |recent| recent.postings.chunk(self.term, from)) {
                 return Ok(chunk);
             }
             self.layer += 1;

@@ -34,9 +34,11 @@ mod manifest;
 mod matcher;
 mod mending;
 mod merge;
+mod pass;
 mod postings;
 mod purge;
 mod recent;
+mod recent_postings;
 mod records;
 mod recovery;
 mod row;
@@ -78,6 +80,7 @@ pub(crate) use inspect::Listed;
 pub use inspect::Verified;
 pub use jobs::{StoreDone, StoreJob};
 pub use mending::Mending;
+pub(crate) use pass::Pass;
 pub use postings::{kind_term, tag_term, terms_of};
 pub(crate) use purge::{Retired, Strays};
 pub use row::{Key, Row, Table};
@@ -234,6 +237,7 @@ impl Store {
     }
 
     /// Adds events with rising counters, and returns the position of the first. The work does not grow with them.
+    /// If they are few, it shows `note` all their terms, and says so.
     ///
     /// # Panics
     /// If the log does not exist.
@@ -243,7 +247,8 @@ impl Store {
         events: PackedEvents,
         committed: Timestamp,
         first_counter: u64,
-    ) -> Position {
+        note: impl FnMut(u64),
+    ) -> (Position, bool) {
         let is_few = self.view.is_few(&events);
         let state = self.view.logs.get_mut(&log).expect("events are appended only to a log that exists");
         let (before, count, bytes) =
@@ -255,18 +260,15 @@ impl Store {
         let start = || {
             self.pending_bytes += LOG_OVERHEAD_BYTES;
             let mut recent = RecentLog::new(before.head, before.head_offset);
-            let earlier_bytes = self.view.frozen.last().and_then(|frozen| frozen.recent.unpacked_bytes(log));
-            let likely_bytes = earlier_bytes.unwrap_or(0).max(bytes as usize);
-            recent.records.reserve(0, likely_bytes + likely_bytes / 8);
+            let earlier =
+                self.view.frozen.last().and_then(|frozen| frozen.recent.gain(log)).unwrap_or_default();
+            let Context { limits, spare, .. } = &*self.view.context;
+            let is_busy = (limits.checkpoint_bytes / 2..limits.checkpoint_bytes).contains(&earlier.bytes);
+            recent.reserve_like(earlier, is_busy.then_some(spare));
             recent
         };
-        self.view.active.push(
-            log,
-            Queued { events, committed, counter: first_counter, position: before.head },
-            start,
-            is_few,
-        );
-        Position(before.head)
+        let queued = Queued { events, committed, counter: first_counter, position: before.head };
+        (Position(before.head), self.view.active.push(log, queued, start, is_few, note))
     }
 
     /// Raises the tail, at most to the head. Segments wholly below it go at the next checkpoint.
@@ -370,7 +372,7 @@ impl Store {
 
     fn set_row(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
         self.pending_bytes += ROW_OVERHEAD_BYTES + key.len() + value.as_ref().map_or(0, Vec::len);
-        self.view.active.rows.insert_mut(key, value);
+        self.view.active.set_row(key, value);
     }
 
     fn set_log(&mut self, log: LogId, state: LogState) {

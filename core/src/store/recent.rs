@@ -13,8 +13,10 @@ use std::sync::Arc;
 use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
 
-use super::postings::{self, Chunk};
+use super::postings;
+use super::recent_postings::RecentPostings;
 use super::records::Records;
+use super::tables;
 use super::times::Times;
 use crate::format::packed::PackedEvents;
 use crate::model::{EventRef, LogId, Timestamp};
@@ -25,6 +27,8 @@ pub(super) type Overlay = RedBlackTreeMapSync<Vec<u8>, Option<Vec<u8>>>;
 #[derive(Clone, Default)]
 pub(super) struct Recent {
     pub rows: Overlay,
+    /// A bit for each table that has a row in `rows`. Most lookups are in tables that have none.
+    tables: [u64; 4],
     /// The logs whose [purge](super::purge) has been asked for.
     pub purges: RedBlackTreeSetSync<LogId>,
     logs: Arc<Logs>,
@@ -52,25 +56,55 @@ pub(super) struct Queued {
 const UNPACK_BYTES: usize = 256 << 10;
 pub(super) const UNPACK_EVENT_BYTES: usize = 256;
 
+fn table_bit(key: &[u8]) -> (usize, u64) {
+    let table = key[tables::PREFIX_BYTES - 1];
+    (usize::from(table / 64), 1 << (table % 64))
+}
+
 impl Recent {
-    /// Queues events for `log`, or unpacks them at once if they `are_few` and none are queued before them. `start`
-    /// makes the log's part of this layer, if these are its first.
-    pub fn push(&self, log: LogId, mut queued: Queued, start: impl FnOnce() -> RecentLog, are_few: bool) {
+    pub fn set_row(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
+        let (word, bit) = table_bit(&key);
+        self.tables[word] |= bit;
+        self.rows.insert_mut(key, value);
+    }
+
+    pub fn row(&self, key: &[u8]) -> Option<&Option<Vec<u8>>> {
+        let (word, bit) = table_bit(key);
+        (self.tables[word] & bit != 0).then(|| self.rows.get(key))?
+    }
+
+    /// Queues events for `log`, or unpacks them at once if they `are_few` and none are queued before them. In that case
+    /// it shows `note` their terms, and says so. `start` makes the log's part of this layer, if these are its first.
+    pub fn push(
+        &self,
+        log: LogId,
+        mut queued: Queued,
+        start: impl FnOnce() -> RecentLog,
+        are_few: bool,
+        mut note: impl FnMut(u64),
+    ) -> bool {
         let recent = self.log(log).unwrap_or_else(|| {
             let recent = Arc::new(RwLock::new(start()));
             self.logs.unpacked.write().insert(log, recent.clone());
             recent
         });
-        if are_few && !self.has_queued(log) {
+        let is_at_once = are_few && !self.has_queued(log);
+        if is_at_once {
             let mut recent = recent.write();
-            while recent.unpack_one(&mut queued).is_some() {}
+            while recent.unpack_one(&mut queued, &mut note).is_some() {}
         } else {
             self.logs.queued.write().entry(log).or_default().push_back(queued);
         }
+        is_at_once
     }
 
     fn log(&self, log: LogId) -> Option<SharedLog> {
         self.logs.unpacked.read().get(&log).cloned()
+    }
+
+    /// Whether no view has this layer any more.
+    pub fn is_unused(&self) -> bool {
+        Arc::strong_count(&self.logs) == 1
     }
 
     pub fn has_queued(&self, log: LogId) -> bool {
@@ -91,7 +125,7 @@ impl Recent {
         let rest = next.and_then(|mut queued| {
             recent.reserve_for(&queued);
             while bytes < UNPACK_BYTES {
-                bytes += UNPACK_EVENT_BYTES + recent.unpack_one(&mut queued)?;
+                bytes += UNPACK_EVENT_BYTES + recent.unpack_one(&mut queued, drop)?;
             }
             Some(queued)
         });
@@ -127,57 +161,59 @@ impl Recent {
         self.logs.unpacked.read().clone()
     }
 
-    /// How many bytes of the records of `log` have been unpacked, unless finding out would mean a wait.
-    pub fn unpacked_bytes(&self, log: LogId) -> Option<usize> {
-        Some(self.log(log)?.try_read()?.records.size_bytes())
+    /// How much of `log` has been unpacked, unless finding out would mean a wait.
+    pub fn gain(&self, log: LogId) -> Option<Gain> {
+        let recent = self.log(log)?;
+        let recent = recent.try_read()?;
+        let terms = recent.postings.terms()?;
+        Some(Gain { events: recent.times.len(), bytes: recent.records.size_bytes(), terms })
     }
 }
+
+/// What one log has in one layer.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Gain {
+    events: usize,
+    pub bytes: usize,
+    terms: usize,
+}
+
+/// The memory of a busy log's records, which passes from one layer to a later one. Fresh memory would cost a page
+/// fault for every few events.
+pub(super) type Spare = Arc<Mutex<Vec<u8>>>;
 
 pub(super) struct RecentLog {
     pub records: Records,
+    /// Where the memory of those goes.
+    spare: Option<Spare>,
     times: Vec<Times>,
-    postings: Mutex<Postings>,
+    pub postings: RecentPostings,
 }
 
-/// Filing a posting costs more than the rest of storing its event, so it waits until a query comes.
-#[derive(Default)]
-struct Postings {
-    /// For each term, the positions that have it, rising.
-    #[expect(
-        clippy::disallowed_types,
-        reason = "it is only looked up in, or sorted; clients choose the terms, so its hash needs a secret"
-    )]
-    filed: std::collections::HashMap<u64, Chunk>,
-    /// Terms and positions, all later than the others.
-    unfiled: Vec<(u64, u64)>,
-    /// Those that piled up with no query, sorted, in order of age.
-    sorted: Vec<Vec<(u64, u64)>>,
-}
-
-impl Postings {
-    /// Bounds what the first query has to wait for.
-    const MOST_UNFILED: usize = 1 << 15;
-
-    fn set_aside(&mut self) {
-        self.unfiled.sort_unstable();
-        self.unfiled.dedup();
-        self.sorted.push(self.unfiled.drain(..).collect());
-    }
-
-    fn file(&mut self) {
-        for (term, position) in self.unfiled.drain(..) {
-            let positions = self.filed.entry(term).or_default();
-            // An event may have a tag twice.
-            if positions.last() != Some(&position) {
-                positions.push(position);
-            }
-        }
+impl Drop for RecentLog {
+    fn drop(&mut self) {
+        self.spare.iter().for_each(|spare| self.records.swap_memory(&mut spare.lock()));
     }
 }
 
 impl RecentLog {
     pub fn new(first: u64, first_offset: u64) -> Self {
-        Self { records: Records::new(first, first_offset), times: Vec::new(), postings: Mutex::default() }
+        let records = Records::new(first, first_offset);
+        Self { records, spare: None, times: Vec::new(), postings: RecentPostings::default() }
+    }
+
+    /// Makes room for as much as the log gained in the layer before, which saves growing under load.
+    pub fn reserve_like(&mut self, earlier: Gain, spare: Option<&Spare>) {
+        let [events, bytes, terms] = [earlier.events, earlier.bytes, earlier.terms].map(|it| it + it / 8);
+        if let Some(spare) = spare {
+            // Growing it would copy all of it, so one that is a little short will do.
+            let memory = Some(std::mem::take(&mut *spare.lock())).filter(|it| it.capacity() >= earlier.bytes);
+            self.records.swap_memory(&mut memory.unwrap_or_else(|| Vec::with_capacity(bytes)));
+        }
+        self.spare = spare.cloned();
+        self.records.reserve(events, if spare.is_some() { 0 } else { bytes });
+        self.times.reserve(events);
+        self.postings.reserve(terms);
     }
 
     /// Makes room for all of `queued` at once, which saves copying as it grows.
@@ -187,61 +223,29 @@ impl RecentLog {
     }
 
     /// Takes the first event of `queued`, if it has one, and says its size.
-    fn unpack_one(&mut self, queued: &mut Queued) -> Option<usize> {
+    fn unpack_one(&mut self, queued: &mut Queued, note: impl FnMut(u64)) -> Option<usize> {
         let (Queued { events, committed, counter, position }, before) = (queued, self.records.size_bytes());
         assert_eq!(*position, self.records.positions().end, "a position follows the last");
-        let is_taken = events.pop(|event, encoded| self.push(event, encoded, *committed, *counter));
+        let is_taken = events.pop(|event, encoded| self.push(event, encoded, *committed, *counter, note));
         (*counter, *position) = (*counter + u64::from(is_taken), self.records.positions().end);
         is_taken.then(|| self.records.size_bytes() - before)
     }
 
-    fn push(&mut self, event: &EventRef, encoded: &[u8], committed: Timestamp, counter: u64) {
-        let (position, postings) = (self.records.positions().end, self.postings.get_mut());
+    fn push(
+        &mut self,
+        event: &EventRef,
+        encoded: &[u8],
+        committed: Timestamp,
+        counter: u64,
+        mut note: impl FnMut(u64),
+    ) {
+        let position = self.records.positions().end;
         self.records.push(encoded, committed, counter);
         self.times.push(Times::of(event, committed));
-        postings.unfiled.extend(postings::terms_of(event).map(|term| (term, position)));
-        if postings.unfiled.len() >= Postings::MOST_UNFILED {
-            postings.set_aside();
-        }
+        self.postings.add(postings::terms_of(event).inspect(|term| note(*term)), position);
     }
 
     pub fn times(&self, position: u64) -> Times {
         self.times[(position - self.records.positions().start) as usize]
-    }
-
-    /// The next few positions with `term`, starting at `from`.
-    pub fn chunk(&self, term: u64, from: u64) -> Option<Chunk> {
-        let mut postings = self.postings.lock();
-        postings.file();
-        let filed =
-            postings.filed.get(&term).map_or(&[][..], |all| &all[all.partition_point(|&at| at < from)..]);
-        let mut chunk = Chunk::from_slice(&filed[..filed.len().min(postings::CHUNK_POSITIONS)]);
-        let mut taken = 0;
-        for sorted in &postings.sorted {
-            let rest = sorted[sorted.partition_point(|&posting| posting < (term, from))..].iter();
-            let found = rest.take_while(|(of, _)| *of == term).take(postings::CHUNK_POSITIONS - taken);
-            chunk.extend(found.inspect(|_| taken += 1).map(|&(_, position)| position));
-            if taken == postings::CHUNK_POSITIONS {
-                break;
-            }
-        }
-        if taken > 0 {
-            chunk.sort_unstable();
-            chunk.truncate(postings::CHUNK_POSITIONS);
-        }
-        (!chunk.is_empty()).then_some(chunk)
-    }
-
-    /// Every term with each of its positions, in order. It is a copy, so that queries need not wait for the disk.
-    pub fn all_postings(&self) -> Vec<(u64, u64)> {
-        let postings = self.postings.lock();
-        let filed = postings.filed.iter().flat_map(|(&term, all)| all.iter().map(move |&at| (term, at)));
-        let others = postings.sorted.iter().flatten().chain(&postings.unfiled);
-        let mut all: Vec<_> = filed.chain(others.copied()).collect();
-        drop(postings);
-        // This sort merges the stretches that are in order already.
-        all.sort();
-        all.dedup();
-        all
     }
 }

@@ -29,6 +29,13 @@ impl Records {
         self.bounds.reserve(count);
     }
 
+    /// Exchanges its memory for `other`, and drops its records.
+    pub fn swap_memory(&mut self, other: &mut Vec<u8>) {
+        std::mem::swap(&mut self.bytes, other);
+        self.bytes.clear();
+        self.bounds.truncate(1);
+    }
+
     pub fn size_bytes(&self) -> usize {
         self.bytes.len()
     }
@@ -49,7 +56,8 @@ impl Records {
 
     /// The length of each record as a varint, and then the records.
     pub fn pack(&self, positions: Range<u64>) -> Vec<u8> {
-        let mut packed = Vec::new();
+        let bytes = self.bound(positions.end) - self.bound(positions.start);
+        let mut packed = Vec::with_capacity(bytes + 2 * (positions.end - positions.start) as usize);
         for position in positions.clone() {
             varint::write((self.bound(position + 1) - self.bound(position)) as u64, &mut packed);
         }
@@ -90,10 +98,17 @@ impl Records {
     /// An event held here, with the tags it was written with. `None` if it does not decode.
     #[inline]
     pub fn get(&self, position: u64) -> Option<StoredRef<'_>> {
-        let bytes = &mut &self.bytes[self.bound(position)..self.bound(position + 1)];
-        let (committed, counter) = decode_next(bytes)?;
-        let event = packed::read_stored(bytes)?;
-        Some(StoredRef { position: Position(position), committed, counter, event })
+        let mut stored = StoredRef::default();
+        self.get_into(position, &mut stored).map(|()| stored)
+    }
+
+    /// The same, in place of `stored`.
+    #[inline]
+    pub fn get_into<'a>(&'a self, position: u64, stored: &mut StoredRef<'a>) -> Option<()> {
+        let mut bytes = &self.bytes[self.bound(position)..self.bound(position + 1)];
+        (stored.position, (stored.committed, stored.counter)) =
+            (Position(position), decode_next(&mut bytes)?);
+        packed::read_stored(bytes, &mut stored.event)
     }
 
     /// Overwrites an event with what an erasure leaves of `change`'s result. Zeros keep the record's length, so that no

@@ -4,9 +4,9 @@
 
 use std::ops::Range;
 
-use super::View;
 use super::events::EventReader;
 use super::matcher::Matcher;
+use super::{Pass, View};
 use crate::fault::Fault;
 use crate::model::{LogId, Position, Query, StoredEvent, StoredRef};
 
@@ -65,7 +65,6 @@ struct Filling<'a, Events> {
     reader: EventReader<'a>,
     query: &'a Query,
     budget: Budget,
-
     events: Events,
     bytes: usize,
     work: u64,
@@ -83,8 +82,8 @@ impl<'a, Events: Collector> Filling<'a, Events> {
     }
 
     /// Deals with a candidate. False if it matches but must wait for the next page.
-    fn offer(&mut self, position: u64, ahead: u64) -> Result<bool, Fault> {
-        let candidate = self.reader.event(position, ahead)?;
+    fn offer(&mut self, position: u64) -> Result<bool, Fault> {
+        let candidate = self.reader.event(position, 0)?;
         if !self.query.matches_ref(&candidate.event) {
             self.work += FALSE_CANDIDATE_WORK;
             return Ok(true);
@@ -157,19 +156,22 @@ impl View {
         mut rest: Range<u64>,
         budget: Budget,
     ) -> Result<Page<Events>, Fault> {
+        if query.matches_all() {
+            let (mut events, all) = (Events::with_room(budget), Position(rest.start)..Position(rest.end));
+            let add = |stored: &StoredRef| {
+                events.add(stored);
+                Ok(())
+            };
+            return self.pass(log, all, Pass::Current, budget, add).map(|rest| Page { events, rest });
+        }
         let mut filling = Filling::<Events>::new(self, log, query, budget);
         let mut matcher = Matcher::new(self, log, query, rest.start);
-        let ahead = if query.matches_all() {
-            rest.start.saturating_add(budget.events as u64).min(rest.end)
-        } else {
-            0
-        };
         while !rest.is_empty() && !filling.is_full() {
             let next = matcher.leap(rest.start)?;
             if next > rest.start {
                 filling.work += std::mem::take(&mut matcher.steps);
                 rest.start = next.min(rest.end);
-            } else if filling.offer(next, ahead)? {
+            } else if filling.offer(next)? {
                 (rest.start, matcher.steps) = (next + 1, 0);
             }
         }
@@ -197,7 +199,7 @@ impl View {
             };
             let (start, idle_rounds) = (rest.end - width, rounds - candidates.len() as u64);
             for &position in candidates.iter().rev() {
-                if filling.is_full() || !filling.offer(position, 0)? {
+                if filling.is_full() || !filling.offer(position)? {
                     return Ok(filling.page(rest.start..position + 1));
                 }
             }

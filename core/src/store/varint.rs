@@ -9,8 +9,15 @@ pub(super) fn write(mut number: u64, bytes: &mut Vec<u8>) {
 }
 
 /// Takes a number off the front of `bytes`.
-#[inline]
+#[inline(always)]
 pub(super) fn read(bytes: &mut &[u8]) -> Option<u64> {
+    match bytes.first()? {
+        ..0x80 => bytes.split_off_first().map(|&number| number.into()),
+        _ => read_long(bytes),
+    }
+}
+
+fn read_long(bytes: &mut &[u8]) -> Option<u64> {
     let mut number = 0;
     for shift in (0..u64::BITS).step_by(7) {
         let byte = *bytes.split_off_first()?;

@@ -1,6 +1,5 @@
 //! The store at one moment: its logs and its rows. Events are in `events`, and queries in `search`.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
@@ -15,12 +14,12 @@ use super::layers::{self, Layers};
 use super::manifest::Stored;
 use super::recent::{Recent, UNPACK_EVENT_BYTES};
 use super::run::{Access, Tree};
-use super::tables::{self, Catalog, CurrentTags, LogState};
+use super::tables::{self, Catalog, CurrentTags};
 use super::{Key, Row, Table};
 use crate::codec;
 use crate::fault::Fault;
 use crate::format::packed::PackedEvents;
-use crate::model::{EntryId, LogId, Position, RaftIndex, StoredEvent};
+use crate::model::{EntryId, LogId, Position, RaftIndex, Tag};
 
 /// The events that a log keeps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -74,25 +73,10 @@ impl View {
         self.logs.get(&log).is_some_and(|state| state.retagged)
     }
 
-    /// This view, with the events of `log` under the tags that they were stored with.
-    pub(crate) fn as_stored(&self, log: LogId) -> Cow<'_, Self> {
-        let Some(&state) = self.logs.get(&log).filter(|state| state.retagged) else {
-            return Cow::Borrowed(self);
-        };
-        Cow::Owned(Self {
-            logs: self.logs.insert(log, LogState { retagged: false, ..state }),
-            ..self.clone()
-        })
-    }
-
-    /// Gives an event that was read [`View::as_stored`] the tags that it has now.
-    pub(crate) fn update_tags(&self, log: LogId, stored: &mut StoredEvent) -> Result<(), Fault> {
-        if self.is_retagged(log)
-            && let Some(CurrentTags(tags)) = self.get(log, &stored.position)?
-        {
-            stored.event.tags = tags;
-        }
-        Ok(())
+    /// The tags of an event, if they are no longer those that it was stored with.
+    pub(crate) fn changed_tags(&self, log: LogId, position: Position) -> Result<Option<Vec<Tag>>, Fault> {
+        let current = if self.is_retagged(log) { self.get(log, &position)? } else { None };
+        Ok(current.map(|CurrentTags(tags)| tags))
     }
 
     /// The row under `key`.
@@ -148,6 +132,11 @@ impl View {
         self.recent().any(|recent| recent.has_queued(log))
     }
 
+    /// The same of any log.
+    pub(crate) fn has_any_queued(&self) -> bool {
+        self.recent().any(|recent| recent.first_queued().is_some())
+    }
+
     /// Unpacks some of those, and says about how much work that was.
     pub(crate) fn unpack_some(&self, log: LogId) -> usize {
         self.recent().filter(|recent| recent.has_queued(log)).map(|recent| recent.unpack_some(log)).sum()
@@ -169,7 +158,7 @@ impl View {
         // The outer `None` is a value that does not decode.
         let decode =
             |value: Option<&[u8]>| value.map_or(Some(None), |value| codec::decode_row(value).map(Some));
-        if let Some(value) = self.recent().find_map(|recent| recent.rows.get(key)) {
+        if let Some(value) = self.recent().find_map(|recent| recent.row(key)) {
             return decode(value.as_deref()).ok_or_else(layers::unwritten_malformed);
         }
         if let Some(Some(row)) = self.hot.get(key, decode) {

@@ -62,12 +62,11 @@ fn whole(files: &Files, newest: u64, losses: Losses) -> Result<Inspected, Fault>
     })
 }
 
-/// The next file says where this one ends. If it cannot, the size does, as closing cuts a file to its end.
+/// The next file says where this one ends, unless it is damaged too.
 fn check_closed(files: &Files, sequence: u64) -> Result<(), Fault> {
     let next = files.read(&file_name(sequence + 1), 0, SECTOR_BYTES);
-    let end = match next.and_then(|bytes| Header::from_sector(&bytes, sequence + 1)) {
-        Ok(header) => header.previous_end,
-        Err(_) => (files.size(&file_name(sequence))? / SECTOR_BYTES as u64) as u32,
-    };
-    scan::closed_file(files, sequence, end).map(drop)
+    match next.and_then(|bytes| Header::from_sector(&bytes, sequence + 1)) {
+        Ok(header) => scan::closed_file(files, sequence, header.previous_end).map(drop),
+        Err(_) => scan::closed_file_of_unknown_end(files, sequence),
+    }
 }

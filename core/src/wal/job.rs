@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::format::{Header, SPARE, file_name};
 use super::sector::{self, Stretch, byte_offset};
 use super::{FileUse, Synced, scan};
-use crate::disk::Files;
+use crate::disk::{Files, SECTOR_BYTES, UNSYNCED_BYTES};
 use crate::fault::Fault;
 
 /// Linux caches a file in pieces as large as the writes that made it, and each sync goes through a whole piece.
@@ -128,12 +128,18 @@ impl Write {
         files.sync(SPARE)?;
         files.rename(SPARE, &file_name(self.file))?;
         files.sync_dir()?;
-        if self.file > 1 { close(files, self.file - 1, header.previous_end) } else { Ok(()) }
+        if self.file == 1 {
+            return Ok(());
+        }
+        // Freeing a block can keep the device busy for milliseconds, so a file that is nearly full loses only a sector.
+        let sectors = (files.size(&file_name(self.file - 1))? / byte_offset(1)) as u32;
+        let is_nearly_full = (header.previous_end + 1..=header.previous_end / 7 * 8).contains(&sectors);
+        close(files, self.file - 1, if is_nearly_full { sectors - 1 } else { header.previous_end })
     }
 }
 
-/// Cuts a file that has a durable successor. That frees its unused space, and as it always has some, the
-/// file can never again pass for the newest: if its successor goes missing, recovery knows.
+/// Cuts a file that has a durable successor. It always has unused space, so it becomes shorter, and
+/// can never again pass for the newest: if its successor goes missing, recovery knows.
 pub(super) fn close(files: &Files, file: u64, end: u32) -> Result<(), Fault> {
     let name = file_name(file);
     if files.size(&name)? > byte_offset(end) {
@@ -160,7 +166,11 @@ fn prepare(files: &Files, recycled: Option<u64>, sectors: u32) -> Result<(), Fau
     }
     let filled = (files.size(SPARE)? / byte_offset(1)).min(u64::from(sectors)) as u32;
     files.truncate(SPARE, byte_offset(filled))?;
-    zero_fill(files, filled..sectors)?;
+    let piece = UNSYNCED_BYTES / SECTOR_BYTES;
+    for from in (filled..sectors).step_by(piece) {
+        files.sync(SPARE)?;
+        zero_fill(files, from..sectors.min(from + piece as u32))?;
+    }
     files.sync(SPARE)
 }
 

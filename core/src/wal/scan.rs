@@ -36,6 +36,19 @@ pub(super) fn closed_file(files: &Files, sequence: u64, end: u32) -> Result<Scan
     }
 }
 
+/// Checks that a closed file has only whole writes, and after them only unused space.
+pub(super) fn closed_file_of_unknown_end(files: &Files, sequence: u64) -> Result<(), Fault> {
+    let (mut reader, mut scanned) = Reader::open(files, sequence)?;
+    reader.end = (files.size(&reader.name)? / byte_offset(1)) as u32;
+    let stop = reader.read_writes(&mut scanned)?;
+    for number in stop..reader.end {
+        if !matches!(reader.sector(number)?, Sector::Unused) {
+            return Err(reader.incomplete(stop));
+        }
+    }
+    Ok(())
+}
+
 /// Scans the newest file, whose last write may be torn, or else garbled if that is allowed.
 pub(super) fn newest_file(files: &Files, sequence: u64, may_be_garbled: bool) -> Result<Scanned, Fault> {
     let (mut reader, mut scanned) = Reader::open(files, sequence)?;
@@ -65,6 +78,9 @@ pub(super) fn is_reusable(files: &Files, sequence: u64) -> Result<bool, Fault> {
     let end = (files.size(&name)? / byte_offset(1)) as u32;
     let mut reader = Reader { files, name, sequence, end, chunk: Vec::new(), chunk_first: 0 };
     for number in FIRST_WRITE..end {
+        if number % 64 == 0 {
+            files.give_way();
+        }
         if matches!(reader.sector(number)?, Sector::Bad) {
             tracing::debug!(rare = "damaged_file_released", file = reader.name);
             return Ok(false);

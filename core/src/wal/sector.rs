@@ -17,7 +17,7 @@ const FRAME_BYTES: usize = 20;
 pub(super) const PAYLOAD_BYTES: usize = SECTOR_BYTES - FRAME_BYTES;
 
 /// How much is read in one call.
-pub(super) const CHUNK_SECTORS: u32 = 2048;
+pub(super) const CHUNK_SECTORS: u32 = 512;
 
 /// Where sector `number` starts, which is also the size of that many sectors.
 pub(super) fn byte_offset(number: u32) -> u64 {

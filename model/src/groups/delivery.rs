@@ -45,9 +45,9 @@ pub struct Ack {
 
 /// An event for the client.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Delivery {
+pub struct Delivery<Stored = StoredEvent> {
     /// The event.
-    pub stored: StoredEvent,
+    pub stored: Stored,
     /// Under which it is delivered.
     pub lease_id: LeaseId,
     /// Its lane; 0 in a shared group.
@@ -60,7 +60,7 @@ pub struct Delivery {
 
 /// Something to tell the client.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Notice {
+pub enum Notice<Deliveries = Vec<Delivery>> {
     /// A lane is the member's.
     Opened {
         /// Which.
@@ -82,7 +82,7 @@ pub enum Notice {
         /// For an [`Ack`]. It changes when the cursor has had to join again.
         member: MemberId,
         /// The events.
-        deliveries: Vec<Delivery>,
+        deliveries: Deliveries,
     },
 }
 

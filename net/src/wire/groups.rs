@@ -14,7 +14,8 @@ use quorlog_proto::native::lane_policy::{self, By};
 use quorlog_proto::native::{self, group_settings, group_start, group_terms, shared_settings};
 use tonic::Status;
 
-use crate::wire::{Wire, packed};
+use crate::wire::Wire;
+use crate::wire::packed::{self, Packed};
 
 impl Wire for Receipt {
     type Message = native::Receipt;
@@ -51,16 +52,22 @@ impl Wire for Start {
     }
 }
 
-fn delivery_messages(deliveries: &[Delivery]) -> Vec<consume_response::Delivery> {
-    let events = packed::pack(deliveries.iter().map(|delivery| &delivery.stored));
-    let message = |(&Delivery { lease_id, lane, attempt, replay, .. }, event)| consume_response::Delivery {
+/// Deliveries whose events have been written out as they were read.
+#[derive(Default)]
+pub struct PackedDeliveries {
+    pub events: Packed,
+    pub rest: Vec<Delivery<()>>,
+}
+
+fn delivery_messages(PackedDeliveries { events, rest }: PackedDeliveries) -> Vec<consume_response::Delivery> {
+    let message = |(Delivery { lease_id, lane, attempt, replay, .. }, event)| consume_response::Delivery {
         event,
         grant: lease_id.0,
         lane,
         attempt,
         replay,
     };
-    deliveries.iter().zip(events).map(message).collect()
+    rest.into_iter().zip(events.into_messages()).map(message).collect()
 }
 
 fn delivery(message: consume_response::Delivery) -> Result<Delivery, Status> {
@@ -69,14 +76,14 @@ fn delivery(message: consume_response::Delivery) -> Result<Delivery, Status> {
     Ok(Delivery { stored, lease_id: LeaseId(grant), lane, attempt, replay })
 }
 
-pub fn notice_message(notice: Notice) -> Response {
+pub fn notice_message(notice: Notice<PackedDeliveries>) -> Response {
     match notice {
         Notice::Opened { lane, lease_id, from } => {
             Response::Opened(Lane { lane, grant: lease_id.0, from: from.0 })
         }
         Notice::Closed { lane, lease_id } => Response::Closed(Lane { lane, grant: lease_id.0, from: 0 }),
         Notice::Events { member, deliveries } => {
-            Response::Events(Deliveries { member: member.0, deliveries: delivery_messages(&deliveries) })
+            Response::Events(Deliveries { member: member.0, deliveries: delivery_messages(deliveries) })
         }
     }
 }

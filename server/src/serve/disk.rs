@@ -166,6 +166,10 @@ impl Disk for RealDisk {
         Ok(Some(space(&self.path)?).filter(|space| space.size_bytes > 0))
     }
 
+    fn give_way(&self) {
+        super::threads::pause_briefly();
+    }
+
     /// The file stays empty, so that copies of the directory do not carry the room along.
     #[cfg(target_os = "linux")]
     fn allocate(&self, file: &str, bytes: u64) -> io::Result<()> {

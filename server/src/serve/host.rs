@@ -38,6 +38,8 @@ pub(super) fn boot_id() -> Option<u64> {
 /// Connections that wait to be accepted. A caller past these is made to try again a second later.
 const BACKLOG: u32 = 4096;
 
+const WRITES_PER_RECLAIM: usize = 8;
+
 type Finish = Box<dyn FnOnce(Done) + Send>;
 
 pub(super) struct RealHost {
@@ -79,10 +81,12 @@ impl RealHost {
         let pace = Arc::<Pace>::default();
         let timer = pace.clone();
         let work = move || {
-            jobs.into_iter().for_each(|(job, done)| {
+            for (count, (job, done)) in jobs.into_iter().enumerate() {
                 done(timer.time(job));
-                reclaim();
-            })
+                if count % WRITES_PER_RECLAIM == 0 {
+                    reclaim();
+                }
+            }
         };
         std::thread::Builder::new().name("wal".into()).spawn(work)?;
         Ok(Self {

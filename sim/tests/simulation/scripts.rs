@@ -47,8 +47,13 @@ fn a_full_disk_refuses_writes_and_serves_reads() {
             };
             within.filter(|op| op.call.family() == family).filter(ended).count()
         };
-        assert_eq!(count(30..36, "Append", true), 0, "{founders} nodes");
-        assert!(count(30..36, "Append", false) > 0 && count(30..36, "Read", true) > 0, "{founders} nodes");
+        // A node takes appends again whenever its own checkpoints have freed enough room.
+        let only_reads = |beats: Range<u64>| {
+            count(beats.clone(), "Append", true) == 0
+                && count(beats.clone(), "Append", false) > 0
+                && count(beats, "Read", true) > 0
+        };
+        assert!((5..34).any(|from| only_reads(from..from + 6)), "{founders} nodes");
     }
 }
 

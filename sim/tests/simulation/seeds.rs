@@ -27,6 +27,7 @@ const REGRESSIONS: &[Regression] = &[
     (Tier::Core, 7_000_932, None, "a node that had not seen the version rise panicked when asked for a file"),
     (Tier::Core, 7_118_789, None, "a node that had missed the version's rise let a revoked token write"),
     (Tier::Core, 8_147_991, None, "a joining node was not told that the only member had moved"),
+    (Tier::Core, 828, None, "verifying took the unused end of a closed WAL file for damage"),
     (Tier::Core, 311, None, "a node panicked over a write that had queued behind an expired search"),
     (
         Tier::Core,

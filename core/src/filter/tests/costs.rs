@@ -59,7 +59,7 @@ fn a_lane_policy_costs_no_more_than_its_event() {
             fallback: Fallback::Single,
         };
         let properties = [vec![property("$..x"); searches], vec![property("$.id")]].concat();
-        LaneKey::compile(&LanePolicy::ByProperty(properties)).unwrap().hash(&stored)
+        LaneKey::compile(&LanePolicy::ByProperty(properties)).unwrap().hash(&stored.borrowed())
     };
     assert_eq!([hash(5), hash(900)], [hash(0), 0]);
 }

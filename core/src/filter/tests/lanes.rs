@@ -7,7 +7,7 @@ use crate::filter::{Fallback, LaneKey, LanePolicy, Property};
 use crate::model::StoredEvent;
 
 fn hash(policy: &LanePolicy, stored: &StoredEvent) -> u64 {
-    LaneKey::compile(policy).unwrap().hash(stored)
+    LaneKey::compile(policy).unwrap().hash(&stored.borrowed())
 }
 
 fn keys(keys: &[&str]) -> Vec<String> {

@@ -54,6 +54,7 @@ impl Machine {
             agenda: Agenda::open(store.view())?,
             clock: store.view().get(LogId::CLUSTER, &())?.unwrap_or_default(),
             review_above_bytes: retention::thresholds(store.view())?,
+            busy_keys: Default::default(),
             store,
             signals: Vec::new(),
             checkpoint_wanted: false,

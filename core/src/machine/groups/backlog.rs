@@ -51,10 +51,10 @@ fn rows(
 }
 
 impl Queue {
-    /// Moves events that wait for their key into backlogs, if they keep the group from reading on.
+    /// Moves events that wait for their key into backlogs, if they keep the group from reading on or swell its row.
     pub fn make_room(&mut self, apply: &mut Apply, group: Group) {
-        let (is_full, share) = (self.waiting.len() + HELD_PER_MEMBER as usize > LOOK_AHEAD, self.share());
-        if !is_full || self.consumers.iter().all(|consumer| consumer.room(share) == 0) {
+        let most = if self.room() == 0 { LOOK_AHEAD } else { LOOK_AHEAD - HELD_PER_MEMBER as usize };
+        if self.waiting.len() <= most {
             return;
         }
         let (Self { waiting, busy, backlogs, resets, .. }, mut met_keys) = (self, BTreeSet::new());

@@ -175,8 +175,7 @@ pub(crate) fn delete(apply: &mut Apply, named: &GroupRef) -> Result<(), Failure>
     match state {
         GroupState::Ordered(roster) => roster.delete(apply, group),
         GroupState::Shared(mut queue) => {
-            queue.drop_leases(apply, group);
-            queue.drop_backlogs(apply, group)?;
+            queue.drop_rows(apply, group)?;
             parked::sweep(apply, group, Position::default())?;
         }
     }

@@ -6,7 +6,8 @@ use quorlog_model::groups::{GroupKey, LeaseId, MemberId, Replayed, Settings, Sta
 
 use super::group::{GroupRef, Ticket};
 use super::lanes::{self, LaneReport};
-use super::queue::{self, Candidates, Settlement};
+use super::offers::Candidates;
+use super::queue::{self, Settlement};
 use super::settings::{self, Update};
 use super::{catalog, members, parked, stalls};
 use crate::failure::{Failure, Reason, Refusal};

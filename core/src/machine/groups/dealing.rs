@@ -15,12 +15,13 @@ impl Queue {
     /// no later items until it is one. Only one member at a time is held back in this way.
     pub fn deal(&mut self, now: Timestamp) -> Vec<Vec<Item>> {
         let (share, count) = (self.share(), self.consumers.len());
-        let Self { waiting, busy, consumers, turn, .. } = self;
+        let Self { waiting, busy, consumers, turn, offers, .. } = self;
         let in_turn = (0..count).map(|step| (*turn + step) % count);
         let mut hungry: VecDeque<_> =
             in_turn.filter(|consumer| consumers[*consumer].room(share) > 0).collect();
         // A backlog goes out in runs of neighbours, which a member reads far faster than scattered events.
-        let run = (waiting.len() / (2 * hungry.len()).max(1)).clamp(1, HELD_PER_MEMBER as usize);
+        let run =
+            ((waiting.len() + offers.events) / (2 * hungry.len()).max(1)).clamp(1, HELD_PER_MEMBER as usize);
         let (mut hands, mut met_keys) = (vec![Vec::new(); count], BTreeSet::new());
         let mut one_is_set_aside = consumers.iter().any(|consumer| consumer.isolated);
         waiting.retain(|&Waiting { item, retry }| {

@@ -3,7 +3,7 @@
 //! | Kind | What a member leases | What it acks | Where |
 //! |---|---|---|---|
 //! | Ordered | Lanes, to which events hash | A lane's progress | `lanes`, `history`, `stalls` |
-//! | Shared | Single events | Each event | `queue`, `dealing`, `failures`, `backlog`, `parked` |
+//! | Shared | Single events | Each event | `queue`, `offers`, `dealing`, `busy`, `failures`, `backlog`, `parked` |
 //!
 //! Every lease has a number that is never used again, and an ack counts only while its lease stands. That
 //! is all the fencing there is: a member that has lost touch can deliver an event twice, but cannot move
@@ -13,6 +13,7 @@
 
 pub(crate) mod alarms;
 pub(crate) mod backlog;
+pub(crate) mod busy;
 pub(crate) mod carried;
 pub(crate) mod catalog;
 pub(crate) mod commands;
@@ -24,6 +25,7 @@ pub(crate) mod history;
 pub(crate) mod joining;
 pub(crate) mod lanes;
 pub(crate) mod members;
+pub(crate) mod offers;
 pub(crate) mod parked;
 pub(crate) mod queue;
 pub(crate) mod settings;

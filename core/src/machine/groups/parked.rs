@@ -111,6 +111,7 @@ pub(crate) fn replay(
             queue.expired += 1;
         } else {
             replayed.queued += 1;
+            queue.draw_below(apply, group, item.position)?;
             queue.requeue(item);
         }
     }

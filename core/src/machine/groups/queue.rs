@@ -5,7 +5,7 @@
 //! what passes the filter. Each change ends by dealing waiting items out to members with room, in turn.
 //!
 //! A command touches the queue's row, and one row for each member whose leases change, however many events
-//! it is about.
+//! it is about. What is long stays out of the queue's row: see `offers`, `backlog` and `busy`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -16,6 +16,7 @@ use super::backlog::Backlog;
 use super::catalog;
 use super::failures::PREFERENCE_MS;
 use super::group::{Group, GroupState, member_changed};
+use super::offers::{Candidates, Offers};
 use super::parked::ParkedSummary;
 use crate::failure::Failure;
 use crate::fault::Fault;
@@ -29,19 +30,10 @@ use crate::store::{Row, Table, View};
 pub const HELD_PER_MEMBER: u32 = 256;
 
 /// The most that all members hold together. It bounds the queue's row, as all of them may come back.
-const HELD_PER_GROUP: u32 = 16_384;
+pub(crate) const HELD_PER_GROUP: u32 = 16_384;
 
-/// No more events are taken in while this many wait, for their key or for a member.
+/// While this many events wait, no more are read for a member that cannot have any of them.
 pub(crate) const LOOK_AHEAD: usize = 2048;
-
-/// What a member has found in a stretch of the log. It is true whoever says it, and however late.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Candidates {
-    /// The stretch.
-    pub range: Range<Position>,
-    /// The events in it that pass the filter, in order, each with the hash of any routing key.
-    pub events: Vec<(Position, Option<u32>)>,
-}
 
 /// A member's news of its leases.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -144,7 +136,7 @@ pub(crate) struct Queue {
     pub replay_below: Position,
     /// In order of position.
     pub waiting: Vec<Waiting>,
-    /// The keys of leased items, in order.
+    /// The keys of leased items, in order, while it is being saved. Only format 1 stores them.
     pub busy: Vec<u32>,
     /// In the order of joining.
     pub consumers: Vec<Consumer>,
@@ -158,6 +150,7 @@ pub(crate) struct Queue {
     pub backlogs: BTreeMap<u32, Backlog>,
     /// Events that were trimmed before they were done, since the last reset.
     pub expired: u64,
+    pub offers: Offers,
     /// Whether the row was last written in format 1, whose rules then hold for one more change. Every save
     /// clears it, which lasts only once the cluster has format 2. So time-outs and the endings of members, which
     /// have no command to carry a rule, do what release 0.1 does for as long as a node may be running that.
@@ -203,17 +196,7 @@ pub(crate) fn offer(apply: &mut Apply, key: GroupKey, offer: Candidates) -> Resu
         return Ok(());
     }
     queue.expire_trimmed(apply, group)?;
-    let end = offer.range.end.max(queue.frontier);
-    let from = std::mem::replace(&mut queue.frontier, end);
-    for (position, key) in offer.events.into_iter().filter(|(position, _)| *position >= from) {
-        if queue.waiting.len() >= LOOK_AHEAD {
-            queue.frontier = position;
-            break;
-        }
-        // After a reset the frontier passes parked events again.
-        queue.parked.release(apply, group, position)?;
-        queue.waiting.push(Waiting { item: Item::new(position, key), retry: None });
-    }
+    queue.accept(apply, group, offer)?;
     Ok(queue.save(apply, group)?)
 }
 
@@ -254,6 +237,7 @@ impl Queue {
             review: None,
             backlogs: BTreeMap::new(),
             expired: 0,
+            offers: Offers::default(),
             format_1_rules: false,
         };
         queue.save(apply, group)
@@ -283,8 +267,7 @@ impl Queue {
     }
 
     pub fn reset(mut self, apply: &mut Apply, group: Group, start: Position) -> Result<(), Fault> {
-        self.drop_leases(apply, group);
-        self.drop_backlogs(apply, group)?;
+        self.drop_rows(apply, group)?;
         self.consumers.iter_mut().for_each(|consumer| (consumer.held, consumer.isolated) = (0, false));
         let (resets, replay_below) = (self.resets + 1, self.replay_below.max(self.frontier));
         Self {
@@ -299,10 +282,14 @@ impl Queue {
         .save(apply, group)
     }
 
-    pub fn drop_leases(&self, apply: &mut Apply, group: Group) {
-        self.consumers
-            .iter()
-            .for_each(|consumer| apply.store().delete::<Leases>(group.log, &consumer.member.0));
+    /// Deletes its leases, offers and backlogs.
+    pub fn drop_rows(&mut self, apply: &mut Apply, group: Group) -> Result<(), Fault> {
+        for consumer in &self.consumers {
+            apply.store().delete::<Leases>(group.log, &consumer.member.0);
+        }
+        apply.state.busy_keys.forget(group);
+        self.offers.clear(apply, group);
+        self.drop_backlogs(apply, group)
     }
 
     /// Takes back the leases that have run out, and deals the events that have rested.
@@ -404,8 +391,7 @@ impl Queue {
         if let Some(due) = renew_until {
             leases.renew(first_touched, due);
         }
-        let freed: BTreeSet<_> = taken.iter().filter_map(|item| item.key).collect();
-        self.busy.retain(|key| !freed.contains(key));
+        self.free_keys(apply, group, &taken.iter().filter_map(|item| item.key).collect());
         if let Some(consumer) = self.consumer(member) {
             consumer.held -= taken.len() as u32;
             consumer.isolated = false;
@@ -433,10 +419,20 @@ impl Queue {
         }
     }
 
+    /// How many more events its members would take now.
+    pub fn room(&self) -> usize {
+        let share = self.share();
+        self.consumers.iter().map(|consumer| consumer.room(share) as usize).sum()
+    }
+
     /// The first event that is neither leased, parked, expired nor done.
     pub fn first_unleased(&self) -> Position {
         let waiting = self.waiting.first().map_or(self.frontier, |waiting| waiting.item.position);
-        self.backlogs.values().map(|backlog| backlog.first).fold(waiting, Position::min)
+        self.backlogs
+            .values()
+            .map(|backlog| backlog.first)
+            .chain(self.offers.start())
+            .fold(waiting, Position::min)
     }
 
     /// Counts and drops what the log no longer keeps. A leased event is left to its member, which may have it.
@@ -445,6 +441,7 @@ impl Queue {
             return Ok(());
         }
         let (tail, before) = (group.tail(apply.view()), self.expired);
+        self.draw_below(apply, group, tail)?;
         self.expired += self.waiting.extract_if(.., |waiting| waiting.item.position < tail).count() as u64;
         self.expired += tail.0.saturating_sub(self.frontier.0) + self.trim_backlogs(apply, group, tail)?;
         self.frontier = self.frontier.max(tail);
@@ -454,21 +451,10 @@ impl Queue {
         Ok(())
     }
 
-    /// Deals out what can be, and saves the queue.
-    pub fn save(mut self, apply: &mut Apply, group: Group) -> Result<(), Fault> {
-        let now = apply.now();
-        self.expire_trimmed(apply, group)?;
-        self.draw_on_backlogs(apply, group)?;
-        self.waiting.sort_by_key(|waiting| waiting.item.position);
-        // Log time steps back when a wrong clock is mended, and no event should rest for the difference.
-        let longest_rest = now.after_ms(backoff_after_ms(&self.settings, u32::MAX));
-        for retry in self.waiting.iter_mut().filter_map(|waiting| waiting.retry.as_mut()) {
-            retry.rest_until = retry.rest_until.min(longest_rest);
-            retry.shun_until = retry.shun_until.min(longest_rest.after_ms(PREFERENCE_MS));
-        }
-        let due = now.after_ms(self.settings.delivery_timeout_ms);
-        for (consumer, items) in self.deal(now).into_iter().enumerate().filter(|(_, items)| !items.is_empty())
-        {
+    fn lease_out(&mut self, apply: &mut Apply, group: Group) -> Result<(), Fault> {
+        let due = apply.now().after_ms(self.settings.delivery_timeout_ms);
+        let hands = self.deal(apply.now()).into_iter().enumerate();
+        for (consumer, items) in hands.filter(|(_, items)| !items.is_empty()) {
             let member = self.consumers[consumer].member;
             let mut leases = group.leases(apply.view(), member)?;
             leases.0.push(Lease { lease_id: LeaseId(apply.fresh_id()), due, items });
@@ -476,8 +462,27 @@ impl Queue {
             apply.signal(member_changed(member));
             self.leases_due = Some(self.leases_due.map_or(due, |earlier| earlier.min(due)));
         }
+        Ok(())
+    }
+
+    /// Deals out what can be, and saves the queue.
+    pub fn save(mut self, apply: &mut Apply, group: Group) -> Result<(), Fault> {
+        let now = apply.now();
+        self.expire_trimmed(apply, group)?;
+        self.recall_busy_keys(apply, group)?;
+        self.draw_on_backlogs(apply, group)?;
+        self.waiting.sort_by_key(|waiting| waiting.item.position);
+        self.draw_on_offers(apply, group)?;
+        // Log time steps back when a wrong clock is mended, and no event should rest for the difference.
+        let longest_rest = now.after_ms(backoff_after_ms(&self.settings, u32::MAX));
+        for retry in self.waiting.iter_mut().filter_map(|waiting| waiting.retry.as_mut()) {
+            retry.rest_until = retry.rest_until.min(longest_rest);
+            retry.shun_until = retry.shun_until.min(longest_rest.after_ms(PREFERENCE_MS));
+        }
+        self.lease_out(apply, group)?;
         if !std::mem::take(&mut self.format_1_rules) {
             self.make_room(apply, group);
+            self.set_busy_keys_aside(apply, group);
         }
         let retries = self.waiting.iter().filter_map(|waiting| waiting.retry);
         let waits = retries.flat_map(|retry| [retry.rest_until, retry.shun_until]).filter(|end| *end > now);

@@ -94,6 +94,7 @@ impl GroupInfo {
     fn add_queue(&mut self, view: &View, queue: &Queue) -> Result<(), Fault> {
         let (group, tail) = (Group::from(self.key), self.log.tail);
         let mut pending: Vec<_> = queue.waiting.iter().map(|waiting| waiting.item.position).collect();
+        pending.extend(queue.offers.positions(view, group)?);
         for member in &mut self.members {
             for (_, item) in group.leases(view, member.id)?.items() {
                 pending.push(item.position);

@@ -9,6 +9,7 @@ use crate::failure::{Failure, Refusal};
 use crate::fault::Fault;
 use crate::limits::Limits;
 use crate::machine::clock::Clock;
+use crate::machine::groups::busy::BusyKeys;
 use crate::model::{ClusterId, LogId, LogUid, NodeId, Timestamp};
 use crate::store::{Row, Store, Table, View};
 
@@ -100,6 +101,7 @@ pub(crate) struct State {
     pub clock: Clock,
     /// For each log with a retention policy, the size above which an append calls for a review.
     pub review_above_bytes: BTreeMap<LogId, u64>,
+    pub busy_keys: BusyKeys,
     /// What has changed since the node last told its readers.
     pub signals: Vec<Signal>,
     pub checkpoint_wanted: bool,

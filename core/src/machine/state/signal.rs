@@ -2,8 +2,8 @@
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::model::{EventRef, LogId, Query};
-use crate::store::{kind_term, tag_term, terms_of};
+use crate::model::{LogId, Query};
+use crate::store::{kind_term, tag_term};
 
 /// Something that a reader can wait for. It is a hash: a collision wakes a reader for nothing, and no worse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -25,7 +25,8 @@ impl Signal {
         Self::term(log, 0)
     }
 
-    fn term(log: LogId, term: u64) -> Self {
+    /// An event that the index files under `term` is appended to `log`.
+    pub(crate) fn term(log: LogId, term: u64) -> Self {
         Self(term ^ log.0.wrapping_mul(0x9e37_79b9_7f4a_7c15))
     }
 
@@ -44,9 +45,5 @@ impl Signal {
     /// So many events are appended to `log` that their tags and types raise no signals of their own.
     pub(crate) fn flooded(log: LogId) -> Self {
         Self::term(log, 1)
-    }
-
-    pub(crate) fn of_event(log: LogId, event: &EventRef) -> impl Iterator<Item = Self> {
-        terms_of(event).map(move |term| Self::term(log, term))
     }
 }

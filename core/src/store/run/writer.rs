@@ -13,6 +13,10 @@ use crate::store::file::{Appender, FileId};
 /// The size of a filter. With fewer and larger ones, the way to them stays in the processor's cache.
 const FILTER_BLOCKS: usize = 4;
 
+/// A lookup in the index wants one short entry of its block. So those blocks are smaller by this much: one costs little
+/// to read, check and search, whether or not the cache has it.
+const INDEX_BLOCK_PARTS: usize = 4;
+
 pub(in crate::store) struct RunWriter<'a> {
     context: &'a Context,
     tree: Tree,
@@ -44,7 +48,8 @@ impl<'a> RunWriter<'a> {
         if self.hashes.last() != Some(&hash) {
             self.hashes.push(hash);
         }
-        if self.data.bytes.len() >= block_bytes {
+        let parts = if self.tree == Tree::Index { INDEX_BLOCK_PARTS } else { 1 };
+        if self.data.bytes.len() >= block_bytes / parts {
             self.end_block()?;
             let filter_bytes = filter::size_bytes(self.hashes.len());
             if self.directory.bytes.len().max(filter_bytes / FILTER_BLOCKS) >= block_bytes {

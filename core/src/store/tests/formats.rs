@@ -27,6 +27,7 @@ fn sample() -> World {
         PackedEvents::of(&[event(b"trimmed"), event(b"plain"), event(&[b'z'; 200]), event(b"")]),
         Timestamp(2000),
         40,
+        drop,
     );
     store.trim(LOG, Position(1)).unwrap();
     store.set_tags(LOG, Position(2), vec![Tag::new("course", "c2")]).unwrap();

@@ -60,7 +60,7 @@ fn with_events(count: u64, tags: impl Fn(u64) -> Vec<Tag>) -> World {
     world.store.create_log(LOG);
     for position in 0..count {
         let event = Event { tags: tags(position), ..Event::default() };
-        world.store.append(LOG, PackedEvents::of(&[event]), Timestamp(0), position);
+        world.store.append(LOG, PackedEvents::of(&[event]), Timestamp(0), position, drop);
         if (position + 1) % (count / 5) == 0 {
             world.store.freeze();
             world.settle();

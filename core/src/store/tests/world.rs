@@ -157,7 +157,7 @@ fn append(store: &mut Store, log: LogId, kept: &mut ModelLog, rng: &mut Rng) {
         ..Event::default()
     };
     let events: Vec<_> = (0..counter % 7).map(event).collect();
-    assert_eq!(store.append(log, PackedEvents::of(&events), committed, counter), Position(head));
+    assert_eq!(store.append(log, PackedEvents::of(&events), committed, counter, drop).0, Position(head));
     for (event, nth) in events.into_iter().zip(0..) {
         let stored = StoredEvent { position: Position(head + nth), committed, counter: counter + nth, event };
         kept.events.push((stored.clone(), model::stored_bytes(&stored)));

@@ -109,13 +109,21 @@ fn any_flipped_bit_is_reported_or_harmless() {
 }
 
 #[test]
-fn any_shortened_file_is_reported() {
-    let (whole, _) = three_files();
-    for name in wal_names(&whole) {
-        for size in (0..whole.size(&name).unwrap()).step_by(64) {
+fn any_shortened_file_is_reported_unless_it_is_closed_and_has_lost_only_unused_space() {
+    let (whole, wal) = three_files();
+    let names = wal_names(&whole);
+    for name in &names {
+        let bytes = whole.read_all(name).unwrap();
+        for size in (0..bytes.len()).step_by(64) {
             let files = copy(&whole);
-            files.truncate(&name, size).unwrap();
-            assert!(is_damage_in(&recover(&files), &name), "{name} cut to {size}");
+            files.truncate(name, size as u64).unwrap();
+            let found = recover(&files);
+            if Some(name) != names.last() && bytes[size - size % SECTOR_BYTES..].iter().all(|byte| *byte == 0)
+            {
+                assert!(found == Ok(Contents::of(&wal)), "{name} cut to {size}");
+            } else {
+                assert!(is_damage_in(&found, name), "{name} cut to {size}");
+            }
         }
     }
 }

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Status, Streaming};
 
-use super::{Ack, Delivery, GroupInfo, GroupKey, MemberId, Notice, Settings, Start, Terms, name};
+use super::{Ack, Delivery, GroupInfo, GroupKey, Kind, MemberId, Notice, Settings, Start, Terms, name};
 use crate::client::error::Failure;
 use crate::client::failover::Failover;
 use crate::client::nodes::{Link, Nodes};
@@ -220,7 +220,15 @@ impl Consumer {
     }
 
     /// Says that deliveries are done. If the ack is lost with a node, they come again.
-    pub fn ack(&self, ack: Ack) {
+    pub fn ack(&self, mut ack: Ack) {
+        if let Kind::Ordered(_) = self.group.settings.kind {
+            // A later event of a lane covers those before it.
+            ack.receipts.dedup_by(|later, kept| {
+                let covers = later.lease_id == kept.lease_id && later.position >= kept.position;
+                kept.position = if covers { later.position } else { kept.position };
+                covers
+            });
+        }
         self.send(ConsumeRequest { acks: ack.receipts.into_wire(), ..ConsumeRequest::default() });
     }
 

@@ -56,6 +56,7 @@ pub(super) const SHARED: Workload = Workload {
         "event_isolated",
         "event_expired",
         "key_backlogged",
+        "offer_kept",
     ],
     run: |context| Box::pin(run(draw_shared(&context), context, "shared_groups", Answering::Acks)),
 };

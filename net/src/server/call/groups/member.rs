@@ -15,7 +15,7 @@ use quorlog_core::{Command, Guard, Guarded, Outcome};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::server::account::event_bytes;
+use super::batch::Batch;
 use crate::server::call::reading::{Effort, Lent, Reader};
 use crate::server::driver::Handle;
 
@@ -31,9 +31,9 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 type Answered = (Command, Result<Outcome, Failure>);
 
-pub(super) struct Channels {
+pub(super) struct Channels<D> {
     pub feedback: mpsc::Receiver<Vec<Feedback>>,
-    pub notices: mpsc::Sender<Lent<Vec<Notice>>>,
+    pub notices: mpsc::Sender<Lent<Vec<Notice<D>>>>,
     pub joined: Option<oneshot::Sender<()>>,
 }
 
@@ -51,10 +51,10 @@ impl Member {
     }
 
     /// The door hears of a failure at once: leaving can take as long as the cluster is down.
-    pub async fn run(
+    pub async fn run<D: Batch>(
         mut self,
         cursor: Cursor,
-        mut channels: Channels,
+        mut channels: Channels<D>,
         failure: oneshot::Sender<Failure>,
         left: oneshot::Sender<()>,
     ) {
@@ -73,7 +73,11 @@ impl Member {
     }
 
     /// Runs until the consumer is dropped, or fails.
-    async fn serve(&mut self, mut cursor: Cursor, channels: &mut Channels) -> (Cursor, Result<(), Failure>) {
+    async fn serve<D: Batch>(
+        &mut self,
+        mut cursor: Cursor,
+        channels: &mut Channels<D>,
+    ) -> (Cursor, Result<(), Failure>) {
         let mut signals = cursor.signals();
         let mut watcher = self.handle.watch(signals.clone());
         let (mut next_tick, mut behind) = (Instant::now() + TICK, false);
@@ -104,7 +108,7 @@ impl Member {
                 (Effort::Short, self.handle.host().budget(SMALL))
             };
             let advance = move |cursor: &mut Cursor| {
-                let batch = cursor.advance(&view, budget, receptive);
+                let batch = cursor.advance_into::<D>(&view, budget, receptive);
                 let bytes = batch.iter().flatten().map(memory_bytes).sum();
                 (batch, bytes)
             };
@@ -196,11 +200,9 @@ fn take_feedback(cursor: &mut Cursor, feedback: &mut mpsc::Receiver<Vec<Feedback
     }
 }
 
-fn memory_bytes(notice: &Notice) -> usize {
+fn memory_bytes(notice: &Notice<impl Batch>) -> usize {
     match notice {
-        Notice::Events { deliveries, .. } => {
-            deliveries.iter().map(|delivery| event_bytes(&delivery.stored.event)).sum()
-        }
+        Notice::Events { deliveries, .. } => deliveries.memory_bytes(),
         Notice::Opened { .. } | Notice::Closed { .. } => size_of::<Notice>(),
     }
 }

@@ -5,6 +5,7 @@
 //! written and the member leaves even while the door is stuck behind a stalled client. The task runs at most
 //! one batch ahead of the door.
 
+mod batch;
 mod member;
 
 use std::pin::Pin;
@@ -13,13 +14,14 @@ use std::task::{Context, Poll, ready};
 use futures::{FutureExt, Stream};
 use quorlog_core::failure::{Failure, Reason, Refusal};
 use quorlog_core::groups::{
-    self, Cursor, Feedback, GroupInfo, GroupRef, Joining, Notice, Permits, Resolved, Ticket,
+    self, Cursor, Delivery, Feedback, GroupInfo, GroupRef, Joining, Notice, Permits, Resolved, Ticket,
 };
 use quorlog_core::tokens::{self, Access, Need, Right};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Call;
 use super::reading::{Lent, Sending};
+use batch::Batch;
 use member::{Channels, Member};
 
 /// Batches of feedback that may wait for the task. It never waits for a client, so they soon go.
@@ -30,12 +32,12 @@ const FEEDBACK_PER_BATCH: usize = 512;
 ///
 /// The stream never ends by itself, except after a failure: the group is gone, an ordered one has fallen behind
 /// the log's tail, the member is evicted, or the node dismisses its streams. A change of leader only slows it.
-pub struct Consumer {
+pub struct Consumer<D = Vec<Delivery>> {
     group: GroupInfo,
     feeder: Feeder,
-    batches: mpsc::Receiver<Lent<Vec<Notice>>>,
+    batches: mpsc::Receiver<Lent<Vec<Notice<D>>>>,
     sending: Sending,
-    notices: std::vec::IntoIter<Notice>,
+    notices: std::vec::IntoIter<Notice<D>>,
     failure: Option<oneshot::Receiver<Failure>>,
     left: oneshot::Receiver<()>,
 }
@@ -73,7 +75,7 @@ pub fn check_may_consume(call: &Call, group: &GroupInfo) -> Result<(), Failure> 
     Ok(())
 }
 
-impl Consumer {
+impl<D: Batch> Consumer<D> {
     /// Joins a group that [`find_or_create`] has given, and returns once the membership has committed.
     pub async fn join(
         call: &Call,
@@ -141,8 +143,8 @@ impl Consumer {
     }
 }
 
-impl Stream for Consumer {
-    type Item = Result<Notice, Failure>;
+impl<D: Batch> Stream for Consumer<D> {
+    type Item = Result<Notice<D>, Failure>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         loop {

@@ -201,7 +201,11 @@ impl Walk {
         while !bytes.is_empty() {
             let (number, contents) =
                 next_field(&mut bytes).filter(|_| depth < MOST_DEPTH).ok_or(Unfit::Malformed)?;
-            let Ok(place) = fields.binary_search_by_key(&number, |field| field.number) else { continue };
+            // Most messages number their fields from 1, with no gap.
+            let guess =
+                Some(number as usize - 1).filter(|at| fields.get(*at).is_some_and(|it| it.number == number));
+            let search = || fields.binary_search_by_key(&number, |field| field.number).ok();
+            let Some(place) = guess.or_else(search) else { continue };
             let (field, bit) = (&fields[place], 1 << (place % 64));
             self.bytes += field.item_bytes + if seen & bit == 0 { field.first_bytes } else { 0 };
             seen |= bit;
@@ -227,7 +231,15 @@ impl Walk {
 }
 
 /// A field's number, and its contents if it has a length.
+#[inline]
 fn next_field<'a>(bytes: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
+    const SHORT: u8 = WireType::LengthDelimited as u8;
+    if let [key @ 8..0x80, length @ ..0x80, ref rest @ ..] = **bytes
+        && key & 7 == SHORT
+    {
+        *bytes = rest;
+        return Some(((key >> 3).into(), bytes.split_off(..length.into())?));
+    }
     let (number, kind) = decode_key(bytes).ok()?;
     match kind {
         WireType::LengthDelimited => {

@@ -204,7 +204,7 @@ async fn update(call: &Call, group: &GroupRef, request: UpdateGroupRequest) -> R
     Ok(Update { lanes, display_name, stall_timeout_ms, ..shared })
 }
 
-async fn join(call: &Call, join: Option<Join>) -> Result<Consumer, Failure> {
+async fn join(call: &Call, join: Option<Join>) -> Result<Consumer<wire::PackedDeliveries>, Failure> {
     let Some(join) = join else { return Reason::Invalid.refuse("the first request of Consume needs a join") };
     let terms = wire::terms(&join)?;
     let group = group_ref(join.name, Expect::OrCreate)?;

@@ -1,0 +1,136 @@
+//! One pass over every event in a stretch of a log, a block at a time.
+//!
+//! A shared group looks at each event to queue it, and soon after delivers it. So its first pass keeps the blocks that
+//! it has unpacked, and the second needs neither the disk nor their checksums.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::events::EventReader;
+use super::records::Records;
+use super::{Budget, View};
+use crate::fault::Fault;
+use crate::model::{LogId, Position, StoredRef};
+
+/// Which tags the events of a pass have, and what becomes of its blocks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pass {
+    /// Their current tags.
+    Current,
+    /// The tags that they were stored with.
+    AsStored,
+    /// The same, and the blocks are kept for a pass that follows.
+    Ahead,
+}
+
+/// A log, the end of a block, and the revision of its segment.
+type BlockKey = (LogId, u64, u64);
+
+/// The blocks that were last read ahead.
+pub(super) struct Kept {
+    blocks: Mutex<Blocks>,
+    capacity_bytes: usize,
+}
+
+#[derive(Default)]
+struct Blocks {
+    by_key: BTreeMap<BlockKey, Arc<Records>>,
+    oldest_first: VecDeque<BlockKey>,
+    bytes: usize,
+}
+
+impl Kept {
+    pub fn new(capacity_bytes: usize) -> Self {
+        Self { blocks: Mutex::default(), capacity_bytes }
+    }
+
+    fn get(&self, log: LogId, position: u64, revision: u64) -> Option<Arc<Records>> {
+        let by_key = &self.blocks.lock().by_key;
+        let mut later = by_key.range((log, position + 1, 0)..=(log, u64::MAX, u64::MAX));
+        let (&(.., of), block) = later.next()?;
+        (of == revision && block.positions().contains(&position)).then(|| block.clone())
+    }
+
+    fn insert(&self, log: LogId, revision: u64, block: Arc<Records>) {
+        let (Blocks { by_key, oldest_first, bytes }, key) =
+            (&mut *self.blocks.lock(), (log, block.positions().end, revision));
+        *bytes += block.size_bytes();
+        match by_key.insert(key, block) {
+            Some(same) => *bytes -= same.size_bytes(),
+            None => oldest_first.push_back(key),
+        }
+        while *bytes > self.capacity_bytes
+            && let Some(oldest) = oldest_first.pop_front().and_then(|key| by_key.remove(&key))
+        {
+            *bytes -= oldest.size_bytes();
+        }
+    }
+}
+
+impl View {
+    /// Shows `visit` the first events of `range` that the log keeps, within `budget`, and gives what is left of it.
+    pub(crate) fn pass(
+        &self,
+        log: LogId,
+        range: Range<Position>,
+        pass: Pass,
+        budget: Budget,
+        visit: impl FnMut(&StoredRef) -> Result<(), Fault>,
+    ) -> Result<Range<Position>, Fault> {
+        let kept = self.kept(log, range);
+        let end = kept.end.min(kept.start.saturating_add(budget.events.max(1) as u64));
+        let next = self.context.noted(self.visit(log, kept.start..end, pass, budget.bytes, visit))?;
+        Ok(Position(next)..Position(kept.end))
+    }
+
+    fn visit(
+        &self,
+        log: LogId,
+        Range { start, end }: Range<u64>,
+        pass: Pass,
+        most_bytes: usize,
+        mut visit: impl FnMut(&StoredRef) -> Result<(), Fault>,
+    ) -> Result<u64, Fault> {
+        let (mut reader, mut next, mut bytes) = (EventReader::new(self, log), start, 0);
+        let (is_retagged, is_erasing) =
+            (pass == Pass::Current && self.is_retagged(log), self.is_erasing(log));
+        while next < end {
+            // Only a segment has a revision, which tells a block from what a purge has made of it.
+            let revision = self
+                .stored
+                .segment_at(log, next)
+                .filter(|_| !is_erasing)
+                .map(|segment| segment.record.revision);
+            let block = match revision.and_then(|revision| self.context.kept.get(log, next, revision)) {
+                Some(block) => block,
+                None => {
+                    let block = Arc::new(reader.take_block(next, end)?);
+                    if let Some(revision) = revision.filter(|_| pass == Pass::Ahead) {
+                        self.context.kept.insert(log, revision, block.clone());
+                    }
+                    block
+                }
+            };
+            let mut stored = StoredRef::default();
+            while next < end.min(block.positions().end) {
+                block.get_into(next, &mut stored).ok_or_else(|| reader.malformed(next))?;
+                let mut show = |stored: &StoredRef| {
+                    bytes += stored.event.size_bytes();
+                    if bytes > most_bytes && next > start { Ok(false) } else { visit(stored).map(|()| true) }
+                };
+                let fits = match if is_retagged { self.changed_tags(log, stored.position)? } else { None } {
+                    None => show(&stored)?,
+                    Some(tags) => show(&stored.with_tags(&tags))?,
+                };
+                if !fits {
+                    return Ok(next);
+                }
+                next += 1;
+            }
+        }
+        Ok(next)
+    }
+}
