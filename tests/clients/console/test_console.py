@@ -20,9 +20,13 @@ class Failures(InBrowser):
     def test_a_killed_member_a_frozen_node_and_a_lost_quorum_are_never_shown_as_well(self) -> None:
         cluster = self.enterContext(Cluster(3))
         self.node, victim, last = cluster.nodes
+        if cluster.leader() is not last:
+            self.node.run("cluster", "transfer", last.name)
         rows, verdict = self.visit("overview"), self.page.locator(".verdict")
         expect(verdict).to_contain_text("Ready: 3 of 3 members are up")
-        expect(rows.filter(has_text="leader")).to_have_count(1)
+        leaders = rows.filter(has=self.page.get_by_role("cell", name="leader", exact=True))
+        expect(leaders).to_contain_text([last.name])
+        expect(leaders).to_have_count(1)
         append(self.node, "busy", [{}] * 500)
         expect(self.page.locator(".card", has_text="Events a second")).not_to_contain_text("peak 0")
         expect(self.page.locator(".card", has_text="Write latency")).to_contain_text("≤")
