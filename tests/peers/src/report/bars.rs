@@ -3,7 +3,7 @@
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::line::Line;
+use super::line::{self, Line};
 use super::svg::{self, Area, BLUE, Drawn, FONT, GRID, INK, ORANGE};
 
 const WIDTH: i32 = 1180;
@@ -16,6 +16,7 @@ const AXIS_HEIGHT: i32 = 34;
 const POWERS: (f64, f64) = (-3.0, 5.0);
 
 pub(super) fn draw(lines: &[Line]) -> Drawn<String> {
+    let lines = Vec::from_iter(lines.iter().filter(|line| line.is_drawn));
     let bottom = TOP + PITCH * lines.len().max(1) as i32;
     svg::render((WIDTH as u32, (bottom + AXIS_HEIGHT) as u32), |area| {
         heading(area)?;
@@ -50,7 +51,7 @@ pub(super) fn draw(lines: &[Line]) -> Drawn<String> {
             let colour = if end >= even { BLUE } else { ORANGE };
             area.draw(&Rectangle::new([(even, y - 7), (end, y + 7)], colour.filled()))?;
 
-            text(area, (RIGHT + 16, y), HPos::Left, &line.shown_ratio())?;
+            text(area, (RIGHT + 16, y), HPos::Left, &line::times(line.target.merit(line.ratio)))?;
         }
         Ok(())
     })
@@ -63,8 +64,7 @@ fn heading(area: &Area<'_>) -> Drawn {
         text(area, (x + 20, 20), HPos::Left, label)?;
     }
 
-    text(area, ((LEFT + RIGHT) / 2, TOP - 12), HPos::Center, "times as good as the peer")?;
-    text(area, (RIGHT + 16, TOP - 12), HPos::Left, "ratio")
+    text(area, ((LEFT + RIGHT) / 2, TOP - 12), HPos::Center, "times as good as the peer")
 }
 
 /// The point is halfway up the text. plotters escapes markup, but not the controls that XML forbids.

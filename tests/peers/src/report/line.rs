@@ -120,6 +120,8 @@ pub struct Line {
     pub target: Target,
     pub met: bool,
     pub note: Option<String>,
+    #[serde(skip)]
+    pub is_drawn: bool,
 }
 
 impl Line {
@@ -136,21 +138,37 @@ impl Line {
         let peer = best.expect("a line has a peer");
         let ratio = quorlog.median / peer.median;
         let met = target.merit(ratio) >= target.merit(target.bound());
-        Self { row: 0, work: work.into(), unit, quorlog, peer, ratio, target, met, note: None }
+        Self {
+            row: 0,
+            work: work.into(),
+            unit,
+            quorlog,
+            peer,
+            ratio,
+            target,
+            met,
+            note: None,
+            is_drawn: true,
+        }
     }
 
     pub fn noting(self, note: impl Into<String>) -> Self {
         Self { note: Some(note.into()), ..self }
     }
 
+    /// For a line whose ratio would mislead without the figures beside it.
+    pub fn undrawn(self) -> Self {
+        Self { is_drawn: false, ..self }
+    }
+
     pub fn against(mut self, peer: &str) -> Self {
         self.peer.name = peer.into();
         self
     }
+}
 
-    pub fn shown_ratio(&self) -> String {
-        format!("{}x", figure(self.ratio))
-    }
+pub fn times(ratio: f64) -> String {
+    format!("{}x", figure(ratio))
 }
 
 impl fmt::Display for Line {
@@ -163,7 +181,7 @@ impl fmt::Display for Line {
             unit.show(quorlog.median),
             peer.name,
             unit.show(peer.median),
-            self.shown_ratio(),
+            times(self.ratio),
             if self.met { "yes" } else { "**no**" },
             p99(quorlog),
             p99(peer)

@@ -36,6 +36,8 @@ pub(super) async fn latency(lab: &Lab) -> anyhow::Result<Vec<Line>> {
             Target::AtMost(1.0),
             runs.iter().map(|runs| Side::of(runs, figure)),
         )
+        .noting("a side that cannot keep the rate shows the length of its queue")
+        .undrawn()
     };
     Ok(vec![line("median", |run| run.p50_ms), line("p99", |run| run.p99_ms)])
 }

@@ -88,14 +88,16 @@ pub(super) async fn tenfold(lab: &Lab) -> anyhow::Result<Vec<Line>> {
         )
         .against(&base),
         Line::new(format!("Peak resident memory at {at}"), Unit::Mebibytes, Target::AtMost(1.0), memory)
-            .noting(format!("{preload_peak_mib:.0} MiB in the preload, {runs_peak_mib:.0} MiB in the runs")),
+            .noting(format!("{preload_peak_mib:.0} MiB in the preload, {runs_peak_mib:.0} MiB in the runs"))
+            .undrawn(),
         Line::new(
             format!("Restart after kill -9 at {at}"),
             Unit::Milliseconds,
             Target::AtMost(2.0),
             restarts,
         )
-        .against(&base),
+        .against(&base)
+        .undrawn(),
     ])
 }
 

@@ -36,7 +36,7 @@ pub(super) async fn written(lab: &Lab, findings: &mut Findings) -> anyhow::Resul
         let work = format!("Bytes written an event, by {counter}");
         Line::new(work, Unit::Bytes, Target::AtMost(0.1), runs.map(|runs| Side::of(runs, bytes)))
     };
-    let mut lines = vec![line("the process's count", |run| run.bytes_per_event)];
+    let mut lines = vec![line("the process's count", |run| run.bytes_per_event).undrawn()];
     if findings.conditional.iter().flat_map(|runs| &runs.each).all(|run| run.device_bytes_per_event.is_some())
     {
         lines.push(line("the device's count", |run| run.device_bytes_per_event.unwrap_or_default()));
