@@ -13,7 +13,7 @@ pub enum Failure {
     /// The write may be stored, now or later.
     #[error("outcome unknown, the write may or may not be stored: {0}")]
     Unknown(String),
-    /// This node's disk failed a read. A write never ends this way.
+    /// This node's disk, or the object store, failed a read. A write never ends this way.
     #[error(transparent)]
     Fault(#[from] Fault),
 }

@@ -1,11 +1,13 @@
-//! Failures of one node's own disk. Unlike a refusal, no other replica shares them.
+//! Failures of one node's own disk, or of its way to the object store. Unlike a refusal, no other replica shares them.
 
 use std::io;
+
+use crate::store::Download;
 
 /// How Linux reports a block that cannot be read, or that fails the file system's own check: EIO, EBADMSG and EUCLEAN.
 const UNREADABLE: [i32; 3] = [5, 74, 117];
 
-/// Something is wrong with this node's files. Every variant names the file.
+/// Something is wrong with this node's files, or keeps it from reading an object.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
     /// The bytes are not what was written, or cannot be read. A peer's copy can repair it.
@@ -44,6 +46,12 @@ pub enum Fault {
         /// The system's words.
         detail: String,
     },
+    /// The object store has failed, with this cause. The node goes on.
+    #[error("the object store has failed: {0}")]
+    ObjectStore(String),
+    /// A read needs events that only the object store has. It gets further after these downloads.
+    #[error("the events are in the object store, and have not been downloaded")]
+    NotDownloaded(Vec<Download>),
 }
 
 impl Fault {
@@ -71,6 +79,11 @@ impl Fault {
             }
             _ => Self::Io { action, file: file.to_owned(), detail: error.to_string() },
         }
+    }
+
+    /// Whether the node's own disk is to blame.
+    pub(crate) fn is_local(&self) -> bool {
+        !matches!(self, Self::ObjectStore(_) | Self::NotDownloaded(_))
     }
 
     /// Whether a read has failed because of a bad block, and not for lack of rights or resources.

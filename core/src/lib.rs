@@ -7,7 +7,7 @@
 //! Inside, read it from the bottom up:
 //!
 //! - `model` is the vocabulary, and `codec` turns values into bytes.
-//! - `disk` is the only way to a file. `wal` and `store` are the files on it.
+//! - `disk` is the only way to a file. `wal` and `store` are the files on it. A `place` holds objects.
 //! - `schema` validates payloads and compares schemas, and `filter` is the languages of groups.
 //!   `bounded` counts what both spend on JSON and on patterns.
 //! - `machine` turns committed commands into state. It is a pure function of the two.
@@ -32,7 +32,7 @@ pub mod limits;
 mod machine;
 pub mod model;
 pub mod node;
-
+mod place;
 mod schema;
 mod store;
 mod wal;
@@ -61,11 +61,12 @@ pub mod append {
 /// Checkpoints as they are copied and checked: backup, restore and recovery.
 pub mod backup {
     pub use crate::backups::{
-        Backup, Choice, History, Keep, Later, Object, Place, Pruned, Upload, UploadSettings, view_of_parts,
+        Backup, Choice, History, Keep, Later, Pruned, Upload, UploadSettings, view_of_parts,
     };
     pub use crate::node::offline::{
         Error, LogCopy, Refounded, Restored, Survey, recover, restore, survey, verify_node,
     };
+    pub use crate::place::{Object, Place};
     pub use crate::store::{Accepted, Checkpoint, Verified};
 }
 
@@ -142,6 +143,11 @@ pub mod logs {
 /// Who is in the cluster.
 pub mod membership {
     pub use crate::machine::state::membership::{Member, Membership, Peer, Role, cluster_id, current};
+}
+
+/// The object store, which takes a log's history off the nodes' disks.
+pub mod objects {
+    pub use crate::store::{Download, Downloaded, ObjectStore, Tiers};
 }
 
 /// Views of the state, and scans and subscriptions over them.

@@ -67,6 +67,12 @@ pub struct Limits {
     pub merge_runs: usize,
     /// One piece of a checkpoint on its way to a peer.
     pub chunk_bytes: usize,
+    /// The events that a node keeps whole once the object store has them. A node lowers it to half of its disk.
+    pub local_bytes: u64,
+    /// The events in one object.
+    pub object_bytes: usize,
+    /// The unit of a checksum and of a point read in an object. A block of outlines is half of this.
+    pub object_block_bytes: usize,
 }
 
 impl Default for Limits {
@@ -102,6 +108,9 @@ impl Default for Limits {
             cache_bytes: 64 * MIB,
             merge_runs: 4,
             chunk_bytes: MIB,
+            local_bytes: 16 << 30,
+            object_bytes: 8 * MIB,
+            object_block_bytes: 64 * KIB,
         }
     }
 }
@@ -150,6 +159,9 @@ impl Limits {
             cache_bytes: 4 * KIB,
             merge_runs: 2,
             chunk_bytes: 2 * KIB,
+            local_bytes: 4 << 10,
+            object_bytes: 2 * KIB,
+            object_block_bytes: 512,
             ..Self::default()
         }
     }

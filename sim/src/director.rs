@@ -5,6 +5,7 @@
 //! 3. Everything is healed and upgraded. Every member must become a voter that serves the newest version,
 //!    with no other help.
 //! 4. The workloads drain and check, and every node must end in the same state.
+//! 5. An object store must come to hold what that state needs, and nothing else.
 
 use std::sync::Arc;
 
@@ -13,7 +14,6 @@ use quorlog_core::membership::Role;
 use quorlog_core::node::{Health, Order};
 use quorlog_core::{TakeCheckpoint, Version};
 
-use crate::Dice;
 use crate::disk::Death;
 use crate::fault::{self, tolerance};
 use crate::machine::{Duty, Machine};
@@ -21,6 +21,7 @@ use crate::process::Mail;
 use crate::runtime::{self, sleep_ms, unless, within};
 use crate::workload::Context;
 use crate::world::{Stage, World, now_ms, violation};
+use crate::{Dice, bucket};
 
 /// The time allowed for each step after the faults, in election time-outs. A step may need a checkpoint to
 /// travel in chunks of a few hundred bytes.
@@ -34,6 +35,14 @@ pub(crate) async fn direct(world: &Arc<World>) {
     let course = async {
         let (drained, ()) = futures::future::join(unless(overdue_drain(world), workloads), heal(world)).await;
         world.check("progress", drained.map(drop).ok_or_else(|| stuck(world, "the workloads did not drain")));
+        if world.plan.has_store {
+            let mut complaint = String::new();
+            let is_tidy = within(world.beats(BUDGET_BEATS), tidy(world, &mut complaint)).await.is_some();
+            world.check(
+                "objects",
+                is_tidy.then_some(()).ok_or_else(|| stuck(world, &format!("{complaint}, still"))),
+            );
+        }
         demand(world, "the nodes did not reach one state", converge(world)).await;
         demand(world, "memory was still lent after the clients had gone", repaid(world)).await;
         #[cfg(not(madsim))]
@@ -206,6 +215,27 @@ fn is_whole(world: &World) -> bool {
                 && membership.members.iter().all(|member| ids.contains(&Some((member.peer.id, member.role))))
         })
     })
+}
+
+/// Waits until no member finds anything amiss with the bucket. Timers may still be appending, so it asks for checkpoints.
+async fn tidy(world: &World, complaint: &mut String) {
+    let look = async |machine: &Machine| {
+        let view = machine.process()?.ask(Mail::Read).await?.ok()?;
+        bucket::untidiness(world, machine, &view).ok()
+    };
+    for round in 0.. {
+        if round % 40 == 0 {
+            join_all(members(world).take(1).map(serves)).await;
+        }
+        let found = join_all(members(world).map(look)).await;
+        match found.into_iter().find(|found| *found != Some(None)) {
+            None => return,
+            Some(found) => {
+                *complaint = found.flatten().unwrap_or_else(|| "a member cannot be read".to_owned())
+            }
+        }
+        pause(world).await;
+    }
 }
 
 /// Waits until each member has been seen with nothing lent.

@@ -4,11 +4,12 @@
 //! on one thread, in simulated time, and gives a [`Report`]. The same plan always gives the same report.
 //!
 //! The `world` holds what the hosts share. Each `machine` has a `disk` and a `clock`, and runs one `process`
-//! after another, of either [`Tier`]. The `director` injects the faults, heals them and demands progress.
+//! after another, of either [`Tier`]. They may share a `bucket`. The `director` injects the faults, heals them and demands progress.
 //! A [`Sweep`] runs many seeds, and [`shrink()`] cuts a failure down. Some workloads begin with the exact
 //! checks of [`lockstep`], on nodes of their own.
 
 mod agreement;
+mod bucket;
 mod clock;
 mod cost;
 mod dice;

@@ -14,9 +14,11 @@ use quorlog_core::limits::Limits;
 use quorlog_core::membership::Membership;
 use quorlog_core::model::NodeId;
 use quorlog_core::node::{Bootstrap, Config, Health, Status, Stop};
+use quorlog_core::objects::ObjectStore;
 use quorlog_core::tokens::SecretHash;
 use tokio::sync::mpsc::UnboundedReceiver;
 
+use crate::bucket::{Link, Troubles};
 use crate::clock::Clock;
 use crate::cost::Cost;
 use crate::disk::{Death, FaultyDisk, Life};
@@ -57,6 +59,8 @@ pub(crate) struct State {
     pub slowness_ms: u64,
     /// How many faults keep its disk from finishing any job.
     pub hung: u32,
+    /// The faults on its way to the bucket.
+    pub troubles: Troubles,
     /// How often it has lost power.
     pub boots: u64,
     /// How often it has been given a new peer address, and whether the cluster has yet to record the last.
@@ -84,6 +88,7 @@ pub(crate) struct State {
     pub loans: Vec<&'static str>,
     /// Those of the running process.
     pub limits: Limits,
+    pub objects: Option<ObjectStore>,
 }
 
 pub(crate) struct Machine {
@@ -170,6 +175,7 @@ impl Machine {
             self.disk.lock().has_failed = false;
             let config = self.config(world);
             self.state.update(|state| {
+                state.objects.clone_from(&config.objects);
                 (state.harms_at_start, state.cost, state.limits) =
                     (state.harmed.len(), Cost::default(), config.limits.clone())
             });
@@ -191,7 +197,7 @@ impl Machine {
         }
     }
 
-    fn config(&self, world: &World) -> Config {
+    fn config(&self, world: &Arc<World>) -> Config {
         let plan = &world.plan;
         let peer = |machine: &Machine| (machine.name.clone(), machine.peer_address());
         let (founders, spares) = world.machines.split_at(plan.founders);
@@ -203,17 +209,20 @@ impl Machine {
             Bootstrap::Peers(founders.iter().map(peer).collect())
         };
         let boot = self.state.peek().boots << 8 | self.index as u64;
+        let mut limits =
+            if plan.uneven { plan::draw_sizes(plan.limits.clone(), &self.dice) } else { plan.limits.clone() };
+        if plan.uneven && plan.has_store {
+            limits.local_bytes = self.dice.pick(plan::LOCAL_BYTES);
+        }
+        let link = Link { world: Arc::downgrade(world), machine: self.index, dice: self.dice.clone() };
         Config {
             boot,
             name: self.name.clone(),
             peer_address: self.peer_address(),
             client_address: self.address(CLIENT_PORT),
             bootstrap,
-            limits: if plan.uneven {
-                plan::draw_sizes(plan.limits.clone(), &self.dice)
-            } else {
-                plan.limits.clone()
-            },
+            objects: plan.has_store.then(|| ObjectStore::new(Arc::new(link), &limits)),
+            limits,
             timing: plan.timing,
             root_token: plan.has_root_token().then(|| SecretHash::of(ROOT_TOKEN)),
             version: self.state.peek().release,

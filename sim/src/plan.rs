@@ -39,7 +39,14 @@ const MOMENTS: &[&str] = &[
     "purged",
 ];
 
+/// The same in a run with an object store.
+const STORE_MOMENTS: &[&str] =
+    &["object_uploaded", "object_renewed", "object_deleted", "objects_swept", "outlined"];
+
 const KIB: usize = 1 << 10;
+
+/// What a node may keep whole.
+pub(crate) const LOCAL_BYTES: &[u64] = &[0, 0, 512, 4 << 10];
 
 /// One run.
 #[derive(Clone, Debug)]
@@ -58,6 +65,8 @@ pub struct Plan {
     pub limits: Limits,
     /// Whether a node draws the sizes of its files and caches afresh at each start.
     pub uneven: bool,
+    /// Whether the nodes have an object store.
+    pub has_store: bool,
     /// Every node's time-outs.
     pub timing: Timing,
     /// The longest that a write to a healthy disk takes.
@@ -147,7 +156,33 @@ impl Plan {
             plan.draw_upgrade(first_ms, &dice);
         }
         plan.steps.sort_by_key(|step| step.at_ms);
-        plan
+        let needs_store =
+            plan.workloads.iter().any(|workload| workload.name == workload::objects::WORKLOAD.name);
+        if needs_store || Dice::new(seed, "has a store").chance(20) { plan.with_store() } else { plan }
+    }
+
+    /// Gives the nodes an object store, with faults of its own, unless they have one.
+    #[must_use]
+    pub fn with_store(mut self) -> Self {
+        use Fault::*;
+        if std::mem::replace(&mut self.has_store, true) {
+            return self;
+        }
+        let dice = Dice::new(self.seed, "store");
+        self.limits.local_bytes = dice.pick(LOCAL_BYTES);
+        self.limits.object_bytes = dice.pick(&[256, KIB, 4 * KIB]);
+        self.limits.object_block_bytes = dice.pick(&[64, 512, 2 * KIB]);
+        for _ in 0..dice.pick(&[0, 1, 2, 4]) {
+            let step = self.draw_step(dice.pick(&[StoreDown, StoreHung, StoreFlaky, StoreDamage]), 0, &dice);
+            self.steps.push(Step { on: None, who: dice.pick(&[Who::All, Who::All, Who::Leader]), ..step });
+        }
+        for _ in 0..dice.pick(&[0, 1, 2]) {
+            let cut = if self.founders > 1 { Partition } else { Crash };
+            let step = self.draw_step(dice.pick(&[PowerCut, PowerCutInJob, Pause, cut, cut]), 0, &dice);
+            self.steps.push(Step { on: Some(dice.pick(STORE_MOMENTS)), who: Who::Culprit, ..step });
+        }
+        self.steps.sort_by_key(|step| step.at_ms);
+        self
     }
 
     /// Starts every machine on the first release. Most are upgraded among the other faults, and some go back.
@@ -203,6 +238,7 @@ impl Plan {
             first_release: Version::NEWEST,
             limits: draw_limits(beat, &dice),
             uneven: dice.chance(30),
+            has_store: false,
             timing: Timing {
                 election_ms: beat,
                 silence_ms: 5 * beat,
@@ -233,7 +269,7 @@ impl Plan {
         self.workloads =
             workload::all(self.tier).into_iter().filter(|workload| workload.name == name).collect();
         assert!(!self.workloads.is_empty(), "the {} tier has no workload named {name:?}", self.tier);
-        self
+        if name == workload::objects::WORKLOAD.name { self.with_store() } else { self }
     }
 
     /// Adds a fault that lasts from one time to another, in election time-outs.
@@ -378,6 +414,7 @@ impl fmt::Display for Plan {
             "{founders} nodes and {spares} spare from version {first_release}, {} for {faults_ms} ms",
             workloads.join(" and ")
         )?;
+        f.write_str(if self.has_store { ", with an object store" } else { "" })?;
         self.steps.iter().try_for_each(|step| write!(f, "\n  {step}"))
     }
 }

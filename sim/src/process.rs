@@ -148,9 +148,13 @@ impl Process {
         let usual_ms = self.world.plan.disk_ms * if job.is_urgent() { 1 } else { 3 };
         let total_ms = machine.dice.roll(..=usual_ms + machine.state.peek().slowness_ms);
         let before_ms = machine.dice.roll(..=total_ms);
+        let uses_store = job.uses_object_store();
         let (is_urgent, keeps_wal, number) = (job.is_urgent(), job.keeps_wal(), self.jobs.add(job));
         runtime::spawn(async move {
             sleep_ms(before_ms).await;
+            if uses_store {
+                process.wait_for_store().await;
+            }
             let is_free = process.machine().state.until(|state| state.paused == 0 && state.hung == 0);
             if (is_urgent || keeps_wal) && process.machine().state.peek().hung > 0 {
                 unless(is_free, process.watch_hang(is_urgent)).await;
@@ -167,6 +171,13 @@ impl Process {
                 done(finished);
             }
         });
+    }
+
+    /// Takes as long as a request to the object store does.
+    pub async fn wait_for_store(&self) {
+        let dice = &self.machine().dice;
+        sleep_ms(dice.roll(..=dice.pick(&[0, 5, 5, self.world.beats(1) / 2]))).await;
+        self.machine().state.until(|state| state.troubles.hung == 0).await;
     }
 
     /// Checks that the node stops saying that it is ready, while a job of its WAL hangs and a write waits. It never returns.
@@ -231,7 +242,11 @@ impl Process {
 
     /// Holds all of `view` against the other nodes' state at its index. False if the disk could not be read.
     pub fn compare(&self, view: &View) -> bool {
-        let digest = view.digest().inspect_err(|fault| self.machine().read_failed(&self.world, fault));
+        let digest = self
+            .world
+            .readable(view.clone())
+            .digest()
+            .inspect_err(|fault| self.machine().read_failed(&self.world, fault));
         let Ok(digest) = digest else { return false };
         let agreed = self.world.agreement.lock().digest(&self.machine().name, view.applied().index, digest);
         self.world.check("agreement", agreed);
@@ -257,10 +272,14 @@ impl Process {
         }
     }
 
+    pub fn newest_view(&self) -> Option<View> {
+        self.view.peek().clone()
+    }
+
     /// The newest view once it has reached `index`, unless the process dies first.
     pub async fn view_from(&self, index: RaftIndex) -> Option<View> {
         let reached = self.view.until(|view| view.as_ref().is_some_and(|view| view.applied().index >= index));
         unless(self.death(), reached).await?;
-        self.view.peek().clone()
+        self.newest_view()
     }
 }

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use jepsen::history::NoteKind;
 use jepsen::{Promise, Recorder, Verdict, Violation};
 use parking_lot::Mutex;
-
+use quorlog_core::read::View;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::agreement::Agreement;
+use crate::bucket::Bucket;
 use crate::disk::Death;
 use crate::fault::{Calm, Trap};
 use crate::machine::Machine;
@@ -57,6 +58,7 @@ pub(crate) struct World {
     pub plan: Plan,
     pub machines: Vec<Machine>,
     pub network: Watched<Network>,
+    pub bucket: Arc<Bucket>,
     pub stage: Watched<Stage>,
     /// Workloads and late requests that must end before the run can settle.
     pub busy: Watched<usize>,
@@ -92,6 +94,7 @@ impl World {
             machines: (0..plan.founders + plan.spares).map(|index| Machine::new(index, &plan)).collect(),
             plan,
             network: Watched::default(),
+            bucket: Arc::default(),
             stage: Watched::default(),
             busy: Watched::default(),
             agreement: Mutex::default(),
@@ -113,6 +116,11 @@ impl World {
             machine.kill(Death::Crash);
             machine.state.peek().process = None;
         }
+    }
+
+    /// `view`, with a way to its objects that never fails.
+    pub fn readable(&self, view: View) -> View {
+        if self.plan.has_store { view.waiting_on(self.bucket.for_checkers()) } else { view }
     }
 
     pub fn stage(&self) -> Stage {

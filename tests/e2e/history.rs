@@ -6,7 +6,7 @@ use quorlog_proto::axon::dcb::dcb_event_store_client::DcbEventStoreClient;
 use quorlog_proto::axon::dcb::{self, AppendEventsRequest, GetSequenceAtRequest, StreamEventsRequest};
 use quorlog_tests::Node;
 
-use crate::format_1::text;
+use crate::formats::text;
 use crate::{event, numbered_lines, payloads, quorlog};
 
 const BOOK: [&str; 7] = ["append", "s", "a", "--tag", "seat=4", "--unless-tag", "seat=4"];

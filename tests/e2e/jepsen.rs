@@ -20,6 +20,8 @@ fn every_workload_keeps_its_promises_through_a_kill_a_pause_and_a_partition() {
         seed: Some(1),
         binary: Some(binary.into()),
         planted_bug: None,
+        object_store: None,
+        server_env: Vec::new(),
         out: Some(out.path().into()),
     })
     .unwrap();

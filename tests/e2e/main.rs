@@ -18,7 +18,7 @@ mod erasure;
 mod errors;
 mod failover;
 mod flood;
-mod format_1;
+mod formats;
 mod groups;
 mod history;
 mod import;

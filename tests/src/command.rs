@@ -17,6 +17,7 @@ use crate::wait_for;
 pub struct Quorlog {
     path: PathBuf,
     ulimit: Option<&'static str>,
+    env: Vec<(String, String)>,
 }
 
 impl Quorlog {
@@ -27,12 +28,17 @@ impl Quorlog {
 
     /// The binary at `path`, whatever the environment says.
     pub fn at(path: PathBuf) -> Self {
-        Self { path, ulimit: None }
+        Self { path, ulimit: None, env: Vec::new() }
     }
 
     /// The same binary, run under the limit that these arguments of `ulimit` set.
     pub fn under_ulimit(self, arguments: &'static str) -> Self {
         Self { ulimit: Some(arguments), ..self }
+    }
+
+    /// The same binary, with these variables in every run.
+    pub fn with_env(self, env: Vec<(String, String)>) -> Self {
+        Self { env, ..self }
     }
 
     /// A command with no input, and none of the settings or cloud credentials of whoever runs the tests.
@@ -50,7 +56,7 @@ impl Quorlog {
                 command.env_remove(name);
             }
         }
-        command.args(args).stdin(Stdio::null());
+        command.envs(self.env.iter().cloned()).args(args).stdin(Stdio::null());
         command
     }
 

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::Place;
 use super::piece::Piece;
 use super::reading::Reading;
 use crate::codec::{self, Version, layout};
@@ -14,7 +13,8 @@ use crate::machine::state::apply::log_time;
 use crate::machine::state::membership;
 use crate::model::{ClusterId, LogId, RaftIndex, Timestamp};
 use crate::node::offline::{Error, check_later};
-use crate::store::{Store, Verified, View};
+use crate::place::Place;
+use crate::store::{ObjectStore, Store, Verified, View};
 
 const MAGIC: [u8; 4] = *b"QBAK";
 const RECORD_PREFIX: &str = "backup-";
@@ -43,6 +43,11 @@ impl Backup {
     /// The size of its checkpoint.
     pub fn bytes(&self) -> u64 {
         self.manifest.len() as u64 + self.all_pieces().map(Piece::bytes).sum::<u64>()
+    }
+
+    /// Whether it has objects, which a restore must put in an object store.
+    pub fn has_objects(&self) -> Result<bool, Fault> {
+        Ok(Store::list(&self.manifest)?.1.last().is_some_and(|file| file.id.is_none()))
     }
 
     pub(super) fn all_pieces(&self) -> impl Iterator<Item = &Piece> {
@@ -158,7 +163,8 @@ impl History {
 
     /// The state in `backup`. It reads only what is asked for.
     pub fn view(&self, backup: &Backup) -> Result<View, Fault> {
-        Ok(Store::inspect(&self.files(backup)?)?.1)
+        let files = self.files(backup)?;
+        Ok(Store::inspect(&files)?.1.waiting_on(ObjectStore::in_backup(Arc::new(files))))
     }
 
     /// The backup that `choice` means. With a `log`, only those that have a log of that name count.

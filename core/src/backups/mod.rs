@@ -12,13 +12,11 @@
 
 mod history;
 mod piece;
-mod place;
 mod prune;
 mod reading;
 mod upload;
 
 pub use history::{Backup, Choice, History, Later};
-pub use place::{Object, Place};
 pub use prune::{Keep, Pruned};
 pub use reading::view_of_parts;
 pub use upload::{Upload, UploadSettings};

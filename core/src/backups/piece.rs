@@ -1,9 +1,9 @@
 //! A piece of a file, and its name: `piece.FILE.START-CHECKSUM.END-CHECKSUM.WRITER`.
 
-use super::Place;
 use crate::codec::layout;
 use crate::fault::Fault;
-use crate::store::{Contents, FileId};
+use crate::place::Place;
+use crate::store::{Contents, FileId, Listed};
 
 const PREFIX: &str = "piece.";
 
@@ -23,10 +23,11 @@ layout! {
 }
 
 /// What a file is called in every checkpoint that has it.
-pub(super) fn file_label(id: FileId) -> String {
-    match id {
-        FileId::Run(number) => format!("run-{number}"),
-        FileId::Segment { log, first } => format!("segment-{log}-{first}"),
+pub(super) fn file_label(file: &Listed) -> String {
+    match file.id {
+        Some(FileId::Run(number)) => format!("run-{number}"),
+        Some(FileId::Segment { log, first }) => format!("segment-{log}-{first}"),
+        None => file.name.clone(),
     }
 }
 

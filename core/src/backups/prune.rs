@@ -16,9 +16,10 @@ use std::sync::Arc;
 
 use super::history::time_of;
 use super::piece::Piece;
-use super::{Backup, History, Object, Place};
+use super::{Backup, History};
 use crate::fault::{Fault, damage_as_none};
 use crate::model::Timestamp;
+use crate::place::{Object, Place};
 use crate::store::Store;
 
 const SIGNS: &str = "active-";

@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::Backup;
 use super::history::FORMAT_1_RECORD as MANIFEST;
 use super::piece::Piece;
-use super::{Backup, Place};
 use crate::disk::{Disk, Files};
 use crate::fault::Fault;
+use crate::place::Place;
 use crate::store::{Listed, Store, View};
 
 /// A request to a bucket takes as long as megabytes do. So each read that goes on from an earlier one takes this many

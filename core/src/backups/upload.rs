@@ -10,12 +10,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::piece::{Piece, file_label};
-use super::place::put_checked;
 use super::prune::{self, Presence};
-use super::{Backup, History, Keep, Place, Pruned};
+use super::{Backup, History, Keep, Pruned};
 use crate::fault::{Fault, damage_as_none};
 use crate::model::{ClusterId, Timestamp};
 use crate::node::offline::Error;
+use crate::place::{Place, put_checked};
 use crate::store::{Accepted, Contents, Listed, Need, Store};
 
 /// How a backup is made.
@@ -118,7 +118,7 @@ impl Upload {
         let newest =
             self.history.backups().next_back().map(|backup| Store::list(&backup.manifest)).transpose()?;
         let newest =
-            newest.into_iter().flat_map(|(_, files)| files).map(|file| (file_label(file.id), file.contents));
+            newest.into_iter().flat_map(|(_, files)| files).map(|file| (file_label(&file), file.contents));
         for (label, end) in
             newest.chain(unlisted.iter().map(|(label, piece)| ((*label).to_owned(), piece.after)))
         {
@@ -137,7 +137,7 @@ impl Upload {
     /// Takes what it can from the place, and says what it needs next. `None` when it is ready to commit.
     pub fn need(&mut self) -> Result<Option<Need>, Fault> {
         while let Some(file) = self.files.get(self.backup.pieces.len()) {
-            let (label, contents) = (file_label(file.id), file.contents);
+            let (label, contents) = (file_label(file), file.contents);
             let building = match self.building.take() {
                 Some(building) => building,
                 None => self.start_file(&label, contents)?,
@@ -189,12 +189,12 @@ impl Upload {
     /// Takes the source's answer to the last [`Upload::need`].
     pub fn accept(&mut self, bytes: &[u8]) -> Result<Accepted, Fault> {
         let mut building = self.building.take().expect("bytes have been asked for");
-        let Listed { id, contents, .. } = self.files[self.backup.pieces.len()];
+        let file = &self.files[self.backup.pieces.len()];
+        let (label, contents) = (file_label(file), file.contents);
         building.buffer.extend_from_slice(bytes);
         if bytes.is_empty() || building.stored().length + building.buffer.len() as u64 > contents.length {
             return Ok(Accepted::SourceDamaged);
         }
-        let label = file_label(id);
         while !building.buffer.is_empty() {
             // A lost piece is cut as it was, and gets its old name. That makes the earlier backups whole too.
             let (before, lost) = (building.stored(), self.lost.get(&(label.clone(), building.stored())));

@@ -11,6 +11,7 @@ mod stall;
 use quorlog_model::groups::{Delivery, GroupKey, Kind, LeaseId, MemberId, Notice, Receipt};
 
 use crate::failure::{Failure, Reason, Refusal, Thing};
+use crate::fault::Fault;
 use crate::filter::Filter;
 use crate::machine::dispatch::command::{Command, Outcome};
 use crate::machine::groups::commands::{JoinGroup, LeaveGroup, ReportLanes};
@@ -19,7 +20,7 @@ use crate::machine::groups::settings;
 use crate::machine::groups::status::GroupInfo;
 use crate::machine::state::signal::Signal;
 use crate::model::{Position, StoredRef};
-use crate::store::{Budget, Span, View};
+use crate::store::{Budget, Download, Span, View};
 use ordered::OrderedWork;
 use shared::SharedWork;
 
@@ -91,7 +92,8 @@ pub enum Feedback {
 /// 1. [`Cursor::feed`] it what the client has said, and [`Cursor::tick`] about once a second.
 /// 2. [`Cursor::advance`] it with the latest view, and pass the notices on.
 /// 3. Write each [`Cursor::next_command`] through that node, and report its end to [`Cursor::answered`].
-/// 4. Unless it [`Cursor::has_more`], wait for one of its [`Cursor::signals`], the client or an answer.
+/// 4. Unless it [`Cursor::has_more`], wait for one of its [`Cursor::signals`], the client, an answer, or the end of
+///    its [`Cursor::take_downloads`].
 ///
 /// At the end it calls [`Cursor::close`], and goes on with step 3 until the cursor [`Cursor::has_left`]. The
 /// cursor joins by itself, and joins again if the cluster has ended its member.
@@ -268,6 +270,14 @@ impl Cursor {
         }
     }
 
+    /// What has kept the last [`Cursor::advance`] from reading on.
+    pub fn take_downloads(&mut self) -> Vec<Download> {
+        std::mem::take(match &mut self.work {
+            Work::Ordered(lanes) => &mut lanes.downloads,
+            Work::Shared(shared) => &mut shared.downloads,
+        })
+    }
+
     /// What to wait for. They can change with each step.
     pub fn signals(&self) -> Vec<Signal> {
         let group = Group::from(self.subject.key);
@@ -347,6 +357,15 @@ impl Cursor {
     pub fn has_left(&self) -> bool {
         self.join_state == JoinState::Left
     }
+}
+
+/// `None` for a read that must wait for `downloads`.
+fn if_at_hand<T>(read: Result<T, Fault>, downloads: &mut Vec<Download>) -> Result<Option<T>, Fault> {
+    match read {
+        Err(Fault::NotDownloaded(needed)) => *downloads = needed,
+        read => return read.map(Some),
+    }
+    Ok(None)
 }
 
 fn add_permits(permits: &mut u64, more: u64) {

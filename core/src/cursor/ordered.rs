@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use quorlog_model::groups::{Delivery, GroupKey, LeaseId, MemberId, Notice};
 
 use super::stall::{LaneState, Stalls};
-use super::{Deliveries, ENDLESS_PERMITS, Feedback, Permits, Step, add_permits};
+use super::{Deliveries, ENDLESS_PERMITS, Feedback, Permits, Step, add_permits, if_at_hand};
 use crate::failure::{Failure, Reason};
 use crate::filter::LaneKey;
 use crate::machine::dispatch::command::Command;
@@ -16,7 +16,7 @@ use crate::machine::groups::commands::ReportLanes;
 use crate::machine::groups::history::{History, lane_of};
 use crate::machine::groups::lanes::{LaneReport, Roster};
 use crate::model::Position;
-use crate::store::{Budget, Pass};
+use crate::store::{Budget, Download, Pass};
 
 /// However few the permits, a read is worth this many events.
 const LEAST_READ: u64 = 64;
@@ -39,6 +39,7 @@ pub(super) struct OrderedWork {
     nacked: Option<Position>,
     pub stalls: Stalls,
     pub has_more: bool,
+    pub downloads: Vec<Download>,
 }
 
 #[derive(Clone, Debug)]
@@ -107,6 +108,7 @@ impl OrderedWork {
             nacked: None,
             stalls: Stalls::default(),
             has_more: false,
+            downloads: Vec::new(),
         }
     }
 
@@ -272,7 +274,8 @@ impl OrderedWork {
                 Some(tags) => deliveries.add(delivery, &stored.with_tags(&tags)),
             }
             Ok(())
-        })?;
+        });
+        let Some(rest) = if_at_hand(rest, &mut self.downloads)? else { return Ok(deliveries) };
         let end = if rest.is_empty() { head } else { rest.start };
         for lane in reading.into_values().filter(|lane| lane.read < end) {
             (lane.read, lane.at_event) = (end, false);

@@ -12,14 +12,14 @@ use std::ops::Range;
 use quorlog_model::groups::{Delivery, GroupKey, Guarantee, LeaseId, MemberId, Notice};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Deliveries, ENDLESS_PERMITS, Feedback, Permits, Step, add_permits};
+use super::{Deliveries, ENDLESS_PERMITS, Feedback, Permits, Step, add_permits, if_at_hand};
 use crate::failure::Failure;
 use crate::machine::dispatch::command::{Command, Outcome};
 use crate::machine::groups::commands::{EnqueueEvents, SettleEvents};
 use crate::machine::groups::offers::Candidates;
 use crate::machine::groups::queue::{Consumer, HELD_PER_MEMBER, LOOK_AHEAD, Nack, Queue, Settlement};
 use crate::model::{Position, StoredRef};
-use crate::store::{Budget, Pass};
+use crate::store::{Budget, Download, Pass};
 
 /// Leased events that lie no further apart than this are fetched by one read.
 const READ_THROUGH: u64 = 8;
@@ -76,6 +76,7 @@ pub(super) struct SharedWork {
     offer_due: bool,
     pub is_scout: bool,
     pub has_more: bool,
+    pub downloads: Vec<Download>,
 }
 
 impl SharedWork {
@@ -143,7 +144,12 @@ impl SharedWork {
             self.state.return_trimmed(step.span.tail);
         }
         let deliveries: D = self.deliver(step, queue)?;
-        self.ask_for_more(consumer);
+        // Each lease counts as a delivery, so members that joined again and again during an outage would park events.
+        let first = (consumer.allowed == 0)
+            .then(|| step.view.check_downloaded(step.group().log, queue.first_unleased()));
+        if if_at_hand(first.transpose(), &mut self.downloads)?.is_some() {
+            self.ask_for_more(consumer);
+        }
         let notice =
             (deliveries.count() > 0).then_some(Notice::Events { member: consumer.member, deliveries });
         Ok(notice.into_iter().collect())
@@ -182,7 +188,8 @@ impl SharedWork {
                 .events
                 .extend(step.wants(stored).then(|| (stored.position, key_of(stored.event.routing_key))));
             Ok(())
-        })?;
+        });
+        let Some(rest) = if_at_hand(rest, &mut self.downloads)? else { return Ok(()) };
         self.offer.range.end = if rest.is_empty() { unread.end } else { rest.start };
         self.has_more |= !rest.is_empty();
         Ok(())
@@ -193,19 +200,25 @@ impl SharedWork {
         let acks_first = queue.settings.guarantee == Guarantee::AtMostOnce || !state.acked.is_empty();
         let pending = if acks_first { &mut state.acked } else { &mut state.leased };
         let (mut deliveries, mut fetched) = (D::default(), Vec::new());
-        fetch(step, pending, |leased @ LeasedEvent { position, lease_id, attempt }, stored| {
-            let replay = position < queue.replay_below;
-            deliveries.add(Delivery { stored: (), lease_id, lane: 0, attempt, replay }, stored);
-            fetched.push(leased);
-        })?;
-        self.has_more |= !pending.is_empty();
+        let read = fetch(
+            step,
+            pending,
+            &mut self.downloads,
+            |leased @ LeasedEvent { position, lease_id, attempt }, stored| {
+                let replay = position < queue.replay_below;
+                deliveries.add(Delivery { stored: (), lease_id, lane: 0, attempt, replay }, stored);
+                fetched.push(leased);
+            },
+        );
+        let is_at_hand = read?;
+        self.has_more |= !pending.is_empty() && is_at_hand;
         self.permits = self.permits.saturating_sub(fetched.len() as u64);
         if !acks_first {
             for each in fetched {
                 state.repeats += u64::from(state.delivered.insert(each.position, each.lease_id).is_some());
             }
         } else if queue.settings.guarantee != Guarantee::AtMostOnce {
-            self.has_more = true;
+            self.has_more |= is_at_hand;
         } else if state.acked.is_empty() && state.acking.is_empty() {
             state.acking.extend(state.leased.drain(..));
             state.acks.extend(state.acking.iter().map(|leased| leased.position));
@@ -362,12 +375,13 @@ fn key_of(key: &[u8]) -> Option<u32> {
     (!key.is_empty()).then(|| xxh3_64(key) as u32)
 }
 
-/// Shows `deliver` the events of the first pending, about a budget of them.
+/// Shows `deliver` the events of the first pending, about a budget of them. False if it must wait for `downloads`.
 fn fetch(
     step: Step,
     pending: &mut VecDeque<LeasedEvent>,
+    downloads: &mut Vec<Download>,
     mut deliver: impl FnMut(LeasedEvent, &StoredRef),
-) -> Result<(), Failure> {
+) -> Result<bool, Failure> {
     let (mut left, mut has_delivered, mut is_full) = (step.budget, false, false);
     while let Some(first) = pending.front().map(|leased| leased.position) {
         step.check_kept(first)?;
@@ -378,7 +392,7 @@ fn fetch(
             }
             last = leased.position;
         }
-        step.view.pass(step.group().log, first..last.next(), Pass::Current, left, |stored| {
+        let read = step.view.pass(step.group().log, first..last.next(), Pass::Current, left, |stored| {
             // A pass gives its first event whatever its size.
             is_full |= stored.event.size_bytes() > left.bytes && has_delivered;
             left.events = left.events.saturating_sub(1);
@@ -390,12 +404,15 @@ fn fetch(
                 has_delivered = true;
             }
             Ok(())
-        })?;
+        });
+        if if_at_hand(read, downloads)?.is_none() {
+            return Ok(false);
+        }
         if left.events == 0 || left.bytes == 0 {
             break;
         }
     }
-    Ok(())
+    Ok(true)
 }
 
 fn ranges(positions: BTreeSet<Position>) -> Vec<Range<Position>> {

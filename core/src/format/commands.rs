@@ -24,6 +24,7 @@ use crate::machine::history::DeclareTrimmed;
 use crate::machine::ingest::chain::Chain;
 use crate::machine::ingest::{OpenAgent, OpenTopic, StoreRecords};
 use crate::machine::logs::{ArchiveLog, CreateLog, CreateTrimmedLog, LogInfo};
+use crate::machine::objects::{BeginSweep, EndSweep, RecordObject};
 use crate::machine::removal::{DestroyLog, TrimLog};
 use crate::machine::retention::SetRetention;
 use crate::machine::schemas::enforcement::{
@@ -104,6 +105,12 @@ layout! {
         14/1 => RevokeToken(RevokeToken),
         #[since(2, "a group that belongs to a token")]
         14/2 => CreateOwnGroup(CreateOwnGroup),
+        #[since(2, "an object store")]
+        15/0 => RecordObject(RecordObject),
+        #[since(2, "an object store")]
+        15/1 => BeginSweep(BeginSweep),
+        #[since(2, "an object store")]
+        15/2 => EndSweep(EndSweep),
     }
     struct Guarded {
         #[since(2, else = Guard::default())]

@@ -13,6 +13,7 @@ mod groups;
 mod ingest;
 mod logs;
 mod model;
+mod objects;
 pub(crate) mod packed;
 mod peers;
 mod schemas;

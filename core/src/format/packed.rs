@@ -217,6 +217,16 @@ pub(crate) fn write_erased(event: EventRef, bytes: &mut Vec<u8>) {
     bytes[start] = ERASED;
 }
 
+/// The fields of a stored event that its outline has zeros for. The metadata that quorlog adds stays, as apply reads it.
+pub(crate) fn blanked<'a>(event: &EventRef<'a>) -> impl Iterator<Item = &'a [u8]> {
+    let metadata = event.metadata.iter().filter(|(key, _)| !key.starts_with("quorlog"));
+    [event.id.as_bytes(), event.routing_key, event.payload]
+        .into_iter()
+        .chain(metadata.map(|(_, value)| value.as_bytes()))
+        .chain(event.envelope.map(|(_, bytes)| bytes))
+        .filter(|field| !field.is_empty())
+}
+
 /// Reads the event that is all of `bytes`, or an erased one with the zeros that keep its length, in place of `event`.
 #[inline]
 pub(crate) fn read_stored<'a>(mut bytes: &'a [u8], event: &mut EventRef<'a>) -> Option<()> {

@@ -40,11 +40,13 @@ layout! {
     struct Pulse {
         epoch: u64,
         promised: Promised,
-                committed: EntryId,
+        committed: EntryId,
         began: Option<(EntryId, Timestamp)>,
         leads: bool,
         has_room: bool,
         purged: RaftIndex,
+        oldest_hold: RaftIndex,
+        reaches_objects: bool,
         wants_answer: bool,
         echo: Echo,
     }

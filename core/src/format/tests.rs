@@ -33,6 +33,7 @@ fn golden_text(version: Version) -> String {
         ("ingest", ingest::golden),
         ("logs", logs::golden),
         ("model", model::golden),
+        ("objects", objects::golden),
         ("peers", peers::golden),
         ("schemas", schemas::golden),
         ("sessions", sessions::golden),

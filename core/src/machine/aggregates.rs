@@ -234,9 +234,10 @@ struct Aggregate<'a> {
 impl Aggregate<'_> {
     /// The position and the number of the first of its kept events with `tag`, from either end.
     fn find(&self, tag: Tag, direction: Direction) -> Result<Option<(Position, u64)>, Fault> {
-        let (query, mut rest) = (Query::tagged(tag), self.log.tail..self.log.head);
+        let (view, query, mut rest) =
+            (self.view.outlines(), Query::tagged(tag), self.log.tail..self.log.head);
         while !rest.is_empty() {
-            let page: Page = self.view.collect(self.log.uid.log, &query, rest, direction, ONE)?;
+            let page: Page = view.collect(self.log.uid.log, &query, rest, direction, ONE)?;
             if let Some(stored) = page.events.first()
                 && let Some((id, number)) = membership(&stored.event)
                 && id == self.id

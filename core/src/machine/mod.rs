@@ -36,6 +36,7 @@ pub(crate) mod groups;
 pub(crate) mod history;
 pub(crate) mod ingest;
 pub(crate) mod logs;
+pub(crate) mod objects;
 pub(crate) mod read;
 pub(crate) mod removal;
 pub(crate) mod retention;

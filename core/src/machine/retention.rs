@@ -127,7 +127,7 @@ pub(super) fn forget(apply: &mut Apply, log: LogId) -> Result<(), Fault> {
 
 fn review(apply: &mut Apply, log: LogId, policy: Retention) -> Result<usize, Fault> {
     let mut unreclaimed_bytes = take_next_review(apply, log)?.unreclaimed_bytes;
-    let (view, now) = (apply.view(), apply.now());
+    let (view, now) = (&apply.view().outlines(), apply.now());
     let (before, mut work_bytes) = (span(view, log), PROBE_BYTES);
     let mut born = |position| {
         let stored = view.event(log, position)?.expect("the log keeps the positions in its span");

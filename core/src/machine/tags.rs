@@ -90,7 +90,7 @@ fn find(view: &View, named: &LogRef, position: Position) -> Result<(LogInfo, Eve
     let mut head = Position(0);
     if let Some(log) = logs::lookup(view, named)? {
         check_kept(&log, position)?;
-        if let Some(stored) = view.event(log.uid.log, position)? {
+        if let Some(stored) = view.outlines().event(log.uid.log, position)? {
             return Ok((log, stored.event));
         }
         head = log.head;

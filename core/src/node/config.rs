@@ -6,6 +6,7 @@ use crate::limits::Limits;
 use crate::machine::logs::check_name;
 use crate::machine::state::membership::Peer;
 use crate::machine::tokens::SecretHash;
+use crate::store::ObjectStore;
 
 /// A node's settings.
 #[derive(Clone, Debug)]
@@ -20,6 +21,8 @@ pub struct Config {
     pub bootstrap: Bootstrap,
     /// Its limits and sizes.
     pub limits: Limits,
+    /// Where the cluster keeps its history, if not only on the nodes' disks.
+    pub objects: Option<ObjectStore>,
     /// Its time-outs.
     pub timing: Timing,
     /// The token that may do anything. With none, the node lets every caller in until the cluster has a token.
@@ -87,6 +90,11 @@ impl Timing {
         self.election_ms
     }
 
+    /// The pause between two looks at the object store.
+    pub(super) fn probe_pause_ms(&self) -> u64 {
+        self.transfer_idle_ms
+    }
+
     /// How long a peer may be silent and still count as reachable. Every node hears from it once in each retry.
     pub(super) fn reachable_ms(&self) -> u64 {
         5 * self.retry_ms()
@@ -102,6 +110,7 @@ impl Config {
             client_address: String::new(),
             bootstrap: Bootstrap::Alone,
             limits: Limits::default(),
+            objects: None,
             timing: Timing::default(),
             root_token: None,
             version: Version::NEWEST,

@@ -2,6 +2,7 @@
 
 use super::admission::{AdmitDone, AdmitJob};
 use super::fetch::{StageDone, StageJob};
+use super::objects::{ObjectDone, ObjectJob};
 use super::offers::{ChunkDone, ChunkJob};
 use super::purge::SweepJob;
 use super::repair::{RepairDone, RepairJob};
@@ -29,6 +30,7 @@ pub(super) enum Work {
     Room(RoomJob),
     Sweep(SweepJob),
     Admit(AdmitJob),
+    Object(ObjectJob),
 }
 
 pub(super) enum Finished {
@@ -42,6 +44,7 @@ pub(super) enum Finished {
     Room(Result<bool, Fault>),
     Swept(Result<(), Fault>),
     Admitted(AdmitDone),
+    Object(ObjectDone),
 }
 
 impl Job {
@@ -53,6 +56,11 @@ impl Job {
     /// Whether it looks after the WAL's files. Acknowledgements soon wait for such a job too.
     pub fn keeps_wal(&self) -> bool {
         matches!(&*self.0, Work::Wal(job) if !job.is_write())
+    }
+
+    /// Whether it may wait for the object store. No other job may queue behind it.
+    pub fn uses_object_store(&self) -> bool {
+        matches!(&*self.0, Work::Object(_))
     }
 
     /// Whether it needs a core for long, and should leave that to any other work that wants it.
@@ -77,6 +85,7 @@ impl Job {
             Work::Room(job) => Finished::Room(job.run()),
             Work::Sweep(job) => Finished::Swept(job.run()),
             Work::Admit(job) => Finished::Admitted(job.run()),
+            Work::Object(job) => Finished::Object(job.run()),
         }))
     }
 }

@@ -176,8 +176,9 @@ impl Node {
             self.phase = Phase::Searching(Search::default());
             return Ok(());
         };
-        let machine = Store::reopen(old, self.files.clone(), &self.config.limits)
-            .and_then(|store| Machine::open(store, &founding, &self.config.limits));
+        let machine =
+            Store::reopen(old, self.files.clone(), &self.config.limits, self.config.objects.clone())
+                .and_then(|store| Machine::open(store, &founding, &self.config.limits));
         match &machine {
             Ok(machine) if machine.state.membership.cluster != founding.cluster => {
                 return Err(Stop::Misconfigured(format!(

@@ -102,6 +102,10 @@ pub(crate) struct Pulse {
     pub has_room: bool,
     /// See [`super::Contact::purged`].
     pub purged: RaftIndex,
+    /// The oldest entry whose objects the sender may still need.
+    pub oldest_hold: RaftIndex,
+    /// See [`super::Contact::reaches_objects`].
+    pub reaches_objects: bool,
     /// Whether the sender has yet to hear an `echo` of its own epoch.
     pub wants_answer: bool,
     pub echo: Echo,

@@ -7,6 +7,7 @@
 //! Around that: [`search`] founds or finds a cluster, and [`reader`] orders reads after writes. [`pulses`], [`proof`]
 //! and [`strangers`] check that the node's directory and its peers are what they seem. [`upkeep`] looks after the
 //! files, [`purge`] rids them of what has been erased, and [`lifecycle`] opens them and answers for damage.
+//! [`objects`] moves old events to the object store.
 
 mod admission;
 mod backlog;
@@ -21,6 +22,7 @@ mod job;
 mod leadership;
 mod lifecycle;
 pub(crate) mod message;
+mod objects;
 mod offers;
 pub(crate) mod offline;
 mod orders;
@@ -64,6 +66,7 @@ use consensus::Consensus;
 use fetch::Fetch;
 use identity::Identity;
 use lifecycle::{Restart, Trouble, Witness};
+use objects::Objects;
 use offers::Offers;
 use orders::Orders;
 use outbox::Outbox;
@@ -100,6 +103,7 @@ pub struct Node {
     offers: Offers,
     repair: Repair,
     purge: Purge,
+    objects: Option<Objects>,
     room: Room,
     /// `None` while a step of the scrub is out.
     next_scrub: Option<Uptime>,
@@ -160,6 +164,7 @@ impl Node {
             offers: Offers::new(&config, rng.fork()),
             repair: Repair::default(),
             purge: Purge::default(),
+            objects: config.objects.clone().map(Objects::new),
             room: Room::new(&config),
             next_scrub: Some(now.uptime.after_ms(config.timing.scrub_pause_ms)),
             pulses: Pulses::new(identity.epoch, config.timing, now.uptime),
@@ -277,6 +282,8 @@ impl Node {
             contacts: Vec::new(),
             unwritten_bytes: 0,
             changed_bytes: 0,
+            objects_purged: None,
+            object_fault: self.object_fault(),
             damaged_files: self.repair.damaged.clone().into(),
             waiting_writes: self.admission.waiting() + self.writer.waiting(),
         };
@@ -289,6 +296,7 @@ impl Node {
                     silent_ms: Some(0),
                     purged: self.purge.done,
                     has_room: self.has_room(),
+                    reaches_objects: status.object_fault.is_none(),
                 },
                 false => self.pulses.contact(id, self.outbox.now.uptime),
             };
@@ -404,6 +412,7 @@ impl Node {
         }
         self.strangers.tick(&mut self.outbox);
         self.send_pulses()?;
+        self.tend_objects();
         self.keep_up()
     }
 

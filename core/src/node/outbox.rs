@@ -172,12 +172,13 @@ impl Outbox {
     }
 
     pub fn start(&mut self, work: Work) {
-        self.jobs_out += 1;
+        // These write no file, so a node that opens its files afresh need not wait for a store that hangs.
+        self.jobs_out += usize::from(!matches!(work, Work::Object(_)));
         self.push(Output::Job(Job(Box::new(work))));
     }
 
     pub fn take_back(&mut self, done: Done) -> Finished {
-        self.jobs_out -= 1;
+        self.jobs_out -= usize::from(!matches!(*done.0, Finished::Object(_)));
         *done.0
     }
 

@@ -43,6 +43,8 @@ impl Node {
             leads: consensus.is_leader(),
             has_room: self.has_room(),
             purged: self.purge.done,
+            oldest_hold: self.oldest_hold(),
+            reaches_objects: self.object_fault().is_none(),
             wants_answer: !self.pulses.has_answered(to),
             echo: Echo { applied_epoch, disputed, ..self.pulses.echo(to) },
         };

@@ -114,7 +114,8 @@ impl Pulses {
         let silent_ms = self.others.get(&id).map(|other| now.ms_since(other.heard));
         let purged = self.last(id).map(|pulse| pulse.purged).unwrap_or_default();
         let has_room = self.last(id).is_none_or(|pulse| pulse.has_room);
-        Contact { id, is_reachable: self.is_reachable(id, now), silent_ms, purged, has_room }
+        let reaches_objects = self.last(id).is_none_or(|pulse| pulse.reaches_objects);
+        Contact { id, is_reachable: self.is_reachable(id, now), silent_ms, purged, has_room, reaches_objects }
     }
 
     /// The last entry that every peer within reach is known to hold.

@@ -106,6 +106,7 @@ impl Replica {
         status.leader = self.consensus.leader().map(|leader| leader.id);
         status.unwritten_bytes = self.machine.state.store.unwritten_bytes();
         status.changed_bytes = self.machine.state.store.changed_bytes();
+        status.objects_purged = self.machine.state.sweeps.map(|sweeps| sweeps.swept);
         status.term = self.consensus.term();
         status.committed = self.consensus.committed();
         status.applied = self.applied();

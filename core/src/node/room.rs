@@ -63,7 +63,9 @@ impl RoomJob {
 /// that gets smaller checkpoints and files.
 pub(super) fn fit(limits: &mut Limits, files: &Files) -> Result<(), Fault> {
     let needed = 2 * (limits.checkpoint_bytes as u64 + limits.wal_file_bytes as u64);
-    let most = files.space()?.map_or(u64::MAX, |space| space.size_bytes / PARTS);
+    let size_bytes = files.space()?.map_or(u64::MAX, |space| space.size_bytes);
+    let most = size_bytes / PARTS;
+    limits.local_bytes = limits.local_bytes.min(size_bytes / 2);
     limits.reserve_bytes = limits.reserve_bytes.max(needed).min(most);
     let divisor = needed.div_ceil(most.max(1)).next_power_of_two() as usize;
     if divisor > 1 {

@@ -113,9 +113,13 @@ pub struct Status {
     pub unwritten_bytes: usize,
     /// The same of all changes since its store was opened, written or not.
     pub changed_bytes: u64,
+    /// The last request for a purge that the object store has been through. `None` if the cluster has no store.
+    pub objects_purged: Option<RaftIndex>,
+    /// What is wrong with that store, as far as this node knows.
+    pub object_fault: Option<Fault>,
 }
 
-/// The members, by name, and how far each is with one purge.
+/// The members, by name, and how far each is with one purge. The object store is listed like one of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PurgeStatus {
     /// Those that have its bytes in no file.
@@ -126,6 +130,11 @@ pub struct PurgeStatus {
     pub full: Vec<String>,
     /// Those that cannot be reached.
     pub down: Vec<String>,
+}
+
+impl PurgeStatus {
+    /// What the object store is listed as.
+    pub const OBJECT_STORE: &str = "the object store";
 }
 
 impl Status {
@@ -145,6 +154,17 @@ impl Status {
             };
             names.push(member.peer.name.clone());
         }
+        if let Some(purged) = self.objects_purged {
+            // The leader does this part, and deletes no object that a member may come back for.
+            let is_stuck =
+                |it: &Contact| !it.is_reachable || Some(it.id) == self.leader && !it.reaches_objects;
+            let names = match (purged >= index, self.contacts.iter().any(is_stuck)) {
+                (true, _) => &mut status.purged,
+                (false, false) => &mut status.waiting,
+                (false, true) => &mut status.down,
+            };
+            names.push(PurgeStatus::OBJECT_STORE.to_owned());
+        }
         Some(status)
     }
 }
@@ -162,4 +182,6 @@ pub struct Contact {
     pub purged: RaftIndex,
     /// False if it has said that it is living on its disk's reserve.
     pub has_room: bool,
+    /// False if it has said that the object store fails it.
+    pub reaches_objects: bool,
 }

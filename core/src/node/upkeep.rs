@@ -108,6 +108,10 @@ impl Node {
                 self.admission.finish(done, &mut self.writer, &mut self.outbox);
                 Ok(())
             }
+            (Finished::Object(done), _) => {
+                self.objects.as_mut().expect("it made the job").finish(done, &mut self.writer, timing, now);
+                Ok(())
+            }
             (Finished::Chunk(done), _) => self.offers.finish(done, &mut self.outbox).map_err(Trouble::Read),
             (Finished::Verified(result), _) => result.map_err(Trouble::Read),
             (Finished::Swept(result), _) => self.purge.finish(result).map_err(Trouble::Read),

@@ -11,7 +11,7 @@ use super::recent::Overlay;
 use super::run::{Access, Run};
 use super::tables::{self, Catalog, LogState};
 use super::{Key, Row, Table};
-use crate::codec;
+use crate::codec::{self, Version};
 use crate::fault::Fault;
 use crate::model::LogId;
 
@@ -24,7 +24,9 @@ impl Row for LogState {
 pub(super) fn write_changes(old: &Catalog, new: &Catalog, rows: &mut Overlay) {
     let destroyed = old.keys().filter(|log| !new.contains_key(log)).map(|log| (log, None));
     let changed = new.iter().filter(|(log, state)| old.get(log) != Some(state));
-    for (log, row) in destroyed.chain(changed.map(|(log, state)| (log, Some(codec::encode(state))))) {
+    for (log, row) in
+        destroyed.chain(changed.map(|(log, state)| (log, Some(codec::encode_row(Version::NEWEST, state)))))
+    {
         rows.insert_mut(tables::key::<LogState>(LogId::CLUSTER, log), row);
     }
 }
@@ -38,7 +40,7 @@ pub(super) fn load(context: &Context, manifest: &Manifest, runs: &[Arc<Run>]) ->
         let Some(mut key) = entry.key().strip_prefix(&prefix[..]) else { break };
         if let Some(value) = entry.value(context)? {
             let (log, state) =
-                LogId::read(&mut key).zip(codec::decode(&value)).ok_or_else(|| entry.malformed())?;
+                LogId::read(&mut key).zip(codec::decode_row(&value)).ok_or_else(|| entry.malformed())?;
             logs.insert_mut(log, state);
         }
     }

@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::context::Context;
-use super::file::{FileId, Original, Pin};
+use super::file::{Contents, FileId, Original, Pin};
 use super::manifest::{MANIFEST, Manifest, Stored};
+use super::{ObjectStore, View};
 use crate::codec::Version;
 use crate::disk::Files;
 use crate::fault::Fault;
@@ -18,35 +19,71 @@ use crate::model::{EntryId, RaftIndex};
 #[derive(Clone)]
 pub struct Checkpoint(Arc<Parts>);
 
+#[derive(Clone)]
 struct Parts {
     context: Arc<Context>,
+    /// `None` if the store cannot be opened.
+    stored: Option<Arc<Stored>>,
     applied: EntryId,
     version: Version,
     purged: RaftIndex,
     manifest: Vec<u8>,
     /// In the order of [`Manifest::files`].
     files: Vec<(Pin, Original)>,
+    /// In a backup, the parts that follow those.
+    objects: Vec<(String, Contents)>,
 }
 
 impl Checkpoint {
     pub(super) fn new(context: Arc<Context>, stored: &Stored, manifest: &Manifest) -> Self {
         let runs = stored.runs.iter().flatten().map(|run| run.file.clone());
-        Self::of(context, manifest, runs.chain(stored.segments.values().map(|segment| segment.file.clone())))
+        let pins = runs.chain(stored.segments.values().map(|segment| segment.file.clone()));
+        Self::of(context, Some(Arc::new(stored.clone())), manifest, pins)
     }
 
     /// What the manifest names, in a directory whose store cannot be opened. Nothing may delete files meanwhile.
     pub(crate) fn on_disk(files: &Files, limits: &Limits) -> Result<Option<Self>, Fault> {
         Ok(Manifest::load(files)?.map(|manifest| {
             let context = Arc::new(Context::new(files.clone(), limits, manifest.generation));
-            Self::of(context, &manifest, manifest.files().map(|(name, _)| name.pin()))
+            Self::of(context, None, &manifest, manifest.files().map(|(name, _)| name.pin()))
         }))
     }
 
-    fn of(context: Arc<Context>, manifest: &Manifest, pins: impl Iterator<Item = Pin>) -> Self {
+    fn of(
+        context: Arc<Context>,
+        stored: Option<Arc<Stored>>,
+        manifest: &Manifest,
+        pins: impl Iterator<Item = Pin>,
+    ) -> Self {
         let files =
             pins.zip(manifest.files().map(|(name, contents)| Original { id: name.id, contents })).collect();
         let (applied, version, purged) = (manifest.applied, manifest.version, manifest.purges.done());
-        Self(Arc::new(Parts { context, applied, version, purged, manifest: manifest.encode(), files }))
+        let (manifest, objects) = (manifest.encode(), Vec::new());
+        Self(Arc::new(Parts { context, stored, applied, version, purged, manifest, files, objects }))
+    }
+
+    /// The same with a part for each of its objects, as a backup needs it. Reading those waits for the object store.
+    pub fn with_objects(&self) -> Result<Self, Fault> {
+        let view = self.0.stored.clone().map(|stored| View::of_stored(self.0.context.clone(), stored));
+        let objects = view
+            .iter()
+            .flat_map(View::objects)
+            .map(|object| object.map(|object| (object.name(), object.contents)));
+        let manifest =
+            Manifest { objects: objects.collect::<Result<_, _>>()?, ..Manifest::decode(&self.0.manifest)? };
+        Ok(Self(Arc::new(Parts {
+            manifest: manifest.encode(),
+            objects: manifest.objects,
+            ..(*self.0).clone()
+        })))
+    }
+
+    fn object(&self, part: u32) -> Option<&(String, Contents)> {
+        self.0.objects.get((part as usize).checked_sub(1 + self.0.files.len())?)
+    }
+
+    fn object_store(&self) -> Result<&ObjectStore, Fault> {
+        self.0.context.objects.as_ref().ok_or_else(ObjectStore::missing)
     }
 
     /// The format of its manifest.
@@ -93,7 +130,7 @@ impl Checkpoint {
 
     /// How many parts there are. Part 0 is the manifest.
     pub fn parts(&self) -> u32 {
-        self.0.files.len() as u32 + 1
+        (self.0.files.len() + self.0.objects.len()) as u32 + 1
     }
 
     /// The length of part 0.
@@ -103,7 +140,9 @@ impl Checkpoint {
 
     /// The length of all parts together.
     pub fn total_bytes(&self) -> u64 {
-        self.manifest_bytes() + self.0.files.iter().map(|(_, file)| file.contents.length).sum::<u64>()
+        let files = self.0.files.iter().map(|(_, file)| &file.contents);
+        let all = files.chain(self.0.objects.iter().map(|(_, contents)| contents));
+        self.manifest_bytes() + all.map(|contents| contents.length).sum::<u64>()
     }
 
     /// Up to `max` bytes of a part, unchecked. Past its end, or past the last part, there are none.
@@ -114,6 +153,10 @@ impl Checkpoint {
             let start = offset.min(self.manifest_bytes()) as usize;
             return Ok(manifest[start..][..available(self.manifest_bytes())].to_vec());
         };
+        if let Some((name, contents)) = self.object(part).filter(|(_, contents)| offset < contents.length) {
+            let range = offset..offset + available(contents.length) as u64;
+            return self.object_store()?.call(|place| place.get(name, range));
+        }
         match files.get(index as usize) {
             Some((file, Original { contents, .. })) if offset < contents.length => {
                 context.noted(context.files.read(file, offset, available(contents.length)))
@@ -125,6 +168,9 @@ impl Checkpoint {
     /// Reads a whole part from the disk, and checks it against its checksum.
     pub fn verify(&self, part: u32) -> Result<(), Fault> {
         let Parts { context, files, .. } = &*self.0;
+        if let Some((name, contents)) = self.object(part) {
+            return self.object_store()?.verify(name, *contents);
+        }
         context.noted(match part.checked_sub(1).map(|index| files.get(index as usize)) {
             None => self.verify_manifest(),
             Some(Some((file, original))) => original.contents.verify(&context.files, file),

@@ -176,8 +176,10 @@ impl<'a> Search<'a> {
                 if self.query.matches_all() {
                     return Ok(Searched::Match(Position(at)));
                 }
-                let event =
-                    reader.get_or_insert_with(|| EventReader::new(self.view, self.log)).event(at, 0)?.event;
+                let event = reader
+                    .get_or_insert_with(|| EventReader::of_outlines(self.view, self.log))
+                    .event(at, 0)?
+                    .event;
                 if self.query.matches_ref(&event) {
                     return Ok(Searched::Match(Position(at)));
                 }

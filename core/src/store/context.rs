@@ -11,12 +11,14 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::conditions::Gaps;
 use super::extents::ExtentCache;
 use super::file::{FileId, Name};
+use super::objects::{Hold, ObjectStore};
 use super::pass::Kept;
 use super::recent::Spare;
 use super::run::Block;
 use crate::disk::Files;
 use crate::fault::Fault;
 use crate::limits::Limits;
+use crate::model::RaftIndex;
 
 /// A run's number, and an offset in it.
 type BlockId = (u64, u64);
@@ -50,6 +52,7 @@ impl Weighter<BlockId, Arc<Block>> for ByMemory {
 
 pub(super) struct Context {
     pub files: Files,
+    pub objects: Option<ObjectStore>,
     pub limits: Limits,
     pub generation: u64,
     pub cache: Cache<BlockId, Arc<Block>, ByMemory, BuildHasherDefault<BlockHasher>>,
@@ -74,6 +77,7 @@ impl Context {
         let (kept, spare) = (Kept::new(limits.cache_bytes / 8), Spare::default());
         Self {
             files,
+            objects: None,
             limits: limits.clone(),
             generation,
             cache,
@@ -89,9 +93,18 @@ impl Context {
         Name { generation: self.generation, id, revision: 0 }
     }
 
+    /// A claim on the objects of the state from `applied` on.
+    pub fn hold(&self, applied: RaftIndex) -> Hold {
+        let hold = Hold::new(applied);
+        self.objects.iter().for_each(|objects| objects.watch(&hold));
+        hold
+    }
+
     /// Passes `result` on, and keeps its fault for the store's owner, who may not be the caller.
     pub fn noted<T>(&self, result: Result<T, Fault>) -> Result<T, Fault> {
-        if let Err(fault) = &result {
+        if let Err(fault) = &result
+            && fault.is_local()
+        {
             self.fault.lock().get_or_insert_with(|| fault.clone());
         }
         result

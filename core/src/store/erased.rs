@@ -47,7 +47,7 @@ impl Store {
         // Its block still has the tags that were removed from it earlier.
         if self.view.is_retagged(log) {
             let (only, one) = (stored.position..stored.position.next(), Budget { events: 1, bytes: 1 });
-            self.view.pass(log, only, Pass::AsStored, one, |first| {
+            self.view.outlines().pass(log, only, Pass::AsStored, one, |first| {
                 let kept = stored.event.borrowed().tags;
                 let removed = first.event.tags.iter().filter(|tag| !kept.iter().any(|kept| kept == *tag));
                 row.untagged.extend(removed.copied().map(pair_term));

@@ -6,6 +6,7 @@ use super::View;
 use super::extents::{Extent, Place, Places};
 use super::layers;
 use super::manifest::MANIFEST;
+use super::objects::{Object, Reach};
 use super::recent::RecentLog;
 use super::records::Records;
 use super::run::{Access, Tree};
@@ -32,7 +33,7 @@ impl View {
     /// The size of the events that the log keeps from `position` on, as [`super::Span::bytes`] counts it.
     pub fn bytes_from(&self, log: LogId, position: Position) -> Result<u64, Fault> {
         let Some(first) = self.kept(log, position..Position(u64::MAX)).next() else { return Ok(0) };
-        let offset = self.context.noted(EventReader::new(self, log).offset(first))?;
+        let offset = self.context.noted(EventReader::of_outlines(self, log).offset(first))?;
         Ok(self.logs[&log].head_offset - offset)
     }
 
@@ -60,7 +61,7 @@ impl View {
         clock: Clock,
         tail: u64,
     ) -> Result<Option<u64>, Fault> {
-        let mut reader = EventReader::new(self, log);
+        let mut reader = EventReader::of_outlines(self, log);
         let too_early =
             self.stored.segments(log).map(|segment| segment.record).filter(|record| record.latest < time);
         let (head, mut from) = (self.stored.head(log), tail);
@@ -146,6 +147,9 @@ pub(super) struct EventReader<'a> {
     /// Whether the log's blocks may still hold events that have been erased.
     is_erasing: bool,
     stored_head: u64,
+    /// Events below this come from objects. `object` is the last that was used.
+    remote_below: u64,
+    object: Option<Object>,
     /// The current extent, and its segment.
     places: Places,
     segment: Option<&'a Segment>,
@@ -159,12 +163,20 @@ pub(super) struct EventReader<'a> {
 
 impl<'a> EventReader<'a> {
     pub fn new(view: &'a View, log: LogId) -> Self {
+        let remote_below = if matches!(view.reach, Reach::Outlines) { 0 } else { view.outlined(log).below };
+        Self { remote_below, ..Self::of_outlines(view, log) }
+    }
+
+    /// One that reads as [`View::outlines`] does.
+    pub fn of_outlines(view: &'a View, log: LogId) -> Self {
         Self {
             view,
             log,
             retagged: view.is_retagged(log),
             is_erasing: view.is_erasing(log),
             stored_head: view.stored.head(log),
+            remote_below: 0,
+            object: None,
             places: Places::default(),
             segment: None,
             raw: Vec::new(),
@@ -189,7 +201,9 @@ impl<'a> EventReader<'a> {
 
     /// The block that holds `position`, as [`EventReader::event`] would read it.
     pub fn take_block(&mut self, position: u64, ahead: u64) -> Result<Records, Fault> {
-        let mut block = if position < self.stored_head {
+        let mut block = if self.is_remote(position) {
+            self.view.object_block(self.log, position, &mut self.object)?.copy(position, ahead, usize::MAX)
+        } else if position < self.stored_head {
             self.load(position, ahead)?
         } else {
             // Events in memory are copied, so that no slow reader holds their lock.
@@ -200,10 +214,16 @@ impl<'a> EventReader<'a> {
             let found = self.view.recent().find_map(|recent| recent.find(self.log, copy));
             found.expect("a kept event that no checkpoint holds is in memory")
         };
-        if self.is_erasing {
+        // An object may be older than an erasure, however far this node's purge has got.
+        if self.is_erasing || self.is_remote(position) {
             self.view.erase_in(self.log, &mut block)?;
         }
         Ok(block)
+    }
+
+    /// Whether the event comes from an object.
+    pub fn is_remote(&self, position: u64) -> bool {
+        position < self.remote_below
     }
 
     /// The fault of an event that does not decode.

@@ -15,7 +15,7 @@ use super::recent::{Overlay, Recent};
 use super::run::{Run, RunWriter, Tree};
 use super::segment::{Blocks, Segment, SegmentRecord};
 use super::tables::{self, Catalog};
-use super::{View, catalog};
+use super::{View, catalog, objects};
 use crate::codec::Version;
 use crate::fault::Fault;
 use crate::limits::Limits;
@@ -47,6 +47,8 @@ pub(super) struct Flush {
     pub frozen: Option<Frozen>,
     /// Whether there is room to write segments again for a purge.
     pub may_rewrite: bool,
+    /// Set if outlines are to take the place of the events beyond this.
+    pub most_local_bytes: Option<u64>,
 }
 
 pub(super) struct Flushed {
@@ -56,6 +58,8 @@ pub(super) struct Flushed {
     pub new_runs: Option<[Option<Arc<Run>>; 2]>,
     /// Segments that the manifest no longer names.
     pub dropped: Vec<Pin>,
+    /// Whether another checkpoint could outline more.
+    pub can_outline: bool,
 }
 
 impl Flush {
@@ -70,7 +74,7 @@ impl Flush {
     }
 
     fn write(self, context: &Arc<Context>, rewritten: &mut Vec<Pin>) -> Result<Flushed, Fault> {
-        let (mut stored, mut new_runs, mut dropped) = (self.base, None, Vec::new());
+        let (mut stored, mut new_runs, mut dropped, mut can_outline) = (self.base, None, Vec::new(), false);
         if let Some(frozen) = self.frozen {
             let view = frozen.view(context, &stored);
             let earlier_rows =
@@ -83,6 +87,12 @@ impl Flush {
             let mut rows = frozen.recent.rows.clone();
             let mut rewrite = Rewrite { view: &view, purges: &mut stored.purges, segments, rows: &mut rows };
             rewrite.take_requests()?;
+            if let Some(most_local_bytes) = self.most_local_bytes {
+                let progress = rewrite.outline(most_local_bytes, rewritten)?;
+                dropped.extend(progress.replaced);
+                stored.shed.outlined += progress.row_bytes;
+                can_outline = progress.has_more;
+            }
             for old in rewrite.due().into_iter().take_while(|_| self.may_rewrite) {
                 rewrite.write_again(&old, rewritten)?;
                 dropped.push(old.file);
@@ -95,6 +105,8 @@ impl Flush {
             for (tree, run) in stored.runs.iter_mut().zip(&runs) {
                 tree.extend(run.clone());
             }
+            stored.outlined = objects::outlined_in(&stored.segments).into();
+            stored.hold = context.hold(frozen.applied.index);
             (stored.applied, stored.logs, new_runs) = (frozen.applied, frozen.logs, Some(runs));
         }
         let manifest = stored.manifest(context.generation);
@@ -105,6 +117,7 @@ impl Flush {
             stored,
             new_runs,
             dropped,
+            can_outline,
         })
     }
 }
@@ -120,14 +133,11 @@ impl Frozen {
     /// The state that its checkpoint will hold.
     fn view(&self, context: &Arc<Context>, base: &Stored) -> View {
         View {
-            context: context.clone(),
             applied: self.applied,
             purge_wanted: self.purge_wanted,
             logs: self.logs.clone(),
             active: self.recent.clone(),
-            frozen: Arc::default(),
-            stored: Arc::new(base.clone()),
-            hot: Arc::default(),
+            ..View::of_stored(context.clone(), Arc::new(base.clone()))
         }
     }
 
@@ -191,6 +201,7 @@ impl Frozen {
         next: u64,
     ) -> Option<&'a Segment> {
         let (_, last) = segments.range((log, 0)..(log, next)).next_back()?;
+        let last = Some(last).filter(|last| last.record.outline_end_offset.is_none())?;
         let SegmentRecord { first, end, contents, .. } = last.record;
         let is_padded = self.version.is_first() || contents.length.is_multiple_of(limits.page_bytes as u64);
         // One that is mostly trimmed is closed early, so that the tail can pass it and free its space.

@@ -34,7 +34,8 @@ impl Verified {
 /// A file that a manifest names.
 pub(crate) struct Listed {
     pub name: String,
-    pub id: FileId,
+    /// `None` for an object.
+    pub id: Option<FileId>,
     pub contents: Contents,
 }
 
@@ -42,9 +43,14 @@ impl Store {
     /// The last entry of the checkpoint whose part 0 is `manifest`, and its other parts in order.
     pub(crate) fn list(manifest: &[u8]) -> Result<(RaftIndex, Vec<Listed>), Fault> {
         let manifest = Manifest::decode(manifest)?;
-        let files =
-            manifest.files().map(|(name, contents)| Listed { name: name.to_string(), id: name.id, contents });
-        Ok((manifest.applied.index, files.collect()))
+        let files = manifest.files().map(|(name, contents)| Listed {
+            name: name.to_string(),
+            id: Some(name.id),
+            contents,
+        });
+        let objects =
+            manifest.objects.iter().cloned().map(|(name, contents)| Listed { name, id: None, contents });
+        Ok((manifest.applied.index, files.chain(objects).collect()))
     }
 
     /// Whether `name` is that of a segment or a run, whole or unfinished.

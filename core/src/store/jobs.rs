@@ -59,6 +59,17 @@ pub(super) struct Schedule {
     /// Whether the disk is nearly full. Merges then wait, unless they free space.
     is_short_of_room: bool,
     holds_checkpoints: bool,
+    outlining: Outlining,
+}
+
+/// Whether checkpoints make [outlines](super::objects).
+#[derive(Default)]
+struct Outlining {
+    is_allowed: bool,
+    /// Whether there may be some to make, even with no change to write.
+    is_due: bool,
+    /// The last checkpoint found no room, so the next try does without them.
+    is_put_off: bool,
 }
 
 enum Work {
@@ -181,6 +192,7 @@ impl Store {
                 result
             }
             Outcome::Flushed(result, merges, _pinned) => {
+                self.schedule.outlining.is_put_off = result.is_err();
                 result.map(|flushed| self.adopt_checkpoint(*flushed, merges))
             }
             Outcome::Surveyed(result) => result.map(|surveyed| match surveyed.runs.is_empty() {
@@ -203,7 +215,20 @@ impl Store {
 
     /// Holds merges back while the disk is nearly full.
     pub fn set_short_of_room(&mut self, is_short: bool) {
+        self.schedule.outlining.is_due |= is_short && !self.schedule.is_short_of_room;
         self.schedule.is_short_of_room = is_short;
+    }
+
+    /// Lets checkpoints drop the events that the object store has, or stops them.
+    pub(crate) fn allow_outlines(&mut self, is_allowed: bool) {
+        let outlining = &mut self.schedule.outlining;
+        outlining.is_due |= is_allowed && !outlining.is_allowed;
+        outlining.is_allowed = is_allowed;
+    }
+
+    /// The events that it keeps whole once the object store has them: none, on a disk that is nearly full.
+    pub(crate) fn most_local_bytes(&self) -> u64 {
+        if self.schedule.is_short_of_room { 0 } else { self.view.context.limits.local_bytes }
     }
 
     /// Offers again the merges that have met damage.
@@ -275,16 +300,23 @@ impl Store {
         if holds_checkpoints || !self.is_free(Slot::Flush) {
             return None;
         }
-        if !self.is_flushing() && !is_short_of_room && !self.view.stored.purges.segments.is_empty() {
+        let Outlining { is_allowed, is_due, is_put_off } = self.schedule.outlining;
+        let most_local_bytes = (is_allowed && !is_put_off).then(|| self.most_local_bytes());
+        let is_purging = !is_short_of_room && !self.view.stored.purges.segments.is_empty();
+        if !self.is_flushing() && (is_purging || is_due && most_local_bytes.is_some()) {
             let unchanged = Frozen::unchanged(&self.view.stored, [self.next_run, self.next_run + 1]);
             Arc::make_mut(&mut self.view.frozen).push(unchanged);
             self.next_run += 2;
         }
+        self.schedule.outlining.is_due &= most_local_bytes.is_none();
         (self.is_flushing() || merges != recorded_merges).then(|| {
             let (base, frozen) = ((*self.view.stored).clone(), self.view.frozen.first().cloned());
             (
                 Slot::Flush,
-                Work::Flush(Box::new(Flush { base, frozen, may_rewrite: !is_short_of_room }), merges),
+                Work::Flush(
+                    Box::new(Flush { base, frozen, may_rewrite: !is_short_of_room, most_local_bytes }),
+                    merges,
+                ),
             )
         })
     }
@@ -307,19 +339,23 @@ impl Store {
     }
 
     /// A run is otherwise rewritten only when others join its tier, which on a quiet node is never. This
-    /// waits until a third of the events are dead, and until they outweigh the work.
+    /// waits until a third of the events are dead, and until they outweigh the work, or until half of the rows are
+    /// blocks that have been outlined.
     fn due_merge_for_space(&mut self) -> Option<(Slot, Work)> {
         let stored = &self.view.stored;
         let tree = Tree::ALL.into_iter().find(|&tree| {
             let dead_bytes = stored.shed.bytes - stored.shed.merged[tree as usize];
             let run_bytes = || stored.runs(tree).iter().map(|run| run.record.contents.length).sum::<u64>();
-            dead_bytes > 0
+            let is_trimmed = dead_bytes > 0
                 && (1..=dead_bytes.saturating_mul(BYTES_PER_DEAD_BYTE)).contains(&run_bytes())
-                && dead_bytes >= stored.kept_bytes / 2
-                && !self.is_merging(tree)
+                && dead_bytes >= stored.kept_bytes / 2;
+            let outlined_bytes =
+                if tree == Tree::Rows { stored.shed.outlined - stored.shed.outlined_merged } else { 0 };
+            let is_outlined = outlined_bytes > 0 && (1..=2 * outlined_bytes).contains(&run_bytes());
+            (is_trimmed || is_outlined) && !self.is_merging(tree)
         })?;
         tracing::debug!(rare = "merge_for_space");
-        Some(self.merge_across_tiers(tree, 0..stored.runs(tree).len(), Purpose::Space(stored.shed.bytes)))
+        Some(self.merge_across_tiers(tree, 0..stored.runs(tree).len(), Purpose::Space(stored.shed)))
     }
 
     /// It holds the slot of its highest tier, so that no newer run can rise above its output meanwhile.
@@ -363,6 +399,7 @@ impl Store {
             let stored = Arc::make_mut(&mut self.view.stored);
             let present = mem::replace(stored, flushed.stored);
             (stored.runs, stored.shed.merged) = (present.runs, present.shed.merged);
+            stored.shed.outlined_merged = present.shed.outlined_merged;
             let is_due = |request: &(_, _)| {
                 request.0 >= present.purges.wanted || present.purges.rows.contains(request)
             };
@@ -373,6 +410,7 @@ impl Store {
             self.schedule.spent.push(Arc::make_mut(&mut self.view.frozen).remove(0).recent);
             self.view.hot = Arc::default();
         }
+        self.schedule.outlining.is_due |= flushed.can_outline;
         self.checkpoint = flushed.checkpoint;
         self.schedule.recorded_merges = merges;
         self.schedule.retired.extend(flushed.dropped);
@@ -389,8 +427,12 @@ impl Store {
     fn adopt_merge(&mut self, merge: &Merge, output: Option<Arc<Run>>) {
         match &merge.purpose {
             Purpose::Tier => {}
-            Purpose::Space(shed_bytes) => {
-                Arc::make_mut(&mut self.view.stored).shed.merged[merge.tree as usize] = *shed_bytes
+            Purpose::Space(before) => {
+                let shed = &mut Arc::make_mut(&mut self.view.stored).shed;
+                shed.merged[merge.tree as usize] = before.bytes;
+                if merge.tree == Tree::Rows {
+                    shed.outlined_merged = before.outlined;
+                }
             }
             Purpose::Purge(surveyed) => self.end_purge(surveyed),
         }

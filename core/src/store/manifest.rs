@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::file::{Contents, FileId, Name};
+use super::objects::{Hold, Outlined};
 use super::purge::Purges;
 use super::run::{Run, RunRecord, Tree};
 use super::segment::{Segment, SegmentRecord};
@@ -35,6 +36,8 @@ pub(super) struct Manifest {
     /// The format of the newest rows. A release that lacks it cannot open the manifest.
     pub version: Version,
     pub purges: Purges,
+    /// Only in a backup, which has them as files: the name and the contents of each object.
+    pub objects: Vec<(String, Contents)>,
 }
 
 /// Bytes of events that were trimmed or destroyed after runs had recorded them. They stand for the dead
@@ -44,6 +47,9 @@ pub(super) struct Shed {
     pub bytes: u64,
     /// What `bytes` was when all runs of each tree were last merged for space.
     pub merged: [u64; 2],
+    /// The size of the shared blocks that outlines have replaced, and what it was when the rows were last merged so.
+    pub outlined: u64,
+    pub outlined_merged: u64,
 }
 
 layout! {
@@ -58,8 +64,17 @@ layout! {
         version: Version,
         #[since(2, else = Purges::default())]
         purges: Purges,
+        #[since(2, "an object store", else = Vec::new())]
+        objects: Vec<(String, Contents)>,
     }
-    struct Shed { bytes: u64, merged: [u64; 2] }
+    struct Shed {
+        bytes: u64,
+        merged: [u64; 2],
+        #[since(2, else = 0)]
+        outlined: u64,
+        #[since(2, else = 0)]
+        outlined_merged: u64,
+    }
 }
 
 impl Manifest {
@@ -108,6 +123,8 @@ pub(super) struct Stored {
     pub logs: Catalog,
     pub runs: [Vec<Arc<Run>>; 2],
     pub segments: Arc<Segments>,
+    pub outlined: Arc<BTreeMap<LogId, Outlined>>,
+    pub hold: Hold,
     /// The size of the events that `logs` keep.
     pub kept_bytes: u64,
     pub shed: Shed,
@@ -151,6 +168,7 @@ impl Stored {
             shed: self.shed,
             version: self.version,
             purges: self.purges.clone(),
+            objects: Vec::new(),
         }
     }
 }

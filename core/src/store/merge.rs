@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::context::Context;
 use super::file::FileId;
 use super::layers::Layers;
+use super::manifest::Shed;
 use super::postings::{self, PostingWriter};
 use super::purge::Surveyed;
 use super::run::{Access, Run, RunWriter, Tree};
@@ -17,8 +18,8 @@ use crate::fault::Fault;
 pub(super) enum Purpose {
     /// Their tier is full, and the output belongs to the next.
     Tier,
-    /// Trims and destroys have left much in them. It takes every run of the tree, and has the bytes shed as of `logs`.
-    Space(u64),
+    /// Trims, destroys and outlines have left much in them. It takes every run of the tree, and has the bytes shed as of `logs`.
+    Space(Shed),
     Purge(Surveyed),
 }
 

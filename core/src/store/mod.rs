@@ -15,7 +15,8 @@
 //!
 //! A [`Checkpoint`] on one node and a [`Staging`] on another copy a whole store, for catching up
 //! and restoring. A [`Mending`] replaces one damaged file with a peer's copy. An event that is `erased` reads as
-//! empty at once, and a `purge` then takes its bytes out of the files.
+//! empty at once, and a `purge` then takes its bytes out of the files. With an object store, old events leave the disk
+//! for `objects`.
 
 mod catalog;
 mod checkpoint;
@@ -34,6 +35,7 @@ mod manifest;
 mod matcher;
 mod mending;
 mod merge;
+mod objects;
 mod pass;
 mod postings;
 mod purge;
@@ -66,7 +68,7 @@ use events::EventReader;
 use flush::Frozen;
 use jobs::Schedule;
 use manifest::{Manifest, Stored};
-use recent::{Queued, Recent, RecentLog};
+use recent::{Queued, RecentLog};
 use records::Records;
 use recovery::Leftovers;
 use tables::{AddedTag, Addition, CurrentTags, LogState};
@@ -80,6 +82,8 @@ pub(crate) use inspect::Listed;
 pub use inspect::Verified;
 pub use jobs::{StoreDone, StoreJob};
 pub use mending::Mending;
+pub use objects::{Download, Downloaded, Object, ObjectStore, Tiers};
+pub(crate) use objects::{Inventory, ObjectId, Packed};
 pub(crate) use pass::Pass;
 pub use postings::{kind_term, tag_term, terms_of};
 pub(crate) use purge::{Retired, Strays};
@@ -113,11 +117,16 @@ pub struct Store {
 impl Store {
     /// Opens the store at its last checkpoint, or makes an empty one.
     pub fn open(files: Files, limits: &Limits) -> Result<Self, Fault> {
-        Self::reopen(None, files, limits)
+        Self::reopen(None, files, limits, None)
     }
 
     /// Like [`Store::open`], after [`Staging::commit`]. Views and checkpoints of `old` stay readable.
-    pub fn reopen(old: Option<Self>, files: Files, limits: &Limits) -> Result<Self, Fault> {
+    pub fn reopen(
+        old: Option<Self>,
+        files: Files,
+        limits: &Limits,
+        objects: Option<ObjectStore>,
+    ) -> Result<Self, Fault> {
         let (mut held, mut next_run) = (BTreeSet::new(), 0);
         if let Some(old) = old {
             assert_eq!(old.jobs_running(), 0, "a job of the old store could overwrite the new manifest");
@@ -127,7 +136,8 @@ impl Store {
             next_run = old.next_run;
         }
         let manifest = recovery::manifest(&files)?;
-        let context = Context::new(files, limits, manifest.generation);
+        let mut context = Context::new(files, limits, manifest.generation);
+        context.objects = objects;
         let stored = recovery::open(&context, &manifest, &mut held, Leftovers::Discard)?;
         let mut store = Self::at(context, &manifest, stored);
         store.schedule.retired.extend(held);
@@ -139,16 +149,7 @@ impl Store {
         let context = Arc::new(context);
         Self {
             checkpoint: Checkpoint::new(context.clone(), &stored, manifest),
-            view: View {
-                context,
-                applied: stored.applied,
-                purge_wanted: stored.purges.wanted,
-                logs: stored.logs.clone(),
-                active: Recent::default(),
-                frozen: Arc::default(),
-                stored: Arc::new(stored),
-                hot: Arc::default(),
-            },
+            view: View::of_stored(context, Arc::new(stored)),
             version: manifest.version,
             pending_bytes: 0,
             earlier_bytes: 0,
@@ -280,7 +281,7 @@ impl Store {
             let tail_offset = if tail == state.head {
                 state.head_offset
             } else {
-                self.view.context.noted(EventReader::new(&self.view, log).offset(tail))?
+                self.view.context.noted(EventReader::of_outlines(&self.view, log).offset(tail))?
             };
             self.set_log(log, LogState { tail, tail_offset, ..state });
         }
@@ -289,7 +290,9 @@ impl Store {
 
     /// Replaces the tags of an event, if the log keeps it.
     pub fn set_tags(&mut self, log: LogId, position: Position, tags: Vec<Tag>) -> Result<(), Fault> {
-        let Some(StoredEvent { event, .. }) = self.view.event(log, position)? else { return Ok(()) };
+        let Some(StoredEvent { event, .. }) = self.view.outlines().event(log, position)? else {
+            return Ok(());
+        };
         let terms = |tags: &[Tag]| tags.iter().map(tag_term).collect::<BTreeSet<_>>();
         let (old, new, is_first) = (terms(&event.tags), terms(&tags), self.version.is_first());
         if is_first {
@@ -339,6 +342,11 @@ impl Store {
     /// The same of all changes since the store was opened, written or not.
     pub fn changed_bytes(&self) -> u64 {
         self.earlier_bytes + self.pending_bytes as u64
+    }
+
+    /// The size of all events that have been trimmed or destroyed, as of the last checkpoint.
+    pub(crate) fn shed_bytes(&self) -> u64 {
+        self.view.stored.shed.bytes
     }
 
     fn frozen_bytes(&self) -> usize {

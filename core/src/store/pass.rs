@@ -71,7 +71,8 @@ impl Kept {
 }
 
 impl View {
-    /// Shows `visit` the first events of `range` that the log keeps, within `budget`, and gives what is left of it.
+    /// Shows `visit` the first events of `range` that the log keeps, within `budget`, and gives what is left of it. It ends
+    /// before an event that has to be downloaded, and fails with [`Fault::NotDownloaded`] only if that is the first.
     pub(crate) fn pass(
         &self,
         log: LogId,
@@ -102,12 +103,15 @@ impl View {
             let revision = self
                 .stored
                 .segment_at(log, next)
-                .filter(|_| !is_erasing)
+                .filter(|segment| !is_erasing && segment.record.outline_end_offset.is_none())
                 .map(|segment| segment.record.revision);
             let block = match revision.and_then(|revision| self.context.kept.get(log, next, revision)) {
                 Some(block) => block,
                 None => {
-                    let block = Arc::new(reader.take_block(next, end)?);
+                    let block = match reader.take_block(next, end) {
+                        Err(Fault::NotDownloaded(_)) if next > start => return Ok(next),
+                        block => Arc::new(block?),
+                    };
                     if let Some(revision) = revision.filter(|_| pass == Pass::Ahead) {
                         self.context.kept.insert(log, revision, block.clone());
                     }

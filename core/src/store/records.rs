@@ -72,6 +72,14 @@ impl Records {
         self.bounds.push(self.bytes.len());
     }
 
+    /// Adds the records at `positions` of `other`, which follow its own.
+    pub fn extend(&mut self, other: &Self, positions: Range<u64>) {
+        assert_eq!(self.positions().end, positions.start, "records have no gaps");
+        let (start, length) = (other.bound(positions.start), self.bytes.len());
+        self.bytes.extend_from_slice(&other.bytes[start..other.bound(positions.end)]);
+        self.bounds.extend(positions.map(|position| other.bound(position + 1) - start + length));
+    }
+
     /// The size that `events` will have as records.
     pub fn size_of(events: &PackedEvents, committed: Timestamp, first_counter: u64) -> u64 {
         // A number takes 1, 3, 5 or 9 bytes.
@@ -121,6 +129,19 @@ impl Records {
         assert!(record.len() <= place.len(), "an erasure only takes away");
         record.resize(place.len(), 0);
         self.bytes[place].copy_from_slice(&record);
+        Some(())
+    }
+
+    /// Makes [outlines](super::objects) of all its events. `None` if one does not decode.
+    pub fn blank(&mut self) -> Option<()> {
+        let (mut fields, mut stored) = (Vec::new(), StoredRef::default());
+        for position in self.positions() {
+            self.get_into(position, &mut stored)?;
+            let place = |field: &[u8]| (field.as_ptr().addr() - self.bytes.as_ptr().addr(), field.len());
+            fields.extend(packed::blanked(&stored.event).map(place));
+        }
+        drop(stored);
+        fields.into_iter().for_each(|(start, length)| self.bytes[start..][..length].fill(0));
         Some(())
     }
 

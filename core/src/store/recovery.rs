@@ -9,7 +9,7 @@ use super::file::{Contents, FileId, Name, Pin};
 use super::manifest::{DRAFT, Manifest, Stored};
 use super::run::{Run, Tree};
 use super::segment::Segment;
-use super::{catalog, tables};
+use super::{catalog, objects, tables};
 use crate::disk::Files;
 use crate::fault::Fault;
 
@@ -80,6 +80,8 @@ pub(super) fn open(
         kept_bytes: tables::kept_bytes(&logs),
         logs,
         runs,
+        outlined: objects::outlined_in(&segments).into(),
+        hold: context.hold(manifest.applied.index),
         segments,
         shed: manifest.shed,
         version: manifest.version,

@@ -63,6 +63,8 @@ impl Collector for Vec<StoredEvent> {
 /// A page being filled.
 struct Filling<'a, Events> {
     reader: EventReader<'a>,
+    /// For a log with outlines, which tell a false candidate with no download.
+    outlines: Option<Box<EventReader<'a>>>,
     query: &'a Query,
     budget: Budget,
     events: Events,
@@ -74,7 +76,8 @@ impl<'a, Events: Collector> Filling<'a, Events> {
     fn new(view: &'a View, log: LogId, query: &'a Query, budget: Budget) -> Self {
         let budget = Budget { events: budget.events.max(1), bytes: budget.bytes.max(1) };
         let reader = EventReader::new(view, log);
-        Self { reader, query, budget, events: Events::with_room(budget), bytes: 0, work: 0 }
+        let outlines = reader.is_remote(0).then(|| EventReader::of_outlines(view, log).into());
+        Self { reader, outlines, query, budget, events: Events::with_room(budget), bytes: 0, work: 0 }
     }
 
     fn is_full(&self) -> bool {
@@ -83,7 +86,17 @@ impl<'a, Events: Collector> Filling<'a, Events> {
 
     /// Deals with a candidate. False if it matches but must wait for the next page.
     fn offer(&mut self, position: u64) -> Result<bool, Fault> {
-        let candidate = self.reader.event(position, 0)?;
+        if let Some(outlines) = self.outlines.as_mut().filter(|_| self.reader.is_remote(position))
+            && !self.query.matches_all()
+            && !self.query.matches_ref(&outlines.event(position, 0)?.event)
+        {
+            self.work += FALSE_CANDIDATE_WORK;
+            return Ok(true);
+        }
+        let candidate = match self.reader.event(position, 0) {
+            Err(Fault::NotDownloaded(_)) if self.events.count() > 0 => return Ok(false),
+            candidate => candidate?,
+        };
         if !self.query.matches_ref(&candidate.event) {
             self.work += FALSE_CANDIDATE_WORK;
             return Ok(true);
@@ -132,10 +145,22 @@ impl View {
         direction: Direction,
         budget: Budget,
     ) -> Result<Page<Events>, Fault> {
-        self.context.noted(match direction {
-            Direction::Forwards => self.page_forwards(log, query, self.kept(log, range), budget),
-            Direction::Backwards => self.page_backwards(log, query, self.kept(log, range), budget),
-        })
+        let kept = self.kept(log, range.clone());
+        let mut page = self.context.noted(match direction {
+            Direction::Forwards => self.page_forwards(log, query, kept, budget),
+            Direction::Backwards => self.page_backwards(log, query, kept, budget),
+        });
+        // A scan's events are neighbours, so its one download has them.
+        if let Err(Fault::NotDownloaded(downloads)) = &mut page
+            && (direction == Direction::Backwards || !query.matches_all())
+        {
+            self.add_downloads(
+                log,
+                self.outlines().collect(log, query, range, direction, budget)?.events,
+                downloads,
+            )?;
+        }
+        page
     }
 
     /// Like [`View::read`], newest first.
@@ -173,6 +198,8 @@ impl View {
                 rest.start = next.min(rest.end);
             } else if filling.offer(next)? {
                 (rest.start, matcher.steps) = (next + 1, 0);
+            } else {
+                break;
             }
         }
         Ok(filling.page(rest))

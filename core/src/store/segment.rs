@@ -49,6 +49,8 @@ pub(super) struct SegmentRecord {
     pub revision: u64,
     /// The tail as of the last purge. The file has nothing of the events below it.
     pub purged_below: u64,
+    /// Set if it has only [outlines](super::objects): the offset of the record that follows its last.
+    pub outline_end_offset: Option<u64>,
 }
 
 impl SegmentRecord {
@@ -131,9 +133,10 @@ layout! {
         revision: u64,
         #[since(2, else = 0)]
         purged_below: u64,
+        #[since(2, "an object store", else = None)]
+        outline_end_offset: Option<u64>,
     }
     struct SharedBlock(Vec<u8>)
-
 }
 
 /// Cuts one log's recent events into blocks, and adds the rows that locate them to `rows`.
@@ -169,6 +172,7 @@ impl Blocks<'_> {
                     contents,
                     revision: 0,
                     purged_below: 0,
+                    outline_end_offset: None,
                 };
                 (record, Appender::create(files, self.context.name(record.id()))?)
             }

@@ -80,7 +80,7 @@ impl Staging {
             Some(None) => Manifest::default().commit(&files).map(|()| 0)?,
             None => newest,
         };
-        manifest.generation = live + 1;
+        (manifest.generation, manifest.objects) = (live + 1, Vec::new());
         Ok(Self { files, wanted: manifest.files().collect(), manifest, staged: 0, building: None, locals })
     }
 

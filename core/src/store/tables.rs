@@ -21,6 +21,11 @@ pub(super) struct LogState {
     pub head_offset: u64,
     /// Until this is set, no read looks for [`CurrentTags`] or [`AddedTag`].
     pub retagged: bool,
+    /// Objects hold every event that is kept below this position, whose record has the offset that follows.
+    pub uploaded: u64,
+    pub uploaded_offset: u64,
+    /// The tail at the last purge. An object that begins below it must be made again.
+    pub purged_below: u64,
 }
 
 /// The logs that exist.
@@ -61,8 +66,20 @@ impl Row for Addition {
 }
 
 layout! {
-struct Addition {}
-    struct LogState { tail: u64, head: u64, tail_offset: u64, head_offset: u64, retagged: bool }
+    struct Addition {}
+    struct LogState {
+        tail: u64,
+        head: u64,
+        tail_offset: u64,
+        head_offset: u64,
+        retagged: bool,
+        #[since(2, else = 0)]
+        uploaded: u64,
+        #[since(2, else = 0)]
+        uploaded_offset: u64,
+        #[since(2, else = 0)]
+        purged_below: u64,
+    }
     struct CurrentTags(Vec<Tag>)
     struct AddedTag {}
 }

@@ -12,6 +12,7 @@ use super::flush::Frozen;
 use super::hot::HotRows;
 use super::layers::{self, Layers};
 use super::manifest::Stored;
+use super::objects::Reach;
 use super::recent::{Recent, UNPACK_EVENT_BYTES};
 use super::run::{Access, Tree};
 use super::tables::{self, Catalog, CurrentTags};
@@ -47,6 +48,7 @@ pub struct View {
     pub(super) frozen: Arc<Vec<Frozen>>,
     pub(super) stored: Arc<Stored>,
     pub(super) hot: Arc<HotRows>,
+    pub(super) reach: Reach,
 }
 
 fn lacks(what: &str) -> Fault {
@@ -54,6 +56,13 @@ fn lacks(what: &str) -> Fault {
 }
 
 impl View {
+    /// The state in a checkpoint.
+    pub(super) fn of_stored(context: Arc<Context>, stored: Arc<Stored>) -> Self {
+        let (applied, purge_wanted, logs) = (stored.applied, stored.purges.wanted, stored.logs.clone());
+        let (active, frozen, hot, reach) = Default::default();
+        Self { context, applied, purge_wanted, logs, active, frozen, stored, hot, reach }
+    }
+
     /// The last entry whose changes it shows.
     pub fn applied(&self) -> EntryId {
         self.applied
@@ -196,6 +205,9 @@ impl View {
     }
 
     fn hash_logs(&self, hasher: &mut Xxh3) -> Result<(), Fault> {
+        for object in self.objects() {
+            hasher.update(&codec::encode(&object?));
+        }
         for (&log, state) in &self.logs {
             hasher.update(&codec::encode(&(
                 log,

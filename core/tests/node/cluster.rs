@@ -12,9 +12,11 @@ use quorlog_core::model::{Now, Timestamp, Uptime};
 use quorlog_core::node::{
     Bootstrap, Config, Health, Input, Job, Message, Node, Order, Output, RequestId, Status, Stop, Timing,
 };
+use quorlog_core::objects::ObjectStore;
 use quorlog_core::read::View;
 use quorlog_core::{Guarded, Outcome, Version};
 
+use crate::bucket::Bucket;
 use crate::device::{Device, Mounted};
 
 const STEP_MS: u64 = 5;
@@ -43,6 +45,9 @@ pub struct Cluster {
     pub boots: u64,
     pub timing: Timing,
     pub devices: BTreeMap<usize, Arc<Mutex<Device>>>,
+    /// The object store of the nodes, from their next start, and how each reaches it.
+    pub bucket: Option<Arc<Bucket>>,
+    pub objects: BTreeMap<usize, ObjectStore>,
     /// Each with its node, and the time before which it does not end.
     held_jobs: Vec<(usize, Uptime, Job)>,
     founders: usize,
@@ -56,12 +61,24 @@ pub struct Cluster {
 impl Cluster {
     /// Nodes `0..founders`, each named and addressed by its number.
     pub fn found(founders: usize, limits: Limits) -> Self {
-        let mut cluster = Self::stopped(founders, Vec::new(), limits);
-        for _ in 0..founders {
-            cluster.add();
+        Self::stopped(founders, Vec::new(), limits).with_founders()
+    }
+
+    pub fn found_with_bucket(founders: usize, limits: Limits) -> (Self, Arc<Bucket>) {
+        let bucket = Bucket::new();
+        (
+            Self { bucket: Some(bucket.clone()), ..Self::stopped(founders, Vec::new(), limits) }
+                .with_founders(),
+            bucket,
+        )
+    }
+
+    fn with_founders(mut self) -> Self {
+        for _ in 0..self.founders {
+            self.add();
         }
-        (0..founders).for_each(|node| cluster.wait_until_ready(node));
-        cluster
+        (0..self.founders).for_each(|node| self.wait_until_ready(node));
+        self
     }
 
     /// A node for each of `disks`, none of them started.
@@ -81,6 +98,8 @@ impl Cluster {
             boots: 0,
             timing: Timing::default(),
             devices: BTreeMap::new(),
+            bucket: None,
+            objects: BTreeMap::new(),
             held_jobs: Vec::new(),
             founders,
             now: Now { uptime: Uptime(0), wall: Timestamp(1_700_000_000_000) },
@@ -105,7 +124,9 @@ impl Cluster {
             Bootstrap::Join(names.collect())
         };
         let alone = Config::alone(&node.to_string(), self.number());
+        self.objects.extend(self.bucket.clone().map(|bucket| (node, ObjectStore::new(bucket, &self.limits))));
         let config = Config {
+            objects: self.objects.get(&node).cloned(),
             peer_address: node.to_string(),
             bootstrap,
             limits: self.limits.clone(),

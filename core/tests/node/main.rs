@@ -2,6 +2,7 @@
 
 mod aggregates;
 mod appends;
+mod bucket;
 mod buses;
 mod clocks;
 mod cluster;
@@ -11,7 +12,8 @@ mod device;
 mod disks;
 mod edges;
 mod erasure;
-mod format_1;
+mod fixtures;
+mod formats;
 mod groups;
 mod guards;
 mod history;
@@ -19,6 +21,7 @@ mod ingest;
 mod keys;
 mod lives;
 mod members;
+mod objects;
 mod offline;
 mod old_copies;
 mod retention;
@@ -68,7 +71,10 @@ fn position(result: Result<Outcome, Failure>) -> Result<u64, Reason> {
 fn payloads(cluster: &mut Cluster, node: usize) -> Vec<String> {
     let (log, direction) = (LogRef::existing(LOG), Direction::Forwards);
     let request = ScanRequest { log, query: Query::all(), from: None, limit: None, direction };
-    let mut scan = Scan::new(cluster.read(node).unwrap(), request, &Limits::default()).unwrap();
+    let view = cluster.read(node).unwrap();
+    let view =
+        cluster.objects.get(&node).cloned().into_iter().fold(view, |view, objects| view.waiting_on(objects));
+    let mut scan = Scan::new(view, request, &Limits::default()).unwrap();
     let mut payloads = Vec::new();
     while !scan.is_done() {
         let page = scan.next_page(Budget { events: 7, bytes: 1 << 20 }).unwrap();

@@ -77,10 +77,10 @@ fn fill(cluster: &mut Cluster, count: usize) -> Vec<String> {
     payloads(cluster, 0)
 }
 
-fn back_up(cluster: &mut Cluster, into: Files, count: Option<u64>) -> Result<RaftIndex, Error> {
+pub fn back_up(cluster: &mut Cluster, into: Files, count: Option<u64>) -> Result<RaftIndex, Error> {
     cluster.write(0, TakeCheckpoint).unwrap();
     cluster.run_for(100);
-    let (source, id) = (cluster.checkpoint(0), cluster.status(0).membership.unwrap().cluster);
+    let (source, id) = (cluster.checkpoint(0).with_objects()?, cluster.status(0).membership.unwrap().cluster);
     let settings = UploadSettings { taken: cluster.true_time(), writer: 1, piece_bytes: 600, rechecks: true };
     let mut upload = Upload::begin(Arc::new(into), id, &source.read(0, 0, usize::MAX)?, settings)?;
     while let Some(need) = upload.need()? {
@@ -104,7 +104,7 @@ fn restored(place: &Arc<MemoryDisk>, choice: Choice) -> Result<(Cluster, Restore
     let backup = history.choose(choice, None)?;
     let (later, files) = (history.later(backup)?.view, Files::new(target.clone()));
     let restored =
-        backup::restore((&history, backup), later.as_ref(), &files, (&Limits::tiny(), 99), |_| {})?;
+        backup::restore((&history, backup), later.as_ref(), (&files, None), (&Limits::tiny(), 99), |_| {})?;
     Ok((started(target.copy()).unwrap(), restored))
 }
 

@@ -54,7 +54,7 @@ pub(super) struct Cluster {
     pub network: Network,
     data: TempDir,
     binary: PathBuf,
-    planted_bug: Option<String>,
+    env: Vec<(String, String)>,
     out: PathBuf,
 }
 
@@ -63,9 +63,16 @@ impl Cluster {
     pub async fn start(binary: &Path, settings: &Settings, out: &Path) -> Result<Self> {
         let nodes = Vec::from_iter((0..settings.nodes).map(|_| Node { process: None, joins: false }));
         let network = Network::start(settings.network, settings.nodes).await?;
-        let planted_bug = settings.planted_bug.clone();
+        let mut env = settings.server_env.clone();
+        env.extend(settings.planted_bug.clone().map(|bug| ("QUORLOG_PLANTED_BUG".into(), bug)));
+        if let Some(url) = settings.object_store.clone() {
+            // With so small a cache, reads do go to the store.
+            let flags =
+                [("OBJECT_STORE", url), ("LOCAL_BYTES", "0".into()), ("CACHE_BYTES", "256KiB".into())];
+            env.extend(flags.map(|(flag, value)| (format!("QUORLOG_{flag}"), value)));
+        }
         let data = TempDir::with_prefix_in("data-", out)?;
-        let mut cluster = Self { nodes, network, data, binary: binary.into(), planted_bug, out: out.into() };
+        let mut cluster = Self { nodes, network, data, binary: binary.into(), env, out: out.into() };
         cluster.revive()?;
         cluster.wait_until_whole().await.context("the cluster did not start")?;
         Ok(cluster)
@@ -120,7 +127,7 @@ impl Cluster {
             command.args(["--peers", &Vec::from_iter(peers).join(",")]);
         }
         command.env("QUORLOG_TEST_FAULTS", "1");
-        command.envs(self.planted_bug.iter().map(|bug| ("QUORLOG_PLANTED_BUG", bug)));
+        command.envs(self.env.iter().cloned());
         let log = File::options().create(true).append(true).open(self.log_file(node))?;
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log);
         Ok(command)

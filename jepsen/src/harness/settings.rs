@@ -43,6 +43,12 @@ pub struct Settings {
     /// Turns on a planted bug, such as LocalRead, in a server that was built from the patched copy
     #[arg(long, value_name = "NAME", requires = "binary")]
     pub planted_bug: Option<String>,
+    /// Has the nodes keep all that they can in this object store. They get its keys from the environment
+    #[arg(long, value_name = "URL")]
+    pub object_store: Option<String>,
+    /// More of that environment.
+    #[arg(skip)]
+    pub server_env: Vec<(String, String)>,
     /// A new or empty folder for the history, the report and the logs [default: in target/jepsen]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,

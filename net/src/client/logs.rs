@@ -1,6 +1,7 @@
 //! Managing logs.
 
 pub use quorlog_model::logs::{Retention, TrimmedEvents};
+pub use quorlog_proto::native::Tiers;
 use quorlog_proto::native::logs_client::LogsClient;
 use quorlog_proto::native::{
     self, ArchiveLogRequest, CreateLogRequest, DeclareTrimmedRequest, DestroyLogRequest, GetLogRequest,
@@ -34,6 +35,8 @@ pub struct LogInfo {
     pub retention: Retention,
     /// Whether the events below the tail count for conditions and decisions.
     pub trimmed: TrimmedEvents,
+    /// Where its events lie. Only [`Client::log`] and [`Client::logs`] say, and only with an object store.
+    pub tiers: Option<Tiers>,
 }
 
 impl From<native::LogInfo> for LogInfo {
@@ -49,6 +52,7 @@ impl From<native::LogInfo> for LogInfo {
             archived: info.archived,
             created: Timestamp(info.created_ms),
             retention: Retention { max_age_ms, max_bytes },
+            tiers: info.tiers,
         }
     }
 }

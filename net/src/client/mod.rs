@@ -60,7 +60,7 @@ pub use self::config::Config;
 pub use self::decide::{Decided, Decision};
 pub use self::erasure::{Erase, ErasureProgress, ErasureStage};
 pub use self::error::{Code, Error, Refusal};
-pub use self::logs::{LogInfo, Retention, TrimmedEvents};
+pub use self::logs::{LogInfo, Retention, Tiers, TrimmedEvents};
 use self::nodes::Nodes;
 use self::pipeline::Pipeline;
 pub use self::read::{Read, Reader, Selection};

@@ -47,6 +47,11 @@ pub trait Host: Send + Sync + 'static {
     /// Runs work that may wait for the disk.
     fn run_blocking(&self, work: Box<dyn FnOnce() + Send>);
 
+    /// Runs work that waits for the object store, perhaps for long.
+    fn run_download(&self, work: Box<dyn FnOnce() + Send>) {
+        self.run_blocking(work);
+    }
+
     /// Runs work that only computes, on large messages. Few threads should do that, and always the same ones.
     fn run_heavy(&self, work: Box<dyn FnOnce() + Send>) {
         self.run_blocking(work);

@@ -94,6 +94,7 @@ fn to_json(status: &ClusterStatus) -> Value {
         "version": version(status, status.version),
         "term": status.term,
         "damaged_files": status.damaged_files,
+        "object_store_problem": known(&status.object_store_problem),
         "committed_index": status.committed_index,
         "applied_index": status.applied_index,
         "checkpoint_index": status.checkpoint_index,
@@ -121,6 +122,9 @@ fn print(output: &mut Output, status: &ClusterStatus) -> io::Result<()> {
     ])?;
     if !status.damaged_files.is_empty() {
         output.fields([("repairing", status.damaged_files.join(", "))])?;
+    }
+    if let Some(problem) = known(&status.object_store_problem) {
+        output.fields([("problem", problem.to_owned())])?;
     }
     output.bytes(b"\n")?;
     let rows = status.members.iter().map(|member| {

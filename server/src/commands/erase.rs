@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use clap::ArgGroup;
 use clap::builder::NonEmptyStringValueParser;
 use indicatif::{ProgressBar, ProgressFinish};
+use quorlog_core::node::PurgeStatus;
 use quorlog_net::client::{Client, Erase, ErasureProgress, ErasureStage, Position, Tag};
 use serde_json::{Value, json};
 
@@ -153,6 +154,13 @@ pub(super) fn tell_of_purge(done: &ErasureProgress, format: Format) {
         done.not_covered.iter().for_each(|what| note(format_args!("- {what}")));
     }
     for name in &done.down {
+        if name == PurgeStatus::OBJECT_STORE {
+            note(
+                "The object store may have the bytes still. They go once it answers and every member is up, and \
+                 `quorlog log purge` then waits for that.",
+            );
+            continue;
+        }
         note(format_args!(
             "The member {name:?} is down, and may have the bytes still. It purges itself when it returns, and \
              `quorlog log purge` then waits for that."

@@ -257,7 +257,14 @@ fn show(output: &mut Output, format: Format, log: &LogInfo) -> io::Result<()> {
     if format == Format::Json {
         return output.json(&to_json(log));
     }
-    output.fields([
+    let tiers = log.tiers.iter().flat_map(|tiers| {
+        [
+            ("local", tiers.local_bytes),
+            ("uploaded", tiers.uploaded_bytes),
+            ("upload lag", tiers.upload_lag_bytes),
+        ]
+    });
+    let fields = [
         ("name", log.name.clone()),
         ("id", id(log).unwrap_or_else(|| "none yet".into())),
         ("tail", log.tail.to_string()),
@@ -267,7 +274,8 @@ fn show(output: &mut Output, format: Format, log: &LogInfo) -> io::Result<()> {
         ("retention", policy(log)),
         ("trimmed", trimmed(log).into()),
         ("created", calendar(log.created)),
-    ])
+    ];
+    output.fields(fields.into_iter().chain(tiers.map(|(name, bytes)| (name, format!("{bytes} bytes")))))
 }
 
 fn confirm(output: &mut Output, format: Format, done: &str, log: &LogInfo) -> io::Result<()> {
@@ -279,7 +287,7 @@ fn confirm(output: &mut Output, format: Format, done: &str, log: &LogInfo) -> io
 }
 
 fn to_json(log: &LogInfo) -> Value {
-    json!({
+    let mut object = json!({
         "name": log.name,
         "id": id(log),
         "tail": log.tail.0,
@@ -290,7 +298,13 @@ fn to_json(log: &LogInfo) -> Value {
         "max_age_ms": log.retention.max_age_ms,
         "max_bytes": log.retention.max_bytes,
         "trimmed": trimmed(log),
-    })
+    });
+    if let Some(tiers) = log.tiers {
+        object["local_bytes"] = tiers.local_bytes.into();
+        object["uploaded_bytes"] = tiers.uploaded_bytes.into();
+        object["upload_lag_bytes"] = tiers.upload_lag_bytes.into();
+    }
+    object
 }
 
 fn id(log: &LogInfo) -> Option<String> {

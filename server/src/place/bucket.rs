@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 use std::sync::{Arc, LazyLock, mpsc};
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use futures::TryStreamExt;
@@ -11,7 +12,7 @@ use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::path::Path;
-use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt};
+use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
 use quorlog_core::backup::{Object, Place};
 use quorlog_core::fault::Fault;
 use quorlog_core::model::Timestamp;
@@ -74,26 +75,46 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("a thread can be started")
 });
 
-pub(super) struct Bucket {
+pub(crate) struct Bucket {
     url: Url,
     store: Arc<dyn ObjectStore>,
 }
 
 impl Bucket {
     pub fn open(url: &Url) -> anyhow::Result<Self> {
+        Self::retrying(url, RetryConfig::default())
+    }
+
+    /// A node tries again by itself, and its readers should hear of a failure soon.
+    pub fn open_for_node(url: &Url) -> anyhow::Result<Self> {
+        Self::retrying(
+            url,
+            RetryConfig { max_retries: 2, retry_timeout: Duration::from_secs(2), ..Default::default() },
+        )
+    }
+
+    fn retrying(url: &Url, retry: RetryConfig) -> anyhow::Result<Self> {
         // It fails only if this has been done before.
         let _ = Arc::unwrap_or_clone(quorlog_net::client::cryptography()).install_default();
         fn shared(store: impl ObjectStore) -> Arc<dyn ObjectStore> {
             Arc::new(store)
         }
         let store = match url.scheme.1 {
-            Cloud::Amazon => AmazonS3Builder::from_env().with_bucket_name(&url.bucket).build().map(shared),
-            Cloud::Google => {
-                GoogleCloudStorageBuilder::from_env().with_bucket_name(&url.bucket).build().map(shared)
-            }
-            Cloud::Azure => {
-                MicrosoftAzureBuilder::from_env().with_container_name(&url.bucket).build().map(shared)
-            }
+            Cloud::Amazon => AmazonS3Builder::from_env()
+                .with_bucket_name(&url.bucket)
+                .with_retry(retry)
+                .build()
+                .map(shared),
+            Cloud::Google => GoogleCloudStorageBuilder::from_env()
+                .with_bucket_name(&url.bucket)
+                .with_retry(retry)
+                .build()
+                .map(shared),
+            Cloud::Azure => MicrosoftAzureBuilder::from_env()
+                .with_container_name(&url.bucket)
+                .with_retry(retry)
+                .build()
+                .map(shared),
         };
         Ok(Self {
             url: url.clone(),

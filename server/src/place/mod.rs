@@ -11,7 +11,7 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use quorlog_core::backup::{History, Place};
 use quorlog_core::disk::Files;
 
-use self::bucket::{Bucket, Url};
+pub(crate) use self::bucket::{Bucket, Url};
 use crate::serve::{DataDirectory, Holding};
 
 /// A place as a user names it.

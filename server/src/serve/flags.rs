@@ -5,17 +5,20 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use quorlog_core::Version;
 use quorlog_core::limits::Limits;
 use quorlog_core::node::{Bootstrap, Config, Timing};
+use quorlog_core::objects::ObjectStore;
 use quorlog_core::tokens::SecretHash;
 use quorlog_net::server::{EnsignRevision, MAX_APPEND_BYTES, Ports, Settings};
 
 use super::logging::LogFormat;
 use super::security::SecurityFlags;
 use super::values::{GIB, KIB, MIB, Size, address, count, duration, name, origin, peer, size};
+use crate::place::{Bucket, Url};
 
 /// The name of a lone node that is given none.
 const DEFAULT_NAME: &str = "n1";
@@ -53,9 +56,23 @@ pub(super) struct Flags {
     #[command(flatten)]
     pub security: SecurityFlags,
     #[command(flatten)]
+    objects: ObjectFlags,
+    #[command(flatten)]
     doors: DoorFlags,
     #[command(flatten)]
     limits: LimitFlags,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Object store")]
+struct ObjectFlags {
+    /// Keep the history in s3://BUCKET/PREFIX, gs://... or az://... Give every node the same
+    #[arg(long, value_name = "URL")]
+    object_store: Option<Url>,
+    /// The events that stay on this node's disk once the object store has them [default: 16GiB]
+    #[arg(long, value_name = "SIZE", value_parser = size(0..=usize::MAX))]
+    local_bytes: Option<Size>,
 }
 
 #[derive(Clone, Debug, clap::Args)]
@@ -187,6 +204,9 @@ impl Flags {
             format!("--peers must list this node, {:?}, as well", self.name())
         } else if self.peer_listen().is_none() && (!join.is_empty() || peer_advertise.is_some()) {
             "--join and --peer-advertise need --peer-listen".into()
+        } else if self.objects.local_bytes.is_some() && self.objects.object_store.is_none() {
+            "--local-bytes needs --object-store; to delete old events instead, use `quorlog log retain`"
+                .into()
         } else if let Some(address) = advertised.filter(|address| is_wildcard(address)) {
             format!(
                 "other nodes cannot reach this one at {address}; give --peer-advertise an address that they can"
@@ -210,8 +230,20 @@ impl Flags {
         self.cluster.peer_listen.as_deref().or(self.listed_address())
     }
 
+    /// It makes no request, so a node starts while its store is down.
+    pub fn object_store(&self) -> anyhow::Result<Option<ObjectStore>> {
+        let bucket = self.objects.object_store.as_ref().map(Bucket::open_for_node).transpose()?;
+        Ok(bucket.map(|bucket| ObjectStore::new(Arc::new(bucket), &self.limits())))
+    }
+
     /// The configuration of a node that listens on `ports`.
-    pub fn config(&self, ports: &Ports, seed: u64, root_token: Option<SecretHash>) -> Config {
+    pub fn config(
+        &self,
+        ports: &Ports,
+        seed: u64,
+        root_token: Option<SecretHash>,
+        objects: Option<ObjectStore>,
+    ) -> Config {
         let ClusterFlags { peer_advertise, peers, join, election_ms, .. } = &self.cluster;
         let bound = ports.peer.as_ref().map(|port| port.address.as_str());
         let peer_address = peer_advertise.as_deref().or(self.listed_address()).or(bound).unwrap_or_default();
@@ -231,6 +263,7 @@ impl Flags {
             bootstrap,
             boot: super::host::boot_id().unwrap_or(seed),
             limits: self.limits(),
+            objects,
             timing: Timing {
                 election_ms: u64::from(*election_ms),
                 scrub_pause_ms: self.scrub_pause.as_millis().try_into().unwrap_or(u64::MAX),
@@ -251,7 +284,7 @@ impl Flags {
     }
 
     pub fn limits(&self) -> Limits {
-        let flags = &self.limits;
+        let (flags, usual) = (&self.limits, Limits::default());
         Limits {
             event_bytes: flags.max_event_bytes.0,
             append_bytes: flags.max_append_bytes.0,
@@ -270,7 +303,9 @@ impl Flags {
             wal_retained_bytes: flags.wal_retained_bytes.0,
             segment_bytes: flags.segment_bytes.0,
             cache_bytes: flags.cache_bytes.0,
-            ..Limits::default()
+            local_bytes: self.objects.local_bytes.map_or(usual.local_bytes, |size| size.0 as u64),
+            object_bytes: usual.object_bytes.min(flags.segment_bytes.0),
+            ..usual
         }
     }
 }

@@ -50,6 +50,7 @@ async fn serve(flags: &Flags) -> anyhow::Result<()> {
     let hangups = signal(SignalKind::hangup()).context("cannot listen for signals")?;
     check_places(flags).map_err(mistakes::certain)?;
     let tls = flags.security.tls().map_err(mistakes::certain)?;
+    let objects = flags.object_store().map_err(mistakes::certain)?;
     let host =
         RealHost::new(tls.to_peers(), flags.data_dir.clone()).context("cannot start the server's threads")?;
     let host = Arc::new(host);
@@ -57,7 +58,7 @@ async fn serve(flags: &Flags) -> anyhow::Result<()> {
     flags.security.check_exposure(&ports).map_err(mistakes::certain)?;
     let seed = random_seed()?;
     let directory = DataDirectory::open(&flags.data_dir)?;
-    let config = flags.config(&ports, seed, flags.security.root_token_in(&directory)?);
+    let config = flags.config(&ports, seed, flags.security.root_token_in(&directory)?, objects);
     let disk = Arc::new(directory.into_disk()?);
     #[cfg(feature = "test-faults")]
     let disk = faults::attach(disk, &flags.data_dir).context("cannot set up the test faults")?;

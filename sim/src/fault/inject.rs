@@ -133,6 +133,10 @@ impl<'a> Injection<'a> {
                 victim.state.peek().slowness_ms -= extra_ms;
             }
             Fault::HungDisk => self.count(victim, |state| &mut state.hung, self.last(victim)).await,
+            Fault::StoreDown => self.trouble(victim, |state| &mut state.troubles.down).await,
+            Fault::StoreHung => self.trouble(victim, |state| &mut state.troubles.hung).await,
+            Fault::StoreFlaky => self.trouble(victim, |state| &mut state.troubles.flaky).await,
+            Fault::StoreDamage => self.trouble(victim, |state| &mut state.troubles.damaging).await,
             Fault::FailedSync => self.fail_call(victim, |disk| &mut disk.failing_sync, 10).await,
             Fault::IoError => self.fail_call(victim, |disk| &mut disk.failing_call, 60).await,
             Fault::FullDisk => {
@@ -217,6 +221,12 @@ impl<'a> Injection<'a> {
         victim.state.update(|state| *counter(state) += 1);
         lasting.await;
         victim.state.update(|state| *counter(state) -= 1);
+    }
+
+    /// It outlasts the healing of a majority, which must serve without the store.
+    async fn trouble(&self, victim: &Machine, counter: fn(&mut State) -> &mut u32) {
+        let lasting = self.endure(self.step.lasts_ms, self.world.reached(Stage::Healed));
+        self.count(victim, counter, self.shown(&[victim], lasting)).await;
     }
 
     /// Keeps `victim` from starting, from before its `end` until the fault is over.

@@ -74,6 +74,15 @@ pub enum Fault {
     /// The machine's disk is copied, and at the end of the fault is put back to that copy.
     OldCopy,
 
+    /// The object store fails every request of the victims.
+    StoreDown,
+    /// It answers none of them, until the fault ends.
+    StoreHung,
+    /// It fails some, and does others but loses their answers.
+    StoreFlaky,
+    /// It flips bits in what they store and in what they read.
+    StoreDamage,
+
     /// The calendar clock is wrong by anything from milliseconds to an hour, and later set right.
     ClockStep,
     /// Both clocks run fast or slow.

@@ -174,15 +174,29 @@ impl Host for SimulatedHost {
         self.process.start_job(job, done);
     }
 
+    fn run_download(&self, work: Box<dyn FnOnce() + Send>) {
+        let process = self.process.clone();
+        runtime::spawn(async move {
+            process.wait_for_store().await;
+            process.run_unless_dead(work).await;
+        });
+    }
+
     fn run_blocking(&self, work: Box<dyn FnOnce() + Send>) {
         let process = self.process.clone();
         runtime::spawn(async move {
             sleep_ms(process.machine().dice.roll(..=process.world.plan.disk_ms)).await;
-            process.awake().await;
-            if process.is_alive() {
-                observer::attribute_to(Some(process.machine().index));
-                work();
-            }
+            process.run_unless_dead(work).await;
         });
+    }
+}
+
+impl Process {
+    async fn run_unless_dead(&self, work: Box<dyn FnOnce() + Send>) {
+        self.awake().await;
+        if self.is_alive() {
+            observer::attribute_to(Some(self.machine().index));
+            work();
+        }
     }
 }

@@ -77,7 +77,7 @@ impl Log {
         Ok((found, scan.head().0))
     }
 
-    fn start_scan(&self, view: View, read: &history::Read) -> Result<Scan, Failure> {
+    pub(super) fn start_scan(&self, view: View, read: &history::Read) -> Result<Scan, Failure> {
         let request = ScanRequest {
             log: self.target(),
             query: events::query(&read.query),

@@ -99,6 +99,11 @@ impl Client {
 
     /// A view with every write acknowledged so far. Reading it fails with a fault once its process has died.
     pub async fn read(&self, node: NodeIndex) -> Result<View, Failure> {
+        self.read_as_served(node).await.map(|view| self.context.world.readable(view))
+    }
+
+    /// The same as a door gets it, whose reads ask for downloads.
+    pub async fn read_as_served(&self, node: NodeIndex) -> Result<View, Failure> {
         let world = &self.context.world;
         let shown = world.agreement.lock().newest();
         let view = self.ask(node, Mail::Read).await.unwrap_or_else(|| unavailable(node))?;
@@ -115,7 +120,7 @@ impl Client {
     pub async fn view_from(&self, node: NodeIndex, index: RaftIndex) -> Result<View, Failure> {
         let Some(process) = self.reach(node).await else { return unavailable(node) };
         let view = within(self.context.beats(1), process.view_from(index)).await.flatten();
-        self.arrive(view).map_or_else(|| unavailable(node), Ok)
+        self.arrive(view).map_or_else(|| unavailable(node), |view| Ok(self.context.world.readable(view)))
     }
 
     /// Runs `call` in the background, up to a few elections from now: a late duplicate. The run settles after it.

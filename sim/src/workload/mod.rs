@@ -30,6 +30,7 @@ mod groups;
 mod guards;
 mod ingest;
 mod lifecycle;
+pub(crate) mod objects;
 mod races;
 mod reads;
 mod repeats;
@@ -67,6 +68,7 @@ const WORKLOADS: &[&Workload] = &[
     &guards::CALLS,
     &ingest::WORKLOAD,
     &lifecycle::WORKLOAD,
+    &objects::WORKLOAD,
     &reads::WORKLOAD,
     &repeats::RESUMES,
     &repeats::WIPES,

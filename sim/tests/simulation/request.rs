@@ -66,12 +66,22 @@ pub fn script() -> Option<&'static Script> {
 /// The run of `seed`.
 pub fn plan(tier: Tier, seed: u64) -> Plan {
     let plan = script().map_or_else(|| Plan::draw(tier, seed), |script| script.plan(tier, seed));
-    workload().iter().fold(plan, |plan, name| plan.only(name))
+    let plan = workload().iter().fold(plan, |plan, name| plan.only(name));
+    if has_store() { plan.with_store() } else { plan }
+}
+
+/// `STORE=1`: give every run an object store.
+fn has_store() -> bool {
+    env::var("STORE").inspect(|value| assert_eq!(value, "1", "STORE is 1, or not set")).is_ok()
 }
 
 /// The command that runs `plan` again.
 pub fn replay(plan: &Plan) -> String {
     let workload = workload().map(|name| format!("WORKLOAD={name} ")).unwrap_or_default();
     let script = script().map(|script| format!("SCRIPT={:?} ", script.name)).unwrap_or_default();
-    format!("SEED={} TIER={} {workload}{script}cargo test -p sim seeds -- --nocapture", plan.seed, plan.tier)
+    let store = if has_store() { "STORE=1 " } else { "" };
+    format!(
+        "SEED={} TIER={} {workload}{script}{store}cargo test -p sim seeds -- --nocapture",
+        plan.seed, plan.tier
+    )
 }

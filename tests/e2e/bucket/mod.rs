@@ -1,5 +1,6 @@
-//! Backups in a real S3 server. These need SeaweedFS, so `.ci/run` has a step for them.
+//! Backups, and a cluster's `history`, in a real S3 server. These need SeaweedFS, so `.ci/run` has a step for them.
 
+mod history;
 mod s3;
 
 use std::time::Duration;
@@ -17,13 +18,14 @@ struct Site {
 
 impl Site {
     fn new(nodes: usize) -> Self {
-        Self { s3: S3::start(), cluster: quorlog().cluster(nodes, &["--segment-bytes=128KiB"]) }
+        let s3 = S3::start();
+        Self { cluster: quorlog().with_env(s3.env()).cluster(nodes, &["--segment-bytes=128KiB"]), s3 }
     }
 
     /// In `line`, PLACE stands for the bucket and a prefix.
     fn spawn(&self, line: &str) -> Process {
         let line = line.replace("PLACE", &format!("s3://{BUCKET}/nightly/quorlog"));
-        Process::spawn(&mut self.s3.aim(self.cluster.command(&Vec::from_iter(line.split(' ')))))
+        Process::spawn(&mut self.cluster.command(&Vec::from_iter(line.split(' '))))
     }
 
     fn run(&self, line: &str) -> Finished {
@@ -67,7 +69,7 @@ fn a_destroyed_log_comes_back_from_the_bucket_into_the_running_cluster() {
     site.run(&format!("backup s3://{BUCKET}/nightly")).fails(1, &["foreign"]);
     site.run("backup s3://no-such-bucket/q").fails(1, &["no-such-bucket"]);
     site.run("verify PLACE/typo").fails(1, &["no quorlog backup"]);
-    let mut stranger = site.s3.aim(site.cluster.command(&["backup", &format!("s3://{BUCKET}/other")]));
+    let mut stranger = site.cluster.command(&["backup", &format!("s3://{BUCKET}/other")]);
     let refused =
         Process::spawn(stranger.env("AWS_SECRET_ACCESS_KEY", "wrong-secret")).wait().fails(1, &["403"]);
     assert!(!refused.stderr.contains("wrong-secret"));

@@ -90,14 +90,12 @@ impl S3 {
         Self { relay, endpoint, _held: (process, folder, ports) }
     }
 
-    /// Aims `command` at this server, with static keys, so that it looks for none elsewhere.
-    pub fn aim(&self, mut command: Command) -> Command {
-        command
-            .env("AWS_ENDPOINT", &self.endpoint)
-            .env("AWS_ALLOW_HTTP", "true")
-            .env("AWS_REGION", "us-east-1");
-        command.env("AWS_ACCESS_KEY_ID", KEYS.0).env("AWS_SECRET_ACCESS_KEY", KEYS.1);
-        command
+    /// The variables that aim a command at this server. The keys are static, so that it looks for none elsewhere.
+    pub fn env(&self) -> Vec<(String, String)> {
+        let keys = [("AWS_ACCESS_KEY_ID", KEYS.0), ("AWS_SECRET_ACCESS_KEY", KEYS.1)];
+        let way =
+            [("AWS_ENDPOINT", &*self.endpoint), ("AWS_ALLOW_HTTP", "true"), ("AWS_REGION", "us-east-1")];
+        way.into_iter().chain(keys).map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
     }
 
     pub fn after(&self, bytes_left: usize, trouble: Trouble) {

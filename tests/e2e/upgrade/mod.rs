@@ -1,6 +1,6 @@
 //! Release 0.1 beside today's binary: upgrades, the way back, and clusters that have both.
 //!
-//! The old release is told the story of `format_1`, which uses every feature. It makes tokens, so every node here
+//! The old release is told the story of `formats`, which uses every feature. It makes tokens, so every node here
 //! requires one. Run these with `cargo test --workspace --test e2e upgrade:: -- --ignored`.
 
 mod old;
@@ -13,7 +13,7 @@ use quorlog_tests::{Node, Process, Quorlog, wait_for};
 
 use self::old::old;
 use self::traffic::Traffic;
-use crate::format_1::{HALVES, Record, check_half, lasting_sessions, now_ms, tell, text, verify};
+use crate::formats::{HALVES, Record, check_half, lasting_sessions, now_ms, tell, text, verify};
 use crate::load::{SMALL_FILES, configure, wait_for_voters};
 use crate::{event, payloads, quorlog as new};
 

@@ -22,7 +22,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use super::ROOT_TOKEN;
-use crate::format_1::now_ms;
+use crate::formats::now_ms;
 use crate::{event, payloads};
 
 const PLAIN: &str = "plain";

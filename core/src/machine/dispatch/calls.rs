@@ -162,6 +162,9 @@ impl Command {
             | Self::EnqueueEvents(_)
             | Self::SettleEvents(_)
             | Self::Announce(_)
+            | Self::RecordObject(_)
+            | Self::BeginSweep(_)
+            | Self::EndSweep(_)
             | Self::TakeCheckpoint(_) => None,
         }
     }

@@ -23,6 +23,7 @@ use crate::machine::history::DeclareTrimmed;
 use crate::machine::ingest::chain::Chain;
 use crate::machine::ingest::{OpenAgent, OpenTopic, StoreRecords};
 use crate::machine::logs::{ArchiveLog, CreateLog, CreateTrimmedLog, LogInfo};
+use crate::machine::objects::{BeginSweep, EndSweep, RecordObject};
 use crate::machine::removal::{DestroyLog, TrimLog};
 use crate::machine::retention::SetRetention;
 use crate::machine::schemas::enforcement::{
@@ -184,6 +185,9 @@ commands! {
     CreateToken -> Token,
     RevokeToken -> (),
     CreateOwnGroup -> (),
+    RecordObject -> (),
+    BeginSweep -> (),
+    EndSweep -> (),
 }
 
 outcomes! {

@@ -11,7 +11,7 @@ use crate::machine::state::answer::Answer;
 use crate::machine::state::apply::{Apply, Slice, State};
 use crate::machine::state::membership::{self, Founding, MemberChange, Membership};
 use crate::machine::state::signal::Signal;
-use crate::machine::{clock, history, retention};
+use crate::machine::{clock, history, objects, retention};
 use crate::model::{EntryId, LogId, RaftIndex, Term, Timestamp};
 use crate::store::Store;
 use crate::wal::Entry;
@@ -53,6 +53,7 @@ impl Machine {
             counters: store.view().get(LogId::CLUSTER, &())?.unwrap_or_default(),
             agenda: Agenda::open(store.view())?,
             clock: store.view().get(LogId::CLUSTER, &())?.unwrap_or_default(),
+            sweeps: store.view().get(LogId::CLUSTER, &())?,
             review_above_bytes: retention::thresholds(store.view())?,
             busy_keys: Default::default(),
             store,
@@ -148,6 +149,7 @@ impl Machine {
         let mut apply = Apply::new(&mut self.state);
         old.members.iter().try_for_each(|member| origin::forget(&mut apply, member.peer.id))?;
         history::note_restored(&mut apply);
+        objects::note_refounded(&mut apply);
         if !version.is_first() {
             terms::note_start(&mut self.state.store, entry);
         }

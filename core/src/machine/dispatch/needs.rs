@@ -87,6 +87,9 @@ pub fn needs(command: &Command, view: &View) -> Result<Vec<Need>, Fault> {
         | Command::CreateToken(_)
         | Command::RevokeToken(_)
         | Command::Announce(_)
+        | Command::RecordObject(_)
+        | Command::BeginSweep(_)
+        | Command::EndSweep(_)
         | Command::TakeCheckpoint(_) => Need::to(Admin, ALL_LOGS),
     };
     Ok(vec![need])

@@ -40,7 +40,7 @@ pub const NOT_COVERED: [&str; 6] = [
     "applications' snapshots, waiting timers, the errors that consumers have reported, and whatever they have derived",
     "events that are written, or sent again, from now on",
     "64-bit hashes: of each tag that was removed, and those by which sessions and timers recognise a retry",
-    "what the file system and the device keep of deleted files",
+    "what the file system, the device or a bucket keeps of deleted files",
 ];
 
 /// Erases the first matches of a query in a range of positions.
@@ -177,6 +177,7 @@ impl EraseEvents {
     }
 
     fn find(&self, view: &View) -> Result<Found, Failure> {
+        let view = &view.outlines();
         let Some(own) = logs::lookup(view, &self.log)? else { return self.log.not_found() };
         let log = if self.of_rejected { rejected_beside(view, &own.name)? } else { Some(own.uid.log) };
         let (mut events, mut answer) =

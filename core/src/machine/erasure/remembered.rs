@@ -111,7 +111,7 @@ impl Erasures {
         log: LogId,
         range: &mut Range<Position>,
     ) -> Result<u64, Fault> {
-        let (page, mut changed) = (apply.view().read(log, &Query::all(), range.clone(), STEP)?, 0);
+        let (page, mut changed) = (apply.view().outlines().read(log, &Query::all(), range.clone(), STEP)?, 0);
         for stored in &page.events {
             let Some(erased) = self.covering(stored) else { continue };
             if apply.view().get(LogId::CLUSTER, &(log, stored.position))?.as_ref() != Some(&erased) {

@@ -162,6 +162,7 @@ fn describe(view: &View, log: LogInfo, name: String, group: Group) -> Result<Gro
         GroupState::Ordered(roster) => info.add_lanes(view, roster)?,
         GroupState::Shared(queue) => info.add_queue(view, queue)?,
     }
-    info.oldest_pending = view.event(group.log, info.next.max(info.log.tail))?.map(|stored| stored.committed);
+    let oldest = view.outlines().event(group.log, info.next.max(info.log.tail))?;
+    info.oldest_pending = oldest.map(|stored| stored.committed);
     Ok(info)
 }

@@ -46,7 +46,8 @@ pub(super) fn adopt(view: &View, source: Source) -> Result<Life, Fault> {
     } else {
         // An edge is nearly always its log's only writer, which tells where its offset 0 is.
         let head = view.span(log).unwrap_or_default().head;
-        let guess = view.event(log, Position(head.0.saturating_sub(session.events)))?;
+        let guess = Position(head.0.saturating_sub(session.events));
+        let guess = if guess < view.uploaded(log) { None } else { view.event(log, guess)? };
         let guess = guess.and_then(|stored| Found::of(source, stored.event));
         stored.last().cloned().into_iter().chain(guess).find(|found| found.number == 0)
     };
@@ -76,10 +77,11 @@ impl Found {
     }
 }
 
-/// Up to `most` of the session's records among the last events of `log`, newest first.
+/// Up to `most` of the session's records among the last events of `log`, newest first. Those that have been uploaded
+/// count as trimmed, since some replica may have only their outlines.
 fn newest(view: &View, log: LogId, source: Source, most: u64) -> Result<Vec<Found>, Fault> {
     let span = view.span(log).unwrap_or_default();
-    let (mut range, mut found, mut events, mut bytes) = (span.tail..span.head, Vec::new(), 0, 0);
+    let (mut range, mut found, mut events, mut bytes) = (view.uploaded(log)..span.head, Vec::new(), 0, 0);
     while range.start < range.end {
         let page =
             view.read_backwards(log, &Query::all(), range.clone(), Budget { events: 256, bytes: 1 << 20 })?;

@@ -10,6 +10,7 @@ use crate::fault::Fault;
 use crate::limits::Limits;
 use crate::machine::clock::Clock;
 use crate::machine::groups::busy::BusyKeys;
+use crate::machine::objects::Sweeps;
 use crate::model::{ClusterId, LogId, LogUid, NodeId, Timestamp};
 use crate::store::{Row, Store, Table, View};
 
@@ -99,6 +100,8 @@ pub(crate) struct State {
     pub counters: Counters,
     pub agenda: Agenda,
     pub clock: Clock,
+    /// `None` unless the cluster has an object store.
+    pub sweeps: Option<Sweeps>,
     /// For each log with a retention policy, the size above which an append calls for a review.
     pub review_above_bytes: BTreeMap<LogId, u64>,
     pub busy_keys: BusyKeys,

@@ -51,6 +51,9 @@ pub enum Error {
         /// The cluster that was to be backed up.
         offered: ClusterId,
     },
+    /// The backup has objects, and there is nowhere to put them.
+    #[error("the backup is of a cluster with an object store; give --object-store one for the new cluster")]
+    NoObjectStore,
     /// The files say nothing of any cluster.
     #[error("it holds no cluster's data")]
     NoCluster,

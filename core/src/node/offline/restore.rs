@@ -4,6 +4,7 @@
 //! the newest state that the same place holds, and repeat its erasures and revocations.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::Error;
 use super::refound::{Refounded, open_machine, refound};
@@ -16,8 +17,8 @@ use crate::machine::erasure::{Erasures, Unreached};
 use crate::machine::logs::{self, LogInfo};
 use crate::machine::state::apply::Apply;
 use crate::machine::tokens;
-use crate::model::{LogId, Position, Query, StoredEvent, Tag};
-use crate::store::{Accepted, Budget, Erased, Staging, Store, View};
+use crate::model::{ClusterId, LogId, Position, Query, StoredEvent, Tag};
+use crate::store::{Accepted, Budget, Erased, ObjectId, ObjectStore, Staging, Store, View};
 
 /// A cluster of one that has been made from a backup.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,15 +41,18 @@ pub(crate) fn check_later(later: &View) -> Result<(), Fault> {
 }
 
 /// Makes the empty `target` the one node of a new cluster, with the state in `backup`. Every byte is checked on its way.
-/// `progress` hears of each number of bytes that has been copied.
+/// The new cluster gets objects of its own in `objects`, which may be the old one's store. `progress` hears of each number of bytes that has been copied.
 pub fn restore(
     (history, backup): (&History, &Backup),
     later: Option<&View>,
-    target: &Files,
+    (target, objects): (&Files, Option<&ObjectStore>),
     (limits, seed): (&Limits, u64),
     mut progress: impl FnMut(u64),
 ) -> Result<Restored, Error> {
     let source = history.files(backup)?;
+    if objects.is_none() && backup.has_objects()? {
+        return Err(Error::NoObjectStore);
+    }
     let manifest = source.read_all("manifest")?;
     let (mut staging, files) = (Staging::begin(target.clone(), &manifest)?, Store::list(&manifest)?.1);
     while let Some(need) = staging.need()? {
@@ -66,7 +70,35 @@ pub fn restore(
     staging.commit()?;
     let (erased, revoked, lacks_tokens) =
         later.map_or(Ok(Default::default()), |later| repeat(later, target, limits))?;
-    Ok(Restored { cluster: refound(target, limits, seed)?, erased, revoked, lacks_tokens })
+    let cluster = refound(target, limits, seed)?;
+    if let Some(objects) = objects {
+        let stores = (&ObjectStore::in_backup(Arc::new(source)), objects);
+        copy_objects(Store::open(target.clone(), limits)?, stores, cluster.cluster, limits, progress)?;
+    }
+    Ok(Restored { cluster, erased, revoked, lacks_tokens })
+}
+
+/// Makes each object again for `cluster`, without what has been erased or trimmed.
+fn copy_objects(
+    mut store: Store,
+    (from, to): (&ObjectStore, &ObjectStore),
+    cluster: ClusterId,
+    limits: &Limits,
+    mut progress: impl FnMut(u64),
+) -> Result<(), Fault> {
+    let (view, mut rng) =
+        (store.view().clone().waiting_on(from.clone()), fastrand::Rng::with_seed(cluster.0));
+    for old in view.objects() {
+        let (old, id) = (old?, ObjectId { cluster, as_of: view.applied().index, nonce: rng.u64(..) });
+        let packed = view.pack_again(id, old.key())?.expect("it has an event that is kept");
+        store.record_object(&to.upload(packed)?)?;
+        progress(old.contents.length);
+        if store.pending_bytes() >= limits.checkpoint_bytes {
+            store.checkpoint_in_place()?;
+        }
+    }
+    drop(view);
+    store.checkpoint_in_place()
 }
 
 /// Gives the last three fields of [`Restored`]. No file has the erased bytes afterwards.

@@ -76,7 +76,8 @@ impl Rewrite<'_> {
         self.view.logs[&log].tail
     }
 
-    fn empty(&self, log: LogId, block: &mut Records) -> Result<(), Fault> {
+    /// Takes the trimmed and the erased events out of `block`.
+    pub fn empty(&self, log: LogId, block: &mut Records) -> Result<(), Fault> {
         for trimmed in block.positions().start..self.tail(log) {
             block.erase(trimmed, |_| EventRef::default()).ok_or_else(layers::unwritten_malformed)?;
         }

@@ -85,6 +85,9 @@ impl Store {
         assert!(!self.version.is_first(), "a manifest of format 1 cannot record a purge");
         self.view.purge_wanted = self.view.applied.index.next();
         self.view.active.purges.insert_mut(log);
+        if let Some(state) = self.view.logs.get_mut(&log) {
+            state.purged_below = state.tail;
+        }
         self.pending_bytes += ROW_OVERHEAD_BYTES;
     }
 

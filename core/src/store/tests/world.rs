@@ -122,7 +122,7 @@ impl World {
 
     #[must_use]
     pub fn reopened(mut self) -> Self {
-        self.store = Store::reopen(Some(self.store), self.files.clone(), &Limits::tiny()).unwrap();
+        self.store = Store::reopen(Some(self.store), self.files.clone(), &Limits::tiny(), None).unwrap();
         self
     }
 

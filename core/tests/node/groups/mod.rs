@@ -2,6 +2,7 @@
 
 mod backlogs;
 mod failures;
+mod objects;
 mod offers;
 mod ordered;
 mod shared;

@@ -133,6 +133,9 @@ impl Change {
             | Command::EnqueueEvents(_)
             | Command::SettleEvents(_)
             | Command::Announce(_)
+            | Command::RecordObject(_)
+            | Command::BeginSweep(_)
+            | Command::EndSweep(_)
             | Command::TakeCheckpoint(_) => return None,
         })
     }

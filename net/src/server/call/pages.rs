@@ -142,7 +142,7 @@ pub fn scan_into<T: Page>(local: Local, scan: Scan) -> Pages<T> {
     let (reader, small) = (local.reader(), local.host().budget(SMALL));
     let pages = async move {
         let effort = least_effort(scan.is_filtered());
-        let first = async move { (reader.attempt(scan, None, effort, read_page(small)).await, reader) };
+        let first = async move { (reader.attempt_whole(scan, None, effort, read_page(small)).await, reader) };
         let ((scan, first), reader) = detached(first).await;
         let (first, wanted_bytes) = match first {
             Ok(Lent(Err(failure), _)) => return stream::iter(Some(Err(failure))).left_stream(),
@@ -177,7 +177,7 @@ pub fn scan_into<T: Page>(local: Local, scan: Scan) -> Pages<T> {
     sending(pages.flatten_stream())
 }
 
-fn read_page<T: Page>(budget: Budget) -> impl FnOnce(&mut Scan) -> (Result<T, Failure>, usize) {
+fn read_page<T: Page>(budget: Budget) -> impl FnOnce(&mut Scan) -> (Result<T, Failure>, usize) + Clone {
     move |scan| {
         let mut page = scan.collect_page::<T>(budget).map_err(Failure::from);
         page.iter_mut().for_each(|page| page.mark(scan));
@@ -218,7 +218,7 @@ impl<T: Page> ReadAhead<T> {
             }
             let page;
             (self.scan, page) =
-                self.reader.attempt(self.scan, room, Effort::Long, read_page::<T>(budget)).await;
+                self.reader.attempt_whole(self.scan, room, Effort::Long, read_page::<T>(budget)).await;
             match page {
                 Err(bytes) => wanted_bytes = Some(bytes),
                 Ok(Lent(Err(failure), _)) => {

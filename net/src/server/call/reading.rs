@@ -10,6 +10,7 @@ use std::task::{Context, Poll, ready};
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
 use quorlog_core::failure::{Failure, Refusal};
+use quorlog_core::fault::Fault;
 use quorlog_core::read::{Budget, View};
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -115,18 +116,41 @@ impl Reader {
         }
     }
 
-    /// As [`Reader::attempt`], but waits for room.
+    /// As [`Reader::attempt`], but downloads what the read lacks, and then runs it again.
+    pub async fn attempt_whole<C: Clone + Send + 'static, T: Send + 'static>(
+        &self,
+        mut cursor: C,
+        mut room: Option<Room>,
+        effort: Effort,
+        read: impl FnOnce(&mut C) -> (Result<T, Failure>, usize) + Clone + Send + 'static,
+    ) -> (C, Result<Lent<Result<T, Failure>>, usize>) {
+        let mut at_hand = None;
+        loop {
+            let page;
+            (cursor, page) = self.attempt(cursor, room.take(), effort, read.clone()).await;
+            drop(at_hand);
+            let Ok(Lent(Err(Failure::Fault(Fault::NotDownloaded(downloads))), _)) = page else {
+                return (cursor, page);
+            };
+            at_hand = match self.handle.download(downloads).await {
+                Ok(at_hand) => Some(at_hand),
+                Err(fault) => return (cursor, Ok(Lent(Err(fault.into()), Room::default()))),
+            };
+        }
+    }
+
+    /// As [`Reader::attempt_whole`], but waits for room.
     pub async fn read<C: Clone + Send + 'static, T: Send + 'static>(
         &self,
         mut cursor: C,
         effort: Effort,
-        read: impl FnOnce(&mut C) -> (T, usize) + Clone + Send + 'static,
-    ) -> (C, Lent<T>) {
+        read: impl FnOnce(&mut C) -> (Result<T, Failure>, usize) + Clone + Send + 'static,
+    ) -> (C, Lent<Result<T, Failure>>) {
         let reader = self.clone();
         detached(async move {
             let mut room = None;
             loop {
-                let attempt = reader.attempt(cursor, room, effort, read.clone());
+                let attempt = reader.attempt_whole(cursor, room, effort, read.clone());
                 (cursor, room) = match attempt.await {
                     (cursor, Ok(page)) => return (cursor, page),
                     (cursor, Err(bytes)) => (cursor, Some(reader.room(bytes).await)),

@@ -7,17 +7,21 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use quorlog_core::backup::Checkpoint;
 use quorlog_core::failure::{Failure, Reason, Refusal};
+use quorlog_core::fault::Fault;
 use quorlog_core::limits::Limits;
 use quorlog_core::model::Uptime;
 use quorlog_core::node::{Changes, Config, Health, Input, Message, Order, Status};
+use quorlog_core::objects::Download;
 use quorlog_core::read::View;
 use quorlog_core::{Guarded, Outcome, Signal, tokens};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
+use super::downloads::{AtHand, Downloads};
 use super::readers::Readers;
 use crate::server::account::{Account, Owner, Room, Share, detached};
 
@@ -44,6 +48,7 @@ struct Shared {
     host: Arc<dyn Host>,
     inbox: mpsc::UnboundedSender<Mail>,
     readers: Readers,
+    downloads: Downloads,
     view: Mutex<Option<View>>,
     /// Whether `view` has tokens. Every call asks, so it is worked out only when that may have changed.
     has_tokens: AtomicBool,
@@ -92,6 +97,7 @@ impl Handle {
         let (inbox, mail) = mpsc::unbounded_channel();
         let shared = Shared {
             readers: Readers::new(host.clone()),
+            downloads: Downloads::new(host.clone(), config.objects.clone()),
             view: Mutex::new(None),
             has_tokens: AtomicBool::new(false),
             has_caught_up: AtomicBool::new(false),
@@ -217,6 +223,11 @@ impl Handle {
     pub async fn blocking<T: Send + 'static>(&self, read: impl FnOnce() -> T + Send + 'static) -> T {
         let handle = self.clone();
         detached(async move { handle.0.readers.long(read).await }).await
+    }
+
+    /// Brings what a read lacks from the object store.
+    pub(crate) fn download(&self, downloads: Vec<Download>) -> BoxFuture<'static, Result<AtHand, Fault>> {
+        self.0.downloads.clone().make(downloads).boxed()
     }
 
     /// Waits for a turn to read a page for which there may be no room.

@@ -4,11 +4,10 @@
 //! share one entry and one fsync. The inbox has no bound of its own: whatever is put in it first takes
 //! [`Room`], and gives it back once the node is done with it.
 
+mod downloads;
 mod handle;
 mod meters;
-
 mod readers;
-
 mod watchers;
 
 use std::collections::BTreeMap;
@@ -27,7 +26,6 @@ use tokio::time::{Instant, sleep};
 
 pub use handle::{Answer, Handle};
 pub use meters::Meters;
-
 pub use watchers::Watcher;
 
 use crate::server::account::Room;

@@ -18,7 +18,7 @@ use super::exit::unless_interrupted;
 use super::flags::ClientArgs;
 use super::output::note;
 use super::when;
-use crate::place::{Location, location};
+use crate::place::{Location, Url, location};
 
 const DAMAGE_ADVICE: &str = "`quorlog verify` shows which backups can be restored, and --index chooses one";
 
@@ -32,6 +32,9 @@ pub struct RestoreArgs {
     /// Make a new cluster of one node in this directory, which must be empty or missing
     #[arg(long, value_name = "NEW", value_parser = crate::path::local(), group = "target")]
     data_dir: Option<PathBuf>,
+    /// Where the new cluster keeps its history, if the old one had an object store. It may be the same
+    #[arg(long, value_name = "URL", conflicts_with = "log")]
+    object_store: Option<Url>,
     /// Copy only this log, into a running cluster
     #[arg(long, value_parser = NonEmptyStringValueParser::new(), group = "target", requires = "name")]
     log: Option<String>,
@@ -74,7 +77,9 @@ pub fn run(args: RestoreArgs) -> anyhow::Result<()> {
     }
     let chosen = Chosen { source, history, backup, later };
     match (&args.data_dir, args.log.as_deref().zip(args.name.as_deref())) {
-        (Some(data_dir), _) => node::restore(chosen, data_dir, args.client.output),
+        (Some(data_dir), _) => {
+            node::restore(chosen, data_dir, args.object_store.as_ref(), args.client.output)
+        }
         (None, names) => args.client.run(async |client| {
             let (log, name) = names.expect("one target is required");
             let copying = log::restore(chosen, &client, (log, name), args.client.output);

@@ -7,17 +7,32 @@ use anyhow::{Context, ensure};
 use quorlog_core::backup::{self, Error, Refounded, Restored};
 use quorlog_core::disk::Files;
 use quorlog_core::limits::Limits;
+use quorlog_core::objects::ObjectStore;
 use serde_json::json;
 
 use super::{Chosen, DAMAGE_ADVICE};
 use crate::commands::flags::Format;
 use crate::commands::output::{Output, calendar, counted, note};
 use crate::commands::progress;
-use crate::place::Location;
+use crate::place::{Bucket, Location, Url};
 use crate::serve::{DataDirectory, Holding, random_seed};
 
-pub(super) fn restore(chosen: Chosen, data_dir: &Path, format: Format) -> anyhow::Result<()> {
+pub(super) fn restore(
+    chosen: Chosen,
+    data_dir: &Path,
+    url: Option<&Url>,
+    format: Format,
+) -> anyhow::Result<()> {
     let Chosen { source, history, backup, later } = chosen;
+    ensure!(
+        url.is_some() || !backup.has_objects()?,
+        "cannot restore from {source}: {}",
+        Error::NoObjectStore
+    );
+    let objects = url
+        .map(Bucket::open)
+        .transpose()?
+        .map(|bucket| ObjectStore::new(Arc::new(bucket), &Limits::default()));
     // A bucket is read only once, and checked on the way.
     if let Location::Directory(path) = source {
         ensure!(
@@ -38,8 +53,10 @@ pub(super) fn restore(chosen: Chosen, data_dir: &Path, format: Format) -> anyhow
         (Files::new(Arc::new(target.borrow_disk()?)), progress::of_bytes("restoring", backup.bytes()));
     let settings = (&Limits::default(), random_seed()?);
     let restored =
-        backup::restore((history, backup), later.as_ref(), &files, settings, |bytes| bar.inc(bytes))
-            .with_context(|| format!("cannot restore into {data_dir:?}; empty it before the next try"))?;
+        backup::restore((history, backup), later.as_ref(), (&files, objects.as_ref()), settings, |bytes| {
+            bar.inc(bytes)
+        })
+        .with_context(|| format!("cannot restore into {data_dir:?}; empty it before the next try"))?;
     bar.finish_and_clear();
     if restored.lacks_tokens {
         target.require_token()?;
@@ -50,10 +67,10 @@ pub(super) fn restore(chosen: Chosen, data_dir: &Path, format: Format) -> anyhow
         backup.index,
         calendar(backup.taken)
     ));
-    report(restored, data_dir, format)
+    report(restored, data_dir, url, format)
 }
 
-fn report(restored: Restored, data_dir: &Path, format: Format) -> anyhow::Result<()> {
+fn report(restored: Restored, data_dir: &Path, url: Option<&Url>, format: Format) -> anyhow::Result<()> {
     let Restored { cluster: Refounded { cluster, kept, .. }, erased, revoked, lacks_tokens } = restored;
     note(format_args!("It is the new cluster {cluster}."));
     if erased > 0 {
@@ -63,8 +80,9 @@ fn report(restored: Restored, data_dir: &Path, format: Format) -> anyhow::Result
         note(format_args!("These tokens are revoked, as in later backups: {revoked:?}."));
     }
     let token = if lacks_tokens { " --root-token SECRET" } else { "" };
+    let objects = url.map(|url| format!(" --object-store {url}")).unwrap_or_default();
     note(format_args!(
-        "Start it with `quorlog serve --data-dir {data_dir:?}{token}`; other nodes then --join it from empty directories."
+        "Start it with `quorlog serve --data-dir {data_dir:?}{objects}{token}`; other nodes then --join it from empty directories."
     ));
     let mut output = Output::new();
     if format == Format::Json {

@@ -167,7 +167,8 @@ impl Run {
         self.stop()?;
         self.host().wipe();
         let (files, settings) = (self.host().files(), (&model.limits, self.dice.roll(..)));
-        let restored = backup::restore((&history, &backup), later.as_ref(), &files, settings, |_| {})?;
+        let restored =
+            backup::restore((&history, &backup), later.as_ref(), (&files, None), settings, |_| {})?;
         same(
             "what the restore has repeated",
             (restored.erased, restored.revoked, restored.lacks_tokens),

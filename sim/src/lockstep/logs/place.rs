@@ -165,7 +165,7 @@ fn damaged_piece(bucket: &Arc<Bucket>, old: &Source, _: &Source) -> Verdict {
         format_args!("verifying finds {verified:?}, and {piece} is damaged"),
     )?;
     let target = Files::new(Arc::new(MemoryDisk::default()));
-    let restored = backup::restore((&history, &backup), None, &target, (&Limits::tiny(), 1), |_| {});
+    let restored = backup::restore((&history, &backup), None, (&target, None), (&Limits::tiny(), 1), |_| {});
     require(restored.is_err(), "a backup with a damaged piece is restored")?;
     old.back_up(bucket, Timestamp(3), ALL)?;
     bucket.check_whole().map(drop)

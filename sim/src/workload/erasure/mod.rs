@@ -80,7 +80,26 @@ async fn run(context: Context) -> Checked {
             context.passed("secret_seen");
         }
     }
-    Ok(reads + searches)
+    while context.world.plan.has_store && objects_purged(&context) < index {
+        context.sleep_ms(context.beats(1) / 4).await;
+    }
+    Ok(reads + searches + search_bucket(&context, &shop.gone.borrow())?)
+}
+
+/// The last purge that any node says the object store has been through.
+fn objects_purged(context: &Context) -> RaftIndex {
+    let claim = |machine: &Machine| machine.state.peek().status.as_ref()?.objects_purged;
+    context.world.machines.iter().filter_map(claim).max().unwrap_or_default()
+}
+
+fn search_bucket(context: &Context, secrets: &Secrets) -> Checked {
+    let objects = context.world.bucket.0.lock();
+    match objects.iter().find_map(|(name, bytes)| Some((name, secrets.find(bytes)?))) {
+        Some((name, number)) => {
+            broken("erasure", format!("the store counts as purged, and {name} has event {number}"))
+        }
+        None => Ok(usize::from(!objects.is_empty())),
+    }
 }
 
 /// The last purge that the machine's node says is done. One that is fetching files makes no such claim.
@@ -260,8 +279,15 @@ impl Shop {
     /// Searches each disk as soon as its node claims a purge that it did not at the last look.
     async fn watch(&self, context: &Context) -> Checked {
         let (mut claims, mut searches) = (vec![RaftIndex(0); context.world.machines.len()], 0);
+        let mut bucket_claim = RaftIndex(0);
         while context.has_faults() {
             context.sleep_ms(context.world.plan.timing.tick_ms()).await;
+            let claim = objects_purged(context);
+            if std::mem::replace(&mut bucket_claim, claim) != claim
+                && let Some((_, secrets)) = self.purges.borrow().iter().rfind(|(index, _)| *index <= claim)
+            {
+                searches += search_bucket(context, secrets)?;
+            }
             for (machine, earlier) in context.world.machines.iter().zip(&mut claims) {
                 let claim = purged_by(machine);
                 if std::mem::replace(earlier, claim) != claim

@@ -18,6 +18,7 @@ use quorlog_core::model::{Now, RaftIndex, Uptime};
 use quorlog_core::node::{Config, Input, Node, Output};
 use quorlog_core::read::{Budget, View};
 
+use crate::bucket::Bucket;
 use crate::workload::{Checked, Client, Context, Log, Workload, broken};
 
 pub(super) const WORKLOAD: Workload = Workload {
@@ -170,16 +171,20 @@ impl Vault {
 /// The ids of the events that a cluster restored from `backup` has in `log`.
 fn restore(client: &Client, history: &History, backup: &Backup, log: &Log) -> Result<Vec<u64>, Trouble> {
     let disk: Arc<dyn Disk> = Arc::new(MemoryDisk::default());
-    let config = Config { limits: client.context.limits().clone(), ..Config::alone("restored", 1) };
+    // A bucket of its own, so all that it reads has come from the backup.
+    let objects = Arc::<Bucket>::default().for_checkers();
+    let (limits, own) =
+        (client.context.limits().clone(), client.context.world.plan.has_store.then(|| objects.clone()));
+    let config = Config { limits, objects: own, ..Config::alone("restored", 1) };
     let later = history.later(backup)?.view;
     backup::restore(
         (history, backup),
         later.as_ref(),
-        &Files::new(disk.clone()),
+        (&Files::new(disk.clone()), config.objects.as_ref()),
         (&config.limits, 1),
         |_| {},
     )?;
-    let view = first_view(config, disk, client)?;
+    let view = first_view(config, disk, client)?.waiting_on(objects);
     let info = logs::lookup(&view, &LogRef::existing(&log.name))?.ok_or("the log is missing")?;
     if info.uid == log.uid {
         return Err("the restored log has the id of the old one".into());

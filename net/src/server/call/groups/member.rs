@@ -85,6 +85,8 @@ impl Member {
         let mut dismissal = handle.dismissal().boxed();
         // For a batch that was too large. Acks are written while it waits.
         let (mut coming_room, mut room) = (None, None);
+        // The same for events in the object store.
+        let (mut downloading, mut at_hand) = (None, None);
         loop {
             let Channels { feedback, notices, joined } = &mut *channels;
             take_feedback(&mut cursor, feedback);
@@ -114,6 +116,10 @@ impl Member {
             };
             let batch;
             (cursor, batch) = self.reader.attempt(cursor, room.take(), effort, advance).await;
+            drop(at_hand.take());
+            if let Some(downloads) = Some(cursor.take_downloads()).filter(|downloads| !downloads.is_empty()) {
+                downloading.get_or_insert_with(|| handle.download(downloads));
+            }
             match batch {
                 Ok(Lent(Ok(batch), room)) => {
                     slot.filter(|_| !batch.is_empty()).map_or((), |slot| slot.send(Lent(batch, room)))
@@ -148,6 +154,10 @@ impl Member {
                 Some(batch) = feedback.recv() => batch.into_iter().for_each(|each| cursor.feed(each)),
                 () = watcher.raised() => {}
                 Some(came) = OptionFuture::from(coming_room.as_mut()) => (coming_room, room) = (None, Some(came)),
+                Some(came) = OptionFuture::from(downloading.as_mut()) => match came {
+                    Ok(came) => (downloading, at_hand, behind) = (None, Some(came), true),
+                    Err(fault) => return (cursor, Err(fault.into())),
+                },
                 _ = notices.reserve(), if !has_slot => {}
                 () = future::ready(()), if look_again => {}
                 () = sleep_until(next_tick) => {}

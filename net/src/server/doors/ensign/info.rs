@@ -79,7 +79,7 @@ fn count(view: &View, logs: impl Iterator<Item = Result<LogInfo, Fault>>) -> Res
 }
 
 fn details(view: &View, log: &LogInfo) -> Result<TopicInfo, Fault> {
-    let last = view.event(log.uid.log, Position(log.head.0.saturating_sub(1)))?;
+    let last = view.outlines().event(log.uid.log, Position(log.head.0.saturating_sub(1)))?;
     let types =
         dedup::tallies(view, log.uid.log)?.into_iter().map(|((kind, version, content_type), tally)| {
             EventTypeInfo {

@@ -48,6 +48,7 @@ async fn pin(call: &Call) -> Result<(Offer, Checkpoint), Failure> {
     let mut ordered = false;
     loop {
         if let Some(checkpoint) = call.checkpoint().await?.filter(|held| held.applied().index >= needed) {
+            let checkpoint = local.blocking(move || checkpoint.with_objects()).await?;
             let offer = Offer {
                 cluster_id: cluster.to_string(),
                 index: checkpoint.applied().index.0,

@@ -102,7 +102,10 @@ impl Events for Door {
         let opened = call.write(OpenSession { log, name: name.clone(), lasting }).await.map_err(status)?;
         let mut digests = vec![opened.digest];
         if opened.digest.events < opened.events {
-            let view = call.read_for(need).await.map_err(status)?;
+            let mut view = call.read_for(need).await.map_err(status)?;
+            if let Some(objects) = self.0.config().objects.clone() {
+                view = view.waiting_on(objects);
+            }
             let older = self.0.blocking(move || sessions::older_digest(&view, opened.log.log, &name));
             digests.insert(0, older.await.map_err(status)?);
         }

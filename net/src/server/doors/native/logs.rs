@@ -6,10 +6,10 @@ use quorlog_core::logs::{
     SetRetention, TrimLog,
 };
 use quorlog_core::model::Position;
+use quorlog_core::objects::Tiers;
 use quorlog_core::read::{Budget, View};
-use quorlog_core::tokens::Access;
-use quorlog_core::{groups, timers};
-
+use quorlog_core::tokens::{Access, Need};
+use quorlog_core::{groups, logs, timers};
 use quorlog_proto::native::logs_server::Logs;
 use quorlog_proto::native::{
     self, ArchiveLogRequest, CreateLogRequest, DeclareTrimmedRequest, DestroyLogRequest, DestroyLogResponse,
@@ -39,8 +39,9 @@ impl Logs for Door {
     async fn get_log(&self, request: Request<GetLogRequest>) -> Described {
         let (call, request) = self.begin(request);
         let log = LogRef::existing(request.log);
-        let found = call.lookup(&log).await.map_err(status)?;
-        Ok(Response::new(found.map_or(native::LogInfo { name: log.name, ..Default::default() }, describe)))
+        let view = call.read_for(Need::any_on(&log.name)).await.map_err(status)?;
+        let found = logs::lookup(&view, &log).map_err(status)?.map(|log| self.describe_in(&view, log));
+        Ok(Response::new(found.unwrap_or(native::LogInfo { name: log.name, ..Default::default() })))
     }
 
     async fn list_logs(
@@ -50,11 +51,11 @@ impl Logs for Door {
         let (call, request) = self.begin(request);
         let most = self.0.page_rows(request.limit, PAGE_LOGS);
         let (view, access) = call.read_filtered().await.map_err(status)?;
-        let list = move || list(&view, &access, request, most + 1);
-        let found = self.0.blocking(list).await.map_err(status)?;
+        let list = move || list(&view, &access, request, most + 1).map(|found| (found, view));
+        let (found, view) = self.0.blocking(list).await.map_err(status)?;
         let more = found.len() > most;
         Ok(Response::new(ListLogsResponse {
-            logs: found.into_iter().take(most).map(describe).collect(),
+            logs: found.into_iter().take(most).map(|log| self.describe_in(&view, log)).collect(),
             more,
         }))
     }
@@ -94,6 +95,14 @@ impl Logs for Door {
         let (call, request) = self.begin(request);
         let log = log_ref(request.log, &request.log_id, Expect::Existing).map_err(status)?;
         change(&call, TrimLog { log, below: Position(request.below) }).await
+    }
+}
+
+impl Door {
+    fn describe_in(&self, view: &View, log: LogInfo) -> native::LogInfo {
+        let Tiers { local_bytes, uploaded_bytes, lag_bytes } = view.tiers(log.uid.log);
+        let tiers = native::Tiers { local_bytes, uploaded_bytes, upload_lag_bytes: lag_bytes };
+        native::LogInfo { tiers: self.0.config().objects.as_ref().map(|_| tiers), ..describe(log) }
     }
 }
 
@@ -143,5 +152,6 @@ fn describe(log: LogInfo) -> native::LogInfo {
         created_ms: log.created.0,
         retention: Some(native::Retention { max_age_ms, max_bytes }),
         trimmed: log.trimmed.into_wire().into(),
+        tiers: None,
     }
 }

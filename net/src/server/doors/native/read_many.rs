@@ -7,6 +7,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
 use quorlog_core::failure::{Failure, Reason};
+use quorlog_core::fault::Fault;
 use quorlog_core::read::{Budget, Scan};
 use quorlog_proto::native::{ReadAnswer, ReadRequest, ReadResponse, read_answer};
 use tonic::Status;
@@ -75,10 +76,14 @@ async fn answer(
 }
 
 fn read(mut scan: Scan, small: Budget) -> Result<ReadResponse, Failure> {
-    let events: Packed = scan.collect_page(small)?;
-    if !scan.is_done() || events.size_bytes() > small.bytes {
+    let events = match scan.collect_page::<Packed>(small) {
+        // The reads behind it should not wait for the object store.
+        Err(Fault::NotDownloaded(_)) => None,
+        events => Some(events?),
+    };
+    let Some(events) = events.filter(|events| scan.is_done() && events.size_bytes() <= small.bytes) else {
         return Reason::LimitExceeded.refuse("the read is too large for ReadMany; make it with Read");
-    }
+    };
     Ok(ReadResponse {
         events: events.into_messages(),
         head: scan.head().0,

@@ -14,6 +14,7 @@ use quorlog_core::buses::Bus;
 use quorlog_core::fault::Fault;
 use quorlog_core::model::Timestamp;
 use quorlog_core::node::{Health, Status};
+use quorlog_core::objects::Tiers;
 use quorlog_core::read::{View, events_appended};
 use quorlog_core::tokens::{ALL_LOGS, Need, Right};
 use quorlog_core::{groups, logs};
@@ -42,6 +43,11 @@ pub(super) async fn scrape(
     page.add_status(&status);
     page.add_buses(&call.bus_status()?);
     let (host, view) = (local.host().clone(), call.latest_for(Need::to(Right::Monitor, ALL_LOGS)).ok());
+    if let Some(view) =
+        view.as_ref().filter(|_| local.config().objects.is_some() || status.objects_purged.is_some())
+    {
+        page.add_tiers(view, &status);
+    }
     let finish = move || {
         if let Some(space) = host.disk_space() {
             page.gauge("disk_free_bytes", "Free space where the data directory is", space.free_bytes);
@@ -160,6 +166,24 @@ impl Exposition {
                 );
             }
         }
+    }
+
+    fn add_tiers(&mut self, view: &View, status: &Status) {
+        let Tiers { local_bytes, uploaded_bytes, lag_bytes } = view.all_tiers();
+        self.gauge("local_bytes", "The events that this node has whole, before compression", local_bytes);
+        self.gauge("uploaded_bytes", "The events that the object store has, counted alike", uploaded_bytes);
+        self.gauge("upload_lag_bytes", "Those that it does not have yet", lag_bytes);
+        self.gauge(
+            "outline_bytes",
+            "The files that this node has in the place of the others",
+            view.outline_bytes(),
+        );
+        let is_failing = status.object_fault.is_some();
+        self.gauge(
+            "object_store_failing",
+            "1 if this node's last use of the object store has failed",
+            is_failing.into(),
+        );
     }
 
     fn add_buses(&mut self, status: &BusStatus) {

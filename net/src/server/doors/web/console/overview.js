@@ -63,6 +63,13 @@ function latencyCard(title, name) {
   return card(title, latency(name, 0.99) ?? "–", h("small", {}, median ? `p99; p50 ${median}` : "none lately"));
 }
 
+/** Nothing, unless there is an object store. @param {string} node */
+function tiersCard(node) {
+  const [uploaded, lag, local] = ["uploaded_bytes", "upload_lag_bytes", "local_bytes"].map((name) => total(samples.at(-1), name));
+  if (uploaded === undefined) return false;
+  return card("Object store", size(uploaded), h("small", {}, `${size(lag ?? 0)} yet to upload; ${size(local ?? 0)} on ${node}`));
+}
+
 /** The groups that need a look, as far as the metrics tell, with the longest wait first. @param {Metrics} found */
 function troubledGroups(found) {
   const values = (/** @type {string} */ name) => new Map(found.get(`group_${name}`)?.map((it) => [JSON.stringify(it.labels), it.value]));
@@ -125,6 +132,7 @@ export function overview(context) {
     const concerns = [
       down.length > 0 && `${down.join(", ")} ${down.length === 1 ? "is" : "are"} down, as ${status.node} sees it.`,
       status.damagedFiles.length > 0 && `${counted(status.damagedFiles.length, "damaged file")} waiting for a peer's copy.`,
+      Boolean(status.objectStoreProblem) && `On ${status.node}, ${status.objectStoreProblem}.`,
       free < LOW_DISK && `Only ${number(100 * free)}% of the disk of ${status.node} is free.`,
       groups.length > 0 && `${counted(groups.length, "group")} ${groups.length === 1 ? "needs" : "need"} a look.`,
     ].filter((it) => typeof it === "string");
@@ -165,6 +173,7 @@ export function overview(context) {
           latencyCard("Read latency", "read_seconds"),
           latencyCard("fsync", "fsync_seconds"),
           all > 0 && card(`Disk of ${status.node}`, `${size(free)} free`, h("meter", { value: 1 - free / all, high: 1 - LOW_DISK, optimum: 0 }), h("small", {}, `of ${size(all)}`)),
+          tiersCard(status.node),
         ]),
         h("h3", {}, "Members"),
         members.view(status.members, "This node belongs to no cluster yet."),

@@ -4,6 +4,7 @@ use axum::extract::State;
 use axum::http::{HeaderMap, Uri, header};
 use axum::response::{IntoResponse, Response};
 use quorlog_core::failure::Failure;
+use quorlog_core::fault::Fault;
 use quorlog_core::filters::ReadFilter;
 use quorlog_core::logs::Expect;
 use quorlog_core::model::{Criterion, Position, Query, Timestamp};
@@ -81,7 +82,11 @@ fn limit(text: &str) -> Result<usize, &'static str> {
 fn page(mut scan: Scan, mut left: Budget, rounds: usize) -> Result<Vec<u8>, Failure> {
     let mut events = Vec::new();
     for _ in 0..rounds {
-        for stored in scan.next_page(left)? {
+        let page = match scan.next_page(left) {
+            Err(Fault::NotDownloaded(_)) if !events.is_empty() => break,
+            page => page?,
+        };
+        for stored in page {
             left = Budget {
                 events: left.events - 1,
                 bytes: left.bytes.saturating_sub(stored.event.size_bytes()),
