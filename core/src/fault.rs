@@ -49,6 +49,9 @@ pub enum Fault {
     /// The object store has failed, with this cause. The node goes on.
     #[error("the object store has failed: {0}")]
     ObjectStore(String),
+    /// It answers, but one object is missing or damaged.
+    #[error("the object store has failed: {0}; check --object-store, or put the object back")]
+    ObjectLost(String),
     /// A read needs events that only the object store has. It gets further after these downloads.
     #[error("the events are in the object store, and have not been downloaded")]
     NotDownloaded(Vec<Download>),
@@ -83,7 +86,7 @@ impl Fault {
 
     /// Whether the node's own disk is to blame.
     pub(crate) fn is_local(&self) -> bool {
-        !matches!(self, Self::ObjectStore(_) | Self::NotDownloaded(_))
+        !matches!(self, Self::ObjectStore(_) | Self::ObjectLost(_) | Self::NotDownloaded(_))
     }
 
     /// Whether a read has failed because of a bad block, and not for lack of rights or resources.

@@ -25,6 +25,10 @@ pub trait Place: Send + Sync {
     fn get(&self, name: &str, range: Range<u64>) -> Result<Vec<u8>, Fault>;
     /// Stores an object durably, and whole or not at all.
     fn put(&self, name: &str, bytes: &[u8]) -> Result<(), Fault>;
+    /// The same, for a place that would otherwise copy the bytes.
+    fn put_owned(&self, name: &str, bytes: Vec<u8>) -> Result<(), Fault> {
+        self.put(name, &bytes)
+    }
     /// Deletes an object durably, if it is there.
     fn delete(&self, name: &str) -> Result<(), Fault>;
     /// Whether another backup may be using the place at the same time, since no lock keeps it out.

@@ -138,6 +138,16 @@ impl PurgeStatus {
 }
 
 impl Status {
+    /// What is wrong with the object store for this node, or else which member to ask.
+    pub fn object_problem(&self) -> Option<String> {
+        let of_member = || {
+            let contact = self.contacts.iter().find(|it| it.is_reachable && !it.reaches_objects)?;
+            let member = self.membership.as_ref()?.members.iter().find(|it| it.peer.id == contact.id)?;
+            Some(format!("the object store fails {:?}, whose own status says why", member.peer.name))
+        };
+        self.object_fault.as_ref().map(Fault::to_string).or_else(of_member)
+    }
+
     /// How far the members are with the purge that the entry `index` has asked for. `None` unless this node has a
     /// leader: one that is cut off would take all the others to be down.
     pub fn purge_status(&self, index: RaftIndex) -> Option<PurgeStatus> {

@@ -78,6 +78,11 @@ impl Checkpoint {
         })))
     }
 
+    /// Whether reading this part waits for the object store.
+    pub fn is_object(&self, part: u32) -> bool {
+        self.object(part).is_some()
+    }
+
     fn object(&self, part: u32) -> Option<&(String, Contents)> {
         self.0.objects.get((part as usize).checked_sub(1 + self.0.files.len())?)
     }

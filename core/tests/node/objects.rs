@@ -171,6 +171,29 @@ fn an_erasure_reaches_the_objects_once_every_member_is_up() {
 }
 
 #[test]
+fn a_lost_object_holds_up_no_other_and_no_purge_is_claimed_until_it_is_back() {
+    let (mut cluster, bucket) = filled(3);
+    let objects = bucket.objects("").unwrap();
+    let read =
+        |object: &backup::Object| (object.name.clone(), bucket.get(&object.name, 0..object.bytes).unwrap());
+    let has_victim = |(_, bytes): &(_, Vec<u8>)| bytes.windows(10).any(|each| each == needle(1));
+    let (name, bytes) = objects.iter().map(read).find(has_victim).unwrap();
+    bucket.delete(&name).unwrap();
+    let (_, index) = erase(&mut cluster, 0, "1", false);
+    cluster.run_for(SETTLING_MS);
+    assert!((1..EVENTS).step_by(3).all(|number| !bucket.holds(&needle(number))));
+    for node in 0..3 {
+        assert_eq!(cluster.status(node).purge_status(index).unwrap().down, [PurgeStatus::OBJECT_STORE]);
+        assert!(cluster.status(node).object_problem().is_some());
+    }
+
+    bucket.put(&name, &bytes).unwrap();
+    cluster.run_for(SETTLING_MS);
+    assert_eq!(cluster.status(0).purge_status(index).unwrap().purged.len(), 4);
+    assert!(!bucket.holds(&needle(1)) && cluster.status(0).object_problem().is_none());
+}
+
+#[test]
 fn trimmed_destroyed_and_unrecorded_objects_are_deleted_but_not_under_a_reader() {
     let (mut cluster, bucket) = filled(3);
     let (names, old_view) = (bucket.names(), cluster.read(2).unwrap());

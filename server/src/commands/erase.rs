@@ -148,16 +148,16 @@ pub(super) fn with_members(mut object: Value, done: &ErasureProgress) -> Value {
 pub(super) fn tell_of_purge(done: &ErasureProgress, format: Format) {
     if format == Format::Text {
         note(format_args!(
-            "What was erased, trimmed or destroyed is in no file of {:?}. This does not cover:",
-            done.purged
+            "What was erased, trimmed or destroyed is in no file of {}. This does not cover:",
+            done.purged.join(", ")
         ));
         done.not_covered.iter().for_each(|what| note(format_args!("- {what}")));
     }
     for name in &done.down {
         if name == PurgeStatus::OBJECT_STORE {
             note(
-                "The object store may have the bytes still. They go once it answers and every member is up, and \
-                 `quorlog log purge` then waits for that.",
+                "The object store may have the bytes still. They go once every member is up and `quorlog cluster \
+                 status` shows no problem, and `quorlog log purge` then waits for that.",
             );
             continue;
         }

@@ -7,12 +7,13 @@ use std::sync::{Arc, LazyLock, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use futures::TryStreamExt;
+use bytes::Bytes;
+use futures::{TryFutureExt, TryStreamExt};
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::path::Path;
-use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{Error, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
 use quorlog_core::backup::{Object, Place};
 use quorlog_core::fault::Fault;
 use quorlog_core::model::Timestamp;
@@ -47,9 +48,7 @@ impl FromStr for Url {
         let known = text.trim().split_once("://").and_then(|(typed, rest)| {
             Some((SCHEMES.into_iter().find(|(scheme, _)| scheme.eq_ignore_ascii_case(typed))?, rest))
         });
-        let (scheme, rest) = known.ok_or(
-            "a URL must start with s3://, gs:// or az://; for a folder that is really named so, put ./ in front",
-        )?;
+        let (scheme, rest) = known.ok_or("a URL must start with s3://, gs:// or az://")?;
         let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
         if bucket.is_empty()
             || !bucket.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
@@ -127,7 +126,10 @@ impl Bucket {
         request: impl FnOnce(Arc<dyn ObjectStore>) -> Request,
     ) -> Result<T, Error> {
         let ((answer, answered), request) = (mpsc::channel(), request(self.store.clone()));
-        RUNTIME.spawn(async move { answer.send(request.await) });
+        RUNTIME.spawn(async move {
+            let result = request.await;
+            answer.send(result)
+        });
         answered.recv().expect("a request is answered")
     }
 
@@ -211,8 +213,15 @@ impl Place for Bucket {
 
     fn get(&self, name: &str, range: Range<u64>) -> Result<Vec<u8>, Fault> {
         let (path, end, length) = (self.shard().join(name), range.end, range.end - range.start);
+        // The allocator would keep megabytes that the runtime's thread took and this one freed.
+        let buffer = Vec::with_capacity(length as usize);
         let read = self.call(|store| async move {
-            match store.get_range(&path, range).await {
+            let add = |mut buffer: Vec<u8>, part: Bytes| {
+                buffer.extend_from_slice(&part);
+                std::future::ready(Ok(buffer))
+            };
+            let answer = store.get_opts(&path, GetOptions::new().with_range(Some(range)));
+            match answer.and_then(|answer| answer.into_stream().try_fold(buffer, add)).await {
                 Err(_) if store.head(&path).await.is_ok_and(|object| object.size < end) => {
                     Ok(Default::default())
                 }
@@ -220,7 +229,7 @@ impl Place for Bucket {
             }
         });
         match read {
-            Ok(bytes) if bytes.len() as u64 == length => Ok(bytes.into()),
+            Ok(bytes) if bytes.len() as u64 == length => Ok(bytes),
             Ok(_) => Err(Fault::damaged(name, "it is too short")),
             Err(Error::NotFound { .. }) => Err(Fault::damaged(name, "it is missing")),
             Err(error) => Err(fault("read", name, error)),
@@ -228,8 +237,14 @@ impl Place for Bucket {
     }
 
     fn put(&self, name: &str, bytes: &[u8]) -> Result<(), Fault> {
-        let (path, bytes) = (self.shard().join(name), bytes.to_vec());
-        let stored = self.call(|store| async move { store.put(&path, bytes.into()).await });
+        self.put_owned(name, bytes.to_vec())
+    }
+
+    fn put_owned(&self, name: &str, bytes: Vec<u8>) -> Result<(), Fault> {
+        // This thread keeps a handle, so that it frees what it has taken.
+        let (path, bytes) = (self.shard().join(name), Bytes::from(bytes));
+        let payload = bytes.clone().into();
+        let stored = self.call(|store| async move { store.put(&path, payload).await });
         stored.map(drop).map_err(|error| fault("store", name, error))
     }
 

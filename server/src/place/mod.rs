@@ -34,7 +34,8 @@ impl fmt::Display for Location {
 pub(crate) fn location() -> impl TypedValueParser<Value = Location> {
     PathBufValueParser::new().try_map(|path| match crate::path::check(&path) {
         Ok(()) => Ok(Location::Directory(path)),
-        Err(_) => path.to_string_lossy().parse().map(Location::Bucket),
+        Err(_) => (path.to_string_lossy().parse().map(Location::Bucket))
+            .map_err(|why| format!("{why}; for a folder that is really named so, put ./ in front")),
     })
 }
 

@@ -75,7 +75,7 @@ async fn read(client: Client, log: &Log) -> Checked {
         let has_served =
             before.is_some() && before == serving_id(machine) && process.is_some_and(|it| it.is_alive());
         match found {
-            Err(Failure::Fault(Fault::ObjectStore(cause))) if has_served && cause.contains(MISSING) => {
+            Err(Failure::Fault(Fault::ObjectLost(cause))) if has_served && cause.contains(MISSING) => {
                 return broken("objects", format!("a reader of {node} lost an object of its view: {cause}"));
             }
             Err(Failure::Fault(Fault::NotDownloaded(_))) => {

@@ -4,7 +4,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use jepsen::harness::{self, Nemesis, NetworkKind, Settings};
-use quorlog_tests::{Node, wait_for};
+use quorlog_tests::{Node, Process, wait_for};
 use serde_json::json;
 
 use super::s3::{BUCKET, S3, Trouble};
@@ -45,6 +45,20 @@ fn a_history_leaves_the_disks_and_survives_an_outage_a_wipe_an_erasure_and_a_res
     cluster
         .run(&words("read l --tag customer=ada --timeout 3s"))
         .fails(1, &["object store has failed", "503"]);
+    let consumer =
+        Process::spawn(&mut cluster.nodes[0].command(&words("consume l --group early --timeout 3s")));
+    wait_for("the cause", || consumer.stderr().contains("object store has failed").then_some(()));
+    drop(consumer);
+    s3.after(0, Trouble::None);
+    let problem =
+        || cluster.nodes[0].run(&words("cluster status --output json")).json()["object_store_problem"].take();
+    wait_for("the store to answer", || problem().is_null().then_some(()));
+    s3.after(0, Trouble::Stall);
+    let unfinished = tempfile::tempdir().unwrap();
+    cluster.nodes[0]
+        .run(&["backup", unfinished.path().to_str().unwrap()])
+        .fails(1, &["object store has failed"]);
+    assert!(problem().is_string(), "a store that hangs goes unreported");
     s3.after(0, Trouble::None);
 
     cluster.nodes[2].kill();

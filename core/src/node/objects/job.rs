@@ -48,6 +48,8 @@ pub(in crate::node) enum Step {
     /// The store has an object from this entry, which the survey's state has not reached.
     Overtaken(RaftIndex),
     UploadedAgain(Option<Object>),
+    /// The old object is missing or damaged, so no new one can be made of it.
+    Skipped(Fault),
     Listed {
         count: usize,
         unneeded: Vec<String>,
@@ -75,7 +77,10 @@ impl ObjectJob {
                 ObjectDone::Uploaded(upload(view, &|view| view.pack_next(id, most_local_bytes)))
             }
             Task::UploadAgain(view, id, key) => {
-                ObjectDone::Swept(upload(view, &|view| view.pack_again(id, key)).map(Step::UploadedAgain))
+                ObjectDone::Swept(match upload(view, &|view| view.pack_again(id, key)) {
+                    Err(fault @ Fault::ObjectLost(_)) => Ok(Step::Skipped(fault)),
+                    uploaded => uploaded.map(Step::UploadedAgain),
+                })
             }
             Task::Survey { view, cluster, floor, seed, is_first } => {
                 let survey = || {

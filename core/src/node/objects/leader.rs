@@ -8,6 +8,8 @@
 //!    the survey did not find, and no upload from below the floor is still going on.
 //! 4. It lists the store, and deletes every other object from below the floor.
 //!
+//! An object that is lost cannot be made again. The sweep goes on without it, and claims no purge at its end.
+//!
 //! Each step rests on committed entries alone, so a leader that has been deposed does no harm by going on.
 
 use std::collections::BTreeMap;
@@ -84,6 +86,8 @@ pub(super) struct Leader {
     shed_bytes: u64,
     /// When the last sweep ended, and the requests of its listing.
     ended: Option<(Uptime, u64)>,
+    /// The objects that this sweep could not make again.
+    skipped: BTreeMap<(LogId, Position), Fault>,
     loss: Option<Fault>,
 }
 
@@ -214,6 +218,7 @@ impl Leader {
             Stage::Idle | Stage::Surveying => {
                 (self.stage, self.has_cause, self.shed_bytes) =
                     (Stage::Surveying, false, state.store.shed_bytes());
+                self.skipped.clear();
                 let ticket = parts.rng.u64(..);
                 self.order(BeginSweep { ticket, newest: self.newest }, ticket, parts.writer, now);
                 None
@@ -230,7 +235,9 @@ impl Leader {
                 tracing::debug!(rare = "objects_swept");
                 let ticket = parts.rng.u64(..);
                 (self.stage, self.ended) = (Stage::Idle, self.ended.map(|(_, requests)| (now, requests)));
-                self.order(EndSweep { ticket, floor: self.floor }, ticket, parts.writer, now);
+                if self.skipped.is_empty() {
+                    self.order(EndSweep { ticket, floor: self.floor }, ticket, parts.writer, now);
+                }
                 None
             }
             Stage::Deleting(names) => {
@@ -241,11 +248,19 @@ impl Leader {
 
     pub fn swept(&mut self, result: Result<Step, Fault>, writer: &mut Writer, timing: &Timing, now: Uptime) {
         self.awaited = Awaited::Nothing;
-        let Some(step) = self.sweeps.note(result, timing, now) else {
+        let Some(mut step) = self.sweeps.note(result, timing, now) else {
             // An upload that has failed may have left an object above the floor.
             self.has_cause |= matches!(self.stage, Stage::Renewing(_));
             return;
         };
+        match (&mut step, &self.stage) {
+            (Step::Surveyed(inventory), _) => inventory.stale.retain(|key| !self.skipped.contains_key(key)),
+            (Step::Skipped(fault), Stage::Renewing(stale)) => {
+                self.skipped.insert(stale[stale.len() - 1], fault.clone());
+                step = Step::UploadedAgain(None);
+            }
+            _ => {}
+        }
         match (step, &mut self.stage) {
             (Step::Overtaken(newest), stage) => (*stage, self.newest) = (Stage::Idle, newest),
             (Step::Surveyed(inventory), stage) if inventory.stale.is_empty() => {
@@ -266,7 +281,9 @@ impl Leader {
                 object.into_iter().for_each(|object| self.record(object, writer, now));
             }
             (Step::Listed { count, unneeded, loss }, stage) => {
-                loss.iter().for_each(|loss| tracing::error!("{loss}"));
+                let loss = self.skipped.values().next().cloned().or(loss);
+                loss.iter().filter(|_| loss != self.loss).for_each(|loss| tracing::error!("{loss}"));
+                self.has_cause |= loss.is_some();
                 (*stage, self.loss) = (Stage::Deleting(unneeded), loss);
                 self.ended = Some((now, count.div_ceil(OBJECTS_PER_REQUEST).max(1) as u64));
             }
@@ -274,7 +291,9 @@ impl Leader {
                 tracing::debug!(rare = "object_deleted");
                 names.truncate(names.len() - count);
             }
-            (Step::UploadedAgain(_) | Step::Deleted(_), _) => unreachable!("a sweep waits for its job"),
+            (Step::UploadedAgain(_) | Step::Skipped(_) | Step::Deleted(_), _) => {
+                unreachable!("a sweep waits for its job")
+            }
         }
     }
 }

@@ -22,6 +22,9 @@ use leader::Leader;
 /// The longest pause after a failure, in retries.
 const MOST_PATIENCE: u64 = 16;
 
+/// How long a probe may take before the store counts as failing, in retries. The request itself waits much longer.
+const PROBE_RETRIES: u64 = 10;
+
 const IS_COPY: &str = "it has objects from a later state of this cluster, so this node runs on a copy of a data directory, \
     and stores and deletes nothing there; stop it, and run `quorlog recover` to give it objects of its own";
 
@@ -98,7 +101,8 @@ impl Node {
 pub(super) struct Objects {
     store: ObjectStore,
     probes: Attempts,
-    is_probing: bool,
+    /// When the probe that is out began.
+    probing: Option<Uptime>,
     is_proven: bool,
     leader: Leader,
 }
@@ -108,7 +112,7 @@ impl Objects {
         Self {
             store,
             probes: Attempts::default(),
-            is_probing: false,
+            probing: None,
             is_proven: false,
             leader: Leader::default(),
         }
@@ -121,9 +125,14 @@ impl Objects {
         if is_copy || machine.unfinished().is_some() || machine.state.membership.version.is_first() {
             return;
         }
-        let mut tasks = Vec::new();
-        if !self.is_probing && parts.outbox.now.uptime >= self.probes.next {
-            self.is_probing = true;
+        let (timing, now, mut tasks) = (&parts.config.timing, parts.outbox.now.uptime, Vec::new());
+        let is_overdue = |since| now.ms_since(since) >= PROBE_RETRIES * timing.retry_ms();
+        if self.probing.is_some_and(is_overdue) && self.probes.fault.is_none() {
+            let silence = Err(Fault::ObjectStore("it does not answer".into()));
+            self.is_proven = self.probes.note(silence, timing, now) == Some(true);
+        }
+        if self.probing.is_none() && now >= self.probes.next {
+            self.probing = Some(now);
             tasks.push(Task::Probe(machine.state.store.view().clone(), parts.rng.u64(..)));
         }
         tasks.extend(self.leader.tick(&mut parts));
@@ -136,7 +145,7 @@ impl Objects {
         match done {
             ObjectDone::Probed(result) => {
                 let found = self.probes.note(result, timing, now);
-                (self.is_probing, self.is_proven) = (false, found == Some(true));
+                (self.probing, self.is_proven) = (None, found == Some(true));
                 if found.is_some() {
                     self.probes.next = now.after_ms(if self.is_proven {
                         timing.probe_pause_ms()

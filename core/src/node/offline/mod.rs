@@ -52,7 +52,7 @@ pub enum Error {
         offered: ClusterId,
     },
     /// The backup has objects, and there is nowhere to put them.
-    #[error("the backup is of a cluster with an object store; give --object-store one for the new cluster")]
+    #[error("the backup is of a cluster with an object store; give the new cluster one with --object-store")]
     NoObjectStore,
     /// The files say nothing of any cluster.
     #[error("it holds no cluster's data")]

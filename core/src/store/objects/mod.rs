@@ -54,7 +54,10 @@ struct Shared {
 impl ObjectStore {
     /// The store at `place`, which other clusters may use too.
     pub fn new(place: Arc<dyn Place>, limits: &Limits) -> Self {
-        Self::blaming(place, limits, |fault| Fault::ObjectStore(fault.to_string()))
+        Self::blaming(place, limits, |fault| match fault {
+            Fault::Damaged { .. } => Fault::ObjectLost(fault.to_string()),
+            _ => Fault::ObjectStore(fault.to_string()),
+        })
     }
 
     /// The copies of objects that a backup has.

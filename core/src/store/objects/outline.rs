@@ -188,6 +188,7 @@ impl Rewrite<'_> {
             next += 1;
             if place.positions.end > tail {
                 let mut records = reader.take_block(place.positions.start.max(tail), last.next().0)?;
+                records.reserve(0, view.context.limits.object_block_bytes / 2);
                 while next < places.len() && records.size_bytes() < view.context.limits.object_block_bytes / 2
                 {
                     let positions = places[next].positions.clone();

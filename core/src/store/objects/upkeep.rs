@@ -43,7 +43,7 @@ pub(crate) struct Inventory {
     pub as_of: RaftIndex,
     /// The keys of those that must be made again: they hold what has been purged, or are another cluster's.
     pub stale: Vec<(LogId, Position)>,
-    /// The length of each of the others, by its nonce.
+    /// The length of each that is this cluster's, by its nonce.
     pub kept: BTreeMap<u64, u64>,
 }
 
@@ -119,7 +119,12 @@ impl View {
             {
                 let read = self.context.noted(reader.take_block(next, range.end))?;
                 let end = read.positions().end.min(range.end);
-                block.get_or_insert_with(|| Records::new(next, read.offset(next))).extend(&read, next..end);
+                let begin = || {
+                    let mut block = Records::new(next, read.offset(next));
+                    block.reserve(0, limits.object_block_bytes + read.size_bytes());
+                    block
+                };
+                block.get_or_insert_with(begin).extend(&read, next..end);
                 next = end;
             }
             let block = block.expect("there was an event to read");
@@ -157,7 +162,8 @@ impl View {
                 || object.erasures != self.erasures_in(&object)?
             {
                 inventory.stale.push(object.key());
-            } else {
+            }
+            if object.id.cluster == cluster {
                 inventory.kept.insert(object.id.nonce, object.contents.length);
             }
         }
@@ -179,8 +185,7 @@ impl ObjectStore {
     /// Stores the object, and reads it back. After a failure it may be there all the same.
     pub(crate) fn upload(&self, packed: Packed) -> Result<Object, Fault> {
         let Packed { object, bytes, _hold } = packed;
-        self.call(|place| place.put(&object.name(), &bytes))?;
-        drop(bytes);
+        self.call(|place| place.put_owned(&object.name(), bytes))?;
         self.verify(&object.name(), object.contents).map(|()| object)
     }
 

@@ -204,8 +204,9 @@ impl Consumer {
                             call.permits = call.permits.saturating_sub(deliveries.len() as u64);
                             self.wanted = self.wanted.saturating_sub(deliveries.len() as u64);
                             self.acks_in_doubt = false;
+                            // A node that cannot read the events opens lanes all the same.
+                            self.failover.note_answer();
                         }
-                        self.failover.note_answer();
                         return Ok(Some(notice));
                     }
                     Ok(None) => Failure::Lost("it ended the call".into()),

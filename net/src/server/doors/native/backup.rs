@@ -6,6 +6,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, future};
 use quorlog_core::backup::Checkpoint;
 use quorlog_core::failure::{Failure, Reason};
+use quorlog_core::fault::Fault;
 use quorlog_core::tokens::{ALL_LOGS, Need, Right};
 use quorlog_core::{TakeCheckpoint, membership};
 use quorlog_proto::native::backup_response::{Offer, Response};
@@ -15,6 +16,9 @@ use tonic::Status;
 use super::error::status;
 use crate::server::call::{Call, Local};
 use crate::server::doors::intake::Incoming;
+
+/// Less than a client waits for a silent node, so that it hears the cause.
+const OBJECT_PATIENCE: Duration = Duration::from_secs(8);
 
 pub(super) type Responses = BoxStream<'static, Result<BackupResponse, Status>>;
 
@@ -72,6 +76,7 @@ async fn read(local: &Local, checkpoint: Checkpoint, request: BackupRequest) -> 
         let parts = checkpoint.parts();
         return Reason::Invalid.refuse(format!("there is no part {part}: the checkpoint has {parts}"));
     }
+    let is_object = checkpoint.is_object(part);
     let chunk = local.fetch(
         move || {
             if verify {
@@ -81,5 +86,9 @@ async fn read(local: &Local, checkpoint: Checkpoint, request: BackupRequest) -> 
         },
         Vec::len,
     );
-    chunk.await
+    if !is_object {
+        return chunk.await;
+    }
+    let silent = |_| Fault::ObjectStore(format!("it has not answered within {OBJECT_PATIENCE:?}"));
+    tokio::time::timeout(OBJECT_PATIENCE, chunk).await.map_err(silent)?
 }

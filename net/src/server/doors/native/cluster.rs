@@ -35,7 +35,7 @@ impl Cluster for Door {
             health: status.health.to_string(),
             checkpoints_installed: status.checkpoints_installed,
             damaged_files: status.damaged_files.clone(),
-            object_store_problem: status.object_fault.as_ref().map(ToString::to_string).unwrap_or_default(),
+            object_store_problem: status.object_problem().unwrap_or_default(),
             version: membership.map_or(0, |membership| membership.version.0.into()),
         }))
     }
