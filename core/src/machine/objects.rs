@@ -13,6 +13,7 @@
 //!
 //! Only leaders give these commands ([`crate::node`]). Each has a random `ticket`, by which its giver sees it applied.
 
+use super::ingest::adopt_before_upload;
 use super::state::apply::{Apply, Change};
 use crate::failure::Failure;
 use crate::model::{LogId, RaftIndex};
@@ -65,7 +66,10 @@ impl Change for RecordObject {
             tracing::debug!(rare = "late_object");
             return Ok(());
         }
-        Ok(apply.store().record_object(&self.object)?)
+        if adopt_before_upload(apply, self.object.key().0)? {
+            apply.store().record_object(&self.object)?;
+        }
+        Ok(())
     }
 }
 

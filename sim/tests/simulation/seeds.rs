@@ -55,6 +55,12 @@ fn seeds_that_once_failed_pass() {
     }
 }
 
+#[test]
+fn a_wiped_writer_of_format_1_loses_nothing_after_its_events_were_uploaded() {
+    let report = Plan::draw(Tier::Core, 28_000_121).with_store().run();
+    assert!(report.passed(), "{report}");
+}
+
 fn describe(failure: &Report) -> String {
     format!("{failure}\nreplay: {}", request::replay(&failure.plan))
 }

@@ -1,18 +1,48 @@
-//! The first [`Life`] of a session. Format 1 kept only a mark, so the rest is read back from the log, once.
+//! The first [`Life`] of a session. Format 1 kept only a mark, so the rest is read back from the log, once: at
+//! the session's next batch, or before the log's events go to the object store.
 
 use super::lives::{REMEMBERED_OF_EDGE, Source};
 use super::rejected;
 use crate::fault::Fault;
-use crate::machine::logs::Log;
-use crate::machine::sessions::life::{Fingerprint, Life};
+use crate::machine::logs::{self, Log};
+use crate::machine::sessions::life::{Fingerprint, Life, PRESENT};
 use crate::machine::sessions::mark::Mark;
-use crate::machine::sessions::session::Kind;
+use crate::machine::sessions::session::{Kind, Session};
+use crate::machine::state::apply::Apply;
 use crate::model::{Event, LogId, Position, Query};
 use crate::store::{Budget, View};
 
 /// How far back a log is searched. Apply waits for it, and every replica must stop at the same event.
 const SEARCHED_EVENTS: usize = 16_384;
 const SEARCHED_BYTES: usize = 16 << 20;
+
+/// How many sessions one command adopts.
+const SESSIONS_PER_COMMAND: usize = 16;
+
+/// Adopts the sessions of `log`, unless its events have begun to leave. False if some are left for another command.
+pub(crate) fn adopt_before_upload(apply: &mut Apply, log: LogId) -> Result<bool, Fault> {
+    let view = apply.view();
+    let is_first = view.span(log).is_some_and(|span| view.uploaded(log) == span.tail);
+    let Some(named) = logs::lookup_id(view, log)?.filter(|_| is_first) else { return Ok(true) };
+    let (mut lives, mut is_done) = (Vec::new(), true);
+    for row in view.scan::<Session>(log, ..) {
+        let (name, session) = row?;
+        let key = (name, PRESENT);
+        if session.progress.mark.is_none() || view.get::<Life>(log, &key)?.is_some() {
+            continue;
+        }
+        if lives.len() == SESSIONS_PER_COMMAND {
+            is_done = false;
+            break;
+        }
+        let life = adopt(view, Source { log, log_name: &named.name, name: &key.0, session: &session })?;
+        lives.push((key, life));
+    }
+    for (key, life) in lives {
+        apply.store().put(log, &key, &life);
+    }
+    Ok(is_done)
+}
 
 pub(super) fn adopt(view: &View, source: Source) -> Result<Life, Fault> {
     let Source { log, session, .. } = source;

@@ -14,6 +14,7 @@ pub(crate) mod chain;
 mod lives;
 pub(super) mod rejected;
 
+pub(crate) use adoption::adopt_before_upload;
 pub use chain::Chain;
 
 use self::lives::{Lives, Source};
