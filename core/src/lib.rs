@@ -67,7 +67,7 @@ pub mod backup {
         Error, LogCopy, Refounded, Restored, Survey, recover, restore, survey, verify_node,
     };
     pub use crate::place::{Object, Place};
-    pub use crate::store::{Accepted, Checkpoint, Verified};
+    pub use crate::store::{Accepted, Checkpoint, Contents, Verified};
 }
 
 /// Appends that skip events whose content the log already has.

@@ -137,6 +137,11 @@ impl Limits {
         (self.batch_bytes / 4).max(3 * KIB / 2)
     }
 
+    /// What an object store takes out of `cache_bytes`, for the blocks that have been downloaded.
+    pub(crate) fn download_cache_bytes(&self) -> usize {
+        self.cache_bytes / 4
+    }
+
     /// Entries that may wait for the WAL's next write. Past this a leader proposes no more, and a follower takes none.
     pub(crate) fn wal_queue_bytes(&self) -> usize {
         16 * self.batch_bytes

@@ -2,9 +2,12 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
+
 use crate::disk::Files;
 use crate::fault::{Fault, damage_as_none};
 use crate::model::Timestamp;
+use crate::store::Contents;
 
 /// One of a place's objects.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,10 +26,16 @@ pub trait Place: Send + Sync {
     fn objects(&self, prefix: &str) -> Result<Vec<Object>, Fault>;
     /// Exactly these bytes of an object.
     fn get(&self, name: &str, range: Range<u64>) -> Result<Vec<u8>, Fault>;
+    /// The checksum of exactly the first `length` bytes of an object, which a place need not hold all at once.
+    fn contents(&self, name: &str, length: u64) -> Result<Contents, Fault> {
+        let mut contents = Contents::default();
+        contents.extend(&self.get(name, 0..length)?);
+        Ok(contents)
+    }
     /// Stores an object durably, and whole or not at all.
     fn put(&self, name: &str, bytes: &[u8]) -> Result<(), Fault>;
     /// The same, for a place that would otherwise copy the bytes.
-    fn put_owned(&self, name: &str, bytes: Vec<u8>) -> Result<(), Fault> {
+    fn put_shared(&self, name: &str, bytes: Bytes) -> Result<(), Fault> {
         self.put(name, &bytes)
     }
     /// Deletes an object durably, if it is there.

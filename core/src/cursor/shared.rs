@@ -200,7 +200,7 @@ impl SharedWork {
         let acks_first = queue.settings.guarantee == Guarantee::AtMostOnce || !state.acked.is_empty();
         let pending = if acks_first { &mut state.acked } else { &mut state.leased };
         let (mut deliveries, mut fetched) = (D::default(), Vec::new());
-        let read = fetch(
+        let is_at_hand = fetch(
             step,
             pending,
             &mut self.downloads,
@@ -209,8 +209,7 @@ impl SharedWork {
                 deliveries.add(Delivery { stored: (), lease_id, lane: 0, attempt, replay }, stored);
                 fetched.push(leased);
             },
-        );
-        let is_at_hand = read?;
+        )?;
         self.has_more |= !pending.is_empty() && is_at_hand;
         self.permits = self.permits.saturating_sub(fetched.len() as u64);
         if !acks_first {

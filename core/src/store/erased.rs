@@ -5,10 +5,12 @@
 //! itself says so, and an erasure costs them nothing.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use super::postings::pair_term;
 use super::records::Records;
 use super::tables::CurrentTags;
+use super::view::Scan;
 use super::{Budget, Pass, Row, Store, Table, View, layers, tag_term};
 use crate::codec::layout;
 use crate::fault::Fault;
@@ -74,12 +76,14 @@ impl View {
             || self.stored.purges.segments.range((log, 0)..=(log, u64::MAX)).next().is_some()
     }
 
+    /// The rows of the events at these positions of `log`.
+    pub(super) fn erased(&self, log: LogId, positions: Range<u64>) -> Scan<Erased> {
+        self.scan(LogId::CLUSTER, (log, Position(positions.start))..(log, Position(positions.end)))
+    }
+
     /// Empties those events of a block of `log` that have been erased.
     pub(super) fn erase_in(&self, log: LogId, block: &mut Records) -> Result<(), Fault> {
-        let positions = block.positions();
-        for row in self
-            .scan::<Erased>(LogId::CLUSTER, (log, Position(positions.start))..(log, Position(positions.end)))
-        {
+        for row in self.erased(log, block.positions()) {
             let ((_, position), erased) = row?;
             block.erase(position.0, |event| erased.of(event)).ok_or_else(layers::unwritten_malformed)?;
         }

@@ -96,8 +96,8 @@ impl View {
     }
 
     /// The blocks around `position`. Older runs hold lower extents, so the oldest run that has any from here on has
-    /// the right one, as it was first written.
-    pub(super) fn places(&self, log: LogId, position: u64) -> Result<Places, Fault> {
+    /// the right one, as it was first written. They are cached, unless the caller is on its way to a position `ahead` of them.
+    pub(super) fn places(&self, log: LogId, position: u64, ahead: u64) -> Result<Places, Fault> {
         let revision = self.stored.segment_at(log, position).map_or(0, |segment| segment.record.revision);
         if let Some(places) =
             self.context.extents.get(log, position).filter(|places| places.revision == revision)
@@ -106,7 +106,7 @@ impl View {
         }
         let key = tables::key::<Extent>(log, &Position(position));
         for run in self.stored.runs(Tree::Rows) {
-            if let Some(cursor) = run.seek(&self.context, Access::Cached, &key)?
+            if let Some(cursor) = run.seek(&self.context, Access::DirectData, &key)?
                 && cursor.key().starts_with(&key[..tables::PREFIX_BYTES])
             {
                 let extent = match revision {
@@ -115,7 +115,9 @@ impl View {
                 };
                 let mut places = Places::of(&extent.ok_or_else(|| run.malformed())?);
                 places.revision = revision;
-                self.context.extents.insert(log, places.clone());
+                if !places.end_before(ahead) {
+                    self.context.extents.insert(log, places.clone());
+                }
                 return Ok(places);
             }
         }
@@ -157,6 +159,8 @@ pub(super) struct EventReader<'a> {
     raw: Vec<u8>,
     raw_offset: u64,
     block: Records,
+    /// The block before that, whose memory the next one takes.
+    spent: Option<Records>,
     /// Those of the last event, if it has been retagged.
     current_tags: Vec<Tag>,
 }
@@ -182,13 +186,14 @@ impl<'a> EventReader<'a> {
             raw: Vec::new(),
             raw_offset: 0,
             block: Records::new(0, 0),
+            spent: None,
             current_tags: Vec::new(),
         }
     }
 
     /// The event with its current tags. The caller expects to want all positions below `ahead` next.
     pub fn event(&mut self, position: u64, ahead: u64) -> Result<StoredRef<'_>, Fault> {
-        self.enter(position, ahead)?;
+        self.block(position, ahead)?;
         let mut stored = self.block.get(position).ok_or_else(|| self.malformed(position))?;
         if self.retagged
             && let Some(CurrentTags(tags)) = self.view.get(self.log, &stored.position)?
@@ -200,6 +205,15 @@ impl<'a> EventReader<'a> {
     }
 
     /// The block that holds `position`, as [`EventReader::event`] would read it.
+    pub fn block(&mut self, position: u64, ahead: u64) -> Result<&Records, Fault> {
+        if !self.block.positions().contains(&position) {
+            let block = self.take_block(position, ahead)?;
+            self.spent = Some(std::mem::replace(&mut self.block, block));
+        }
+        Ok(&self.block)
+    }
+
+    /// The same, read anew for the caller to keep.
     pub fn take_block(&mut self, position: u64, ahead: u64) -> Result<Records, Fault> {
         let mut block = if self.is_remote(position) {
             self.view.object_block(self.log, position, &mut self.object)?.copy(position, ahead, usize::MAX)
@@ -236,22 +250,18 @@ impl<'a> EventReader<'a> {
 
     /// The size of all events before this one, trimmed or not.
     pub fn offset(&mut self, position: u64) -> Result<u64, Fault> {
-        self.enter(position, 0).map(|()| self.block.offset(position))
+        self.block(position, 0).map(|block| block.offset(position))
     }
 
-    /// Moves to a block that holds `position`.
-    fn enter(&mut self, position: u64, ahead: u64) -> Result<(), Fault> {
-        if !self.block.positions().contains(&position) {
-            self.block = self.take_block(position, ahead)?;
-        }
-        Ok(())
+    /// Moves to the extent that holds `position`. A caller that has its `places` saves the reader a lookup.
+    pub fn enter(&mut self, position: u64, places: Places) {
+        (self.places, self.raw_offset) = (places, u64::MAX);
+        self.segment = self.view.stored.segment_at(self.log, position);
     }
 
     fn load(&mut self, position: u64, ahead: u64) -> Result<Records, Fault> {
         if !self.places.hold(position) {
-            self.places = self.view.places(self.log, position)?;
-            self.segment = self.view.stored.segment_at(self.log, position);
-            self.raw_offset = u64::MAX;
+            self.enter(position, self.view.places(self.log, position, ahead)?);
         }
         let mut places = self.places.from(position);
         let Place { positions, bytes } = places.next().ok_or_else(|| unlisted(self.log, position))?;
@@ -267,7 +277,7 @@ impl<'a> EventReader<'a> {
         }
         let block =
             &self.raw[(bytes.start - self.raw_offset) as usize..(bytes.end - self.raw_offset) as usize];
-        segment::decode_block(self.log, positions, block)
+        segment::decode_block_over(self.spent.take(), self.log, positions, block)
             .ok_or_else(|| segment::damaged_block(&segment.file, bytes.start))
     }
 }

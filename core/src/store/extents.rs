@@ -81,6 +81,10 @@ impl Places {
     pub fn hold(&self, position: u64) -> bool {
         self.positions.contains(&position)
     }
+
+    pub fn end_before(&self, position: u64) -> bool {
+        self.positions.end < position
+    }
 }
 
 /// Extents by their log and their end. An extent changes only with the revision of its segment.
@@ -101,7 +105,7 @@ impl ExtentCache {
         places.hold(position).then(|| places.clone())
     }
 
-    /// When full, it drops a neighbour. That is as good as random for point reads, and a scan evicts only itself.
+    /// When full, it drops a neighbour. That is as good as random for point reads.
     pub fn insert(&self, log: LogId, places: Places) {
         let (mut all, key) = (self.places.write(), (log, places.positions.end));
         if all.len() >= self.capacity

@@ -92,9 +92,10 @@ impl fmt::Display for Name {
 /// The checksum is CRC-64/NVME. It must not be the blocks' own CRC-32C: over a block that ends in its
 /// checksum, that comes out the same whatever the block holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Contents {
+pub struct Contents {
+    /// In bytes.
     pub length: u64,
-    pub checksum: u64,
+    pub(crate) checksum: u64,
 }
 
 /// What a file should hold, in words that another node can match with its own files.
@@ -111,6 +112,7 @@ layout! {
 }
 
 impl Contents {
+    /// Takes in the next bytes.
     pub fn extend(&mut self, bytes: &[u8]) {
         let mut digest = Digest::new_with_init_state(CrcAlgorithm::Crc64Nvme, !self.checksum);
         digest.update(bytes);
@@ -119,7 +121,7 @@ impl Contents {
     }
 
     /// Reads the first `length` bytes of `file`, and shows `each` every piece with its offset.
-    pub fn read(
+    pub(crate) fn read(
         files: &Files,
         file: &str,
         length: u64,
@@ -137,7 +139,7 @@ impl Contents {
     }
 
     /// Checks that `file` starts with these contents.
-    pub fn verify(self, files: &Files, file: &str) -> Result<(), Fault> {
+    pub(crate) fn verify(self, files: &Files, file: &str) -> Result<(), Fault> {
         if Self::read(files, file, self.length, |_, _| Ok(()))? == self {
             Ok(())
         } else {

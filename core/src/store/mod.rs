@@ -76,8 +76,7 @@ use tables::{AddedTag, Addition, CurrentTags, LogState};
 pub use checkpoint::Checkpoint;
 pub use conditions::{Cleared, Searched};
 pub(crate) use erased::Erased;
-pub(crate) use file::Contents;
-pub use file::{FileId, Original};
+pub use file::{Contents, FileId, Original};
 pub(crate) use inspect::Listed;
 pub use inspect::Verified;
 pub use jobs::{StoreDone, StoreJob};
@@ -136,7 +135,8 @@ impl Store {
             next_run = old.next_run;
         }
         let manifest = recovery::manifest(&files)?;
-        let mut context = Context::new(files, limits, manifest.generation);
+        let cache_bytes = limits.cache_bytes - objects.as_ref().map_or(0, |_| limits.download_cache_bytes());
+        let mut context = Context::new(files, &Limits { cache_bytes, ..limits.clone() }, manifest.generation);
         context.objects = objects;
         let stored = recovery::open(&context, &manifest, &mut held, Leftovers::Discard)?;
         let mut store = Self::at(context, &manifest, stored);

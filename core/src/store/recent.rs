@@ -102,6 +102,10 @@ impl Recent {
         self.logs.unpacked.read().get(&log).cloned()
     }
 
+    pub fn without_events(&self) -> Self {
+        Self { logs: Arc::default(), ..self.clone() }
+    }
+
     /// Whether no view has this layer any more.
     pub fn is_unused(&self) -> bool {
         Arc::strong_count(&self.logs) == 1

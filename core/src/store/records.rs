@@ -40,10 +40,18 @@ impl Records {
         self.bytes.len()
     }
 
-    /// The inverse of [`Records::pack`].
-    pub fn unpack(positions: Range<u64>, first_offset: u64, bytes: Vec<u8>) -> Option<Self> {
+    /// The inverse of [`Records::pack`]. `fill` overwrites a buffer with the packed bytes. It uses the memory of `spent`.
+    pub fn unpack(
+        positions: Range<u64>,
+        first_offset: u64,
+        spent: Option<Self>,
+        fill: impl FnOnce(&mut Vec<u8>) -> Option<()>,
+    ) -> Option<Self> {
+        let (mut bytes, mut bounds) = spent.map(|spent| (spent.bytes, spent.bounds)).unwrap_or_default();
+        fill(&mut bytes)?;
         let (mut rest, mut end) = (&bytes[..], 0_usize);
-        let mut bounds = Vec::with_capacity(positions.clone().count().min(bytes.len()) + 1);
+        bounds.clear();
+        bounds.reserve(positions.clone().count().min(bytes.len()) + 1);
         bounds.push(0);
         for _ in positions.clone() {
             end = end.checked_add(varint::read_length(&mut rest)?)?;

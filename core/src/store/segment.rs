@@ -89,6 +89,16 @@ pub(super) fn encode_block(log: LogId, records: &Records, positions: Range<u64>)
 
 /// `None` unless `block` is whole and holds exactly these positions of this log.
 pub(super) fn decode_block(log: LogId, positions: Range<u64>, block: &[u8]) -> Option<Records> {
+    decode_block_over(None, log, positions, block)
+}
+
+/// The same, in the memory of a block that is no longer needed.
+pub(super) fn decode_block_over(
+    spent: Option<Records>,
+    log: LogId,
+    positions: Range<u64>,
+    block: &[u8],
+) -> Option<Records> {
     let (mut rest, sum) = block.split_last_chunk()?;
     if codec::checksum(rest) != u32::from_le_bytes(*sum) {
         return None;
@@ -97,16 +107,19 @@ pub(super) fn decode_block(log: LogId, positions: Range<u64>, block: &[u8]) -> O
         varint::read(&mut rest).filter(|&found| found == expected)?;
     }
     let first_offset = varint::read(&mut rest)?;
-    let packed = match varint::read(&mut rest)? {
-        PLAIN => rest.to_vec(),
-        LZ4 => {
-            let length =
-                varint::read_length(&mut rest).filter(|length| length / LZ4_BEST_RATIO <= block.len())?;
-            lz4_flex::block::decompress(rest, length).ok()?
+    Records::unpack(positions, first_offset, spent, |packed| {
+        match varint::read(&mut rest)? {
+            PLAIN => rest.clone_into(packed),
+            LZ4 => {
+                let length =
+                    varint::read_length(&mut rest).filter(|length| length / LZ4_BEST_RATIO <= block.len())?;
+                packed.resize(length, 0);
+                lz4_flex::block::decompress_into(rest, packed).ok().filter(|found| *found == length)?;
+            }
+            _ => return None,
         }
-        _ => return None,
-    };
-    Records::unpack(positions, first_offset, packed)
+        Some(())
+    })
 }
 
 pub(super) fn damaged_block(file: &str, offset: u64) -> Fault {

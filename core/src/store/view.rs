@@ -108,6 +108,15 @@ impl View {
 
     /// The rows whose keys are in `range`, in order. They are read as they are asked for.
     pub fn scan<T: Row>(&self, scope: LogId, range: impl RangeBounds<T::Key>) -> Scan<T> {
+        self.scan_with(Access::Cached, scope, range)
+    }
+
+    pub(super) fn scan_with<T: Row>(
+        &self,
+        access: Access,
+        scope: LogId,
+        range: impl RangeBounds<T::Key>,
+    ) -> Scan<T> {
         // No key is a prefix of another, so a key and one more byte lies between it and the next.
         let after = |key| [tables::key::<T>(scope, key), vec![0]].concat();
         let start = match range.start_bound() {
@@ -120,7 +129,7 @@ impl View {
             Bound::Excluded(key) => tables::key::<T>(scope, key),
             Bound::Unbounded => tables::prefix(scope, Table(T::TABLE.0 + 1)),
         };
-        let layers = tables::scope_exists(&self.logs, scope).then(|| self.rows(Access::Cached, &start));
+        let layers = tables::scope_exists(&self.logs, scope).then(|| self.rows(access, &start));
         Scan { context: self.context.clone(), layers, end, row: std::marker::PhantomData }
     }
 
@@ -149,6 +158,15 @@ impl View {
     /// Unpacks some of those, and says about how much work that was.
     pub(crate) fn unpack_some(&self, log: LogId) -> usize {
         self.recent().filter(|recent| recent.has_queued(log)).map(|recent| recent.unpack_some(log)).sum()
+    }
+
+    /// The same state, for a long job that reads no event past the last checkpoint. It does not keep those in memory.
+    pub(crate) fn without_recent_events(&self) -> Self {
+        let frozen = self
+            .frozen
+            .iter()
+            .map(|frozen| Frozen { recent: frozen.recent.without_events(), ..frozen.clone() });
+        Self { active: self.active.without_events(), frozen: Arc::new(frozen.collect()), ..self.clone() }
     }
 
     /// The changes in memory, newest first.

@@ -14,7 +14,7 @@ use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::path::Path;
 use object_store::{Error, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
-use quorlog_core::backup::{Object, Place};
+use quorlog_core::backup::{Contents, Object, Place};
 use quorlog_core::fault::Fault;
 use quorlog_core::model::Timestamp;
 use tokio::runtime::{Builder, Runtime};
@@ -133,6 +133,34 @@ impl Bucket {
         answered.recv().expect("a request is answered")
     }
 
+    /// Adds exactly these bytes of an object to `sink`, part by part as they arrive.
+    fn read_into<T: Send + 'static>(
+        &self,
+        name: &str,
+        range: Range<u64>,
+        sink: T,
+        add: fn(&mut T, &[u8]),
+    ) -> Result<T, Fault> {
+        let (path, end, length) = (self.shard().join(name), range.end, range.end - range.start);
+        let read = self.call(|store| async move {
+            let add = |(mut sink, bytes), part: Bytes| {
+                add(&mut sink, &part);
+                std::future::ready(Ok((sink, bytes + part.len() as u64)))
+            };
+            let answer = store.get_opts(&path, GetOptions::new().with_range(Some(range)));
+            match answer.and_then(|answer| answer.into_stream().try_fold((sink, 0), add)).await {
+                Err(_) if store.head(&path).await.is_ok_and(|object| object.size < end) => Ok(None),
+                read => read.map(Some),
+            }
+        });
+        match read {
+            Ok(Some((sink, bytes))) if bytes == length => Ok(sink),
+            Ok(_) => Err(Fault::damaged(name, "it is too short")),
+            Err(Error::NotFound { .. }) => Err(Fault::damaged(name, "it is missing")),
+            Err(error) => Err(fault("read", name, error)),
+        }
+    }
+
     fn marker(&self) -> Path {
         self.url.prefix.clone().join(MARKER)
     }
@@ -212,38 +240,22 @@ impl Place for Bucket {
     }
 
     fn get(&self, name: &str, range: Range<u64>) -> Result<Vec<u8>, Fault> {
-        let (path, end, length) = (self.shard().join(name), range.end, range.end - range.start);
         // The allocator would keep megabytes that the runtime's thread took and this one freed.
-        let buffer = Vec::with_capacity(length as usize);
-        let read = self.call(|store| async move {
-            let add = |mut buffer: Vec<u8>, part: Bytes| {
-                buffer.extend_from_slice(&part);
-                std::future::ready(Ok(buffer))
-            };
-            let answer = store.get_opts(&path, GetOptions::new().with_range(Some(range)));
-            match answer.and_then(|answer| answer.into_stream().try_fold(buffer, add)).await {
-                Err(_) if store.head(&path).await.is_ok_and(|object| object.size < end) => {
-                    Ok(Default::default())
-                }
-                read => read,
-            }
-        });
-        match read {
-            Ok(bytes) if bytes.len() as u64 == length => Ok(bytes),
-            Ok(_) => Err(Fault::damaged(name, "it is too short")),
-            Err(Error::NotFound { .. }) => Err(Fault::damaged(name, "it is missing")),
-            Err(error) => Err(fault("read", name, error)),
-        }
+        let buffer = Vec::with_capacity((range.end - range.start) as usize);
+        self.read_into(name, range, buffer, Vec::extend_from_slice)
+    }
+
+    fn contents(&self, name: &str, length: u64) -> Result<Contents, Fault> {
+        self.read_into(name, 0..length, Contents::default(), Contents::extend)
     }
 
     fn put(&self, name: &str, bytes: &[u8]) -> Result<(), Fault> {
-        self.put_owned(name, bytes.to_vec())
+        self.put_shared(name, Bytes::copy_from_slice(bytes))
     }
 
-    fn put_owned(&self, name: &str, bytes: Vec<u8>) -> Result<(), Fault> {
+    fn put_shared(&self, name: &str, bytes: Bytes) -> Result<(), Fault> {
         // This thread keeps a handle, so that it frees what it has taken.
-        let (path, bytes) = (self.shard().join(name), Bytes::from(bytes));
-        let payload = bytes.clone().into();
+        let (path, payload) = (self.shard().join(name), bytes.clone().into());
         let stored = self.call(|store| async move { store.put(&path, payload).await });
         stored.map(drop).map_err(|error| fault("store", name, error))
     }

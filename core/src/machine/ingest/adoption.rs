@@ -22,8 +22,10 @@ const SESSIONS_PER_COMMAND: usize = 16;
 /// Adopts the sessions of `log`, unless its events have begun to leave. False if some are left for another command.
 pub(crate) fn adopt_before_upload(apply: &mut Apply, log: LogId) -> Result<bool, Fault> {
     let view = apply.view();
-    let is_first = view.span(log).is_some_and(|span| view.uploaded(log) == span.tail);
-    let Some(named) = logs::lookup_id(view, log)?.filter(|_| is_first) else { return Ok(true) };
+    if view.span(log).is_none_or(|span| view.uploaded(log) > span.tail) {
+        return Ok(true);
+    }
+    let Some(named) = logs::lookup_id(view, log)? else { return Ok(true) };
     let (mut lives, mut is_done) = (Vec::new(), true);
     for row in view.scan::<Session>(log, ..) {
         let (name, session) = row?;

@@ -47,9 +47,8 @@ pub(in crate::node) enum Step {
     Surveyed(Inventory),
     /// The store has an object from this entry, which the survey's state has not reached.
     Overtaken(RaftIndex),
-    UploadedAgain(Option<Object>),
-    /// The old object is missing or damaged, so no new one can be made of it.
-    Skipped(Fault),
+    /// With a fault if the old object is missing or damaged, so that no new one can be made of it.
+    UploadedAgain(Result<Option<Object>, Fault>),
     Listed {
         count: usize,
         unneeded: Vec<String>,
@@ -78,8 +77,8 @@ impl ObjectJob {
             }
             Task::UploadAgain(view, id, key) => {
                 ObjectDone::Swept(match upload(view, &|view| view.pack_again(id, key)) {
-                    Err(fault @ Fault::ObjectLost(_)) => Ok(Step::Skipped(fault)),
-                    uploaded => uploaded.map(Step::UploadedAgain),
+                    made @ (Ok(_) | Err(Fault::ObjectLost(_))) => Ok(Step::UploadedAgain(made)),
+                    Err(fault) => Err(fault),
                 })
             }
             Task::Survey { view, cluster, floor, seed, is_first } => {

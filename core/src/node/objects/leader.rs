@@ -24,7 +24,7 @@ use crate::model::{LogId, Position, RaftIndex, Term, Uptime};
 use crate::node::Timing;
 use crate::node::backlog::Prepared;
 use crate::node::writer::Writer;
-use crate::store::{Object, ObjectId};
+use crate::store::{Inventory, Object, ObjectId};
 
 /// How long a command is waited for, in retries. Another node's may have hidden its ticket.
 const COMMAND_RETRIES: u64 = 10;
@@ -161,7 +161,7 @@ impl Leader {
         {
             return None;
         }
-        Some(Task::Upload(view.clone(), Self::next_id(parts), look.1))
+        Some(Task::Upload(view.without_recent_events(), Self::next_id(parts), look.1))
     }
 
     pub fn uploaded(
@@ -248,37 +248,34 @@ impl Leader {
 
     pub fn swept(&mut self, result: Result<Step, Fault>, writer: &mut Writer, timing: &Timing, now: Uptime) {
         self.awaited = Awaited::Nothing;
-        let Some(mut step) = self.sweeps.note(result, timing, now) else {
+        let Some(step) = self.sweeps.note(result, timing, now) else {
             // An upload that has failed may have left an object above the floor.
             self.has_cause |= matches!(self.stage, Stage::Renewing(_));
             return;
         };
-        match (&mut step, &self.stage) {
-            (Step::Surveyed(inventory), _) => inventory.stale.retain(|key| !self.skipped.contains_key(key)),
-            (Step::Skipped(fault), Stage::Renewing(stale)) => {
-                self.skipped.insert(stale[stale.len() - 1], fault.clone());
-                step = Step::UploadedAgain(None);
-            }
-            _ => {}
-        }
         match (step, &mut self.stage) {
             (Step::Overtaken(newest), stage) => (*stage, self.newest) = (Stage::Idle, newest),
-            (Step::Surveyed(inventory), stage) if inventory.stale.is_empty() => {
-                *stage = Stage::Waiting { as_of: inventory.as_of, kept: inventory.kept.into() };
+            (Step::Surveyed(Inventory { as_of, mut stale, kept }), stage) => {
                 self.may_upload = true;
-                // Every member lets go of its older states once it has a later checkpoint.
-                give(writer, TakeCheckpoint);
+                stale.retain(|key| !self.skipped.contains_key(key));
+                if stale.is_empty() {
+                    *stage = Stage::Waiting { as_of, kept: kept.into() };
+                    // Every member lets go of its older states once it has a later checkpoint.
+                    give(writer, TakeCheckpoint);
+                } else {
+                    *stage = Stage::Renewing(stale);
+                }
             }
-            (Step::Surveyed(inventory), stage) => {
-                (*stage, self.may_upload) = (Stage::Renewing(inventory.stale), true)
-            }
-            (Step::UploadedAgain(object), Stage::Renewing(stale)) => {
+            (Step::UploadedAgain(made), Stage::Renewing(stale)) => {
                 tracing::debug!(rare = "object_renewed");
-                stale.pop();
+                let key = stale.pop().expect("the job was for the last of them");
                 if stale.is_empty() {
                     self.stage = Stage::Surveying;
                 }
-                object.into_iter().for_each(|object| self.record(object, writer, now));
+                match made {
+                    Ok(object) => object.into_iter().for_each(|object| self.record(object, writer, now)),
+                    Err(loss) => drop(self.skipped.insert(key, loss)),
+                }
             }
             (Step::Listed { count, unneeded, loss }, stage) => {
                 let loss = self.skipped.values().next().cloned().or(loss);
@@ -291,7 +288,7 @@ impl Leader {
                 tracing::debug!(rare = "object_deleted");
                 names.truncate(names.len() - count);
             }
-            (Step::UploadedAgain(_) | Step::Skipped(_) | Step::Deleted(_), _) => {
+            (Step::UploadedAgain(_) | Step::Deleted(_), _) => {
                 unreachable!("a sweep waits for its job")
             }
         }

@@ -178,7 +178,7 @@ impl View {
         Ok(())
     }
 
-    fn object_store(&self) -> Result<&ObjectStore, Fault> {
+    pub(super) fn object_store(&self) -> Result<&ObjectStore, Fault> {
         match &self.reach {
             Reach::Waiting(objects) => Ok(objects),
             _ => self.context.objects.as_ref().ok_or_else(ObjectStore::missing),

@@ -48,6 +48,8 @@ struct Shared {
     /// Keeps the place's faults from being taken for those of the node's own disk.
     blame: fn(Fault) -> Fault,
     cache: download::Cache,
+    /// The memory of the last upload. Fresh memory would cost the next a page fault for every few events.
+    spare: Mutex<Vec<u8>>,
     holds: Mutex<Vec<Weak<RaftIndex>>>,
 }
 
@@ -66,8 +68,8 @@ impl ObjectStore {
     }
 
     fn blaming(place: Arc<dyn Place>, limits: &Limits, blame: fn(Fault) -> Fault) -> Self {
-        let cache = download::Cache::new(limits.cache_bytes / 4);
-        Self(Arc::new(Shared { place, blame, cache, holds: Mutex::default() }))
+        let cache = download::Cache::new(limits.download_cache_bytes());
+        Self(Arc::new(Shared { place, blame, cache, spare: Mutex::default(), holds: Mutex::default() }))
     }
 
     /// What a node that has none says, when it needs one.

@@ -14,6 +14,7 @@ use crate::store::extents::{BlockRecord, Extent, Places};
 use crate::store::file::{Appender, Contents, Pin};
 use crate::store::manifest::Segments;
 use crate::store::purge::Rewrite;
+use crate::store::run::Access;
 use crate::store::segment::{self, Segment, SegmentRecord, SharedBlock};
 use crate::store::times::{BlockTimes, Times};
 use crate::store::{View, layers, tables};
@@ -95,7 +96,7 @@ impl Rewrite<'_> {
         let (start, end) =
             (view.outlined(log).below.max(state.tail), state.uploaded.min(view.stored.head(log)));
         let (mut extents, mut usable, mut bytes) = (Vec::new(), 0, 0);
-        for row in view.scan::<Extent>(log, Position(start)..Position(end)) {
+        for row in view.scan_with::<Extent>(Access::Direct, log, Position(start)..Position(end)) {
             let (last, extent) = row?;
             bytes += extent.blocks.iter().map(|block| u64::from(block.bytes)).sum::<u64>();
             extents.push((last, extent));
@@ -151,6 +152,7 @@ impl Rewrite<'_> {
         begun.push(record.name(context.generation).pin());
         let mut file = Appender::create(&context.files, record.name(context.generation))?;
         let (mut reader, mut end_offset) = (EventReader::of_outlines(view, log), 0);
+        let has_erased = view.erased(log, first..end).next().transpose()?.is_some();
         for (last, extent) in extents {
             if view.stored.segment_at(log, last.0).is_none() {
                 tracing::debug!(rare = "shared_block_outlined");
@@ -160,7 +162,7 @@ impl Rewrite<'_> {
                     self.rows.insert_mut(key, None);
                 }
             }
-            end_offset = self.write_extent(&mut reader, (log, last), &extent, &mut file)?;
+            end_offset = self.write_extent(&mut reader, (log, last), &extent, has_erased, &mut file)?;
         }
         let (file, contents) = file.finish()?;
         let record = SegmentRecord { contents, outline_end_offset: Some(end_offset), ..record };
@@ -175,11 +177,13 @@ impl Rewrite<'_> {
         reader: &mut EventReader,
         (log, last): (LogId, Position),
         old: &Extent,
+        has_erased: bool,
         file: &mut Appender,
     ) -> Result<u64, Fault> {
         let (view, tail) = (self.view, self.view.logs[&log].tail);
-        let (places, old_times) =
-            (Vec::from_iter(Places::of(old).from(old.first)), view.get::<BlockTimes>(log, &last)?);
+        let (places, old_times) = (Places::of(old), view.get::<BlockTimes>(log, &last)?);
+        reader.enter(last.0, places.clone());
+        let places = Vec::from_iter(places.from(old.first));
         let (mut new, mut times) =
             (Extent { file_offset: file.length(), blocks: Vec::new(), ..*old }, Vec::new());
         let (mut next, mut end_offset) = (0, 0);
@@ -192,10 +196,12 @@ impl Rewrite<'_> {
                 while next < places.len() && records.size_bytes() < view.context.limits.object_block_bytes / 2
                 {
                     let positions = places[next].positions.clone();
-                    records.extend(&reader.take_block(positions.start, last.next().0)?, positions);
+                    records.extend(reader.block(positions.start, last.next().0)?, positions);
                     next += 1;
                 }
-                self.empty(log, &mut records)?;
+                if has_erased || place.positions.start < tail {
+                    self.empty(log, &mut records)?;
+                }
                 records.blank().ok_or_else(layers::unwritten_malformed)?;
                 (block, end_offset) = (
                     segment::encode_block(log, &records, records.positions()),

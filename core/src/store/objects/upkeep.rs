@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::object::BlockSize;
@@ -13,7 +14,7 @@ use crate::model::{ClusterId, LogId, Position, RaftIndex};
 use crate::store::events::EventReader;
 use crate::store::file::Contents;
 use crate::store::records::Records;
-use crate::store::{Erased, View, segment};
+use crate::store::{View, segment};
 
 /// A node that is over its limit uploads as little as one part in this many of an object.
 const SMALLEST_PARTS: usize = 64;
@@ -111,20 +112,22 @@ impl View {
         let mut object =
             Object { id, log, first: range.start, blocks: Vec::new(), end_offset: 0, erasures: 0, contents };
         let (mut reader, mut next, mut room) = (EventReader::new(self, log), range.start, most_bytes);
-        let mut bytes = Vec::with_capacity(limits.object_bytes + 2 * limits.object_block_bytes);
+        let mut bytes = std::mem::take(&mut *self.object_store()?.0.spare.lock());
+        bytes.clear();
+        bytes.reserve_exact(limits.object_bytes + 2 * limits.object_block_bytes);
         while next < range.end && room > 0 {
             let mut block = None::<Records>;
             while next < range.end
                 && block.as_ref().is_none_or(|block| block.size_bytes() < limits.object_block_bytes)
             {
-                let read = self.context.noted(reader.take_block(next, range.end))?;
+                let read = self.context.noted(reader.block(next, range.end))?;
                 let end = read.positions().end.min(range.end);
                 let begin = || {
                     let mut block = Records::new(next, read.offset(next));
                     block.reserve(0, limits.object_block_bytes + read.size_bytes());
                     block
                 };
-                block.get_or_insert_with(begin).extend(&read, next..end);
+                block.get_or_insert_with(begin).extend(read, next..end);
                 next = end;
             }
             let block = block.expect("there was an event to read");
@@ -142,9 +145,7 @@ impl View {
     }
 
     fn erasures_in(&self, object: &Object) -> Result<u64, Fault> {
-        let (log, Range { start, end }) = (object.log, object.positions());
-        let mut rows = self.scan::<Erased>(LogId::CLUSTER, (log, Position(start))..(log, Position(end)));
-        rows.try_fold(0, |hash, row| {
+        self.erased(object.log, object.positions()).try_fold(0, |hash, row| {
             row.map(|((_, position), erased)| xxh3_64_with_seed(&codec::encode(&(position, erased)), hash))
         })
     }
@@ -185,15 +186,17 @@ impl ObjectStore {
     /// Stores the object, and reads it back. After a failure it may be there all the same.
     pub(crate) fn upload(&self, packed: Packed) -> Result<Object, Fault> {
         let Packed { object, bytes, _hold } = packed;
-        self.call(|place| place.put_owned(&object.name(), bytes))?;
-        self.verify(&object.name(), object.contents).map(|()| object)
+        let bytes = Bytes::from(bytes);
+        self.call(|place| place.put_shared(&object.name(), bytes.clone()))?;
+        self.verify(&object.name(), object.contents)?;
+        *self.0.spare.lock() = bytes.into();
+        Ok(object)
     }
 
     /// Reads a whole object, and holds it to its checksum.
     pub(in crate::store) fn verify(&self, name: &str, contents: Contents) -> Result<(), Fault> {
         self.call(|place| {
-            let mut found = Contents::default();
-            found.extend(&place.get(name, 0..contents.length)?);
+            let found = place.contents(name, contents.length)?;
             if found == contents { Ok(()) } else { Err(Fault::damaged(name, "it fails its checksum")) }
         })
     }

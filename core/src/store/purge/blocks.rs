@@ -59,7 +59,7 @@ impl Rewrite<'_> {
             self.purges.segments.entry((log, record.first)).or_insert(self.purges.wanted);
             return Ok(record.end);
         }
-        let place = self.view.places(log, position)?.from(position).next();
+        let place = self.view.places(log, position, 0)?.from(position).next();
         let Place { positions, .. } = place.ok_or_else(|| unlisted(log, position))?;
         let mut records = self.view.shared_block(log, positions.clone())?;
         let before = records.pack(positions.clone());
@@ -107,7 +107,7 @@ impl Rewrite<'_> {
         begun.push(record.name(context.generation).pin());
         let mut file = Appender::create(&context.files, record.name(context.generation))?;
         let kept = Position(first.max(tail))..Position(end);
-        let erased = view.scan::<Erased>(LogId::CLUSTER, (log, kept.start)..(log, kept.end));
+        let erased = view.erased(log, kept.start.0..kept.end.0);
         let mut erased = erased.map(|row| row.map(|((_, position), _)| position.0)).peekable();
         for row in view.scan::<Extent>(log, kept) {
             let (last, mut extent) = row?;

@@ -76,6 +76,14 @@ pub(super) enum Access {
     Cached,
     /// For a single pass over everything, which would only flush the cache.
     Direct,
+    /// For entries that have a cache of their own. Only the way to them is cached here.
+    DirectData,
+}
+
+impl Access {
+    fn to_directory(self) -> Self {
+        if self == Self::DirectData { Self::Cached } else { self }
+    }
 }
 
 impl Run {
@@ -150,7 +158,7 @@ impl Run {
         partition: usize,
         key: &[u8],
     ) -> Result<Cursor, Fault> {
-        let directory = self.child(context, access, &self.top, partition)?;
+        let directory = self.child(context, access.to_directory(), &self.top, partition)?;
         let block = directory.seek(key).ok_or_else(|| self.malformed())?;
         let data = self.child(context, access, &directory, block)?;
         let slot = data.seek(key).ok_or_else(|| self.malformed())?;
