@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use quorlog_core::Version;
 use quorlog_core::edges::{Declaration, RegisterEdge, ResetEdge};
-use quorlog_core::ingest::{Mark, OpenTopic, Record};
+use quorlog_core::ingest::{Mark, OpenAgent, OpenTopic, Record};
 use quorlog_core::logs::TrimLog;
 use quorlog_core::model::{Position, Timestamp};
 
 use super::ingest::{send, try_open};
 use super::versions::{install, old_cluster};
 use super::*;
+use crate::bucket::Bucket;
 
 const TOPIC: &str = "/e/t";
 
@@ -148,4 +149,30 @@ fn a_mark_of_format_1_whose_events_are_trimmed_goes_by_when_they_were_taken() {
     let after = now(&mut cluster) - 10;
     assert_eq!(skipped(&mut cluster, messages('a', 0..3, from(before))), 3);
     assert_eq!(skipped(&mut cluster, messages('b', 0..2, from(after))), 0);
+}
+
+#[test]
+fn many_agents_of_format_1_each_know_their_records_once_those_are_uploaded() {
+    const AGENTS: usize = 40;
+    let skipped = |cluster: &mut Cluster, agent: usize, life: char, start: i64| {
+        let open = OpenAgent { log: LogRef::or_create(LOG), session: Some(agent.to_string()) };
+        let mut chain = try_open(cluster, open).unwrap();
+        let record = |number: u64| {
+            let (id, payload) = (format!("{agent}:{number}"), format!("{life}{number}").into());
+            let timestamp = Timestamp(start + number.cast_signed());
+            Record::new(Mark::of(number), Event { id, payload, timestamp, ..Event::default() })
+        };
+        send(cluster, &mut chain, (0..2).map(record).collect()).unwrap().skipped
+    };
+    let mut cluster = old_cluster();
+    (0..AGENTS).for_each(|agent| assert_eq!(skipped(&mut cluster, agent, 'a', 1000), 0));
+    (cluster.bucket, cluster.limits) = (Some(Bucket::new()), Limits { local_bytes: 0, ..Limits::tiny() });
+    upgrade(&mut cluster);
+    cluster.run_for(60_000);
+    let tiers = cluster.read(0).unwrap().all_tiers();
+    assert!(tiers.uploaded_bytes > 0 && tiers.lag_bytes == 0, "{tiers:?}");
+    for agent in 0..AGENTS {
+        assert_eq!(skipped(&mut cluster, agent, 'a', 1000), 2, "a replay of {agent}");
+        assert_eq!(skipped(&mut cluster, agent, 'b', 2000), 0, "a new life of {agent}");
+    }
 }
