@@ -143,7 +143,10 @@ impl Status {
         let of_member = || {
             let contact = self.contacts.iter().find(|it| it.is_reachable && !it.reaches_objects)?;
             let member = self.membership.as_ref()?.members.iter().find(|it| it.peer.id == contact.id)?;
-            Some(format!("the object store fails {:?}, whose own status says why", member.peer.name))
+            Some(format!(
+                "the node {:?} has a problem with the object store; ask it for `cluster status`",
+                member.peer.name
+            ))
         };
         self.object_fault.as_ref().map(Fault::to_string).or_else(of_member)
     }

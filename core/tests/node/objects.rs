@@ -194,6 +194,30 @@ fn a_lost_object_holds_up_no_other_and_no_purge_is_claimed_until_it_is_back() {
 }
 
 #[test]
+fn a_loss_that_a_read_meets_is_reported_until_the_object_is_back_or_trimmed() {
+    for is_put_back in [true, false] {
+        let (mut cluster, bucket) = filled(3);
+        let is_first = |name: &String| name.split('-').nth(3) == Some("0");
+        let name = bucket.names().into_iter().find(is_first).unwrap();
+        let bytes = bucket.files.read_all(&name).unwrap();
+        bucket.put(&name, &vec![0; bytes.len()]).unwrap();
+        assert!(matches!(serve(&mut cluster, Query::all(), Direction::Forwards), Err(Fault::ObjectLost(_))));
+        for _ in 0..3 {
+            assert!(cluster.status(0).object_problem().unwrap().contains(&name));
+            cluster.run_for(SETTLING_MS);
+            assert!((0..3).all(|node| cluster.status(node).object_problem().is_some()));
+        }
+        if is_put_back {
+            bucket.put(&name, &bytes).unwrap();
+        } else {
+            cluster.write(0, TrimLog { log: LogRef::existing(LOG), below: Position(EVENTS / 2) }).unwrap();
+        }
+        cluster.run_for(SETTLING_MS);
+        (0..3).for_each(|node| assert_eq!(cluster.status(node).object_problem(), None));
+    }
+}
+
+#[test]
 fn trimmed_destroyed_and_unrecorded_objects_are_deleted_but_not_under_a_reader() {
     let (mut cluster, bucket) = filled(3);
     let (names, old_view) = (bucket.names(), cluster.read(2).unwrap());

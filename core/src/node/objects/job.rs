@@ -13,7 +13,7 @@ pub(in crate::node) struct ObjectJob {
 }
 
 pub(in crate::node) enum Task {
-    /// Reads one block, chosen by the seed.
+    /// Reads one block, chosen by the seed, and any that a read has found lost.
     Probe(View, u64),
     /// With the node's limit.
     Upload(View, ObjectId, u64),
@@ -63,7 +63,7 @@ impl ObjectJob {
         // Each takes its view, so that none is kept while the store is waited for.
         let probe = |view: View, seed| {
             let sample = view.sample(seed)?;
-            drop(view);
+            objects.check_loss(view)?;
             sample.map_or(Ok(false), |sample| objects.check(&sample).map(|()| true))
         };
         let upload = |view: View, pack: &dyn Fn(&View) -> Result<Option<Packed>, Fault>| {

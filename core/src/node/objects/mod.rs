@@ -85,14 +85,20 @@ impl Node {
         held.unwrap_or(replica.machine.state.store.checkpointed().index)
     }
 
-    /// What is wrong with the object store, as far as this node's jobs have seen.
+    /// What is wrong with the object store, as far as this node's jobs and reads have seen.
     pub(super) fn object_fault(&self) -> Option<Fault> {
         let sweeps = self.replica().and_then(|replica| replica.machine.state.sweeps);
         match &self.objects {
             Some(_) if sweeps.is_some_and(|sweeps| sweeps.is_copy) => {
                 Some(Fault::ObjectStore(IS_COPY.to_owned()))
             }
-            Some(objects) => objects.probes.fault.as_ref().or(objects.leader.fault()).cloned(),
+            Some(objects) => objects
+                .probes
+                .fault
+                .as_ref()
+                .or(objects.leader.fault())
+                .cloned()
+                .or_else(|| objects.store.loss()),
             None => sweeps.map(|_| ObjectStore::missing()),
         }
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::ObjectStore;
+use super::loss::Loss;
 use super::object::{Block, Object};
 use crate::fault::Fault;
 use crate::model::{LogId, Position, StoredRef};
@@ -121,7 +122,7 @@ impl ObjectStore {
     pub(super) fn read_checked(&self, download: &Download) -> Result<Vec<Records>, Fault> {
         let Download { name, log, blocks, .. } = download;
         let (start, end) = (blocks[0].bytes.start, blocks[blocks.len() - 1].bytes.end);
-        self.call(|place| {
+        let read = self.call(|place| {
             let mut tries = 1..;
             loop {
                 let bytes = place.get(name, start..end)?;
@@ -135,7 +136,11 @@ impl ObjectStore {
                     Err(offset) => return Err(segment::damaged_block(name, offset)),
                 }
             }
-        })
+        });
+        if let Err(fault @ Fault::ObjectLost(_)) = &read {
+            *self.0.loss.lock() = Some(Loss { download: download.clone(), fault: fault.clone() });
+        }
+        read
     }
 }
 
@@ -176,6 +181,13 @@ impl View {
             self.context.noted(EventReader::new(self, log).take_block(position.0, 0))?;
         }
         Ok(())
+    }
+
+    /// Whether the last event of `download` is still kept, and in that object.
+    pub(super) fn needs(&self, Download { log, nonce, blocks, .. }: &Download) -> Result<bool, Fault> {
+        let last = blocks[blocks.len() - 1].positions.end - 1;
+        let is_kept = self.kept(*log, Position(0)..self.uploaded(*log)).contains(&last);
+        Ok(is_kept && self.object_at(*log, last)?.id.nonce == *nonce)
     }
 
     pub(super) fn object_store(&self) -> Result<&ObjectStore, Fault> {

@@ -14,6 +14,7 @@
 //! again. `upkeep` has the work of the node's own jobs.
 
 mod download;
+mod loss;
 mod object;
 mod outline;
 mod upkeep;
@@ -50,6 +51,7 @@ struct Shared {
     cache: download::Cache,
     /// The memory of the last upload. Fresh memory would cost the next a page fault for every few events.
     spare: Mutex<Vec<u8>>,
+    loss: Mutex<Option<loss::Loss>>,
     holds: Mutex<Vec<Weak<RaftIndex>>>,
 }
 
@@ -69,7 +71,14 @@ impl ObjectStore {
 
     fn blaming(place: Arc<dyn Place>, limits: &Limits, blame: fn(Fault) -> Fault) -> Self {
         let cache = download::Cache::new(limits.download_cache_bytes());
-        Self(Arc::new(Shared { place, blame, cache, spare: Mutex::default(), holds: Mutex::default() }))
+        Self(Arc::new(Shared {
+            place,
+            blame,
+            cache,
+            spare: Mutex::default(),
+            loss: Mutex::default(),
+            holds: Mutex::default(),
+        }))
     }
 
     /// What a node that has none says, when it needs one.
