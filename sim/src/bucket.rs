@@ -80,11 +80,11 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    /// `request` gets the bucket, and a function that may damage bytes on their way.
+    /// `request` gets the bucket, and a function that may damage bytes on their way, by flipping a pattern of bits in one.
     fn send<T>(
         &self,
         name: &str,
-        request: impl FnOnce(&World, &dyn Fn(&mut [u8])) -> Result<T, Fault>,
+        request: impl FnOnce(&World, &dyn Fn(&mut [u8], u8)) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
         let failed =
             |detail: &str| Fault::Io { action: "reach", file: name.to_owned(), detail: detail.to_owned() };
@@ -93,9 +93,9 @@ impl Link {
         if down > 0 || flaky > 0 && self.dice.chance(20) {
             return Err(failed("503 Service Unavailable"));
         }
-        let damage = |bytes: &mut [u8]| {
+        let damage = |bytes: &mut [u8], pattern: u8| {
             if damaging > 0 && self.dice.chance(50) {
-                bytes[self.dice.below(bytes.len())] ^= 1 << self.dice.roll(..8);
+                bytes[self.dice.below(bytes.len())] ^= pattern.rotate_left(self.dice.roll(..8) as u32);
             }
         };
         let answer = request(&world, &damage);
@@ -111,7 +111,7 @@ impl Place for Link {
     fn get(&self, name: &str, range: Range<u64>) -> Result<Vec<u8>, Fault> {
         self.send(name, |world, damage| {
             let mut bytes = world.bucket.get(name, range)?;
-            damage(&mut bytes);
+            damage(&mut bytes, 0b1);
             Ok(bytes)
         })
     }
@@ -119,7 +119,8 @@ impl Place for Link {
     fn put(&self, name: &str, bytes: &[u8]) -> Result<(), Fault> {
         self.send(name, |world, damage| {
             let mut bytes = bytes.to_vec();
-            damage(&mut bytes);
+            // No check could see damage that the read back happens to undo, so the two patterns differ.
+            damage(&mut bytes, 0b11);
             world.trace(&bytes);
             world.bucket.put(name, &bytes)
         })

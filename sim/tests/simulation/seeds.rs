@@ -61,6 +61,12 @@ fn a_wiped_writer_of_format_1_loses_nothing_after_its_events_were_uploaded() {
     assert!(report.passed(), "{report}");
 }
 
+#[test]
+fn an_upload_that_is_damaged_on_its_way_there_and_back_is_not_recorded() {
+    let report = Plan::draw(Tier::Core, 29_000_887).with_store().run();
+    assert!(report.passed(), "{report}");
+}
+
 fn describe(failure: &Report) -> String {
     format!("{failure}\nreplay: {}", request::replay(&failure.plan))
 }
