@@ -39,11 +39,15 @@ class Failures(InBrowser):
         self.look("killed")
         self.click("Logs")
         self.page.locator("header").get_by_role("link", name=f"{victim.name} down").click()
+        expect(verdict).to_contain_text("Degraded")
 
         self.node.pause()
         expect(verdict).to_contain_text(re.compile(r"Stale: n1 has not answered since \d\d:\d\d:\d\d"))
         expect(self.page.locator(".good")).to_have_count(0)
         self.look("frozen")
+        self.click("Logs")
+        expect(self.page.get_by_role("alert")).to_contain_text("Open the console of another member")
+        self.click("Overview")
         self.node.resume()
         expect(verdict).to_contain_text("Degraded")
 

@@ -161,14 +161,17 @@ function header() {
 
 function banner() {
   const alert = (/** @type {string} */ text) => h("p.banner.bad", { role: "alert" }, text);
-  if (isSilent) return alert(`This node has not answered since ${clock(answeredAt)}. What is shown is stale.`);
+  const advice = hasContent() ? "What is shown is stale." : "Open the console of another member.";
+  if (isSilent) return alert(`This node has not answered since ${clock(answeredAt)}. ${advice}`);
   if (visit?.problem) return alert(visit.problem + (visit.loadedAt ? ` — What is shown is from ${clock(visit.loadedAt)}.` : ""));
   if (visit?.outcome?.isFailure) return alert(visit.outcome.text);
   return visit?.outcome && h("p.banner.good", { role: "status" }, visit.outcome.text);
 }
 
+const hasContent = () => visit !== undefined && (!visit.page.load || visit.loadedAt !== undefined);
+
 function content() {
-  if (visit) return visit.page.load && !visit.loadedAt ? !visit.problem && note("Loading…") : visit.page.view();
+  if (visit) return hasContent() ? visit.page.view() : !visit.problem && note("Loading…");
   if (refusal === undefined) return null;
   const secret = h("label", {}, "Token", h("input", { name: "token", type: "password", autocomplete: "off", autofocus: true }));
   return h(
