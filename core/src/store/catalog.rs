@@ -27,7 +27,7 @@ pub(super) fn write_changes(old: &Catalog, new: &Catalog, rows: &mut Overlay) {
     for (log, row) in
         destroyed.chain(changed.map(|(log, state)| (log, Some(codec::encode_row(Version::NEWEST, state)))))
     {
-        rows.insert_mut(tables::key::<LogState>(LogId::CLUSTER, log), row);
+        rows.insert_mut(tables::key::<LogState>(LogId::CLUSTER, log)[..].into(), row);
     }
 }
 

@@ -1,39 +1,136 @@
-//! What the runs of rows said about the keys that were last looked up in them.
+//! The rows that were last looked up, and the keys that had none.
 //!
-//! Every append asks for a few rows that seldom change, such as its log's, and for some that are absent.
-//! Each would cost a probe of every run. Merges change no answer, so this lasts from one checkpoint to the next.
+//! Every append asks for several: its log's, its session's, and some that are absent. With many logs, each would cost a
+//! walk through the changes in memory and a probe of every run.
+//!
+//! All views of a store share these rows, though each view has its own state. So the store counts its changes of rows, a
+//! view knows that count, and each row here says from which count on it has been as it is.
 
-use parking_lot::Mutex;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
 use xxhash_rust::xxh3::xxh3_64;
 
-const SLOTS: usize = 256;
-const MOST_VALUE_BYTES: usize = 512;
+use super::{Table, tables};
 
-/// A key, and its value if it has one.
-type Slot = Mutex<Option<(Vec<u8>, Option<Vec<u8>>)>>;
+/// A key has its place in one set, which drops its oldest rows to stay within this.
+const SET_BYTES: usize = 2 << 10;
+const MOST_ROW_BYTES: usize = SET_BYTES / 2;
 
-pub(super) struct HotRows([Slot; SLOTS]);
+/// One view's way to the rows. The default has none, for a view that does not know its count.
+#[derive(Clone, Default)]
+pub(super) struct HotRows {
+    sets: Arc<[Mutex<Set>]>,
+    changes: u64,
+}
 
-impl Default for HotRows {
-    fn default() -> Self {
-        Self([const { Mutex::new(None) }; SLOTS])
-    }
+#[derive(Default)]
+struct Set {
+    /// The count at the last change of any key that belongs here.
+    changed: u64,
+    /// Oldest first.
+    rows: VecDeque<HotRow>,
+}
+
+struct HotRow {
+    hash: u64,
+    since: u64,
+    /// The key, and then the value.
+    bytes: Box<[u8]>,
+    key_bytes: usize,
+    has_value: bool,
 }
 
 impl HotRows {
-    /// What `read` makes of the value of `key`, if that is known here.
-    pub fn get<T>(&self, key: &[u8], read: impl FnOnce(Option<&[u8]>) -> T) -> Option<T> {
-        let slot = self.slot(key).lock();
-        slot.as_ref().filter(|(held, _)| held == key).map(|(_, value)| read(value.as_deref()))
+    pub fn new(bytes: usize) -> Self {
+        Self { sets: (0..bytes.div_ceil(SET_BYTES)).map(|_| Mutex::default()).collect(), changes: 0 }
     }
 
-    pub fn put(&self, key: &[u8], value: Option<&[u8]>) {
-        if value.is_none_or(|value| value.len() <= MOST_VALUE_BYTES) {
-            *self.slot(key).lock() = Some((key.to_vec(), value.map(<[u8]>::to_vec)));
+    /// What `read` makes of the value that `key` has in this view, if that is known here.
+    pub fn get<T>(&self, key: &[u8], read: impl FnOnce(Option<&[u8]>) -> T) -> Option<T> {
+        let (set, hash) = self.set_of(key)?;
+        let row = &set.rows[set.find(hash, key)?];
+        (row.since <= self.changes).then(|| read(row.has_value.then(|| &row.bytes[row.key_bytes..])))
+    }
+
+    /// Keeps what this view has found, unless a later change may have replaced that.
+    pub fn found(&self, key: &[u8], value: Option<&[u8]>) {
+        if let Some((mut set, hash)) = self.set_of(key)
+            && set.changed <= self.changes
+            && set.find(hash, key).is_none()
+        {
+            set.add(hash, key, value);
         }
     }
 
-    fn slot(&self, key: &[u8]) -> &Slot {
-        &self.0[xxh3_64(key) as usize % SLOTS]
+    /// Counts a change. Only the store's own view may do that, and it must tell of every one.
+    pub fn change(&mut self, key: &[u8], value: Option<&[u8]>) {
+        self.changes += 1;
+        let Some((mut set, hash)) = self.set_of(key) else { return };
+        set.changed = self.changes;
+        if let Some(at) = set.find(hash, key) {
+            set.rows.remove(at);
+            set.add(hash, key, value);
+        }
+    }
+
+    /// The store's own tables have none, as checkpoints write to those too.
+    fn set_of(&self, key: &[u8]) -> Option<(MutexGuard<'_, Set>, u64)> {
+        let hash = (!tables::in_block(key, Table::store(0))).then(|| xxh3_64(key))?;
+        Some((self.sets[(hash as usize).checked_rem(self.sets.len())?].lock(), hash))
+    }
+}
+
+impl Set {
+    fn find(&self, hash: u64, key: &[u8]) -> Option<usize> {
+        self.rows.iter().position(|row| row.hash == hash && row.bytes[..row.key_bytes] == *key)
+    }
+
+    fn add(&mut self, hash: u64, key: &[u8], value: Option<&[u8]>) {
+        let (has_value, value) = (value.is_some(), value.unwrap_or_default());
+        if key.len() + value.len() > MOST_ROW_BYTES {
+            return;
+        }
+        let bytes = [key, value].concat().into();
+        self.rows.push_back(HotRow { hash, since: self.changed, bytes, key_bytes: key.len(), has_value });
+        while self.rows.iter().map(|row| size_of::<HotRow>() + row.bytes.len()).sum::<usize>() > SET_BYTES {
+            self.rows.pop_front();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::LogId;
+
+    fn known(view: &HotRows, key: &[u8]) -> Option<Option<Vec<u8>>> {
+        view.get(key, |value| value.map(<[u8]>::to_vec))
+    }
+
+    #[test]
+    fn no_view_is_shown_the_row_of_another_time() {
+        let (mut store, key) = (HotRows::new(1), tables::prefix(LogId::CLUSTER, Table::logs(0)));
+        let before = store.clone();
+        store.change(&key, Some(b"one"));
+        before.found(&key, None);
+        assert_eq!(known(&store, &key), None);
+
+        store.found(&key, Some(b"one"));
+        let between = store.clone();
+        assert_eq!([known(&before, &key), known(&between, &key)], [None, Some(Some(b"one".into()))]);
+        store.change(&key, None);
+        assert_eq!([known(&between, &key), known(&store, &key)], [None, Some(None)]);
+        store.change(&key, Some(&[0; MOST_ROW_BYTES]));
+        assert_eq!(known(&store, &key), None);
+    }
+
+    #[test]
+    fn a_full_set_drops_its_oldest_rows() {
+        let store = HotRows::new(1);
+        let keys = [0, 1, 2].map(|table| tables::prefix(LogId::CLUSTER, Table::logs(table)));
+        keys.iter().for_each(|key| store.found(key, Some(&[0; SET_BYTES / 3])));
+        assert_eq!(keys.map(|key| known(&store, &key).is_some()), [false, true, true]);
     }
 }

@@ -408,7 +408,6 @@ impl Store {
                 runs.extend(new);
             }
             self.schedule.spent.push(Arc::make_mut(&mut self.view.frozen).remove(0).recent);
-            self.view.hot = Arc::default();
         }
         self.schedule.outlining.is_due |= flushed.can_outline;
         self.checkpoint = flushed.checkpoint;

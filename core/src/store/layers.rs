@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use super::context::Context;
 use super::manifest::MANIFEST;
-use super::recent::Overlay;
+use super::recent::{Overlay, RowKey};
 use super::run::{Access, Cursor, Run};
 use crate::fault::Fault;
 
 /// Stands on one entry of one layer.
 pub(super) enum Source {
-    Overlay { rows: Overlay, key: Vec<u8> },
+    Overlay { rows: Overlay, key: RowKey },
     Run(Cursor),
 }
 
@@ -63,7 +63,7 @@ pub(super) fn unwritten_malformed() -> Fault {
     Fault::damaged(MANIFEST, "a change that awaits the next checkpoint does not decode")
 }
 
-fn first_key(rows: &Overlay, from: Bound<&[u8]>) -> Option<Vec<u8>> {
+fn first_key(rows: &Overlay, from: Bound<&[u8]>) -> Option<RowKey> {
     rows.range::<[u8], _>((from, Bound::Unbounded)).next().map(|(key, _)| key.clone())
 }
 

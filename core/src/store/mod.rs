@@ -66,6 +66,7 @@ use crate::model::{EntryId, LogId, Position, StoredEvent, Tag, Timestamp};
 use context::Context;
 use events::EventReader;
 use flush::Frozen;
+use hot::HotRows;
 use jobs::Schedule;
 use manifest::{Manifest, Stored};
 use recent::{Queued, RecentLog};
@@ -146,10 +147,10 @@ impl Store {
     }
 
     fn at(context: Context, manifest: &Manifest, stored: Stored) -> Self {
-        let context = Arc::new(context);
+        let (hot, context) = (HotRows::new(context.limits.cache_bytes / 8), Arc::new(context));
         Self {
             checkpoint: Checkpoint::new(context.clone(), &stored, manifest),
-            view: View::of_stored(context, Arc::new(stored)),
+            view: View { hot, ..View::of_stored(context, Arc::new(stored)) },
             version: manifest.version,
             pending_bytes: 0,
             earlier_bytes: 0,
@@ -380,7 +381,8 @@ impl Store {
 
     fn set_row(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
         self.pending_bytes += ROW_OVERHEAD_BYTES + key.len() + value.as_ref().map_or(0, Vec::len);
-        self.view.active.set_row(key, value);
+        self.view.hot.change(&key, value.as_deref());
+        self.view.active.set_row(&key, value);
     }
 
     fn set_log(&mut self, log: LogId, state: LogState) {

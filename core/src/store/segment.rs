@@ -213,7 +213,7 @@ impl Blocks<'_> {
         while !self.is_done() {
             self.write_extent(0, |rows, last, block| {
                 rows.insert_mut(
-                    tables::key::<SharedBlock>(log, &last),
+                    tables::key::<SharedBlock>(log, &last)[..].into(),
                     Some(codec::encode(&SharedBlock(block))),
                 );
                 Ok(true)
@@ -254,9 +254,12 @@ impl Blocks<'_> {
         }
         let last = Position(self.next - 1);
         if !self.version.is_first() && times.is_needed() {
-            self.rows.insert_mut(tables::key::<BlockTimes>(self.log, &last), Some(codec::encode(&times)));
+            self.rows.insert_mut(
+                tables::key::<BlockTimes>(self.log, &last)[..].into(),
+                Some(codec::encode(&times)),
+            );
         }
-        self.rows.insert_mut(tables::key::<Extent>(self.log, &last), Some(codec::encode(&extent)));
+        self.rows.insert_mut(tables::key::<Extent>(self.log, &last)[..].into(), Some(codec::encode(&extent)));
         Ok(latest)
     }
 }

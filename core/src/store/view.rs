@@ -47,7 +47,7 @@ pub struct View {
     /// Oldest first.
     pub(super) frozen: Arc<Vec<Frozen>>,
     pub(super) stored: Arc<Stored>,
-    pub(super) hot: Arc<HotRows>,
+    pub(super) hot: HotRows,
     pub(super) reach: Reach,
 }
 
@@ -185,22 +185,21 @@ impl View {
         // The outer `None` is a value that does not decode.
         let decode =
             |value: Option<&[u8]>| value.map_or(Some(None), |value| codec::decode_row(value).map(Some));
-        if let Some(value) = self.recent().find_map(|recent| recent.row(key)) {
-            return decode(value.as_deref()).ok_or_else(layers::unwritten_malformed);
-        }
         if let Some(Some(row)) = self.hot.get(key, decode) {
             return Ok(row);
+        }
+        let found = |value: Option<&[u8]>| decode(value).inspect(|_| self.hot.found(key, value));
+        if let Some(value) = self.recent().find_map(|recent| recent.row(key)) {
+            return found(value.as_deref()).ok_or_else(layers::unwritten_malformed);
         }
         for run in self.stored.runs(Tree::Rows).iter().rev() {
             if let Some(cursor) = run.probe(&self.context, Tree::Rows, key)?
                 && cursor.key() == key
             {
-                let value = cursor.value(&self.context)?;
-                self.hot.put(key, value.as_deref());
-                return decode(value.as_deref()).ok_or_else(|| run.malformed());
+                return found(cursor.value(&self.context)?.as_deref()).ok_or_else(|| run.malformed());
             }
         }
-        self.hot.put(key, None);
+        self.hot.found(key, None);
         Ok(None)
     }
 

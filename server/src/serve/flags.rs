@@ -180,7 +180,7 @@ struct LimitFlags {
     #[arg(long, value_name = "SIZE", value_parser = size(2 * KIB..=1024 * MIB))]
     #[arg(default_value_t = Size(Limits::default().segment_bytes))]
     segment_bytes: Size,
-    /// The memory for blocks of the index and of state
+    /// The memory for blocks of the index and of state, at least 4 KiB
     #[arg(long, value_name = "SIZE", value_parser = size(4 * KIB..=1024 * GIB))]
     #[arg(default_value_t = Size(Limits::default().cache_bytes))]
     cache_bytes: Size,
