@@ -95,12 +95,18 @@ pub(super) async fn conditional(lab: &Lab, systems: &[System]) -> anyhow::Result
     .await
 }
 
-pub(super) async fn native(lab: &Lab, findings: &mut Findings) -> anyhow::Result<Line> {
+pub(super) async fn native(lab: &Lab, findings: &mut Findings) -> anyhow::Result<Vec<Line>> {
     let runs = conditional(lab, &[System::Quorlog, System::Tephra]).await?;
     let work = format!("Conditional appends at {}, 64 in flight", count(lab.options.events));
     let line = Line::new(work, Unit::PerSecond, Target::AtLeast(1.5), runs.iter().map(Side::rate));
+    let lines = vec![line, p99(&runs, 1.0)];
     findings.conditional.extend(runs);
-    Ok(line)
+    Ok(lines)
+}
+
+fn p99(runs: &[Runs<Written>], most: f64) -> Line {
+    let sides = runs.iter().map(|runs| Side::of(runs, |run| run.measured.p99_ms));
+    Line::new("Their p99", Unit::Milliseconds, Target::AtMost(most), sides).undrawn()
 }
 
 pub(super) async fn axon(lab: &Lab, findings: &mut Findings) -> anyhow::Result<Line> {
@@ -123,11 +129,11 @@ pub(super) async fn one_writer(lab: &Lab) -> anyhow::Result<Line> {
     Ok(Line::new("One writer's median latency", Unit::Milliseconds, Target::AtMost(1.0), sides))
 }
 
-pub(super) async fn many_logs(lab: &Lab) -> anyhow::Result<Line> {
+pub(super) async fn many_logs(lab: &Lab) -> anyhow::Result<Vec<Line>> {
     let runs = on_empty_nodes(lab, &[System::QuorlogSpread, System::Quorlog], Work::conditional(lab)).await?;
     let work = "Conditional appends spread over 10,000 logs";
-    Ok(Line::new(work, Unit::PerSecond, Target::AtLeast(0.7), runs.iter().map(Side::rate))
-        .against("quorlog on one log"))
+    let rate = Line::new(work, Unit::PerSecond, Target::AtLeast(0.7), runs.iter().map(Side::rate));
+    Ok([rate, p99(&runs, 2.0)].map(|line| line.against("quorlog on one log")).into())
 }
 
 pub(super) async fn ingest(lab: &Lab) -> anyhow::Result<Vec<Line>> {

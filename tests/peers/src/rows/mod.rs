@@ -50,7 +50,7 @@ pub async fn run(lab: &Lab, machine: &Machine) -> anyhow::Result<()> {
 
 async fn measure(row: u8, lab: &Lab, findings: &mut Findings) -> anyhow::Result<Vec<Line>> {
     let line = match row {
-        1 => appends::native(lab, findings).await,
+        1 => return appends::native(lab, findings).await,
         2 => appends::axon(lab, findings).await,
         3 => replicated::conditional(lab, findings).await,
         4 => replicated::plain(lab, findings).await,
@@ -64,7 +64,7 @@ async fn measure(row: u8, lab: &Lab, findings: &mut Findings) -> anyhow::Result<
         12 => return space::written(lab, findings).await,
         13 => return growth::tenfold(lab).await,
         14 => reads::cold(lab).await,
-        15 => appends::many_logs(lab).await,
+        15 => return appends::many_logs(lab).await,
         16 => return delivery::latency(lab).await,
         17 => return streaming::batches(lab).await,
         18 => return appends::ingest(lab).await,

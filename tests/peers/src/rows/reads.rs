@@ -18,6 +18,7 @@ pub(super) async fn warm_run(
     roster: Roster,
     round: u64,
 ) -> anyhow::Result<Measured> {
+    files::warm(&node.data_dir(0))?;
     let client = node.client().await?;
     let load = Load { in_flight: READERS, extent: Extent::time(lab.options.run_time) };
     // Another seed, so that the warm-up does not fetch the very students that are then measured.
@@ -35,7 +36,10 @@ pub(super) async fn warm(lab: &Lab) -> anyhow::Result<Line> {
 
 pub(super) async fn scan(lab: &Lab) -> anyhow::Result<Line> {
     let mut nodes = lab.each_preloaded(&AGAINST_UMADB).await?;
-    let scan = async |node: &mut Cluster, _| load::scan(&node.client().await?, lab.roster()).await;
+    let scan = async |node: &mut Cluster, _| {
+        files::warm(&node.data_dir(0))?;
+        load::scan(&node.client().await?, lab.roster()).await
+    };
     let runs = lab.alternate(&mut nodes, scan).await?;
     let work = format!("Full scan of {} events", count(lab.options.events));
     let sides = runs.iter().map(|runs| Side::of(runs, |run| run.rate));

@@ -1,4 +1,4 @@
-//! Data directories: copying, weighing, flushing and evicting them.
+//! Data directories: copying and weighing them, and moving them into and out of the page cache.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
@@ -73,6 +73,15 @@ pub fn device_written_bytes(folder: &Path) -> Option<u64> {
 /// Writes dirty pages now, so that the kernel does not write them during another side's run.
 pub fn flush(folder: &Path) -> io::Result<()> {
     each_file(folder, &mut |file| file.sync_data())
+}
+
+/// Brings the files into the page cache. Some kernels drop pages that have lain unused, however much memory is free.
+pub fn warm(folder: &Path) -> io::Result<()> {
+    let mut chunk = vec![0; CHUNK_BYTES];
+    each_file(folder, &mut |mut file| {
+        while file.read(&mut chunk)? > 0 {}
+        Ok(())
+    })
 }
 
 /// Drops the files from the page cache. That needs no root, but works only on clean pages.
