@@ -104,8 +104,8 @@ pub mod filters {
 /// Groups, and the cursor through which a member consumes.
 pub mod groups {
     pub use quorlog_model::groups::{
-        Ack, Delivery, GroupId, GroupKey, Guarantee, Kind, LaneInfo, LeaseId, MemberId, Notice, Ordered,
-        ParkedEvent, Receipt, Replayed, Settings, Shared, SharedChange, Start, Terms,
+        Ack, BlockDeliveries, Delivery, GroupId, GroupKey, Guarantee, Kind, LaneInfo, LeaseId, MemberId,
+        Notice, Ordered, ParkedEvent, Receipt, Replayed, Settings, Shared, SharedChange, Start, Terms,
     };
 
     pub use crate::cursor::{Cursor, Deliveries, Feedback, Permits};
@@ -152,6 +152,8 @@ pub mod objects {
 
 /// Views of the state, and scans and subscriptions over them.
 pub mod read {
+    pub use quorlog_model::encoding::blocks::{self, Blocks};
+
     pub use crate::machine::read::{
         Direction, Scan, ScanRequest, Subscription, position_at, position_at_own_time,
     };

@@ -30,12 +30,14 @@ pub struct EventRef<'a> {
 
 /// A [`StoredEvent`], borrowed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[expect(missing_docs, reason = "the fields are those of StoredEvent")]
+#[expect(missing_docs, reason = "the others are those of StoredEvent")]
 pub struct StoredRef<'a> {
     pub position: Position,
     pub committed: Timestamp,
     pub counter: u64,
     pub event: EventRef<'a>,
+    /// The [record](crate::encoding::record) that it was read from, if any. Whoever changes a field empties this.
+    pub record: &'a [u8],
 }
 
 impl EventRef<'_> {
@@ -115,7 +117,13 @@ impl StoredRef<'_> {
             payload,
             envelope,
         };
-        StoredRef { position: self.position, committed: self.committed, counter: self.counter, event }
+        StoredRef {
+            position: self.position,
+            committed: self.committed,
+            counter: self.counter,
+            event,
+            record: &[],
+        }
     }
 
     /// A copy that owns its fields.
@@ -169,6 +177,6 @@ impl StoredEvent {
     #[inline]
     pub fn borrowed(&self) -> StoredRef<'_> {
         let Self { position, committed, counter, .. } = *self;
-        StoredRef { position, committed, counter, event: self.event.borrowed() }
+        StoredRef { position, committed, counter, event: self.event.borrowed(), record: &[] }
     }
 }

@@ -1,8 +1,9 @@
 //! The values that quorlog's client and server share: events, queries, and the settings of logs and groups.
 //!
-//! These types know nothing of how they are stored or sent, so changing one changes no format.
+//! These types know nothing of how they are stored or sent, so changing one changes no format. Only [`encoding`] has bytes.
 
 mod borrowed;
+pub mod encoding;
 mod event;
 pub mod filter;
 pub mod groups;

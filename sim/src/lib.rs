@@ -21,6 +21,7 @@ pub mod lockstep;
 mod machine;
 mod network;
 mod observer;
+mod pages;
 mod plan;
 mod process;
 mod promises;

@@ -42,6 +42,7 @@ const RARE_PATHS: &[&str] = &[
     "version_raised",
     "wal_condemned",
     "wal_recycle",
+    "whole_block",
 ];
 
 /// A range of seeds to run.

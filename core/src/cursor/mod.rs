@@ -8,7 +8,8 @@ mod ordered;
 mod shared;
 mod stall;
 
-use quorlog_model::groups::{Delivery, GroupKey, Kind, LeaseId, MemberId, Notice, Receipt};
+use quorlog_model::encoding::blocks::Blocks;
+use quorlog_model::groups::{BlockDeliveries, Delivery, GroupKey, Kind, LeaseId, MemberId, Notice, Receipt};
 
 use crate::failure::{Failure, Reason, Refusal, Thing};
 use crate::fault::Fault;
@@ -44,16 +45,34 @@ pub trait Deliveries: Default {
     fn add(&mut self, delivery: Delivery<()>, stored: &StoredRef);
     /// How many have been added.
     fn count(&self) -> usize;
+
+    /// Where to put events that are all delivered alike, if it takes whole blocks.
+    fn blocks_for(&mut self, _: &Delivery<()>) -> Option<&mut Blocks> {
+        None
+    }
 }
 
 impl Deliveries for Vec<Delivery> {
     fn add(&mut self, delivery: Delivery<()>, stored: &StoredRef) {
-        let Delivery { lease_id, lane, attempt, replay, .. } = delivery;
-        self.push(Delivery { stored: stored.to_stored(), lease_id, lane, attempt, replay });
+        self.push(delivery.of(stored.to_stored()));
     }
 
     fn count(&self) -> usize {
         self.len()
+    }
+}
+
+impl Deliveries for BlockDeliveries {
+    fn add(&mut self, delivery: Delivery<()>, stored: &StoredRef) {
+        self.run_of(&delivery).push(stored);
+    }
+
+    fn count(&self) -> usize {
+        self.events.count()
+    }
+
+    fn blocks_for(&mut self, delivery: &Delivery<()>) -> Option<&mut Blocks> {
+        Some(self.run_of(delivery))
     }
 }
 

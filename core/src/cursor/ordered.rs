@@ -247,10 +247,17 @@ impl OrderedWork {
         let worth = most_permits.saturating_mul(lanes as u64).max(LEAST_READ);
         let budget = Budget { events: worth.min(step.budget.events as u64) as usize, ..step.budget };
 
-        let takes_part = |lane: &Lane| lane.can_read(self.permits) && lane.read >= start;
-        let mut reading: BTreeMap<_, _> = self.held.iter_mut().filter(|(_, lane)| takes_part(lane)).collect();
         let (mut deliveries, log) = (D::default(), step.group().log);
         let is_one_lane = lanes == 1 && self.history.acked.count() + self.history.replayed.count() == 0;
+        if is_one_lane && step.subject.filter.matches_all() && most_permits > 0 {
+            let budget = Budget { events: most_permits.min(budget.events as u64) as usize, ..budget };
+            if self.copy(step, budget, &mut deliveries)? {
+                return Ok(deliveries);
+            }
+        }
+
+        let takes_part = |lane: &Lane| lane.can_read(self.permits) && lane.read >= start;
+        let mut reading: BTreeMap<_, _> = self.held.iter_mut().filter(|(_, lane)| takes_part(lane)).collect();
         let rest = step.view.pass(log, start..head, Pass::AsStored, budget, |stored| {
             let (position, hash) = (stored.position, if is_one_lane { 0 } else { self.key.hash(stored) });
             let number = lane_of(hash, lanes) as u32;
@@ -284,6 +291,26 @@ impl OrderedWork {
         let has_more = self.places(head).next().is_some();
         self.has_more = has_more;
         Ok(deliveries)
+    }
+
+    /// Delivers in whole blocks to a lane that has every event, and says whether `deliveries` takes those.
+    fn copy(
+        &mut self,
+        step: Step,
+        budget: Budget,
+        deliveries: &mut impl Deliveries,
+    ) -> Result<bool, Failure> {
+        let (Some(lane), head) = (self.held.get_mut(&0), step.span.head) else { return Ok(false) };
+        let delivery = Delivery { stored: (), lease_id: lane.lease_id, lane: 0, attempt: 1, replay: false };
+        let Some(blocks) = deliveries.blocks_for(&delivery) else { return Ok(false) };
+        let rest = step.view.copy(step.group().log, lane.read..head, budget, blocks);
+        if let Some(rest) = if_at_hand(rest, &mut self.downloads)? {
+            let count = rest.start.0 - lane.read.0;
+            (lane.permits, self.permits) = (lane.permits - count, self.permits - count);
+            (lane.read, lane.sent, lane.at_event) = (rest.start, rest.start, false);
+            (self.swept, self.has_more) = (rest.start, rest.start < head);
+        }
+        Ok(true)
     }
 
     pub fn next_command(&mut self, key: GroupKey, member: MemberId, closing: bool) -> Option<Command> {

@@ -1,17 +1,15 @@
 //! Events that are encoded once, at the door.
 //!
-//! The same bytes then go into the entry, the WAL, the peers' messages, memory and the segment, and whoever needs a
-//! field reads it through an [`EventRef`]. [`write`] and [`read`] follow the layout of [`Event`] field by field.
+//! The same bytes then go into the entry, the WAL, the peers' messages, memory, the segment and the responses. Whoever
+//! needs a field reads it through an [`EventRef`].
 
 use bytes::{Buf, Bytes};
+use quorlog_model::encoding::record::{read_event, write_event};
 
-use crate::codec::{self, Layout, Reader, TooNew, Writer, decode_next};
+use crate::codec::{Layout, Reader, TooNew, Writer};
 use crate::model::{Event, EventRef};
 
 const CHECKED: &str = "the list was checked as it was made";
-
-/// Stands for the length of the id in a stored event that has been erased. No number starts with this byte.
-const ERASED: u8 = 0xff;
 
 /// A list of events, as an entry has it. Each is known to decode.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -60,7 +58,7 @@ impl Packer {
     pub fn push(&mut self, event: &EventRef) {
         self.count += 1;
         self.totals.add(event);
-        write(event, &mut self.bytes);
+        write_event(event, &mut self.bytes);
     }
 
     /// The [`Event::size_bytes`] of the events so far.
@@ -94,7 +92,7 @@ impl PackedEvents {
         let Some(left) = self.count.checked_sub(1) else { return false };
         let used = {
             let (mut rest, mut event) = (&self.bytes[..], EventRef::default());
-            read_into(&mut rest, &mut event).expect(CHECKED);
+            read_event(&mut rest, &mut event).expect(CHECKED);
             let used = self.bytes.len() - rest.len();
             then(&event, &self.bytes[..used]);
             used
@@ -116,14 +114,14 @@ impl Layout for PackedEvents {
         let (count, mut totals) = (u64::decode(input)?, Totals::default());
         let (mut rest, mut event) = (input.bytes, EventRef::default());
         for _ in 0..count {
-            read_into(&mut rest, &mut event)?;
+            read_event(&mut rest, &mut event)?;
             totals.add(&event);
         }
         Some(Self { count, totals, bytes: input.take_bytes(input.bytes.len() - rest.len())? })
     }
 
     #[cfg(test)]
-    fn sample(field: &str, version: codec::Version) -> Self {
+    fn sample(field: &str, version: crate::codec::Version) -> Self {
         Self::of(&Vec::sample(field, version))
     }
 }
@@ -141,7 +139,7 @@ impl PackedEvent {
         let event = event.borrowed();
         let size_bytes = event.size_bytes();
         let mut bytes = Vec::with_capacity(size_bytes);
-        write(&event, &mut bytes);
+        write_event(&event, &mut bytes);
         Self { bytes: bytes.into(), size_bytes }
     }
 
@@ -163,58 +161,9 @@ impl Layout for PackedEvent {
     }
 
     #[cfg(test)]
-    fn sample(field: &str, version: codec::Version) -> Self {
+    fn sample(field: &str, version: crate::codec::Version) -> Self {
         Self::of(&Event::sample(field, version))
     }
-}
-
-fn write(event: &EventRef, bytes: &mut Vec<u8>) {
-    let EventRef {
-        id,
-        kind,
-        version,
-        timestamp,
-        content_type,
-        routing_key,
-        metadata,
-        tags,
-        payload,
-        envelope,
-    } = event;
-    for text in [id, kind, version] {
-        put_bytes(text.as_bytes(), bytes);
-    }
-    codec::encode_into(timestamp, bytes);
-    put_bytes(content_type.as_bytes(), bytes);
-    put_bytes(routing_key, bytes);
-    codec::encode_into(&metadata.len(), bytes);
-    metadata.iter().for_each(|(key, value)| put_pair(key.as_bytes(), value.as_bytes(), bytes));
-    codec::encode_into(&tags.len(), bytes);
-    tags.iter().for_each(|(key, value)| put_pair(key, value, bytes));
-    put_bytes(payload, bytes);
-    bytes.push(envelope.is_some().into());
-    envelope.iter().for_each(|(door, kept)| put_pair(door.as_bytes(), kept, bytes));
-}
-
-#[inline(always)]
-fn put_pair(first: &[u8], second: &[u8], bytes: &mut Vec<u8>) {
-    put_bytes(first, bytes);
-    put_bytes(second, bytes);
-}
-
-#[inline(always)]
-fn put_bytes(field: &[u8], bytes: &mut Vec<u8>) {
-    codec::encode_into(&field.len(), bytes);
-    if !field.is_empty() {
-        bytes.extend_from_slice(field);
-    }
-}
-
-/// Writes what an erasure leaves of `event`. It is never longer than the event was, however empty that is.
-pub(crate) fn write_erased(event: EventRef, bytes: &mut Vec<u8>) {
-    let start = bytes.len();
-    write(&EventRef { metadata: Default::default(), ..event.erased() }, bytes);
-    bytes[start] = ERASED;
 }
 
 /// The fields of a stored event that its outline has zeros for. The metadata that quorlog adds stays, as apply reads it.
@@ -227,52 +176,11 @@ pub(crate) fn blanked<'a>(event: &EventRef<'a>) -> impl Iterator<Item = &'a [u8]
         .filter(|field| !field.is_empty())
 }
 
-/// Reads the event that is all of `bytes`, or an erased one with the zeros that keep its length, in place of `event`.
-#[inline]
-pub(crate) fn read_stored<'a>(mut bytes: &'a [u8], event: &mut EventRef<'a>) -> Option<()> {
-    let Some(mut rest) = bytes.strip_prefix(&[ERASED]) else {
-        return read_into(&mut bytes, event).filter(|()| bytes.is_empty());
-    };
-    read_after_id(&mut rest, event)?;
-    *event = std::mem::take(event).erased();
-    rest.iter().all(|byte| *byte == 0).then_some(())
-}
-
 /// Takes an event off the front of `bytes`.
 #[inline]
 fn read<'a>(bytes: &mut &'a [u8]) -> Option<EventRef<'a>> {
     let mut event = EventRef::default();
-    read_into(bytes, &mut event).map(|()| event)
-}
-
-/// The same, in place of `event`. An [`EventRef`] is so large that moving one costs more than reading it.
-#[inline]
-fn read_into<'a>(from: &mut &'a [u8], event: &mut EventRef<'a>) -> Option<()> {
-    event.id = take_text(from)?;
-    read_after_id(from, event)
-}
-
-#[inline(always)]
-fn read_after_id<'a>(from: &mut &'a [u8], event: &mut EventRef<'a>) -> Option<()> {
-    let mut rest: &'a [u8] = from;
-    let bytes = &mut rest;
-    event.kind = take_text(bytes)?;
-    event.version = take_text(bytes)?;
-    event.timestamp = decode_next(bytes)?;
-    event.content_type = take_text(bytes)?;
-    event.routing_key = take_bytes(bytes)?;
-    event.metadata.clear();
-    for _ in 0..decode_next::<usize>(bytes)? {
-        event.metadata.push((take_text(bytes)?, take_text(bytes)?));
-    }
-    event.tags.clear();
-    for _ in 0..decode_next::<usize>(bytes)? {
-        event.tags.push((take_bytes(bytes)?, take_bytes(bytes)?));
-    }
-    event.payload = take_bytes(bytes)?;
-    event.envelope = if decode_next(bytes)? { Some((take_text(bytes)?, take_bytes(bytes)?)) } else { None };
-    *from = rest;
-    Some(())
+    read_event(bytes, &mut event).map(|()| event)
 }
 
 #[inline]
@@ -280,23 +188,10 @@ fn read_checked<'a>(bytes: &mut &'a [u8]) -> EventRef<'a> {
     read(bytes).expect(CHECKED)
 }
 
-#[inline(always)]
-fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let length: usize = decode_next(bytes)?;
-    bytes.split_off(..length)
-}
-
-#[inline(always)]
-fn take_text<'a>(bytes: &mut &'a [u8]) -> Option<&'a str> {
-    match take_bytes(bytes)? {
-        [] => Some(""),
-        text => str::from_utf8(text).ok(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::codec;
     use crate::model::{Envelope, Tag, Timestamp};
 
     fn events() -> Vec<Event> {
@@ -312,7 +207,10 @@ mod tests {
             payload: vec![1; 70_000],
             envelope: Some(Envelope { door: "axon".into(), bytes: vec![9] }),
         };
-        vec![full.clone(), Event::default(), full]
+        // In zigzag form, these lie on both sides of each change in the length of a number.
+        let times = [125, -126, -32_768, 32_768, -(1 << 31), 1 << 31, i64::MIN, i64::MAX];
+        let timed = times.map(|time| Event { timestamp: Timestamp(time), ..Event::default() });
+        [&[full.clone(), Event::default(), full][..], &timed].concat()
     }
 
     #[test]

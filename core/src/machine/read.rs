@@ -13,7 +13,7 @@ use crate::failure::{Failure, Reason};
 use crate::fault::Fault;
 use crate::filter::Selector;
 use crate::limits::Limits;
-use crate::model::{LogUid, Position, Query, StoredEvent, Timestamp};
+use crate::model::{LogId, LogUid, Position, Query, StoredEvent, Timestamp};
 use crate::store::{Budget, Clock, Collector, Page, View};
 
 pub use crate::store::Direction;
@@ -183,28 +183,33 @@ impl Scan {
     pub fn collect_page<Events: Collector>(&mut self, budget: Budget) -> Result<Events, Fault> {
         let budget = Budget { events: self.wanted.min(budget.events as u64) as usize, ..budget };
         let Some(log) = self.log().filter(|_| !self.is_done()) else { return Ok(Events::with_room(budget)) };
-        let page: Page<Events> = match &self.selector {
-            None => self.view.collect(log.log, &self.query, self.unread.clone(), self.direction, budget)?,
-            Some(selector) => {
-                let tested = Budget { events: budget.events.max(LEAST_TESTED), ..budget };
-                let page =
-                    self.view.collect(log.log, &self.query, self.unread.clone(), self.direction, tested)?;
-                select(page, selector, self.direction, budget)
-            }
-        };
+        let (unread, selector) = (self.unread.clone(), self.selector.as_ref());
+        let page: Page<Events> =
+            select(&self.view, log.log, &self.query, selector, unread, self.direction, budget)?;
         self.unread = page.rest;
         self.wanted -= page.events.count() as u64;
         Ok(page.events)
     }
 }
 
-/// The events of `tested` that pass. Any that `budget` has no room for count as unread.
+/// The first matches in `range` that pass `selector`. Any that `budget` has no room for count as unread.
 fn select<Events: Collector>(
-    tested: Page,
-    selector: &Selector,
+    view: &View,
+    log: LogId,
+    query: &Query,
+    selector: Option<&Selector>,
+    range: Range<Position>,
     direction: Direction,
     budget: Budget,
-) -> Page<Events> {
+) -> Result<Page<Events>, Fault> {
+    let Some(selector) = selector else { return view.collect(log, query, range, direction, budget) };
+    let tested: Page = view.collect(
+        log,
+        query,
+        range,
+        direction,
+        Budget { events: budget.events.max(LEAST_TESTED), ..budget },
+    )?;
     let (mut events, mut rest) = (Events::with_room(budget), tested.rest);
     for stored in tested.events {
         if events.count() >= budget.events.max(1) {
@@ -218,7 +223,7 @@ fn select<Events: Collector>(
             events.add(&stored.borrowed());
         }
     }
-    Page { events, rest }
+    Ok(Page { events, rest })
 }
 
 /// The matches of a query from a position on, in ever newer views.
@@ -299,15 +304,25 @@ impl Subscription {
 
     /// The next matches in `view`, which must be no older than the views before it.
     pub fn next_page(&mut self, view: &View, budget: Budget) -> Result<Vec<StoredEvent>, Failure> {
+        self.collect_page(view, budget)
+    }
+
+    /// As [`Subscription::next_page`], into any collector.
+    pub fn collect_page<Events: Collector>(
+        &mut self,
+        view: &View,
+        budget: Budget,
+    ) -> Result<Events, Failure> {
         let Some(log) = self.find_log(view)?.filter(|log| self.next < log.head) else {
             self.caught_up = true;
-            return Ok(Vec::new());
+            return Ok(Events::with_room(Budget { events: 0, bytes: 0 }));
         };
         check_kept(&log, self.next)?;
-        let mut page = view.read(log.uid.log, &self.query, self.next..log.head, budget)?;
-        if let Some(selector) = &self.selector {
-            page.events.retain(|stored| selector.passes(stored));
-        }
+        let (unread, selector) = (self.next..log.head, self.selector.as_ref());
+        let budget =
+            Budget { events: (log.head.0 - self.next.0).min(budget.events as u64) as usize, ..budget };
+        let page: Page<Events> =
+            select(view, log.uid.log, &self.query, selector, unread, Direction::Forwards, budget)?;
         self.caught_up = page.rest.is_empty();
         self.next = if self.caught_up { log.head } else { page.rest.start };
         Ok(page.events)

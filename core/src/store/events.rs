@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use quorlog_model::encoding::blocks::Block;
+
 use super::View;
 use super::extents::{Extent, Place, Places};
 use super::layers;
@@ -199,7 +201,7 @@ impl<'a> EventReader<'a> {
             && let Some(CurrentTags(tags)) = self.view.get(self.log, &stored.position)?
         {
             self.current_tags = tags;
-            stored.event.tags = self.current_tags.iter().map(Tag::borrowed).collect();
+            (stored.event.tags, stored.record) = (self.current_tags.iter().map(Tag::borrowed).collect(), &[]);
         }
         Ok(stored)
     }
@@ -235,6 +237,24 @@ impl<'a> EventReader<'a> {
         Ok(block)
     }
 
+    /// The block of a segment that begins at `position` and ends by `end`, checked but not unpacked. `None` if there is
+    /// none, or if its events may no longer read as it has them.
+    pub fn whole_block(&mut self, position: u64, end: u64) -> Result<Option<Block<'_>>, Fault> {
+        let is_as_stored = !self.retagged && !self.is_erasing && !self.is_remote(position);
+        if !is_as_stored || position >= self.stored_head || self.block.positions().contains(&position) {
+            return Ok(None);
+        }
+        let Place { positions, bytes } = self.place(position, end)?;
+        let Some(segment) = self.segment.filter(|_| positions.start == position && positions.end <= end)
+        else {
+            return Ok(None);
+        };
+        let at = self.fetch(segment, position, &bytes, end)?;
+        let (_, body) = segment::open_block(self.log, &positions, &self.raw[at])
+            .ok_or_else(|| segment::damaged_block(&segment.file, bytes.start))?;
+        Ok(Some(Block { positions, body }))
+    }
+
     /// Whether the event comes from an object.
     pub fn is_remote(&self, position: u64) -> bool {
         position < self.remote_below
@@ -260,24 +280,38 @@ impl<'a> EventReader<'a> {
     }
 
     fn load(&mut self, position: u64, ahead: u64) -> Result<Records, Fault> {
+        let Place { positions, bytes } = self.place(position, ahead)?;
+        let Some(segment) = self.segment else { return self.view.shared_block(self.log, positions) };
+        let at = self.fetch(segment, position, &bytes, ahead)?;
+        segment::decode_block_over(self.spent.take(), self.log, positions, &self.raw[at])
+            .ok_or_else(|| segment::damaged_block(&segment.file, bytes.start))
+    }
+
+    fn place(&mut self, position: u64, ahead: u64) -> Result<Place, Fault> {
         if !self.places.hold(position) {
             self.enter(position, self.view.places(self.log, position, ahead)?);
         }
-        let mut places = self.places.from(position);
-        let Place { positions, bytes } = places.next().ok_or_else(|| unlisted(self.log, position))?;
-        let Some(segment) = self.segment else { return self.view.shared_block(self.log, positions) };
+        self.places.from(position).next().ok_or_else(|| unlisted(self.log, position))
+    }
+
+    /// Has `raw` hold the `bytes` of the block with `position`, and says where.
+    fn fetch(
+        &mut self,
+        segment: &Segment,
+        position: u64,
+        bytes: &Range<u64>,
+        ahead: u64,
+    ) -> Result<Range<usize>, Fault> {
         if bytes.start < self.raw_offset || bytes.end > self.raw_offset + self.raw.len() as u64 {
             let wanted =
                 |next: &Place| next.positions.start < ahead && next.bytes.end - bytes.end <= READ_AHEAD_BYTES;
-            let end = places.take_while(wanted).last().map_or(bytes.end, |last| last.bytes.end);
-            self.raw.resize((end - bytes.start) as usize, 0);
+            let last =
+                (ahead > position).then(|| self.places.from(position).take_while(wanted).last()).flatten();
+            self.raw.resize((last.map_or(bytes.end, |last| last.bytes.end) - bytes.start) as usize, 0);
             self.raw_offset = bytes.start;
             let read = self.view.context.files.read_into(&segment.file, bytes.start, &mut self.raw);
             read.inspect_err(|_| self.raw.clear())?;
         }
-        let block =
-            &self.raw[(bytes.start - self.raw_offset) as usize..(bytes.end - self.raw_offset) as usize];
-        segment::decode_block_over(self.spent.take(), self.log, positions, block)
-            .ok_or_else(|| segment::damaged_block(&segment.file, bytes.start))
+        Ok((bytes.start - self.raw_offset) as usize..(bytes.end - self.raw_offset) as usize)
     }
 }

@@ -50,12 +50,13 @@ mod segment;
 mod staging;
 mod tables;
 mod times;
-mod varint;
 mod view;
 
 use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
+
+use quorlog_model::encoding::varint;
 
 use crate::codec::{self, Version};
 use crate::disk::Files;

@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use quorlog_model::encoding::blocks::Blocks;
 
 use super::events::EventReader;
 use super::records::Records;
@@ -31,12 +32,12 @@ type BlockKey = (LogId, u64, u64);
 
 /// The blocks that were last read ahead.
 pub(super) struct Kept {
-    blocks: Mutex<Blocks>,
+    blocks: Mutex<Shelf>,
     capacity_bytes: usize,
 }
 
 #[derive(Default)]
-struct Blocks {
+struct Shelf {
     by_key: BTreeMap<BlockKey, Arc<Records>>,
     oldest_first: VecDeque<BlockKey>,
     bytes: usize,
@@ -55,7 +56,7 @@ impl Kept {
     }
 
     fn insert(&self, log: LogId, revision: u64, block: Arc<Records>) {
-        let (Blocks { by_key, oldest_first, bytes }, key) =
+        let (Shelf { by_key, oldest_first, bytes }, key) =
             (&mut *self.blocks.lock(), (log, block.positions().end, revision));
         *bytes += block.size_bytes();
         match by_key.insert(key, block) {
@@ -81,10 +82,55 @@ impl View {
         budget: Budget,
         visit: impl FnMut(&StoredRef) -> Result<(), Fault>,
     ) -> Result<Range<Position>, Fault> {
+        self.go_through(log, range, budget, |first| self.visit(log, first, pass, budget.bytes, visit))
+    }
+
+    /// As a pass with [`Pass::Current`] that adds each event to `blocks`. It unpacks no block that can go there whole.
+    pub(crate) fn copy(
+        &self,
+        log: LogId,
+        range: Range<Position>,
+        budget: Budget,
+        blocks: &mut Blocks,
+    ) -> Result<Range<Position>, Fault> {
+        self.go_through(log, range, budget, |Range { start, end }| {
+            let (mut reader, mut next, mut room) = (EventReader::new(self, log), start, budget.bytes);
+            blocks.reserve((end - start) as usize, budget.bytes);
+            while next < end {
+                if let Some(block) = reader.whole_block(next, end)?
+                    && let Some(left) = room.checked_sub(block.packed_bytes())
+                {
+                    tracing::debug!(rare = "whole_block");
+                    blocks.push_block(&block);
+                    (next, room) = (block.positions.end, left);
+                    continue;
+                }
+                let stored = match reader.event(next, end) {
+                    Err(Fault::NotDownloaded(_)) if next > start => break,
+                    stored => stored?,
+                };
+                let bytes = stored.event.size_bytes();
+                if bytes > room && next > start {
+                    break;
+                }
+                blocks.push(&stored);
+                (next, room) = (next + 1, room.saturating_sub(bytes));
+            }
+            Ok(next)
+        })
+    }
+
+    /// Gives `go` the first events of `range` that the log keeps and `budget` allows. It says how far it has got.
+    fn go_through(
+        &self,
+        log: LogId,
+        range: Range<Position>,
+        budget: Budget,
+        go: impl FnOnce(Range<u64>) -> Result<u64, Fault>,
+    ) -> Result<Range<Position>, Fault> {
         let kept = self.kept(log, range);
         let end = kept.end.min(kept.start.saturating_add(budget.events.max(1) as u64));
-        let next = self.context.noted(self.visit(log, kept.start..end, pass, budget.bytes, visit))?;
-        Ok(Position(next)..Position(kept.end))
+        Ok(Position(self.context.noted(go(kept.start..end))?)..Position(kept.end))
     }
 
     fn visit(

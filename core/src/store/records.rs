@@ -1,12 +1,12 @@
 //! Consecutive events of one log, encoded. Recent events and a segment's blocks are both held this way.
 //!
-//! A record is the bincode of an event's commit time, its counter and the event. Its *offset* is the length
-//! of all records before it in its log, so a log's size is a difference of offsets, on any replica.
+//! The *offset* of a [record] is the length of all records before it in its log, so a log's size is a difference of offsets, on any replica.
 
 use std::ops::Range;
 
+use quorlog_model::encoding::record;
+
 use super::varint;
-use crate::codec::{self, decode_next};
 use crate::format::packed::{self, PackedEvents};
 use crate::model::{EventRef, Position, StoredRef, Timestamp};
 
@@ -75,7 +75,7 @@ impl Records {
 
     /// Adds an event that is `encoded` already.
     pub fn push(&mut self, encoded: &[u8], committed: Timestamp, counter: u64) {
-        codec::encode_into(&(committed, counter), &mut self.bytes);
+        record::write_start(committed, counter, &mut self.bytes);
         self.bytes.extend_from_slice(encoded);
         self.bounds.push(self.bytes.len());
     }
@@ -121,22 +121,20 @@ impl Records {
     /// The same, in place of `stored`.
     #[inline]
     pub fn get_into<'a>(&'a self, position: u64, stored: &mut StoredRef<'a>) -> Option<()> {
-        let mut bytes = &self.bytes[self.bound(position)..self.bound(position + 1)];
-        (stored.position, (stored.committed, stored.counter)) =
-            (Position(position), decode_next(&mut bytes)?);
-        packed::read_stored(bytes, &mut stored.event)
+        stored.position = Position(position);
+        record::read(&self.bytes[self.bound(position)..self.bound(position + 1)], stored)
     }
 
     /// Overwrites an event with what an erasure leaves of `change`'s result. Zeros keep the record's length, so that no
     /// offset depends on when a replica has done this. `None` if the event does not decode.
     pub fn erase(&mut self, position: u64, change: impl FnOnce(EventRef) -> EventRef) -> Option<()> {
         let StoredRef { committed, counter, event, .. } = self.get(position)?;
-        let (mut record, place) =
-            (codec::encode(&(committed, counter)), self.bound(position)..self.bound(position + 1));
-        packed::write_erased(change(event), &mut record);
-        assert!(record.len() <= place.len(), "an erasure only takes away");
-        record.resize(place.len(), 0);
-        self.bytes[place].copy_from_slice(&record);
+        let (mut erased, place) = (Vec::new(), self.bound(position)..self.bound(position + 1));
+        record::write_start(committed, counter, &mut erased);
+        record::write_erased(change(event), &mut erased);
+        assert!(erased.len() <= place.len(), "an erasure only takes away");
+        erased.resize(place.len(), 0);
+        self.bytes[place].copy_from_slice(&erased);
         Some(())
     }
 
@@ -174,6 +172,7 @@ impl Records {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::codec;
     use crate::model::Event;
 
     #[test]

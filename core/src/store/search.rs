@@ -4,6 +4,8 @@
 
 use std::ops::Range;
 
+use quorlog_model::encoding::blocks::Blocks;
+
 use super::events::EventReader;
 use super::matcher::Matcher;
 use super::{Pass, View};
@@ -23,7 +25,7 @@ const WINDOW_GROWTH: u64 = 4;
 pub struct Budget {
     /// Events.
     pub events: usize,
-    /// Their [`crate::model::Event::size_bytes`] together.
+    /// Their [`crate::model::Event::size_bytes`] together. A whole block counts as the size of its records.
     pub bytes: usize,
 }
 
@@ -44,6 +46,31 @@ pub trait Collector {
     fn add(&mut self, stored: &StoredRef);
     /// How many have been added.
     fn count(&self) -> usize;
+
+    /// Where whole blocks may go, if it takes those.
+    fn blocks(&mut self) -> Option<&mut Blocks> {
+        None
+    }
+}
+
+impl Collector for Blocks {
+    fn with_room(budget: Budget) -> Self {
+        let mut blocks = Self::default();
+        blocks.reserve(budget.events, budget.bytes);
+        blocks
+    }
+
+    fn add(&mut self, stored: &StoredRef) {
+        self.push(stored);
+    }
+
+    fn count(&self) -> usize {
+        self.count()
+    }
+
+    fn blocks(&mut self) -> Option<&mut Blocks> {
+        Some(self)
+    }
 }
 
 impl Collector for Vec<StoredEvent> {
@@ -183,6 +210,9 @@ impl View {
     ) -> Result<Page<Events>, Fault> {
         if query.matches_all() {
             let (mut events, all) = (Events::with_room(budget), Position(rest.start)..Position(rest.end));
+            if let Some(blocks) = events.blocks() {
+                return self.copy(log, all, budget, blocks).map(|rest| Page { events, rest });
+            }
             let add = |stored: &StoredRef| {
                 events.add(stored);
                 Ok(())

@@ -2,12 +2,10 @@
 //!
 //! ```text
 //! segment = header block+
-//! block   = log first-position count first-offset codec body checksum
-//! body    = packed records                       codec 0
-//!         | packed-length lz4(packed records)    codec 1
+//! block   = log first-position count first-offset body checksum
 //! ```
 //!
-//! Numbers are varints. The checksum is the CRC-32C of the rest of the block, little-endian. A block says
+//! Numbers are varints, and [`blocks`] has the body. The checksum is the CRC-32C of the rest of the block, little-endian. A block says
 //! where it belongs, so one written to the wrong place is caught. An [`Extent`] row locates a few dozen
 //! blocks. Nothing here depends on the node, so equal checkpoints make equal segments. From format 2 on, each
 //! checkpoint pads its blocks to the end of a page, so that the next does not write to a page that is synced.
@@ -16,6 +14,8 @@
 //! blocks as rows instead, and they share a run with those of the other logs.
 
 use std::ops::Range;
+
+use quorlog_model::encoding::blocks;
 
 use super::context::Context;
 use super::extents::{BlockRecord, EXTENT_BLOCKS, Extent};
@@ -27,13 +27,6 @@ use super::{Row, Table, View, tables, varint};
 use crate::codec::{self, Version, layout};
 use crate::fault::Fault;
 use crate::model::{LogId, Position, Timestamp};
-
-const PLAIN: u64 = 0;
-const LZ4: u64 = 1;
-/// LZ4 cannot shrink anything by more than this.
-const LZ4_BEST_RATIO: usize = 256;
-/// Compression must save one part in this many to be worth undoing on every read.
-const WORTHWHILE_SAVING: usize = 16;
 
 /// A segment, as the manifest describes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,19 +63,11 @@ pub(super) struct Segment {
 
 pub(super) fn encode_block(log: LogId, records: &Records, positions: Range<u64>) -> Vec<u8> {
     let packed = records.pack(positions.clone());
-    let compressed = lz4_flex::block::compress(&packed);
     let mut block = Vec::with_capacity(packed.len() + 48);
     for number in [log.0, positions.start, positions.end - positions.start, records.offset(positions.start)] {
         varint::write(number, &mut block);
     }
-    if compressed.len() + packed.len() / WORTHWHILE_SAVING < packed.len() {
-        varint::write(LZ4, &mut block);
-        varint::write(packed.len() as u64, &mut block);
-        block.extend_from_slice(&compressed);
-    } else {
-        varint::write(PLAIN, &mut block);
-        block.extend_from_slice(&packed);
-    }
+    blocks::write_body(&packed, &mut block);
     block.extend(codec::checksum(&block).to_le_bytes());
     block
 }
@@ -99,6 +84,12 @@ pub(super) fn decode_block_over(
     positions: Range<u64>,
     block: &[u8],
 ) -> Option<Records> {
+    let (first_offset, body) = open_block(log, &positions, block)?;
+    Records::unpack(positions, first_offset, spent, |packed| blocks::read_body(body, packed))
+}
+
+/// The offset of its first record and its body, on the terms of [`decode_block`].
+pub(super) fn open_block<'a>(log: LogId, positions: &Range<u64>, block: &'a [u8]) -> Option<(u64, &'a [u8])> {
     let (mut rest, sum) = block.split_last_chunk()?;
     if codec::checksum(rest) != u32::from_le_bytes(*sum) {
         return None;
@@ -106,20 +97,7 @@ pub(super) fn decode_block_over(
     for expected in [log.0, positions.start, positions.end - positions.start] {
         varint::read(&mut rest).filter(|&found| found == expected)?;
     }
-    let first_offset = varint::read(&mut rest)?;
-    Records::unpack(positions, first_offset, spent, |packed| {
-        match varint::read(&mut rest)? {
-            PLAIN => rest.clone_into(packed),
-            LZ4 => {
-                let length =
-                    varint::read_length(&mut rest).filter(|length| length / LZ4_BEST_RATIO <= block.len())?;
-                packed.resize(length, 0);
-                lz4_flex::block::decompress_into(rest, packed).ok().filter(|found| *found == length)?;
-            }
-            _ => return None,
-        }
-        Some(())
-    })
+    Some((varint::read(&mut rest)?, rest))
 }
 
 pub(super) fn damaged_block(file: &str, offset: u64) -> Fault {

@@ -1,5 +1,6 @@
 //! What passes between a group and its consumers.
 
+use crate::encoding::blocks::Blocks;
 use crate::{LogUid, Position, StoredEvent};
 
 /// A group's number. A group that is deleted and made again has another.
@@ -58,6 +59,31 @@ pub struct Delivery<Stored = StoredEvent> {
     pub replay: bool,
 }
 
+/// Deliveries whose events are in blocks.
+#[derive(Default)]
+pub struct BlockDeliveries {
+    /// The events, in order.
+    pub events: Blocks,
+    /// Each holds for the events from its number on, up to the next.
+    runs: Vec<(Delivery<()>, usize)>,
+}
+
+impl BlockDeliveries {
+    /// Where to put the next events, which are all delivered alike.
+    pub fn run_of(&mut self, delivery: &Delivery<()>) -> &mut Blocks {
+        if self.runs.last().is_none_or(|(last, _)| last != delivery) {
+            self.runs.push((delivery.clone(), self.events.count()));
+        }
+        &mut self.events
+    }
+
+    /// How the events are delivered, each way with the number of consecutive events that it holds for.
+    pub fn runs(&self) -> impl Iterator<Item = (&Delivery<()>, usize)> {
+        let ends = self.runs.iter().skip(1).map(|(_, first)| *first).chain([self.events.count()]);
+        self.runs.iter().zip(ends).map(|((delivery, first), end)| (delivery, end - first))
+    }
+}
+
 /// Something to tell the client.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice<Deliveries = Vec<Delivery>> {
@@ -84,6 +110,14 @@ pub enum Notice<Deliveries = Vec<Delivery>> {
         /// The events.
         deliveries: Deliveries,
     },
+}
+
+impl Delivery<()> {
+    /// The same, of `stored`.
+    pub fn of(&self, stored: StoredEvent) -> Delivery {
+        let Self { lease_id, lane, attempt, replay, .. } = *self;
+        Delivery { stored, lease_id, lane, attempt, replay }
+    }
 }
 
 impl Delivery {

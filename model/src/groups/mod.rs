@@ -4,6 +4,6 @@ mod delivery;
 mod settings;
 mod status;
 
-pub use delivery::{Ack, Delivery, GroupId, GroupKey, LeaseId, MemberId, Notice, Receipt};
+pub use delivery::{Ack, BlockDeliveries, Delivery, GroupId, GroupKey, LeaseId, MemberId, Notice, Receipt};
 pub use settings::{Guarantee, Kind, Ordered, Settings, Shared, SharedChange, Start, Terms};
 pub use status::{LaneInfo, ParkedEvent, Replayed};

@@ -49,7 +49,8 @@ use parking_lot::Mutex;
 pub use quorlog_model::filter::ReadFilter;
 pub use quorlog_model::sessions::{OtherInput, Resume};
 pub use quorlog_model::{
-    Condition, Criterion, Envelope, Event, LogUid, Position, Query, StoredEvent, Tag, Timestamp,
+    Condition, Criterion, Envelope, Event, EventRef, LogUid, Position, Query, StoredEvent, StoredRef, Tag,
+    Timestamp,
 };
 use tonic::{Response, Status};
 

@@ -3,6 +3,7 @@
 //! The first response fixes the head and the log's id. If the stream then breaks, the read goes on from
 //! the next position on another node, and drops what was appended after that head.
 
+use std::convert::identity;
 use std::sync::Arc;
 
 use prost::Message;
@@ -14,8 +15,8 @@ use tonic::{Status, Streaming};
 use super::error::Failure;
 use super::nodes::{Link, Nodes};
 use super::retry::{Effect, Tries};
-use super::{Client, Error, LogUid, Position, Query, ReadFilter, StoredEvent, id_bytes};
-use crate::wire::packed::unpack;
+use super::{Client, Code, Error, LogUid, Position, Query, ReadFilter, StoredEvent, StoredRef, id_bytes};
+use crate::wire::blocks::Received;
 use crate::wire::{FIRST_PAGE_EVENTS, Wire};
 
 /// Room for a batch that ends in the largest event that a node can be set to accept.
@@ -73,7 +74,7 @@ pub struct Reader {
     for_decision: bool,
     head: Position,
     /// Fetched and not yet handed over.
-    batch: Vec<StoredEvent>,
+    batch: Received,
     stream: Option<(Streaming<ReadResponse>, Arc<Link>)>,
     finished: bool,
 }
@@ -100,7 +101,7 @@ impl Client {
             rest,
             for_decision,
             head: Position(0),
-            batch: Vec::new(),
+            batch: Received::default(),
             stream: None,
             finished: false,
         };
@@ -143,9 +144,22 @@ impl Reader {
 
     /// The next events, at least one, or `None` at the end. Nothing is lost if it fails or is cancelled.
     pub async fn next(&mut self) -> Result<Option<Vec<StoredEvent>>, Error> {
+        self.take_batch(|batch| batch.map(identity)).await
+    }
+
+    /// As [`Reader::next`], but shows `visit` each event where it lies in the response, which saves copying it. False at
+    /// the end.
+    pub async fn visit_next(&mut self, visit: impl FnMut(&StoredRef)) -> Result<bool, Error> {
+        Ok(self.take_batch(|batch| batch.visit(visit)).await?.is_some())
+    }
+
+    async fn take_batch<T>(
+        &mut self,
+        decode: impl FnOnce(&Received) -> Result<T, Status>,
+    ) -> Result<Option<T>, Error> {
         let nodes = self.nodes.clone();
         let mut tries = Tries::new(&nodes, Effect::Read);
-        while self.batch.is_empty() {
+        while self.batch.last().is_none() {
             let Some((stream, link)) = &mut self.stream else {
                 if self.finished {
                     return Ok(None);
@@ -155,9 +169,8 @@ impl Reader {
                 continue;
             };
             // The end is awaited even after the last event, since dropping a stream early costs a reset.
-            let decode =
-                |response: ReadResponse| unpack(&response.events).map(|events| (events, response.next));
-            let next = async { stream.message().await?.map(decode).transpose() };
+            let open = |response: ReadResponse| received(&response).map(|events| (events, response.next));
+            let next = async { stream.message().await?.map(open).transpose() };
             let failure = match timeout_at(tries.wait_until(), next).await {
                 Ok(Ok(Some((events, next)))) => {
                     self.accept(events, next);
@@ -175,10 +188,13 @@ impl Reader {
                 _ => self.finished = true,
             }
         }
-        Ok(Some(std::mem::take(&mut self.batch)))
+        let decoded =
+            decode(&self.batch).map_err(|status| Error::refused(Code::Damaged, status.message()))?;
+        self.batch = Received::default();
+        Ok(Some(decoded))
     }
 
-    async fn reopen(&mut self, tries: &mut Tries) -> Result<(ReadResponse, Vec<StoredEvent>), Error> {
+    async fn reopen(&mut self, tries: &mut Tries) -> Result<(ReadResponse, Received), Error> {
         let (log, rest, for_decision) = (&self.log, &self.rest, self.for_decision);
         // A node of release 0.1 knows nothing of decisions, but it too refuses position 0 once that is trimmed.
         let from = rest.from.or((for_decision && !rest.backwards).then_some(Position(0)));
@@ -191,19 +207,20 @@ impl Reader {
             backwards: rest.backwards,
             filter: (!rest.filter.is_empty()).then(|| rest.filter.clone().into_wire()),
             for_decision,
+            in_blocks: true,
         };
         let opening = tries.run(|attempt| async move {
             if rest.may_be_small()
                 && let Ok(answer) = attempt.shortcuts.reads.ask(&attempt, request().encode_to_vec()).await
                 && let Some(read_answer::Answer::Response(whole)) = answer.answer
             {
-                return Ok((unpack(&whole.events)?, None, whole));
+                return Ok((received(&whole)?, None, whole));
             }
             let mut events = EventsClient::new(attempt.channel()).max_decoding_message_size(RESPONSE_BYTES);
             let mut stream = Box::pin(events.read(attempt.stream_request(request()))).await?.into_inner();
             let first =
                 stream.message().await?.ok_or_else(|| Status::internal("the read had no response"))?;
-            Ok((unpack(&first.events)?, Some(stream), first))
+            Ok((received(&first)?, Some(stream), first))
         });
         let ((events, stream, first), link) = opening.await?;
         self.finished = stream.is_none();
@@ -212,17 +229,17 @@ impl Reader {
     }
 
     /// `next` is how far a filter has got, which may be well past the last of `events`.
-    fn accept(&mut self, events: Vec<StoredEvent>, next: Option<u64>) {
+    fn accept(&mut self, events: Received, next: Option<u64>) {
         self.batch = events;
-        if self.batch.last().is_some_and(|last| last.position >= self.head) {
-            self.batch.retain(|event| event.position < self.head);
+        if self.batch.last().is_some_and(|last| last >= self.head) {
+            self.batch.cut(self.head);
             self.finished = true;
             self.stream = None;
         }
         if let Some(limit) = &mut self.rest.limit {
-            *limit = limit.saturating_sub(self.batch.len() as u64);
+            *limit = limit.saturating_sub(self.batch.count() as u64);
         }
-        if let Some(last) = self.batch.last().map(|last| last.position) {
+        if let Some(last) = self.batch.last() {
             self.rest.from =
                 if self.rest.backwards { last.0.checked_sub(1).map(Position) } else { Some(last.next()) };
             self.finished |= self.rest.from.is_none();
@@ -230,4 +247,8 @@ impl Reader {
         self.rest.from = next.map(Position).or(self.rest.from);
         self.finished |= self.rest.limit == Some(0) || self.head == Position(0);
     }
+}
+
+fn received(response: &ReadResponse) -> Result<Received, Status> {
+    Received::new(&response.events, response.blocks.clone())
 }

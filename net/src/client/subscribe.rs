@@ -1,5 +1,6 @@
 //! Subscriptions: stored events and then new ones, with no gap or repeat across nodes.
 
+use std::convert::identity;
 use std::sync::Arc;
 
 use futures::FutureExt;
@@ -14,7 +15,7 @@ use super::read::RESPONSE_BYTES;
 use super::retry::Tries;
 use super::{Client, Error, LogUid, Position, Query, ReadFilter, StoredEvent, id_bytes};
 use crate::wire::Wire;
-use crate::wire::packed::unpack;
+use crate::wire::blocks::Received;
 
 /// What to subscribe to. The default is every event from the tail on.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -52,7 +53,8 @@ type Fetched = (Vec<StoredEvent>, SubscribeResponse);
 type Opened = ((Streaming<SubscribeResponse>, Fetched), Arc<Link>);
 
 async fn receive(stream: &mut Streaming<SubscribeResponse>) -> Result<Option<Fetched>, Status> {
-    stream.message().await?.map(|response| Ok((unpack(&response.events)?, response))).transpose()
+    let Some(response) = stream.message().await? else { return Ok(None) };
+    Ok(Some((Received::new(&response.events, response.blocks.clone())?.map(identity)?, response)))
 }
 
 impl Client {
@@ -120,6 +122,7 @@ impl Subscription {
             query: Some(rest.query.clone().into_wire()),
             from: rest.from.map(|from| from.0),
             filter: (!rest.filter.is_empty()).then(|| rest.filter.clone().into_wire()),
+            in_blocks: true,
         };
         let ((stream, first), link) = self.failover.open(|tries| open(tries, request).boxed()).await?;
         self.rest.log_id = self.rest.log_id.or(LogUid::from_bytes(&first.1.log_id));

@@ -5,17 +5,14 @@
 use bytes::Bytes;
 use quorlog_model::filter::{Fallback, FilterSource, LanePolicy, Language, Property};
 use quorlog_model::groups::{
-    Ack, Delivery, GroupId, GroupKey, Guarantee, Kind, LeaseId, MemberId, Notice, Ordered, Receipt, Settings,
-    Shared, Start, Terms,
+    Ack, GroupId, GroupKey, Guarantee, Kind, LeaseId, MemberId, Ordered, Receipt, Settings, Shared, Start,
+    Terms,
 };
 use quorlog_model::{LogUid, Position, Reason, Refusal, Timestamp};
-use quorlog_proto::native::consume_response::{self, Deliveries, Lane, Response};
 use quorlog_proto::native::lane_policy::{self, By};
 use quorlog_proto::native::{self, group_settings, group_start, group_terms, shared_settings};
-use tonic::Status;
 
 use crate::wire::Wire;
-use crate::wire::packed::{self, Packed};
 
 impl Wire for Receipt {
     type Message = native::Receipt;
@@ -50,57 +47,6 @@ impl Wire for Start {
             Some(group_start::Start::TimestampMs(ms)) => Self::Time(Timestamp(ms)),
         }
     }
-}
-
-/// Deliveries whose events have been written out as they were read.
-#[derive(Default)]
-pub struct PackedDeliveries {
-    pub events: Packed,
-    pub rest: Vec<Delivery<()>>,
-}
-
-fn delivery_messages(PackedDeliveries { events, rest }: PackedDeliveries) -> Vec<consume_response::Delivery> {
-    let message = |(Delivery { lease_id, lane, attempt, replay, .. }, event)| consume_response::Delivery {
-        event,
-        grant: lease_id.0,
-        lane,
-        attempt,
-        replay,
-    };
-    rest.into_iter().zip(events.into_messages()).map(message).collect()
-}
-
-fn delivery(message: consume_response::Delivery) -> Result<Delivery, Status> {
-    let consume_response::Delivery { event, grant, lane, attempt, replay } = message;
-    let stored = packed::unpack_one(&event)?;
-    Ok(Delivery { stored, lease_id: LeaseId(grant), lane, attempt, replay })
-}
-
-pub fn notice_message(notice: Notice<PackedDeliveries>) -> Response {
-    match notice {
-        Notice::Opened { lane, lease_id, from } => {
-            Response::Opened(Lane { lane, grant: lease_id.0, from: from.0 })
-        }
-        Notice::Closed { lane, lease_id } => Response::Closed(Lane { lane, grant: lease_id.0, from: 0 }),
-        Notice::Events { member, deliveries } => {
-            Response::Events(Deliveries { member: member.0, deliveries: delivery_messages(deliveries) })
-        }
-    }
-}
-
-pub fn notice(message: native::ConsumeResponse) -> Result<Option<Notice>, Status> {
-    let Some(response) = message.response else { return Ok(None) };
-    Ok(Some(match response {
-        Response::Joined(_) => return Ok(None),
-        Response::Opened(Lane { lane, grant, from }) => {
-            Notice::Opened { lane, lease_id: LeaseId(grant), from: Position(from) }
-        }
-        Response::Closed(Lane { lane, grant, .. }) => Notice::Closed { lane, lease_id: LeaseId(grant) },
-        Response::Events(Deliveries { member, deliveries }) => {
-            let deliveries = deliveries.into_iter().map(delivery).collect::<Result<_, _>>()?;
-            Notice::Events { member: MemberId(member), deliveries }
-        }
-    }))
 }
 
 pub fn ack_message(ack: Ack) -> native::GroupAck {

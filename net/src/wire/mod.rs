@@ -2,6 +2,9 @@
 //!
 //! Nothing is judged here: every message has a model value, and limits are the core's business.
 
+pub(crate) mod blocks;
+#[cfg_attr(not(feature = "server"), allow(dead_code, reason = "the server uses the other direction"))]
+pub(crate) mod deliveries;
 #[cfg_attr(not(feature = "server"), allow(dead_code, reason = "the server uses the other direction"))]
 pub(crate) mod groups;
 pub mod packed;

@@ -1,7 +1,7 @@
 //! Events straight to and from the bytes of `quorlog.v1.Event` and `StoredEvent`.
 //!
-//! The generated messages would cost each side a set of buffers for every event. So appends, reads and deliveries
-//! carry their events as bytes, which are read and written through an [`EventRef`]. The wire is the same.
+//! The generated messages would cost each side a set of buffers for every event. So appends, and responses that are
+//! not in blocks, carry their events as bytes, which are read and written through an [`EventRef`]. The wire is the same.
 
 use bytes::Bytes;
 use prost::encoding::{WireType, decode_varint, encoded_len_varint};

@@ -7,6 +7,8 @@ use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use quorlog_core::limits::Limits;
+use quorlog_core::read::blocks;
+use quorlog_net::wire::packed::unpack;
 use quorlog_proto::native::append_answer::Answer;
 use quorlog_proto::native::cluster_client::ClusterClient;
 use quorlog_proto::native::error::Code;
@@ -129,6 +131,29 @@ async fn a_read_gives_the_head_in_every_response_and_at_least_one_response() {
     let last =
         ReadRequest { query: about("even"), backwards: true, limit: Some(2), ..ReadRequest::default() };
     assert_eq!(positions(&read(&server, last).await), [4998, 4996]);
+}
+
+#[tokio::test]
+async fn a_read_in_blocks_has_the_events_that_messages_have() {
+    let server = TestServer::start().await;
+    let events =
+        (0..3000).flat_map(|number| append(["even", "odd"][number % 2], number % 300).events).collect();
+    EventsClient::new(server.channel()).append(AppendRequest { events, ..Default::default() }).await.unwrap();
+    let part = ReadRequest { from: Some(7), limit: Some(2000), ..ReadRequest::default() };
+    for request in [ReadRequest { query: about("odd"), backwards: true, ..ReadRequest::default() }, part] {
+        let as_messages = read(&server, request.clone()).await;
+        let expected: Vec<_> = as_messages.iter().flat_map(|each| unpack(&each.events).unwrap()).collect();
+        let mut found = Vec::new();
+        for response in read(&server, ReadRequest { in_blocks: true, ..request }).await {
+            assert!(response.events.is_empty());
+            let add = |stored: &mut quorlog_core::model::StoredRef| {
+                stored.counter = 0;
+                found.push(stored.to_stored());
+            };
+            blocks::read(&response.blocks, add).unwrap();
+        }
+        assert!(found.len() >= 1500 && found == expected);
+    }
 }
 
 #[tokio::test]

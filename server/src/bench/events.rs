@@ -19,8 +19,8 @@ pub(super) fn event(random: &mut Rng, student: Tag) -> Event {
 }
 
 /// A number drawn from an event's random bytes. The sum of these tells one set of events from another.
-pub(super) fn fingerprint(event: &Event) -> u64 {
-    event.payload.last_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes))
+pub(super) fn fingerprint(payload: &[u8]) -> u64 {
+    payload.last_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes))
 }
 
 /// The students of a preload. They take turns, so that each one's events are spread over the whole log.

@@ -28,8 +28,8 @@ struct Digest {
 }
 
 impl Digest {
-    fn with(self, event: &Event) -> Self {
-        Self { events: self.events + 1, sum: self.sum + Wrapping(fingerprint(event)) }
+    fn with(self, payload: &[u8]) -> Self {
+        Self { events: self.events + 1, sum: self.sum + Wrapping(fingerprint(payload)) }
     }
 }
 
@@ -104,7 +104,7 @@ impl<'a> Target<'a> {
         let measured = meter::run(label, load, async |number| {
             let append = make(number);
             let events = append.events.len() as u64;
-            written.set(append.events.iter().fold(written.get(), Digest::with));
+            written.set(append.events.iter().fold(written.get(), |sum, event| sum.with(&event.payload)));
             self.client.append(self.log, append).await?;
             Ok(events)
         });
@@ -123,9 +123,7 @@ impl<'a> Target<'a> {
     async fn digest_from(&self, from: Position) -> anyhow::Result<Digest> {
         let mut reader = self.client.read(self.log, Read { from: Some(from), ..Read::default() }).await?;
         let mut digest = Digest::default();
-        while let Some(batch) = reader.next().await? {
-            digest = batch.iter().map(|stored| &stored.event).fold(digest, Digest::with);
-        }
+        while reader.visit_next(|stored| digest = digest.with(stored.event.payload)).await? {}
         Ok(digest)
     }
 

@@ -72,7 +72,7 @@ impl Log {
     ) -> Result<(Vec<StoredEvent>, u64), Failure> {
         let (mut scan, mut found) = (self.start_scan(view, read)?, Vec::new());
         while !scan.is_done() {
-            found.extend(scan.next_page(budget)?);
+            found.extend(crate::pages::of_scan(&mut scan, budget)?);
         }
         Ok((found, scan.head().0))
     }
@@ -220,7 +220,7 @@ impl Client {
             {
                 scan.refresh(newer);
             }
-            found.extend(scan.next_page(Budget { events: 2, bytes: 1 << 20 })?);
+            found.extend(crate::pages::of_scan(&mut scan, Budget { events: 2, bytes: 1 << 20 })?);
         }
         Ok((found, scan.head().0))
     }

@@ -99,13 +99,13 @@ async fn scan(client: &Client, node: NodeIndex, log: &Log, read: &Read) -> Resul
     }
     let (mut scan, mut events, budget) = (log.start_scan(view, read)?, Vec::new(), client.draw_budget());
     while !scan.is_done() {
-        let page = match scan.next_page(budget) {
+        let page = match crate::pages::of_scan(&mut scan, budget) {
             Err(Fault::NotDownloaded(downloads)) => {
                 context.passed("download_awaited");
                 let _held =
                     downloads.iter().map(|each| objects.download(each)).collect::<Result<Vec<_>, _>>()?;
                 context.sleep_ms(client.dice.roll(..=2)).await;
-                scan.next_page(budget)?
+                crate::pages::of_scan(&mut scan, budget)?
             }
             page => page?,
         };

@@ -86,7 +86,7 @@ impl Subscriber {
     /// Reads a page of `view`. False if that ended the subscription.
     fn take_page(&mut self, view: &View) -> bool {
         self.index = view.applied().index;
-        match self.cursor.next_page(view, self.client.draw_budget()) {
+        match crate::pages::of_subscription(&mut self.cursor, view, self.client.draw_budget()) {
             Ok(page) => {
                 let seen = page.iter().map(|stored| Seen::from(self.client.witness(stored))).collect();
                 self.client

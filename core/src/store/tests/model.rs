@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::{Bound, Range, RangeBounds};
 
 use fastrand::Rng;
+use quorlog_model::StoredRef;
+use quorlog_model::encoding::blocks::{self, Blocks};
 
 use crate::codec::{self, layout};
 use crate::fault::Fault;
 use crate::model::{Criterion, EntryId, LogId, Position, Query, StoredEvent, Tag, Timestamp};
-use crate::store::{Budget, Clock, Page, Row, Span, Table, View};
+use crate::store::{Budget, Clock, Direction, Page, Row, Span, Table, View};
 
 pub const KEYS: u32 = 24;
 pub const EVERYTHING: Range<Position> = Position(0)..Position(u64::MAX);
@@ -83,6 +85,29 @@ pub fn read_all(
     }
 }
 
+fn read_in_blocks(
+    view: &View,
+    log: LogId,
+    query: &Query,
+    mut rest: Range<Position>,
+    budget: Budget,
+) -> Result<Vec<StoredEvent>, Fault> {
+    let mut events = Vec::new();
+    while !rest.is_empty() {
+        let page = view.collect::<Blocks>(log, query, rest, Direction::Forwards, budget)?;
+        let (count, before, mut bytes) = (page.events.count(), events.len(), 0);
+        let add = |stored: &mut StoredRef| {
+            bytes += stored.event.payload.len();
+            events.push(stored.to_stored());
+        };
+        blocks::read(&page.events.into_bytes(), add).unwrap();
+        assert_eq!(events.len() - before, count);
+        assert!(count <= 1 || (count <= budget.events && bytes <= budget.bytes));
+        rest = page.rest;
+    }
+    Ok(events)
+}
+
 impl Model {
     /// Panics on a wrong answer, and returns a fault.
     pub fn check(&self, view: &View, rng: &mut Rng) -> Result<(), Fault> {
@@ -130,6 +155,7 @@ impl ModelLog {
                 expected.first().map(|first| first.position)
             );
             assert_eq!(read_all(view, log, &query, range.clone(), budget, View::read)?, expected);
+            assert_eq!(read_in_blocks(view, log, &query, range.clone(), budget)?, expected);
             expected.reverse();
             assert_eq!(read_all(view, log, &query, range, budget, View::read_backwards)?, expected);
 

@@ -23,7 +23,7 @@ use crate::client::nodes::{Link, Nodes};
 use crate::client::read::RESPONSE_BYTES;
 use crate::client::retry::{Effect, Tries};
 use crate::client::{Client, Error, id_bytes};
-use crate::wire::{Wire, groups as wire};
+use crate::wire::{Wire, deliveries, groups as wire};
 
 /// How to consume.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -102,7 +102,15 @@ impl Client {
         }
         let (create, start) = (settings.map(wire::settings_message), start.into_wire());
         let terms = terms.map(wire::terms_message);
-        let join = Join { name: Some(name(log, group)), client, create, start, group_id: None, terms };
+        let join = Join {
+            name: Some(name(log, group)),
+            client,
+            create,
+            start,
+            group_id: None,
+            terms,
+            in_blocks: true,
+        };
         let (call, found) = Call::open(&mut Tries::new(&self.nodes, Effect::Read), join.clone()).await?;
         // From here on it is this group, not whichever has its name.
         let name = Some(GroupName { log_id: id_bytes(Some(found.key.log)), ..name(log, group) });
@@ -154,7 +162,7 @@ impl Call {
 /// The next notice, or `None` at the end of the call. Responses that this release does not know are skipped.
 async fn receive(responses: &mut Streaming<ConsumeResponse>) -> Result<Option<Notice>, Status> {
     while let Some(message) = responses.message().await? {
-        if let Some(notice) = wire::notice(message)? {
+        if let Some(notice) = deliveries::notice(message)? {
             return Ok(Some(notice));
         }
     }

@@ -33,7 +33,7 @@ pub use buses::BusStatus;
 pub use local::Local;
 pub use submitted::Submitted;
 
-use pages::{Followed, Pages};
+use pages::{Followed, Page, Pages};
 
 use crate::server::account::Borrower;
 use crate::server::driver::Handle;
@@ -333,13 +333,13 @@ impl Call {
     }
 
     /// As [`Call::subscribe`], for the matches that pass `filter`.
-    pub async fn subscribe_filtered(
+    pub async fn subscribe_filtered<T: Page>(
         &self,
         log: LogRef,
         query: Query,
         from: Option<Position>,
         filter: ReadFilter,
-    ) -> Result<Pages<Followed>, Failure> {
+    ) -> Result<Pages<Followed<T>>, Failure> {
         self.handle().check_not_dismissing()?;
         let view = self.read_log(&log).await?;
         let mut subscription = Subscription::new(&view, log, query, from, self.handle().limits())?;

@@ -14,7 +14,7 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::model::{LogUid, Position, StoredEvent, StoredRef};
-use quorlog_core::read::{Budget, Collector, Scan, Subscription};
+use quorlog_core::read::{Blocks, Budget, Collector, Scan, Subscription};
 use tokio::sync::mpsc;
 
 use tokio_stream::wrappers::ReceiverStream;
@@ -43,9 +43,9 @@ const MOST_STALLS: u32 = 10;
 pub type Pages<T> = BoxStream<'static, Result<T, Failure>>;
 
 /// A subscription's next events.
-pub struct Followed {
+pub struct Followed<Events = Vec<StoredEvent>> {
     /// The matches. There may be none, when only `next` has moved.
-    pub events: Vec<StoredEvent>,
+    pub events: Events,
     /// Every match below this is in this page or an earlier one.
     pub next: Position,
     /// The log; `None` for the default log before its first write.
@@ -99,6 +99,10 @@ impl<T: Collector> Collector for Marked<T> {
     fn count(&self) -> usize {
         self.events.count()
     }
+
+    fn blocks(&mut self) -> Option<&mut Blocks> {
+        self.events.blocks()
+    }
 }
 
 impl<T: Page> Page for Marked<T> {
@@ -123,6 +127,12 @@ fn least_effort(is_filtered: bool) -> Effort {
 impl Page for Packed {
     fn memory_bytes(&self) -> usize {
         self.size_bytes() + self.count() * size_of::<Bytes>()
+    }
+}
+
+impl Page for Blocks {
+    fn memory_bytes(&self) -> usize {
+        self.size_bytes()
     }
 }
 
@@ -273,7 +283,7 @@ impl<T: Page> ReadAhead<T> {
 }
 
 /// All that `subscription` finds, until the node dismisses its streams. The first page comes at once.
-pub(super) fn follow(reader: Reader, subscription: Subscription) -> Pages<Followed> {
+pub(super) fn follow<T: Page>(reader: Reader, subscription: Subscription) -> Pages<Followed<T>> {
     let (handle, watcher) = (reader.handle.clone(), reader.handle.watch(subscription.signals()));
     let follower = Follower { handle, reader, subscription, watcher, pace: Pace::Look, told: None };
     sending(stream::try_unfold(follower, async |mut follower| {
@@ -308,7 +318,7 @@ enum Pace {
 
 impl Follower {
     /// Reads once, and gives no page if there is nothing new to tell.
-    async fn advance(mut self) -> Result<(Option<Lent<Followed>>, Self), Failure> {
+    async fn advance<T: Page>(mut self) -> Result<(Option<Lent<Followed<T>>>, Self), Failure> {
         if self.pace == Pace::Wait {
             tokio::select! {
                 biased;
@@ -329,7 +339,10 @@ impl Follower {
         // It takes the view only as it reads, so that it keeps none while it waits for room.
         let read = move |subscription: &mut Subscription| {
             measured(
-                handle.latest().map_err(Failure::from).and_then(|view| subscription.next_page(&view, budget)),
+                handle
+                    .latest()
+                    .map_err(Failure::from)
+                    .and_then(|view| subscription.collect_page::<T>(&view, budget)),
             )
         };
         let (events, room);

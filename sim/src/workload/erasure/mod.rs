@@ -322,7 +322,8 @@ impl Shop {
 
     /// The log's events, if the index, which judges conditions, agrees with them.
     fn look(&self, view: View) -> Result<Result<Vec<StoredEvent>, String>, Failure> {
-        let (events, head) = self.log.scan(view.clone(), &Read::default(), ALL)?;
+        let in_either_form = Budget { events: ALL.events - view.applied().index.0 as usize % 2, ..ALL };
+        let (events, head) = self.log.scan(view.clone(), &Read::default(), in_either_form)?;
         let kept = Position(head - events.len() as u64)..Position(head);
         for query in (0..CUSTOMERS).map(customer).map(Query::tagged) {
             let expected =

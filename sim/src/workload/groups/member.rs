@@ -179,7 +179,7 @@ impl Member {
         let is_flooded = self.setup.is_flooded.get();
         let budget =
             if is_flooded { Budget { events: 2048, bytes: 1 << 20 } } else { self.client.draw_budget() };
-        let notices = self.cursor.advance(&view, budget, receptive);
+        let notices = crate::pages::of_member(&mut self.cursor, self.ticket, &view, budget, receptive);
         for notice in notices.inspect_err(|_| self.is_broken = true)? {
             match notice {
                 Notice::Opened { lane, .. } => drop(self.open.insert(lane)),

@@ -93,9 +93,7 @@ impl Quorlog {
     async fn read_log(&self, log: &str, head: u64) -> Result<Digest, client::Error> {
         let mut reader = self.0.read(log, Read { from: Some(Position(head)), ..Read::default() }).await?;
         let mut digest = Digest::default();
-        while let Some(batch) = reader.next().await? {
-            batch.iter().for_each(|stored| digest.add(&stored.event.payload));
-        }
+        while reader.visit_next(|stored| digest.add(stored.event.payload)).await? {}
         Ok(digest)
     }
 

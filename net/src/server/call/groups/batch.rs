@@ -1,11 +1,11 @@
 //! The forms in which doors take their deliveries.
 
-use quorlog_core::groups::{Deliveries, Delivery};
+use quorlog_core::groups::{BlockDeliveries, Deliveries, Delivery};
 use quorlog_core::model::StoredRef;
 use quorlog_proto::native::consume_response;
 
 use crate::server::account::event_bytes;
-use crate::wire::groups::PackedDeliveries;
+use crate::wire::deliveries::PackedDeliveries;
 
 /// Deliveries whose memory can be told.
 pub trait Batch: Deliveries + Send + Unpin + 'static {
@@ -32,5 +32,11 @@ impl Deliveries for PackedDeliveries {
 impl Batch for PackedDeliveries {
     fn memory_bytes(&self) -> usize {
         self.events.size_bytes() + self.count() * size_of::<consume_response::Delivery>()
+    }
+}
+
+impl Batch for BlockDeliveries {
+    fn memory_bytes(&self) -> usize {
+        self.events.size_bytes() + self.runs().count() * size_of::<consume_response::Delivery>()
     }
 }

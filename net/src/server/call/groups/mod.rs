@@ -21,7 +21,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::Call;
 use super::reading::{Lent, Sending};
-use batch::Batch;
+pub use batch::Batch;
 use member::{Channels, Member};
 
 /// Batches of feedback that may wait for the task. It never waits for a client, so they soon go.

@@ -1,5 +1,6 @@
 //! The `Events` service: appending, reading and subscribing.
 
+use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 
@@ -7,7 +8,7 @@ use quorlog_core::append::{Append, Appended, Packer};
 use quorlog_core::failure::{Failure, Reason, Refusal};
 use quorlog_core::logs::{DEFAULT_LOG, Expect, LogRef};
 use quorlog_core::model::{EventRef, Position, Query};
-use quorlog_core::read::{Direction, Scan, ScanRequest};
+use quorlog_core::read::{Blocks, Direction, Scan, ScanRequest};
 use quorlog_core::sessions::{self, Digest, OpenSession, SessionStep};
 use quorlog_core::tokens::{Need, Right};
 use quorlog_proto::native::events_server::Events;
@@ -20,8 +21,8 @@ use tonic::{Request, Response, Status, Streaming};
 use super::append_stream::AppendStream;
 use super::error::status;
 use super::{Door, log_id, log_ref, read_many};
-use crate::server::call::Call;
-use crate::server::call::pages::{self, Followed, Marked};
+use crate::server::call::pages::{self, Followed, Marked, Page};
+use crate::server::call::{Call, Local};
 use crate::server::doors::intake::{incoming, outgoing};
 use crate::wire::packed::{self, Packed};
 use crate::wire::{Wire, groups as wire};
@@ -48,18 +49,9 @@ impl Events for Door {
 
     async fn read(&self, request: Request<ReadRequest>) -> Result<Response<Self::ReadStream>, Status> {
         let (call, request) = self.begin(request);
+        let (in_blocks, local) = (request.in_blocks, self.0.clone());
         let scan = scan(&call, request).await.map_err(status)?;
-        let (head, log_id) = (scan.head().0, log_id(scan.log()));
-        let responses = pages::scan_into::<Marked<Packed>>(self.0.clone(), scan).map(move |page| {
-            let Marked { events, next } = page.map_err(status)?;
-            Ok(ReadResponse {
-                events: events.into_messages(),
-                head,
-                log_id: log_id.clone(),
-                next: next.map(|next| next.0),
-            })
-        });
-        Ok(outgoing(responses))
+        Ok(if in_blocks { read::<Blocks>(local, scan) } else { read::<Packed>(local, scan) })
     }
 
     type ReadManyStream = read_many::Answers;
@@ -79,16 +71,11 @@ impl Events for Door {
         request: Request<SubscribeRequest>,
     ) -> Result<Response<Self::SubscribeStream>, Status> {
         let (call, request) = self.begin(request);
-        let log = log_or_default(request.log, &request.log_id, Expect::Existing).map_err(status)?;
-        let query = Query::from_wire(request.query.unwrap_or_default());
-        let filter = Wire::from_wire(request.filter.unwrap_or_default());
-        let pages =
-            call.subscribe_filtered(log, query, request.from.map(Position), filter).await.map_err(status)?;
-        let responses = pages.map(|page| {
-            let Followed { events, next, log } = page.map_err(status)?;
-            Ok(SubscribeResponse { events: packed::pack(&events), next: next.0, log_id: log_id(log) })
-        });
-        Ok(outgoing(responses))
+        if request.in_blocks {
+            subscribe::<Blocks>(call, request).await
+        } else {
+            subscribe::<Packed>(call, request).await
+        }
     }
 
     async fn open_session(
@@ -120,6 +107,50 @@ impl Events for Door {
                 .collect(),
         }))
     }
+}
+
+/// One of the two forms in which a response has its events.
+pub(super) trait Form: Page {
+    /// The fields `events` and `blocks`.
+    fn into_fields(self) -> (Vec<Bytes>, Bytes);
+}
+
+impl Form for Packed {
+    fn into_fields(self) -> (Vec<Bytes>, Bytes) {
+        (self.into_messages(), Bytes::new())
+    }
+}
+
+impl Form for Blocks {
+    fn into_fields(self) -> (Vec<Bytes>, Bytes) {
+        (Vec::new(), self.into_bytes().into())
+    }
+}
+
+fn read<F: Form>(local: Local, scan: Scan) -> Response<BoxStream<'static, Result<ReadResponse, Status>>> {
+    let (head, log_id) = (scan.head().0, log_id(scan.log()));
+    outgoing(pages::scan_into::<Marked<F>>(local, scan).map(move |page| {
+        let Marked { events, next } = page.map_err(status)?;
+        let (events, blocks) = events.into_fields();
+        Ok(ReadResponse { events, blocks, head, log_id: log_id.clone(), next: next.map(|next| next.0) })
+    }))
+}
+
+async fn subscribe<F: Form>(
+    call: Call,
+    request: SubscribeRequest,
+) -> Result<Response<BoxStream<'static, Result<SubscribeResponse, Status>>>, Status> {
+    let log = log_or_default(request.log, &request.log_id, Expect::Existing).map_err(status)?;
+    let query = Query::from_wire(request.query.unwrap_or_default());
+    let filter = Wire::from_wire(request.filter.unwrap_or_default());
+    let pages =
+        call.subscribe_filtered::<F>(log, query, request.from.map(Position), filter).await.map_err(status)?;
+    let responses = pages.map(|page| {
+        let Followed { events, next, log } = page.map_err(status)?;
+        let (events, blocks) = events.into_fields();
+        Ok(SubscribeResponse { events, blocks, next: next.0, log_id: log_id(log) })
+    });
+    Ok(outgoing(responses))
 }
 
 pub(super) fn log_or_default(name: String, id: &[u8], unset: Expect) -> Result<LogRef, Refusal> {

@@ -5,8 +5,9 @@ use futures::stream::{self, BoxStream};
 use prost::Message;
 use quorlog_core::failure::{Failure, Reason, Refusal, Thing};
 use quorlog_core::groups::{
-    self, CreateGroup, DeleteGroup, EvictMember, Feedback, GroupInfo, GroupRef, Joining, Kind, MemberId,
-    Permits, Receipt, ReplayParked, ResetGroup, Shared, SharedChange, Start, Update, UpdateGroup,
+    self, BlockDeliveries, CreateGroup, DeleteGroup, EvictMember, Feedback, GroupInfo, GroupRef, Joining,
+    Kind, MemberId, Permits, Receipt, ReplayParked, ResetGroup, Shared, SharedChange, Start, Update,
+    UpdateGroup,
 };
 use quorlog_core::logs::{self, Expect, LogRef};
 use quorlog_core::model::{Position, Timestamp};
@@ -25,9 +26,10 @@ use tonic::{Request, Response, Status, Streaming};
 use super::error::status;
 use super::{Door, log_id, log_ref};
 use crate::server::call::Call;
-use crate::server::call::groups::{Consumer, Feeder, find_or_create, lookup};
+use crate::server::call::groups::{Batch, Consumer, Feeder, find_or_create, lookup};
 use crate::server::doors::intake::{Incoming, incoming, outgoing};
 use crate::server::doors::{Services, add_service};
+use crate::wire::deliveries::{Form, PackedDeliveries, notice_message};
 use crate::wire::{Wire, groups as wire};
 
 const PAGE_GROUPS: usize = 100;
@@ -107,25 +109,11 @@ impl Groups for Door {
 
     async fn consume(&self, request: Request<Streaming<ConsumeRequest>>) -> Answer<Self::ConsumeStream> {
         let (call, mut requests) = self.begin(incoming(request));
-        let mut first = requests.message().await?.unwrap_or_default();
-        let consumer = join(&call, first.join.take()).await.map_err(status)?;
-        let joined = describe(consumer.group().clone(), self.0.host().wall());
-        // A task of its own, so that acks are taken while the client is not reading.
-        let listener = JoinSet::from_iter([self.0.part_of_call(listen(first, requests, consumer.feeder()))]);
-        let notices = stream::try_unfold((consumer, listener), async |(mut consumer, mut listener)| {
-            tokio::select! {
-                biased;
-                Some(ended) = listener.join_next() => {
-                    ended.map_err(|_| status(Reason::Unavailable.refusal("this node is stopping")))??;
-                    consumer.leave().await.map(|()| None).map_err(status)
-                }
-                Some(notice) = consumer.next() => {
-                    Ok(Some((wire::notice_message(notice.map_err(status)?), (consumer, listener))))
-                }
-            }
-        });
-        let responses = stream::iter([Ok(consume_response::Response::Joined(joined))]).chain(notices);
-        Ok(outgoing(responses.map(|response| Ok(ConsumeResponse { response: Some(response?) }))))
+        let first = requests.message().await?.unwrap_or_default();
+        match first.join.as_ref().is_some_and(|join| join.in_blocks) {
+            true => consume::<BlockDeliveries>(call, first, requests).await,
+            false => consume::<PackedDeliveries>(call, first, requests).await,
+        }
     }
 
     async fn list_parked(&self, request: Request<ListParkedRequest>) -> Answer<ListParkedResponse> {
@@ -204,7 +192,33 @@ async fn update(call: &Call, group: &GroupRef, request: UpdateGroupRequest) -> R
     Ok(Update { lanes, display_name, stall_timeout_ms, ..shared })
 }
 
-async fn join(call: &Call, join: Option<Join>) -> Result<Consumer<wire::PackedDeliveries>, Failure> {
+async fn consume<D: Batch + Form>(
+    call: Call,
+    mut first: ConsumeRequest,
+    requests: Incoming<ConsumeRequest>,
+) -> Answer<BoxStream<'static, Result<ConsumeResponse, Status>>> {
+    let consumer = join::<D>(&call, first.join.take()).await.map_err(status)?;
+    let joined = describe(consumer.group().clone(), call.local().host().wall());
+    // A task of its own, so that acks are taken while the client is not reading.
+    let listener =
+        JoinSet::from_iter([call.local().part_of_call(listen(first, requests, consumer.feeder()))]);
+    let notices = stream::try_unfold((consumer, listener), async |(mut consumer, mut listener)| {
+        tokio::select! {
+            biased;
+            Some(ended) = listener.join_next() => {
+                ended.map_err(|_| status(Reason::Unavailable.refusal("this node is stopping")))??;
+                consumer.leave().await.map(|()| None).map_err(status)
+            }
+            Some(notice) = consumer.next() => {
+                Ok(Some((notice_message(notice.map_err(status)?), (consumer, listener))))
+            }
+        }
+    });
+    let responses = stream::iter([Ok(consume_response::Response::Joined(joined))]).chain(notices);
+    Ok(outgoing(responses.map(|response| Ok(ConsumeResponse { response: Some(response?) }))))
+}
+
+async fn join<D: Batch>(call: &Call, join: Option<Join>) -> Result<Consumer<D>, Failure> {
     let Some(join) = join else { return Reason::Invalid.refuse("the first request of Consume needs a join") };
     let terms = wire::terms(&join)?;
     let group = group_ref(join.name, Expect::OrCreate)?;

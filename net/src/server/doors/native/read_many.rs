@@ -8,12 +8,12 @@ use futures::{StreamExt, TryStreamExt};
 use prost::Message;
 use quorlog_core::failure::{Failure, Reason};
 use quorlog_core::fault::Fault;
-use quorlog_core::read::{Budget, Scan};
+use quorlog_core::read::{Blocks, Budget, Scan};
 use quorlog_proto::native::{ReadAnswer, ReadRequest, ReadResponse, read_answer};
 use tonic::Status;
 
 use super::error::{error, status};
-use super::events::scan;
+use super::events::{Form, scan};
 use super::log_id;
 use crate::server::call::Call;
 use crate::server::call::pages::SMALL;
@@ -61,33 +61,32 @@ async fn answer(
             return Reason::LimitExceeded
                 .refuse("a read with a filter is too large for ReadMany; make it with Read");
         }
-        scan(call, request).await
+        let read = if request.in_blocks { read::<Blocks> } else { read::<Packed> };
+        scan(call, request).await.map(|scan| move || read(scan, small))
     });
     let scans = join_all(scans).await;
-    let answer = move |scan: Result<Scan, Failure>| match scan.and_then(|scan| read(scan, small)) {
+    let answer = move |result: Result<ReadResponse, Failure>| match result {
         Ok(response) => read_answer::Answer::Response(response),
         Err(failure) => read_answer::Answer::Error(error(&failure)),
     };
-    let reads = scans.into_iter().map(|scan| move || ReadAnswer { answer: Some(answer(scan)) });
+    let reads = scans
+        .into_iter()
+        .map(|scan| move || ReadAnswer { answer: Some(answer(scan.and_then(|read| read()))) });
     let turn = reader.turn().await;
     let answers = call.local().together(reads.collect()).await;
     let room = reader.keep(turn, answers.iter().map(Message::encoded_len).sum());
     Lent(answers, room)
 }
 
-fn read(mut scan: Scan, small: Budget) -> Result<ReadResponse, Failure> {
-    let events = match scan.collect_page::<Packed>(small) {
+fn read<F: Form>(mut scan: Scan, small: Budget) -> Result<ReadResponse, Failure> {
+    let events = match scan.collect_page::<F>(small) {
         // The reads behind it should not wait for the object store.
         Err(Fault::NotDownloaded(_)) => None,
         events => Some(events?),
     };
-    let Some(events) = events.filter(|events| scan.is_done() && events.size_bytes() <= small.bytes) else {
+    let Some(events) = events.filter(|events| scan.is_done() && events.memory_bytes() <= small.bytes) else {
         return Reason::LimitExceeded.refuse("the read is too large for ReadMany; make it with Read");
     };
-    Ok(ReadResponse {
-        events: events.into_messages(),
-        head: scan.head().0,
-        log_id: log_id(scan.log()),
-        next: None,
-    })
+    let (events, blocks) = events.into_fields();
+    Ok(ReadResponse { events, blocks, head: scan.head().0, log_id: log_id(scan.log()), next: None })
 }

@@ -142,7 +142,9 @@ impl<M: Model> Member<M> {
     fn advance(&mut self, view: &View, budget: Budget) -> Result<Vec<Notice>, Reason> {
         let mut notices = Vec::new();
         for _ in 0..MOST_ROUNDS {
-            notices.extend(self.cursor.advance(view, budget, self.is_receptive).map_err(reason)?);
+            let found =
+                crate::pages::of_member(&mut self.cursor, self.ticket, view, budget, self.is_receptive);
+            notices.extend(found.map_err(reason)?);
             if !self.cursor.has_more() {
                 return Ok(notices);
             }

@@ -1,6 +1,8 @@
 //! Numbers as LEB128: seven bits a byte, lowest first, with the top bit set on all bytes but the last.
 
-pub(super) fn write(mut number: u64, bytes: &mut Vec<u8>) {
+/// Appends `number` to `bytes`.
+#[inline]
+pub fn write(mut number: u64, bytes: &mut Vec<u8>) {
     while number >= 0x80 {
         bytes.push(number as u8 | 0x80);
         number >>= 7;
@@ -8,9 +10,15 @@ pub(super) fn write(mut number: u64, bytes: &mut Vec<u8>) {
     bytes.push(number as u8);
 }
 
+/// How many bytes [`write()`] takes for `number`.
+#[inline]
+pub fn size_bytes(number: u64) -> usize {
+    (number | 1).ilog2() as usize / 7 + 1
+}
+
 /// Takes a number off the front of `bytes`.
 #[inline(always)]
-pub(super) fn read(bytes: &mut &[u8]) -> Option<u64> {
+pub fn read(bytes: &mut &[u8]) -> Option<u64> {
     match bytes.first()? {
         ..0x80 => bytes.split_off_first().map(|&number| number.into()),
         _ => read_long(bytes),
@@ -29,7 +37,8 @@ fn read_long(bytes: &mut &[u8]) -> Option<u64> {
     None
 }
 
+/// As [`read`], for a length.
 #[inline]
-pub(super) fn read_length(bytes: &mut &[u8]) -> Option<usize> {
+pub fn read_length(bytes: &mut &[u8]) -> Option<usize> {
     usize::try_from(read(bytes)?).ok()
 }
