@@ -55,8 +55,11 @@ fn is_in_blocks(budget: Budget) -> bool {
 
 fn events(page: Blocks) -> Vec<StoredEvent> {
     let (count, mut events) = (page.count(), Vec::new());
-    blocks::read(&page.into_bytes(), |stored| events.push(stored.to_stored()))
-        .expect("a page in blocks decodes");
+    blocks::read(&page.into_bytes(), |stored| {
+        assert!(!stored.record.is_empty(), "no reader is sent the zeros that tell an erased event's length");
+        events.push(stored.to_stored());
+    })
+    .expect("a page in blocks decodes");
     assert_eq!(events.len(), count, "a page in blocks counts its events");
     events
 }

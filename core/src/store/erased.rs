@@ -2,7 +2,7 @@
 //!
 //! Each has a row for good, even once its log is gone, so that restoring an earlier backup can erase it again. Reads
 //! look at these rows only until a [purge](super::purge) has written the event's block again. From then on the block
-//! itself says so, and an erasure costs them nothing.
+//! itself says so, and only a read that would send it whole still looks.
 
 use std::collections::BTreeSet;
 use std::ops::Range;

@@ -237,11 +237,11 @@ impl<'a> EventReader<'a> {
         Ok(block)
     }
 
-    /// The block of a segment that begins at `position` and ends by `end`, checked but not unpacked. `None` if there is
-    /// none, or if its events may no longer read as it has them.
+    /// The block of a segment that begins at `position` and ends by `end`, if there is one, checked but not unpacked. It
+    /// knows nothing of erasures and changed tags.
     pub fn whole_block(&mut self, position: u64, end: u64) -> Result<Option<Block<'_>>, Fault> {
-        let is_as_stored = !self.retagged && !self.is_erasing && !self.is_remote(position);
-        if !is_as_stored || position >= self.stored_head || self.block.positions().contains(&position) {
+        let is_in_file = !self.is_remote(position) && position < self.stored_head.min(end);
+        if !is_in_file || self.block.positions().contains(&position) {
             return Ok(None);
         }
         let Place { positions, bytes } = self.place(position, end)?;

@@ -12,6 +12,7 @@ use quorlog_model::encoding::blocks::Blocks;
 
 use super::events::EventReader;
 use super::records::Records;
+use super::tables::CurrentTags;
 use super::{Budget, View};
 use crate::fault::Fault;
 use crate::model::{LogId, Position, StoredRef};
@@ -95,9 +96,10 @@ impl View {
     ) -> Result<Range<Position>, Fault> {
         self.go_through(log, range, budget, |Range { start, end }| {
             let (mut reader, mut next, mut room) = (EventReader::new(self, log), start, budget.bytes);
+            let unchanged_below = self.first_changed(log, start..end.min(self.stored.head(log)))?;
             blocks.reserve((end - start) as usize, budget.bytes);
             while next < end {
-                if let Some(block) = reader.whole_block(next, end)?
+                if let Some(block) = reader.whole_block(next, unchanged_below)?
                     && let Some(left) = room.checked_sub(block.packed_bytes())
                 {
                     tracing::debug!(rare = "whole_block");
@@ -118,6 +120,21 @@ impl View {
             }
             Ok(next)
         })
+    }
+
+    /// The first of `positions` that has been erased or has other tags now, or else their end. Even once it is purged, the
+    /// block of an erased event tells how long that was.
+    fn first_changed(&self, log: LogId, positions: Range<u64>) -> Result<u64, Fault> {
+        let Range { start, end } = positions;
+        if start >= end {
+            return Ok(end);
+        }
+        let end =
+            self.erased(log, start..end).next().transpose()?.map_or(end, |((_, position), _)| position.0);
+        let retagged = self
+            .is_retagged(log)
+            .then(|| self.scan::<CurrentTags>(log, Position(start)..Position(end)).next());
+        Ok(retagged.flatten().transpose()?.map_or(end, |(position, _)| position.0))
     }
 
     /// Gives `go` the first events of `range` that the log keeps and `budget` allows. It says how far it has got.

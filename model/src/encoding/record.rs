@@ -53,7 +53,8 @@ pub fn write_erased(event: EventRef, bytes: &mut Vec<u8>) {
     bytes[start] = ERASED;
 }
 
-/// Reads `record` into all of `stored` but its position. An erased one has zeros that keep its length.
+/// Reads `record` into all of `stored` but its position. An erased one has zeros that keep its length, which is no
+/// reader's business, so it is not kept as [`StoredRef::record`].
 #[inline]
 pub fn read<'a>(record: &'a [u8], stored: &mut StoredRef<'a>) -> Option<()> {
     let mut rest = record;
@@ -63,7 +64,7 @@ pub fn read<'a>(record: &'a [u8], stored: &mut StoredRef<'a>) -> Option<()> {
         return read_event(&mut rest, &mut stored.event).filter(|()| rest.is_empty());
     };
     read_after_id(&mut rest, &mut stored.event)?;
-    stored.event = std::mem::take(&mut stored.event).erased();
+    (stored.event, stored.record) = (std::mem::take(&mut stored.event).erased(), &[]);
     rest.iter().all(|byte| *byte == 0).then_some(())
 }
 
