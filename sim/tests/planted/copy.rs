@@ -44,11 +44,9 @@ impl Copy {
         cargo.current_dir(workspace()).args(["test", "--offline", "--workspace", "--test", "simulation"]);
         cargo.arg("--manifest-path").arg(self.0.join("Cargo.toml"));
         cargo.arg("--target-dir").arg(Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap());
-        // A hunt runs few seeds, which do not repay optimising for speed. This takes half as long.
-        for package in ["quorlog-core", "quorlog-net", "jepsen", "sim"] {
-            for setting in ["opt-level='s'", "codegen-units=1"] {
-                cargo.arg("--config").arg(format!("profile.dev.package.{package}.{setting}"));
-            }
+        // A hunt runs few seeds, which do not repay more optimising.
+        for package in ["quorlog-core", "quorlog-net", "sim"] {
+            cargo.arg("--config").arg(format!("profile.dev.package.{package}.opt-level=1"));
         }
         // Cargo gives these to a test, and some build scripts run again when they change.
         for (key, _) in std::env::vars() {
