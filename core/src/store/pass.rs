@@ -86,7 +86,7 @@ impl View {
         self.go_through(log, range, budget, |first| self.visit(log, first, pass, budget.bytes, visit))
     }
 
-    /// As a pass with [`Pass::Current`] that adds each event to `blocks`. It unpacks no block that can go there whole.
+    /// As a pass with [`Pass::Current`] that adds each event to `blocks`. It decodes no event that can go there as it is.
     pub(crate) fn copy(
         &self,
         log: LogId,
@@ -96,7 +96,7 @@ impl View {
     ) -> Result<Range<Position>, Fault> {
         self.go_through(log, range, budget, |Range { start, end }| {
             let (mut reader, mut next, mut room) = (EventReader::new(self, log), start, budget.bytes);
-            let unchanged_below = self.first_changed(log, start..end.min(self.stored.head(log)))?;
+            let unchanged_below = self.first_changed(log, start..end)?;
             blocks.reserve((end - start) as usize, budget.bytes);
             while next < end {
                 if let Some(block) = reader.whole_block(next, unchanged_below)?
@@ -107,10 +107,18 @@ impl View {
                     (next, room) = (block.positions.end, left);
                     continue;
                 }
-                let stored = match reader.event(next, end) {
+                let records = match reader.block(next, end) {
                     Err(Fault::NotDownloaded(_)) if next > start => break,
-                    stored => stored?,
+                    records => records?,
                 };
+                let size = |end| (records.offset(end) - records.offset(next)) as usize;
+                let ends = next + 1..=records.positions().end.min(unchanged_below);
+                if let Some(end) = ends.take_while(|&end| size(end) <= room).last() {
+                    records.add_to(blocks, next..end);
+                    (room, next) = (room - size(end), end);
+                    continue;
+                }
+                let stored = reader.event(next, end)?;
                 let bytes = stored.event.size_bytes();
                 if bytes > room && next > start {
                     break;

@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 
+use quorlog_model::encoding::blocks::Blocks;
 use quorlog_model::encoding::record;
 
 use super::varint;
@@ -71,6 +72,12 @@ impl Records {
         }
         packed.extend_from_slice(&self.bytes[self.bound(positions.start)..self.bound(positions.end)]);
         packed
+    }
+
+    /// Adds the records at `positions` to `blocks`, as one.
+    pub fn add_to(&self, blocks: &mut Blocks, positions: Range<u64>) {
+        let records = &self.bytes[self.bound(positions.start)..self.bound(positions.end)];
+        blocks.push_records(positions, |position| self.bound(position + 1) - self.bound(position), records);
     }
 
     /// Adds an event that is `encoded` already.

@@ -104,11 +104,16 @@ impl Blocks {
             record::write_event(&stored.event, &mut written);
             record = &written;
         }
-        let numbers = [PLAIN, record.len() as u64];
-        let length = numbers.map(varint::size_bytes).iter().sum::<usize>() + record.len();
-        self.begin(&(stored.position.0..stored.position.next().0), length);
-        numbers.into_iter().for_each(|number| varint::write(number, &mut self.bytes));
-        self.bytes.extend_from_slice(record);
+        self.push_records(stored.position.0..stored.position.next().0, |_| record.len(), record);
+    }
+
+    /// Adds a block of `records`, which are those at `positions`. `length` gives that of the one at a position.
+    #[inline]
+    pub fn push_records(&mut self, positions: Range<u64>, length: impl Fn(u64) -> usize, records: &[u8]) {
+        let numbers = || [PLAIN].into_iter().chain(positions.clone().map(|position| length(position) as u64));
+        self.begin(&positions, numbers().map(varint::size_bytes).sum::<usize>() + records.len());
+        numbers().for_each(|number| varint::write(number, &mut self.bytes));
+        self.bytes.extend_from_slice(records);
     }
 
     fn begin(&mut self, positions: &Range<u64>, body_bytes: usize) {
