@@ -1,19 +1,83 @@
-//! Where a checkpoint keeps each log's tail and head.
+//! Each log's tail and head.
 //!
-//! They are rows, so a checkpoint writes only those that have changed. Format 1 lists them all in its manifest.
+//! On the disk they are rows, so a checkpoint writes only those that have changed. Format 1 lists them all in its manifest.
 
+use std::ops::Index;
 use std::sync::Arc;
+
+use rpds::RedBlackTreeMapSync;
 
 use super::context::Context;
 use super::layers::Layers;
 use super::manifest::Manifest;
 use super::recent::Overlay;
 use super::run::{Access, Run};
-use super::tables::{self, Catalog, LogState};
+use super::tables::{self, LogState};
 use super::{Key, Row, Table};
 use crate::codec::{self, Version};
 use crate::fault::Fault;
 use crate::model::LogId;
+
+/// Logs whose ids differ only in this many low bits lie together.
+const CHUNK_BITS: u32 = 4;
+
+/// The logs that exist. A clone is cheap, and shares all that neither side changes.
+///
+/// Every append changes it, and so copies a path of the tree. With a node for each log, most of that path would miss the
+/// processor's caches. So each node has a chunk of logs, in order.
+#[derive(Clone, Default)]
+pub(super) struct Catalog(RedBlackTreeMapSync<u64, Vec<(LogId, LogState)>>);
+
+impl Catalog {
+    pub fn get(&self, log: &LogId) -> Option<&LogState> {
+        let chunk = self.0.get(&(log.0 >> CHUNK_BITS))?;
+        Some(&chunk[place(chunk, log).ok()?].1)
+    }
+
+    pub fn get_mut(&mut self, log: &LogId) -> Option<&mut LogState> {
+        let chunk = self.0.get_mut(&(log.0 >> CHUNK_BITS))?;
+        place(chunk, log).ok().map(|at| &mut chunk[at].1)
+    }
+
+    pub fn contains_key(&self, log: &LogId) -> bool {
+        self.get(log).is_some()
+    }
+
+    pub fn insert(&mut self, log: LogId, state: LogState) {
+        let Some(chunk) = self.0.get_mut(&(log.0 >> CHUNK_BITS)) else {
+            return self.0.insert_mut(log.0 >> CHUNK_BITS, vec![(log, state)]);
+        };
+        match place(chunk, &log) {
+            Ok(at) => chunk[at].1 = state,
+            Err(at) => chunk.insert(at, (log, state)),
+        }
+    }
+
+    pub fn remove(&mut self, log: &LogId) {
+        let Some(chunk) = self.0.get_mut(&(log.0 >> CHUNK_BITS)) else { return };
+        chunk.retain(|(id, _)| id != log);
+        if chunk.is_empty() {
+            self.0.remove_mut(&(log.0 >> CHUNK_BITS));
+        }
+    }
+
+    /// In order of id.
+    pub fn iter(&self) -> impl Iterator<Item = (&LogId, &LogState)> {
+        self.0.values().flatten().map(|(log, state)| (log, state))
+    }
+}
+
+fn place(chunk: &[(LogId, LogState)], log: &LogId) -> Result<usize, usize> {
+    chunk.binary_search_by_key(log, |(id, _)| *id)
+}
+
+impl Index<&LogId> for Catalog {
+    type Output = LogState;
+
+    fn index(&self, log: &LogId) -> &LogState {
+        self.get(log).expect("the log exists")
+    }
+}
 
 impl Row for LogState {
     const TABLE: Table = Table::store(5);
@@ -22,7 +86,7 @@ impl Row for LogState {
 
 /// Adds the rows that turn `old` into `new`.
 pub(super) fn write_changes(old: &Catalog, new: &Catalog, rows: &mut Overlay) {
-    let destroyed = old.keys().filter(|log| !new.contains_key(log)).map(|log| (log, None));
+    let destroyed = old.iter().filter(|(log, _)| !new.contains_key(log)).map(|(log, _)| (log, None));
     let changed = new.iter().filter(|(log, state)| old.get(log) != Some(state));
     for (log, row) in
         destroyed.chain(changed.map(|(log, state)| (log, Some(codec::encode_row(Version::NEWEST, state)))))
@@ -33,7 +97,8 @@ pub(super) fn write_changes(old: &Catalog, new: &Catalog, rows: &mut Overlay) {
 
 /// The catalog of the checkpoint with this manifest and these runs of rows.
 pub(super) fn load(context: &Context, manifest: &Manifest, runs: &[Arc<Run>]) -> Result<Catalog, Fault> {
-    let mut logs: Catalog = manifest.logs.iter().copied().collect();
+    let mut logs = Catalog::default();
+    manifest.logs.iter().for_each(|&(log, state)| logs.insert(log, state));
     let prefix = tables::prefix(LogId::CLUSTER, LogState::TABLE);
     let mut rows = Layers::seek(context, [], runs, Access::Direct, &prefix)?;
     while let Some(entry) = rows.next(context)? {
@@ -41,8 +106,34 @@ pub(super) fn load(context: &Context, manifest: &Manifest, runs: &[Arc<Run>]) ->
         if let Some(value) = entry.value(context)? {
             let (log, state) =
                 LogId::read(&mut key).zip(codec::decode_row(&value)).ok_or_else(|| entry.malformed())?;
-            logs.insert_mut(log, state);
+            logs.insert(log, state);
         }
     }
     Ok(logs)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn a_catalog_and_its_earlier_clones_each_read_as_a_plain_map() {
+        let (mut random, mut history) = (fastrand::Rng::with_seed(1), Vec::new());
+        let (mut catalog, mut model) = (Catalog::default(), BTreeMap::new());
+        for head in 0..2000 {
+            let (log, state) = (LogId(random.u64(..70)), LogState { head, ..LogState::default() });
+            match random.u64(..4 + head / 200) {
+                0 | 1 => (catalog.insert(log, state), model.insert(log, state)).0,
+                2 => catalog.get_mut(&log).into_iter().chain(model.get_mut(&log)).for_each(|it| *it = state),
+                _ => (catalog.remove(&log), model.remove(&log)).0,
+            }
+            history.push((catalog.clone(), model.clone()));
+        }
+        for (catalog, model) in history {
+            assert!(catalog.iter().eq(&model));
+            assert!((0..70).map(LogId).all(|log| catalog.get(&log) == model.get(&log)));
+        }
+    }
 }

@@ -71,7 +71,14 @@ impl Places {
     pub fn from(&self, position: u64) -> impl Iterator<Item = Place> {
         let position_of = |bound: (u32, u32)| self.positions.start.saturating_add(bound.0.into());
         let byte_of = |bound: (u32, u32)| self.file_offset.saturating_add(bound.1.into());
-        let passed = self.bounds.partition_point(|&bound| position_of(bound) <= position);
+        // Blocks hold about equally many events. A search by halves would miss the processor's cache at each step.
+        let Range { start, end } = self.positions;
+        let mut passed =
+            (position.clamp(start, end) - start) as usize * self.bounds.len() / (end - start + 1) as usize;
+        while passed > 0 && position_of(self.bounds[passed - 1]) > position {
+            passed -= 1;
+        }
+        passed += self.bounds[passed..].iter().take_while(|&&bound| position_of(bound) <= position).count();
         self.bounds[passed.checked_sub(1).unwrap_or(self.bounds.len())..].windows(2).map(move |pair| Place {
             positions: position_of(pair[0])..position_of(pair[1]),
             bytes: byte_of(pair[0])..byte_of(pair[1]),
@@ -101,8 +108,8 @@ impl ExtentCache {
 
     pub fn get(&self, log: LogId, position: u64) -> Option<Places> {
         let all = self.places.read();
-        let (_, places) = all.range((log, position + 1)..=(log, u64::MAX)).next()?;
-        places.hold(position).then(|| places.clone())
+        let ((of, _), places) = all.range((log, position + 1)..).next()?;
+        (*of == log && places.hold(position)).then(|| places.clone())
     }
 
     /// When full, it drops a neighbour. That is as good as random for point reads.

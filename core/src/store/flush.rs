@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use super::catalog::Catalog;
 use super::checkpoint::Checkpoint;
 use super::context::Context;
 use super::file::Pin;
@@ -14,7 +15,7 @@ use super::purge::Rewrite;
 use super::recent::{Overlay, Recent};
 use super::run::{Run, RunWriter, Tree};
 use super::segment::{Blocks, Segment, SegmentRecord};
-use super::tables::{self, Catalog};
+use super::tables;
 use super::{View, catalog, objects};
 use crate::codec::Version;
 use crate::fault::Fault;

@@ -5,12 +5,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::catalog::Catalog;
 use super::file::{Contents, FileId, Name};
 use super::objects::{Hold, Outlined};
 use super::purge::Purges;
 use super::run::{Run, RunRecord, Tree};
 use super::segment::{Segment, SegmentRecord};
-use super::tables::{Catalog, LogState};
+use super::tables::LogState;
 use crate::codec::{self, Version, layout};
 use crate::disk::Files;
 use crate::fault::Fault;

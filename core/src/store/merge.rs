@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use super::catalog::Catalog;
 use super::context::Context;
 use super::file::FileId;
 use super::layers::Layers;
@@ -11,7 +12,7 @@ use super::manifest::Shed;
 use super::postings::{self, PostingWriter};
 use super::purge::Surveyed;
 use super::run::{Access, Run, RunWriter, Tree};
-use super::tables::{self, Catalog};
+use super::tables;
 use crate::fault::Fault;
 
 /// Why runs are merged.

@@ -235,7 +235,7 @@ impl Store {
 
     /// Removes a log with its events and rows. Its segments go at the next checkpoint, the rest in merges.
     pub fn destroy_log(&mut self, log: LogId) {
-        self.view.logs.remove_mut(&log);
+        self.view.logs.remove(&log);
         self.pending_bytes += ROW_OVERHEAD_BYTES;
     }
 
@@ -388,7 +388,7 @@ impl Store {
 
     fn set_log(&mut self, log: LogId, state: LogState) {
         self.pending_bytes += ROW_OVERHEAD_BYTES;
-        self.view.logs.insert_mut(log, state);
+        self.view.logs.insert(log, state);
     }
 }
 

@@ -43,7 +43,8 @@ pub(super) type SharedLog = Arc<RwLock<RecentLog>>;
 /// These two locks are held only for a lookup. Each log has its own, so unpacking one holds up no other.
 #[derive(Default)]
 struct Logs {
-    unpacked: RwLock<BTreeMap<LogId, SharedLog>>,
+    #[expect(clippy::disallowed_types, reason = "it is only looked up in, or sorted")]
+    unpacked: RwLock<std::collections::HashMap<LogId, SharedLog, foldhash::fast::FixedState>>,
     /// The events that follow those. A log stays here, perhaps with an empty queue, until all are unpacked.
     queued: RwLock<BTreeMap<LogId, VecDeque<Queued>>>,
 }
@@ -163,10 +164,12 @@ impl Recent {
         look(&recent.read())
     }
 
-    /// Every log of a layer that is frozen, all unpacked.
-    pub fn all_logs(&self) -> BTreeMap<LogId, SharedLog> {
+    /// Every log of a layer that is frozen, all unpacked and in order.
+    pub fn all_logs(&self) -> Vec<(LogId, SharedLog)> {
         self.unpack_all();
-        self.logs.unpacked.read().clone()
+        let mut logs = Vec::from_iter(self.logs.unpacked.read().iter().map(|(id, log)| (*id, log.clone())));
+        logs.sort_unstable_by_key(|(id, _)| *id);
+        logs
     }
 
     /// How much of `log` has been unpacked, unless finding out would mean a wait.

@@ -10,6 +10,9 @@ use crate::disk::Files;
 /// Bounds what the first query has to wait for.
 const MOST_UNFILED: usize = 1 << 15;
 
+/// So few postings are quicker to go through than to file. Among many logs, most have no more.
+const FEW: usize = 64;
+
 /// A checkpoint sorts about this many postings at a time.
 const SORTED_AT_ONCE: usize = 1024;
 
@@ -57,6 +60,12 @@ impl RecentPostings {
     /// The next few positions with `term`, starting at `from`.
     pub fn chunk(&self, term: u64, from: u64) -> Option<Chunk> {
         let mut postings = self.0.read();
+        if postings.filed.is_empty() && postings.sorted.is_empty() && postings.unfiled.len() <= FEW {
+            let found = postings.unfiled.iter().filter(|&&(of, at)| of == term && at >= from);
+            let mut chunk: Chunk = found.map(|&(_, position)| position).collect();
+            chunk.dedup();
+            return (!chunk.is_empty()).then_some(chunk);
+        }
         if !postings.unfiled.is_empty() {
             drop(postings);
             self.0.write().file();

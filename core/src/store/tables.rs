@@ -3,8 +3,7 @@
 //! A row's key is its scope as eight big-endian bytes, its table as one, and its [`Key`]. Its value is
 //! bincode. In a log's scope, every key of the store's own tables ends in a position, and its row dies when the tail passes it.
 
-use rpds::RedBlackTreeMapSync;
-
+use super::catalog::Catalog;
 use super::extents::Extent;
 use super::{Key, Row, Table};
 use crate::codec::layout;
@@ -28,12 +27,9 @@ pub(super) struct LogState {
     pub purged_below: u64,
 }
 
-/// The logs that exist.
-pub(super) type Catalog = RedBlackTreeMapSync<LogId, LogState>;
-
 /// The size of the events that `logs` keep.
 pub(super) fn kept_bytes(logs: &Catalog) -> u64 {
-    logs.values().map(|log| log.head_offset - log.tail_offset).sum()
+    logs.iter().map(|(_, log)| log.head_offset - log.tail_offset).sum()
 }
 
 impl Row for Extent {

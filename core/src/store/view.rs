@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::Xxh3;
 
+use super::catalog::Catalog;
 use super::context::Context;
 use super::events::EventReader;
 use super::flush::Frozen;
@@ -15,7 +16,7 @@ use super::manifest::Stored;
 use super::objects::Reach;
 use super::recent::{Recent, UNPACK_EVENT_BYTES};
 use super::run::{Access, Tree};
-use super::tables::{self, Catalog, CurrentTags};
+use super::tables::{self, CurrentTags};
 use super::{Key, Row, Table};
 use crate::codec;
 use crate::fault::Fault;
@@ -225,7 +226,7 @@ impl View {
         for object in self.objects() {
             hasher.update(&codec::encode(&object?));
         }
-        for (&log, state) in &self.logs {
+        for (&log, state) in self.logs.iter() {
             hasher.update(&codec::encode(&(
                 log,
                 state.tail,

@@ -62,7 +62,7 @@ impl View {
 
     /// Those of all logs.
     pub fn all_tiers(&self) -> Tiers {
-        self.logs.keys().map(|&log| self.tiers(log)).fold(Tiers::default(), |sum, each| Tiers {
+        self.logs.iter().map(|(&log, _)| self.tiers(log)).fold(Tiers::default(), |sum, each| Tiers {
             local_bytes: sum.local_bytes + each.local_bytes,
             uploaded_bytes: sum.uploaded_bytes + each.uploaded_bytes,
             lag_bytes: sum.lag_bytes + each.lag_bytes,

@@ -9,11 +9,12 @@ use std::sync::Arc;
 
 use crate::fault::Fault;
 use crate::model::{LogId, RaftIndex};
+use crate::store::catalog::Catalog;
 use crate::store::context::Context;
 use crate::store::layers::Layers;
 use crate::store::run::{Access, Run};
 use crate::store::segment::SharedBlock;
-use crate::store::tables::{self, Catalog, CurrentTags};
+use crate::store::tables::{self, CurrentTags};
 use crate::store::{Key, Row, Table};
 
 const TABLES_OF_A_LOG: [Table; 8] = [
