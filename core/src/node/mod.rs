@@ -224,7 +224,12 @@ impl Node {
             Input::Message(message) if !stopped => self.attempt(|node| node.receive(message)),
             Input::Done(done) if !stopped => self.attempt(|node| node.finish(done)),
             Input::Message(_) | Input::Done(_) => {}
-            Input::Drain => self.draining = true,
+            Input::Drain => {
+                self.draining = true;
+                if let Phase::Serving(replica) = &mut self.phase {
+                    replica.consensus.wal_mut().stop_recycling();
+                }
+            }
         }
     }
 
@@ -282,6 +287,7 @@ impl Node {
             contacts: Vec::new(),
             unwritten_bytes: 0,
             changed_bytes: 0,
+            is_tidying: self.has_room() && self.replica().is_some_and(|it| it.consensus.wal().is_tidying()),
             objects_purged: None,
             object_fault: self.object_fault(),
             damaged_files: self.repair.damaged.clone().into(),

@@ -113,6 +113,8 @@ pub struct Status {
     pub unwritten_bytes: usize,
     /// The same of all changes since its store was opened, written or not.
     pub changed_bytes: u64,
+    /// Whether it is making or deleting files of the WAL.
+    pub is_tidying: bool,
     /// The last request for a purge that the object store has been through. `None` if the cluster has no store.
     pub objects_purged: Option<RaftIndex>,
     /// What is wrong with that store, as far as this node knows.

@@ -376,6 +376,21 @@ impl Wal {
         }
     }
 
+    /// Deletes the released files in place of recycling them, as the next start would have to.
+    pub fn stop_recycling(&mut self) {
+        self.recycled_files = 0;
+    }
+
+    /// Whether it is making or deleting a file, or is about to delete one.
+    pub fn is_tidying(&self) -> bool {
+        self.is_housekeeping || self.unneeded_files() > self.recycled_files
+    }
+
+    /// How many of the released files no recovery would read.
+    fn unneeded_files(&self) -> usize {
+        self.released.partition_point(|&file| file < self.oldest_needed)
+    }
+
     /// The next job, if one can start. One write and one piece of housekeeping may be out together.
     pub fn poll_job(&mut self) -> Option<WalJob> {
         if self.fatal.is_some() {
@@ -448,7 +463,7 @@ impl Wal {
         if self.is_housekeeping {
             return None;
         }
-        let unneeded = self.released.partition_point(|&file| file < self.oldest_needed);
+        let unneeded = self.unneeded_files();
         let is_half_full = self.kept_files.back().is_some_and(|file| file.end >= self.newest_sectors / 2);
         // On a full disk, files kept for recycling only stand in the way. A condemned one is of no use either.
         let has_condemned = self.released.front().is_some_and(|file| *file <= self.condemned);

@@ -161,6 +161,11 @@ impl Cluster {
         (0..self.nodes.len()).filter(|node| self.nodes[*node].is_some())
     }
 
+    pub fn drain(&mut self, node: usize) {
+        let now = self.clocks();
+        self.nodes[node].as_mut().expect("a running node").handle(now, Input::Drain);
+    }
+
     pub fn kill(&mut self, node: usize) {
         self.nodes[node] = None;
         self.held_jobs.retain(|(owner, ..)| *owner != node);

@@ -161,6 +161,26 @@ fn damage_to_entries_that_a_checkpoint_holds_costs_no_node_its_id() {
 }
 
 #[test]
+fn a_node_that_stops_deletes_the_wal_files_that_it_kept_for_recycling() {
+    let limits = Limits { checkpoint_bytes: 1 << 16, ..Limits::tiny() };
+    let mut cluster = Cluster::found(1, limits);
+    let stored = fill(&mut cluster, 0);
+    cluster.write(0, TakeCheckpoint).unwrap();
+    cluster.run_for(2000);
+    store(&mut cluster, 0, append("last")).unwrap();
+    let before = names(&cluster, 0, "wal-").len();
+    cluster.drain(0);
+    assert!(cluster.status(0).is_tidying);
+    cluster.run_until(|cluster| !cluster.status(0).is_tidying);
+    assert!(names(&cluster, 0, "wal-").len() < before);
+
+    cluster.kill(0);
+    cluster.start(0).unwrap();
+    cluster.wait_until_ready(0);
+    assert_eq!(payloads(&mut cluster, 0), [stored, vec!["last".into()]].concat());
+}
+
+#[test]
 fn no_write_shares_a_page_with_a_synced_one() {
     let mut cluster = Cluster::found(1, Limits::default());
     for round in 0..44 {

@@ -176,13 +176,13 @@ impl Server {
     }
 }
 
-/// Waits until the node's writes are answered, and until another leads if this one did.
+/// Waits until the node's writes are answered and its spent files gone, and until another leads if this one did.
 async fn drain(handle: &Handle) {
     let must_hand_over = handle.status().await.is_ok_and(|status| leads_others(&status));
     handle.drain();
     while let Ok(status) = handle.status().await {
         let succeeded = status.leader.is_some_and(|leader| leader != status.id);
-        if (succeeded || !must_hand_over) && !handle.has_unanswered_writes() {
+        if (succeeded || !must_hand_over) && !handle.has_unanswered_writes() && !status.is_tidying {
             return;
         }
         sleep(DRAIN_CHECK_INTERVAL).await;
