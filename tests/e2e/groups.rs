@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use quorlog_net::client::groups::{
-    Consume, Consumer, GroupUpdate, Kind, LanePolicy, Ordered, Settings, Shared, Start,
+    Consume, Consumer, Delivery, GroupUpdate, Kind, LanePolicy, Ordered, Settings, Shared, Start,
 };
-use quorlog_net::client::{Append, Client, Code, Event, Query};
+use quorlog_net::client::{Append, Client, Code, Event, Query, StoredRef};
 use quorlog_tests::{PATIENCE, Process, wait_for};
 use rustix::process::Signal;
 use serde_json::json;
@@ -43,6 +43,28 @@ async fn next_positions(consumer: &mut Consumer) -> (quorlog_net::client::groups
     let batch = timeout(PATIENCE, consumer.next()).await.unwrap().unwrap().unwrap();
     let positions = batch.deliveries.iter().map(|delivery| delivery.stored.position.0).collect();
     (batch, positions)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn deliveries_that_are_visited_are_the_events_and_their_ack_covers_them() {
+    let cluster = quorlog().cluster(1, &[]);
+    let client = cluster.client(0);
+    client.append("l", keyed(0..500)).await.unwrap();
+    for settings in [ordered(3), shared()] {
+        let consume =
+            Consume { create: Some((settings, Start::Tail)), limit: Some(500), ..Consume::default() };
+        let (mut consumer, mut seen) = (client.consume("l", "g", consume).await.unwrap(), BTreeMap::new());
+        let mut note = |delivery: Delivery<&StoredRef>| {
+            assert!(seen.insert(delivery.stored.position, delivery.stored.event.to_event()).is_none());
+        };
+        while let Some(ack) = consumer.visit_next(&mut note).await.unwrap() {
+            consumer.ack(ack);
+        }
+        consumer.close().await.unwrap();
+        assert_eq!(Vec::from_iter(seen.into_values()), keyed(0..500));
+        until_caught_up(&client, "l").await;
+        cluster.run(&["group", "delete", "l", "g", "--yes"]).ok();
+    }
 }
 
 #[test]

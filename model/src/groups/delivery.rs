@@ -114,7 +114,7 @@ pub enum Notice<Deliveries = Vec<Delivery>> {
 
 impl Delivery<()> {
     /// The same, of `stored`.
-    pub fn of(&self, stored: StoredEvent) -> Delivery {
+    pub fn of<Stored>(&self, stored: Stored) -> Delivery<Stored> {
         let Self { lease_id, lane, attempt, replay, .. } = *self;
         Delivery { stored, lease_id, lane, attempt, replay }
     }

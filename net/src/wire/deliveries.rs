@@ -2,8 +2,8 @@
 
 use std::iter::repeat_n;
 
-use quorlog_model::Position;
 use quorlog_model::groups::{BlockDeliveries, Delivery, LeaseId, MemberId, Notice};
+use quorlog_model::{Position, StoredRef};
 use quorlog_proto::native::ConsumeResponse;
 use quorlog_proto::native::consume_response::{self, Deliveries, Lane, Response};
 use tonic::Status;
@@ -63,7 +63,7 @@ pub fn notice_message(notice: Notice<impl Form>) -> Response {
     }
 }
 
-pub fn notice(message: ConsumeResponse) -> Result<Option<Notice>, Status> {
+pub(crate) fn notice(message: ConsumeResponse) -> Result<Option<Notice<ReceivedDeliveries>>, Status> {
     let Some(response) = message.response else { return Ok(None) };
     Ok(Some(match response {
         Response::Joined(_) => return Ok(None),
@@ -72,26 +72,53 @@ pub fn notice(message: ConsumeResponse) -> Result<Option<Notice>, Status> {
         }
         Response::Closed(Lane { lane, grant, .. }) => Notice::Closed { lane, lease_id: LeaseId(grant) },
         Response::Events(events) => {
-            Notice::Events { member: MemberId(events.member), deliveries: deliveries(events)? }
+            Notice::Events { member: MemberId(events.member), deliveries: ReceivedDeliveries::new(events)? }
         }
     }))
 }
 
-fn deliveries(Deliveries { deliveries, blocks, .. }: Deliveries) -> Result<Vec<Delivery>, Status> {
-    let are_messages = blocks.is_empty();
-    let count = |each: &consume_response::Delivery| if are_messages { 1 } else { each.count as usize };
-    let messages: Vec<_> =
-        deliveries.iter().take_while(|_| are_messages).map(|each| each.event.clone()).collect();
-    let events = Received::new(&messages, blocks)?;
-    if deliveries.iter().map(count).sum::<usize>() != events.count() {
-        return Err(malformed());
+/// Deliveries that have arrived, and have yet to be decoded.
+pub(crate) struct ReceivedDeliveries {
+    events: Received,
+    /// How they are delivered, each way with the number of events that it holds for.
+    runs: Vec<(Delivery<()>, usize)>,
+}
+
+impl ReceivedDeliveries {
+    fn new(Deliveries { deliveries, blocks, .. }: Deliveries) -> Result<Self, Status> {
+        let are_messages = blocks.is_empty();
+        let messages: Vec<_> =
+            deliveries.iter().take_while(|_| are_messages).map(|each| each.event.clone()).collect();
+        let run = |&consume_response::Delivery { grant, lane, attempt, replay, count, .. }| {
+            let delivery = Delivery { stored: (), lease_id: LeaseId(grant), lane, attempt, replay };
+            (delivery, if are_messages { 1 } else { count as usize })
+        };
+        let (events, runs) = (Received::new(&messages, blocks)?, Vec::from_iter(deliveries.iter().map(run)));
+        if runs.iter().map(|(_, count)| count).sum::<usize>() != events.count() {
+            return Err(malformed());
+        }
+        Ok(Self { events, runs })
     }
-    let mut terms = deliveries.iter().flat_map(|each| repeat_n(each, count(each)));
-    events.map(|stored| {
-        let &consume_response::Delivery { grant, lane, attempt, replay, .. } =
-            terms.next().expect("they were counted");
-        Delivery { stored, lease_id: LeaseId(grant), lane, attempt, replay }
-    })
+
+    pub fn count(&self) -> usize {
+        self.events.count()
+    }
+
+    pub fn visit(&self, mut visit: impl FnMut(Delivery<&StoredRef>)) -> Result<(), Status> {
+        let mut next = self.ways();
+        self.events.visit(|stored| visit(next().of(stored)))
+    }
+
+    pub fn to_vec(&self) -> Result<Vec<Delivery>, Status> {
+        let mut next = self.ways();
+        self.events.map(|stored| next().of(stored))
+    }
+
+    /// Gives how each event in turn is delivered.
+    fn ways<'a>(&'a self) -> impl FnMut() -> &'a Delivery<()> {
+        let mut ways = self.runs.iter().flat_map(|(way, count)| repeat_n(way, *count));
+        move || ways.next().expect("they were counted")
+    }
 }
 
 #[cfg(test)]
@@ -119,8 +146,8 @@ mod tests {
     fn both_forms_read_as_the_same_deliveries() {
         let (all, [packed, blocks]) = deliveries_in_both_forms();
         assert_eq!(Vec::from_iter(blocks.deliveries.iter().map(|run| run.count)), [2, 1, 1]);
-        assert_eq!(deliveries(packed).unwrap(), all);
-        assert_eq!(deliveries(blocks).unwrap(), all);
+        assert_eq!(ReceivedDeliveries::new(packed).unwrap().to_vec().unwrap(), all);
+        assert_eq!(ReceivedDeliveries::new(blocks).unwrap().to_vec().unwrap(), all);
     }
 
     #[test]
@@ -128,7 +155,7 @@ mod tests {
         for count in [1, 3] {
             let (_, [_, mut blocks]) = deliveries_in_both_forms();
             blocks.deliveries[0].count = count;
-            assert!(deliveries(blocks).is_err());
+            assert!(ReceivedDeliveries::new(blocks).is_err());
         }
     }
 }

@@ -16,13 +16,16 @@ use tokio::time::timeout;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Status, Streaming};
 
-use super::{Ack, Delivery, GroupInfo, GroupKey, Kind, MemberId, Notice, Settings, Start, Terms, name};
+use super::{
+    Ack, Delivery, GroupInfo, GroupKey, Kind, MemberId, Notice, Receipt, Settings, Start, Terms, name,
+};
 use crate::client::error::Failure;
 use crate::client::failover::Failover;
 use crate::client::nodes::{Link, Nodes};
 use crate::client::read::RESPONSE_BYTES;
 use crate::client::retry::{Effect, Tries};
-use crate::client::{Client, Error, id_bytes};
+use crate::client::{Client, Error, StoredRef, id_bytes};
+use crate::wire::deliveries::ReceivedDeliveries;
 use crate::wire::{Wire, deliveries, groups as wire};
 
 /// How to consume.
@@ -159,12 +162,20 @@ impl Call {
     }
 }
 
-/// The next notice, or `None` at the end of the call. Responses that this release does not know are skipped.
-async fn receive(responses: &mut Streaming<ConsumeResponse>) -> Result<Option<Notice>, Status> {
+/// The next notice and how many events it has, or `None` at the end of the call. Responses that this release does not know are skipped.
+async fn receive<T>(
+    responses: &mut Streaming<ConsumeResponse>,
+    decode: impl FnOnce(&ReceivedDeliveries) -> Result<T, Status>,
+) -> Result<Option<(Notice<T>, usize)>, Status> {
     while let Some(message) = responses.message().await? {
-        if let Some(notice) = deliveries::notice(message)? {
-            return Ok(Some(notice));
-        }
+        return Ok(Some(match deliveries::notice(message)? {
+            None => continue,
+            Some(Notice::Opened { lane, lease_id, from }) => (Notice::Opened { lane, lease_id, from }, 0),
+            Some(Notice::Closed { lane, lease_id }) => (Notice::Closed { lane, lease_id }, 0),
+            Some(Notice::Events { member, deliveries }) => {
+                (Notice::Events { member, deliveries: decode(&deliveries)? }, deliveries.count())
+            }
+        }));
     }
     Ok(None)
 }
@@ -181,13 +192,37 @@ impl Consumer {
     /// It fails with `Unavailable` when no node has served for the time-out. Nothing is lost if it fails or
     /// is cancelled: call it again to go on.
     pub async fn next(&mut self) -> Result<Option<Batch>, Error> {
-        while let Some(notice) = self.next_notice().await? {
+        let events = self.take_events(ReceivedDeliveries::to_vec).await?;
+        Ok(events.map(|(member, deliveries)| Batch { deliveries, group: self.group.key, member }))
+    }
+
+    /// As [`Consumer::next`], but shows `visit` each delivery where it lies in the response, which saves copying it. Gives
+    /// the ack of them all.
+    pub async fn visit_next(
+        &mut self,
+        mut visit: impl FnMut(Delivery<&StoredRef>),
+    ) -> Result<Option<Ack>, Error> {
+        let show = |deliveries: &ReceivedDeliveries| {
+            let mut receipts = Vec::new();
+            let shown = deliveries.visit(|delivery| {
+                receipts.push(Receipt { lease_id: delivery.lease_id, position: delivery.stored.position });
+                visit(delivery);
+            });
+            shown.map(|()| receipts)
+        };
+        let events = self.take_events(show).await?;
+        Ok(events.map(|(member, receipts)| Ack { group: self.group.key, member, receipts }))
+    }
+
+    async fn take_events<T>(
+        &mut self,
+        mut decode: impl FnMut(&ReceivedDeliveries) -> Result<T, Status>,
+    ) -> Result<Option<(MemberId, T)>, Error> {
+        while let Some(notice) = self.take_notice(&mut decode).await? {
             match notice {
                 Notice::Opened { .. } => {}
                 Notice::Closed { lane, .. } => self.drained(lane),
-                Notice::Events { member, deliveries } => {
-                    return Ok(Some(Batch { deliveries, group: self.group.key, member }));
-                }
+                Notice::Events { member, deliveries } => return Ok(Some((member, deliveries))),
             }
         }
         Ok(None)
@@ -196,6 +231,13 @@ impl Consumer {
     /// As [`Consumer::next`], for a caller that works on lanes side by side. It must answer each `Closed` with
     /// [`Consumer::drained`]. When a node is lost, its lanes end unannounced, and open again under new leases.
     pub async fn next_notice(&mut self) -> Result<Option<Notice>, Error> {
+        self.take_notice(ReceivedDeliveries::to_vec).await
+    }
+
+    async fn take_notice<T>(
+        &mut self,
+        mut decode: impl FnMut(&ReceivedDeliveries) -> Result<T, Status>,
+    ) -> Result<Option<Notice<T>>, Error> {
         while self.wanted > 0 {
             let Some(call) = &mut self.call else {
                 let join = self.join.clone();
@@ -206,11 +248,11 @@ impl Consumer {
             call.top_up(self.prefetch.min(self.wanted));
             let failure = tokio::select! {
                 biased;
-                notice = receive(&mut call.responses) => match notice {
-                    Ok(Some(notice)) => {
-                        if let Notice::Events { deliveries, .. } = &notice {
-                            call.permits = call.permits.saturating_sub(deliveries.len() as u64);
-                            self.wanted = self.wanted.saturating_sub(deliveries.len() as u64);
+                notice = receive(&mut call.responses, &mut decode) => match notice {
+                    Ok(Some((notice, count))) => {
+                        if let Notice::Events { .. } = notice {
+                            call.permits = call.permits.saturating_sub(count as u64);
+                            self.wanted = self.wanted.saturating_sub(count as u64);
                             self.acks_in_doubt = false;
                             // A node that cannot read the events opens lanes all the same.
                             self.failover.note_answer();

@@ -5,8 +5,10 @@ use std::iter::Sum;
 use anyhow::ensure;
 use futures::future::try_join_all;
 use futures::{StreamExt, stream};
-use quorlog_net::client::groups::{Consume, Kind, LanePolicy, Ordered, Settings, Shared, Start};
-use quorlog_net::client::{self, Append, Client, Code, Condition, Config, Position, Query, Read, Tag};
+use quorlog_net::client::groups::{Consume, Delivery, Kind, LanePolicy, Ordered, Settings, Shared, Start};
+use quorlog_net::client::{
+    self, Append, Client, Code, Condition, Config, Position, Query, Read, StoredRef, Tag,
+};
 
 use super::{Acks, Guard, Seen, UNACKED_EVENTS};
 use crate::load::{Digest, Event, Student};
@@ -127,12 +129,12 @@ impl Quorlog {
                 Consume { prefetch: UNACKED_EVENTS / members, limit: Some(share), ..Consume::default() };
             let mut consumer = self.0.consume(LOG, group, consume).await?;
             let mut digest = Digest::default();
-            while let Some(batch) = consumer.next().await? {
-                for delivery in &batch.deliveries {
-                    digest.add(&delivery.stored.event.payload);
-                    seen(&delivery.stored.event.payload);
-                }
-                consumer.ack(batch.ack());
+            let mut take = |delivery: Delivery<&StoredRef>| {
+                digest.add(delivery.stored.event.payload);
+                seen(delivery.stored.event.payload);
+            };
+            while let Some(ack) = consumer.visit_next(&mut take).await? {
+                consumer.ack(ack);
             }
             consumer.close().await?;
             anyhow::Ok(digest)
