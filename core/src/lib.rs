@@ -178,6 +178,7 @@ pub mod sessions {
 
     pub use crate::machine::sessions::answers::older_digest;
     pub use crate::machine::sessions::commands::{DeleteSession, OpenSession, Opened};
+    pub use crate::machine::sessions::series::SeriesStep;
     pub use crate::machine::sessions::session::{Kind, Session, SessionStep, list, lookup};
 }
 

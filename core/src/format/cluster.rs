@@ -19,7 +19,7 @@ use crate::machine::state::membership::{Cluster, Founding, Member, MemberChange,
 use crate::model::{ClusterId, NodeId, RaftIndex, Term, Timestamp, Uptime};
 
 layout! {
-    enum Owner { 0 => Checkpoint, 1 => Session, 2 => Timer, 3 => Group, 4 => Retention, 5 => Snapshot, #[since(2, "an idempotency key")] 6 => Key }
+    enum Owner { 0 => Checkpoint, 1 => Session, 2 => Timer, 3 => Group, 4 => Retention, 5 => Snapshot, #[since(2, "an idempotency key")] 6 => Key, #[since(2, "a series")] 7 => Series }
     struct Pending {}
     struct Rules {
         logs: u64,

@@ -18,6 +18,7 @@ use crate::machine::logs::{
 use crate::machine::removal::{DestroyLog, TrimLog};
 use crate::machine::retention::{NextReview, SetRetention};
 use crate::machine::schemas::enforcement::Validated;
+use crate::machine::sessions::series::SeriesStep;
 use crate::machine::sessions::session::SessionStep;
 use crate::machine::tags::{AddTags, RemoveTags};
 use crate::machine::timers::CarriedTimers;
@@ -70,6 +71,8 @@ layout! {
         timers: Option<Box<CarriedTimers>>,
         #[since(2, "an idempotency key", else = None)]
         key: Option<String>,
+        #[since(2, "a series", else = None)]
+        series: Option<SeriesStep>,
     }
     struct Cleared { log: LogId, as_of: RaftIndex, below: Position }
     struct CreateLog { name: String }

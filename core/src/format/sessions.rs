@@ -10,9 +10,10 @@ use crate::machine::sessions::commands::{DeleteSession, OpenSession, Opened, Ref
 use crate::machine::sessions::keys::UsedKey;
 use crate::machine::sessions::life::{Fingerprint, Life};
 use crate::machine::sessions::mark::{Mark, Progress};
+use crate::machine::sessions::series::{ExpiredSeries, Series, SeriesStep};
 use crate::machine::sessions::session::{AnswerBlock, EventsHash, Kind, Session, SessionStep};
 use crate::machine::state::answer::Answer;
-use crate::model::{LogUid, Position, Timestamp};
+use crate::model::{LogUid, Position, RaftIndex, Timestamp};
 
 layout! {
     struct AnswerBlock(Vec<(u64, Answer<Appended>, EventsHash)>)
@@ -77,6 +78,9 @@ layout! {
         lasting: bool,
     }
     struct UsedKey { appended: Appended, xxh3: u64, used: Timestamp, kept_ms: u64 }
+    struct SeriesStep { since: RaftIndex, id: u64, seq_no: u64 }
+    struct Series { seq_no: u64, answer: Answer<Appended>, xxh3: u64, last_used: Timestamp, idle_ms: u64 }
+    struct ExpiredSeries(RaftIndex)
     struct DeleteSession { log: LogRef, name: String }
     struct RefuseAppend { log: LogRef, step: SessionStep, refusal: Refusal }
 }

@@ -16,9 +16,11 @@ use super::logs::{Log, LogRef, check_name};
 use super::schemas::enforcement::Validated;
 use super::sessions::answers::SessionCache;
 use super::sessions::keys;
+use super::sessions::series::{self, SeriesStep};
 use super::sessions::session::{EventsHash, SessionStep};
 use super::state::apply::{Apply, Slice};
 use super::timers::CarriedTimers;
+use super::tokens::SecretHash;
 use super::{condition, history};
 use crate::failure::{Failure, Reason, Refusal};
 use crate::format::packed::PackedEvents;
@@ -40,6 +42,8 @@ pub struct Append {
     pub session: Option<SessionStep>,
     /// Makes a retry safe with no session: the same events under the same key get their first answer again.
     pub key: Option<String>,
+    /// Makes a retry safe with no row in the log.
+    pub series: Option<SeriesStep>,
     /// Recorded with the events. If it would not count, the append is refused.
     pub ack: Option<Ack>,
     /// Set by the node that takes the append.
@@ -64,6 +68,7 @@ impl Append {
             condition: None,
             session: None,
             key: None,
+            series: None,
             ack: None,
             validated: Validated::default(),
             cleared: None,
@@ -79,10 +84,10 @@ impl Append {
         }
         if let Some(key) = &self.key {
             check_name("key", key)?;
-            if self.session.is_some() {
-                return Reason::Invalid
-                    .refuse("an append has a session or an idempotency key; leave one out");
-            }
+        }
+        if self.session.iter().len() + self.key.iter().len() + self.series.iter().len() > 1 {
+            return Reason::Invalid
+                .refuse("an append has only one of a session, an idempotency key and a series");
         }
         if self.events.count == 0 {
             return Reason::Invalid.refuse("an append needs at least one event");
@@ -103,23 +108,20 @@ pub(crate) struct Appending {
 }
 
 impl Appending {
-    /// Applies `append`. [`Appending::digest_more`] must finish before anything else is applied.
-    pub fn apply(&mut self, apply: &mut Apply, append: &Append) -> Result<Appended, Failure> {
+    /// Applies the `append` of a caller with `token`. [`Appending::digest_more`] must finish before anything else is applied.
+    pub fn apply(
+        &mut self,
+        apply: &mut Apply,
+        token: Option<SecretHash>,
+        append: &Append,
+    ) -> Result<Appended, Failure> {
         let Self { session, budgets, undigested } = self;
-        let Some(step) = &append.session else {
-            let log = apply.log_for_write(&append.log)?;
-            if let Some((log, key)) = log.zip(append.key.as_ref())
-                && let Some(appended) = keys::recall(apply.view(), log.id, key, &append.events)?
-            {
-                return Ok(appended);
-            }
-            log.map_or(Ok(()), |log| check_current(apply, log.id, append.validated))?;
-            let appended = store(apply, log, append, budgets)?;
-            if let Some(key) = &append.key {
-                keys::remember(apply, key, &append.events, appended)?;
-            }
-            return Ok(appended);
-        };
+        if let Some(step) = append.series {
+            return series::once(apply, token, step, append, |apply| {
+                store_with_no_session(apply, append, budgets)
+            });
+        }
+        let Some(step) = &append.session else { return store_with_no_session(apply, append, budgets) };
         let log = apply.existing_log(&append.log)?;
         check_current(apply, log.id, append.validated)?;
         // Dedup comes first, so that a retry never conflicts with its own events.
@@ -140,6 +142,25 @@ impl Appending {
         }
         self.undigested.take_if(|events| events.count == 0).is_some()
     }
+}
+
+fn store_with_no_session(
+    apply: &mut Apply,
+    append: &Append,
+    budgets: &mut Budgets,
+) -> Result<Appended, Failure> {
+    let log = apply.log_for_write(&append.log)?;
+    if let Some((log, key)) = log.zip(append.key.as_ref())
+        && let Some(appended) = keys::recall(apply.view(), log.id, key, &append.events)?
+    {
+        return Ok(appended);
+    }
+    log.map_or(Ok(()), |log| check_current(apply, log.id, append.validated))?;
+    let appended = store(apply, log, append, budgets)?;
+    if let Some(key) = &append.key {
+        keys::remember(apply, key, &append.events, appended)?;
+    }
+    Ok(appended)
 }
 
 fn store(

@@ -169,7 +169,7 @@ impl Checker {
             }
         }
         if let Some(view) = view.filter(|_| validates) {
-            command = command.validate(&mut self.validators, view, version)?;
+            command = command.validate(&mut self.validators, view, version, guard.token)?;
         }
         let bytes = if validates || bytes > self.limits.large_bytes() { command.size_bytes() } else { bytes };
         let command = Guarded { guard, command };

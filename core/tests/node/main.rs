@@ -27,6 +27,7 @@ mod old_copies;
 mod retention;
 mod schemas;
 mod scripts;
+mod series;
 mod sessions;
 mod snapshots;
 mod tags;

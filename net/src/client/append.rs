@@ -4,14 +4,20 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use prost::Message;
 use quorlog_model::timers::{NewTimer, TimerChanges};
 use quorlog_model::{Condition, Event, LogUid, Position};
+use quorlog_proto::native::AppendRequest;
 use tokio::sync::oneshot;
 
 use super::groups::Ack;
+use super::nodes::Nodes;
 use super::pipeline::Pipeline;
+use super::retry::require_version_2;
 use super::window::Mode;
-use super::{Client, Error};
+use super::{Client, Code, Error, id_bytes};
+use crate::wire::groups::ack_message;
+use crate::wire::{Wire, packed};
 
 /// Events to store, all or none.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -74,6 +80,41 @@ impl TimedAppend {
     }
 }
 
+/// An append's request, with no log name, session or series.
+pub(super) struct EncodedAppend {
+    pub(super) encoded: Vec<u8>,
+    pub(super) log_id: Option<LogUid>,
+}
+
+impl TimedAppend {
+    pub(super) async fn encode(self, nodes: &Arc<Nodes>) -> Result<EncodedAppend, Error> {
+        let timers = Some(self.timers).filter(|timers| !timers.is_empty());
+        if timers.is_some() {
+            // Boxed, or the future of every append would have room for it.
+            Box::pin(require_version_2(nodes, "an append that changes timers")).await?;
+        }
+        let Append { events, condition, log_id, ack } = self.append;
+        let request = AppendRequest {
+            log_id: id_bytes(log_id),
+            events: packed::pack_new(&events),
+            condition: condition.into_wire(),
+            ack: ack.map(ack_message),
+            timers: timers.into_wire(),
+            ..AppendRequest::default()
+        };
+        let (encoded, event_bytes) = (request.encode_to_vec(), events.iter().map(Event::size_bytes).sum());
+
+        // A node cannot decode a message far past its limit, and would end the stream for all who share it.
+        let (bytes, limit) = (encoded.len().max(event_bytes), nodes.config.append_bytes);
+        if bytes > limit {
+            let message =
+                format!("an append of {bytes} bytes is over the limit of {limit} (append_bytes); split it");
+            return Err(Error::refused(Code::LimitExceeded, message));
+        }
+        Ok(EncodedAppend { encoded, log_id })
+    }
+}
+
 impl<T: Into<Append>> From<T> for TimedAppend {
     fn from(append: T) -> Self {
         Self { append: append.into(), timers: TimerChanges::default() }
@@ -124,16 +165,27 @@ impl Client {
     /// Concurrent calls share one stream, so many at once are far faster than one after another. They
     /// have no order among themselves; a [`super::Writer`] gives one.
     pub async fn append(&self, log: &str, append: impl Into<TimedAppend>) -> Result<Appended, Error> {
-        self.pipeline(log).submit(append.into()).await?.await
+        let append = append.into().encode(&self.nodes).await?;
+        let pipeline = match self.pipeline(log, self.nodes.config.streams) {
+            Some(pipeline) => pipeline,
+            None => match Box::pin(self.series.append(&self.nodes, log, &append.encoded)).await? {
+                Some(appended) => return Ok(appended),
+                None => self.pipeline(log, usize::MAX).expect("there is no limit"),
+            },
+        };
+        pipeline.queue(append).await?.await
     }
 
-    fn pipeline(&self, log: &str) -> Arc<Pipeline> {
+    /// That of `log`, unless `most` other logs have one already.
+    fn pipeline(&self, log: &str, most: usize) -> Option<Arc<Pipeline>> {
         let mut pipelines = self.pipelines.lock();
-        if let Some(pipeline) = pipelines.get(log).filter(|pipeline| pipeline.is_running()) {
-            return pipeline.clone();
+        match pipelines.get(log) {
+            Some(pipeline) if pipeline.is_running() => return Some(pipeline.clone()),
+            None if pipelines.len() >= most => return None,
+            _ => {}
         }
         let pipeline = Arc::new(Pipeline::start(self.nodes.clone(), log, Mode::Automatic, None));
         pipelines.insert(log.to_owned(), pipeline.clone());
-        pipeline
+        Some(pipeline)
     }
 }

@@ -67,8 +67,8 @@ impl Config {
         Self { append_bytes, ..self }
     }
 
-    /// How many logs may keep a stream open for their appends. The default is 64. Past that, an append that is the only
-    /// one waiting for its log goes on a stream that such logs share.
+    /// How many logs get a session and a stream of their own for [`super::Client::append`]. The default is 64. Appends
+    /// to further logs share one stream, and need no session.
     pub fn streams(self, streams: usize) -> Self {
         Self { streams: streams.min(Semaphore::MAX_PERMITS), ..self }
     }

@@ -3,6 +3,7 @@
 //! A [`Client`] talks to one node at a time and moves to the next when that one dies, hangs or has no
 //! quorum (`nodes`, `retry`). Appends run under a session, so that a retry stores nothing twice: each log
 //! has one task that sends them down one stream (`pipeline`) and accounts for every answer (`window`).
+//! Past a few dozen logs, the rest share a stream and need no session (`series`).
 //! Reads and subscriptions remember their place and go on from it on the next node. Only nodes of the cluster
 //! that it began with get its calls (`affiliation`).
 //!
@@ -29,7 +30,9 @@ mod nodes;
 mod pipeline;
 mod read;
 mod retry;
+mod room;
 pub mod schemas;
+mod series;
 mod session;
 pub mod sessions;
 mod shortcut;
@@ -67,21 +70,23 @@ use self::pipeline::Pipeline;
 pub use self::read::{Read, Reader, Selection};
 use self::retry::Tries;
 pub(crate) use self::retry::{Attempt, Effect};
+use self::series::SeriesPool;
 pub use self::subscribe::{Subscribe, Subscription};
 pub use self::tls::{cryptography, load_certificates, secure};
 pub use self::writer::{Writer, WriterOptions};
 
-/// A handle to a cluster. Clones share one connection, and one session for each log.
+/// A handle to a cluster. Clones share one connection, and their sessions.
 #[derive(Clone)]
 pub struct Client {
     nodes: Arc<Nodes>,
     pipelines: Arc<Mutex<BTreeMap<String, Arc<Pipeline>>>>,
+    series: Arc<SeriesPool>,
 }
 
 impl Client {
     /// A client that connects when it is first used. Its calls need a tokio runtime.
     pub fn new(config: Config) -> Result<Self, Error> {
-        Ok(Self { nodes: Arc::new(Nodes::new(config)?), pipelines: Arc::default() })
+        Ok(Self { nodes: Arc::new(Nodes::new(config)?), pipelines: Arc::default(), series: Arc::default() })
     }
 
     async fn require_version_2(&self, feature: &str) -> Result<(), Error> {

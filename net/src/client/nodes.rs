@@ -191,7 +191,7 @@ impl Nodes {
         format!("{:032x}", self.random.lock().u128(..))
     }
 
-    /// A number that no other management call has.
+    /// A number that no other management call or series has.
     pub(super) fn call_number(&self) -> u64 {
         self.random.lock().u64(..)
     }

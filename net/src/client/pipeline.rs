@@ -1,33 +1,25 @@
 //! The task that carries one session's appends to the cluster.
 //!
 //! Callers encode their appends and queue them; the task opens the session and a stream when it needs
-//! them, and feeds answers to its [`Window`]. It keeps one timer for all appends, and lets an idle stream
-//! go. A client of very many logs holds streams only for the busy ones, and the rest share one (`shortcut`).
+//! them, and feeds answers to its [`Window`]. It keeps one timer for all appends, and lets an idle stream go.
 
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use prost::Message;
-use quorlog_model::Event;
-use quorlog_proto::native::AppendRequest;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
-use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep_until};
 
+use super::append::EncodedAppend;
 use super::error::{Code, Error, Failure};
-use super::nodes::{Link, Nodes};
-use super::retry::{Effect, Tries, require_version_2};
-use super::session::{AppendStream, Session, Single};
-use super::window::{Entry, MOST_UNANSWERED, Mode, Setback, Window};
-use super::{Append, Pending, TimedAppend, id_bytes};
-use crate::wire::groups::ack_message;
-use crate::wire::{Wire, packed};
+use super::nodes::Nodes;
+use super::retry::{Effect, Tries};
+use super::room::Room;
+use super::session::{AppendStream, Session};
+use super::window::{Entry, Mode, Setback, Window};
+use super::{Pending, TimedAppend};
 
-/// The most that unanswered appends may hold. A larger append travels alone.
-const ROOM_BYTES: usize = 32 << 20;
-/// Every append counts as at least this, which bounds their number too.
-const LEAST_BYTES: usize = ROOM_BYTES / MOST_UNANSWERED as usize;
 const IDLE: Duration = Duration::from_secs(1);
 /// For a stream past those that the client may keep.
 const BRIEF_IDLE: Duration = Duration::from_millis(20);
@@ -36,7 +28,7 @@ const BRIEF_IDLE: Duration = Duration::from_millis(20);
 pub(super) struct Pipeline {
     nodes: Arc<Nodes>,
     entries: mpsc::UnboundedSender<Entry>,
-    room: Arc<Semaphore>,
+    room: Room,
 }
 
 impl Pipeline {
@@ -46,7 +38,7 @@ impl Pipeline {
         window.begin(session.as_ref().map_or(0, |session| session.last_seq_no));
         let task = Task { log: log.to_owned(), chained: mode == Mode::Chained, session, window, inbox };
         tokio::spawn(task.run(nodes.clone()));
-        Self { nodes, entries, room: Arc::new(Semaphore::new(ROOM_BYTES)) }
+        Self { nodes, entries, room: Room::default() }
     }
 
     /// False once the runtime that it was started on has stopped.
@@ -54,33 +46,15 @@ impl Pipeline {
         !self.entries.is_closed()
     }
 
-    pub(super) async fn submit(&self, TimedAppend { append, timers }: TimedAppend) -> Result<Pending, Error> {
-        let timers = Some(timers).filter(|timers| !timers.is_empty());
-        if timers.is_some() {
-            // Boxed, or the future of every append would have room for it.
-            Box::pin(require_version_2(&self.nodes, "an append that changes timers")).await?;
-        }
-        let Append { events, condition, log_id, ack } = append;
-        let event_bytes: usize = events.iter().map(Event::size_bytes).sum();
-        let request = AppendRequest {
-            log_id: id_bytes(log_id),
-            events: packed::pack_new(&events),
-            condition: condition.into_wire(),
-            ack: ack.map(ack_message),
-            timers: timers.into_wire(),
-            ..AppendRequest::default()
-        };
-        let encoded = request.encode_to_vec();
-        drop(request);
+    pub(super) async fn submit(&self, append: TimedAppend) -> Result<Pending, Error> {
+        self.queue(append.encode(&self.nodes).await?).await
+    }
 
-        // A node cannot decode a message far past its limit, and would end the stream for all who share it.
-        let (bytes, limit) = (event_bytes.max(encoded.len()), self.nodes.config.append_bytes);
-        if bytes > limit {
-            let message =
-                format!("an append of {bytes} bytes is over the limit of {limit} (append_bytes); split it");
-            return Err(Error::refused(Code::LimitExceeded, message));
-        }
-        let room = self.room_for(encoded.len()).await?;
+    pub(super) async fn queue(
+        &self,
+        EncodedAppend { encoded, log_id }: EncodedAppend,
+    ) -> Result<Pending, Error> {
+        let room = self.room.take(encoded.len(), self.nodes.config.timeout).await?;
         let (reply, answer) = oneshot::channel();
         let deadline = Instant::now() + self.nodes.config.timeout;
         self.entries
@@ -88,23 +62,6 @@ impl Pipeline {
             .map_err(|_| Error::refused(Code::Unavailable, "the client's runtime has stopped"))?;
         Ok(Pending(answer))
     }
-
-    async fn room_for(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Error> {
-        let bytes = bytes.clamp(LEAST_BYTES, ROOM_BYTES) as u32;
-        if let Ok(room) = self.room.clone().try_acquire_many_owned(bytes) {
-            return Ok(room);
-        }
-        let room = timeout(self.nodes.config.timeout, self.room.clone().acquire_many_owned(bytes)).await;
-        room.ok().and_then(Result::ok).ok_or_else(|| {
-            Error::refused(Code::Unavailable, "too many appends are unanswered; send fewer at once")
-        })
-    }
-}
-
-/// How appends reach a node.
-enum Way {
-    Stream(AppendStream),
-    Single(Single, Arc<Link>),
 }
 
 struct Task {
@@ -141,33 +98,18 @@ impl Task {
         }
     }
 
-    /// Runs one stream from its start to its end, or sends one append. An error is the end of the session.
+    /// Runs one stream from its start to its end. An error is the end of the session.
     async fn advance(&mut self, nodes: &Arc<Nodes>, tries: &mut Tries) -> Result<(), Error> {
-        let kept = nodes.streams.try_acquire().ok();
-        let opened = self.open(nodes, tries, kept.is_none() && self.window.is_quiet()).await;
-        let way = opened.inspect_err(|error| {
+        let mut stream = self.open(nodes, tries).await.inspect_err(|error| {
             // Without this, appends with time left would ask again at once and get the same answer.
             if Instant::now() < tries.deadline {
                 self.window.fail_like_oldest(error);
             }
         })?;
-        let (failure, link) = match way {
-            Way::Stream(mut stream) => {
-                let idle = if kept.is_some() { IDLE } else { BRIEF_IDLE };
-                (self.exchange(nodes, tries, &mut stream, idle).await.err(), stream.link)
-            }
-            Way::Single(single, link) => {
-                if let Some(step) = self.window.next_to_send() {
-                    let answer = single.append(step, || self.window.doubt_sent());
-                    let answer = timeout_at(tries.wait_until(), answer).await;
-                    if self.window.conclude(answer.unwrap_or(Err(Failure::Silent))) {
-                        *tries = Tries::new(nodes, Effect::Read);
-                    }
-                }
-                (None, link)
-            }
-        };
-        drop(kept);
+        let kept = nodes.streams.try_acquire().ok();
+        let idle = if kept.is_some() { IDLE } else { BRIEF_IDLE };
+        let (failure, link) = (self.exchange(nodes, tries, &mut stream, idle).await.err(), stream.link);
+        drop((kept, stream.steps, stream.answers));
         match (self.window.rewind(failure), self.window.deadline()) {
             (Some(Setback::Session(error)), _) => Err(error),
             (Some(Setback::Node(failure)), Some(deadline)) => {
@@ -178,7 +120,7 @@ impl Task {
         }
     }
 
-    async fn open(&mut self, nodes: &Arc<Nodes>, tries: &mut Tries, is_single: bool) -> Result<Way, Error> {
+    async fn open(&mut self, nodes: &Arc<Nodes>, tries: &mut Tries) -> Result<AppendStream, Error> {
         let session = match &self.session {
             Some(session) => session,
             None => {
@@ -187,11 +129,7 @@ impl Task {
                 self.session.insert(session)
             }
         };
-        if is_single {
-            return session.single(tries, self.chained).await.map(|(single, link)| Way::Single(single, link));
-        }
-        // Boxed, or the task of every log would have room for it.
-        Box::pin(session.stream(tries, self.chained)).await.map(Way::Stream)
+        session.stream(tries, self.chained).await
     }
 
     /// Sends appends and takes answers until the stream fails, is stuck, or is idle.

@@ -246,7 +246,7 @@ pub(super) async fn require_version_2(nodes: &Arc<Nodes>, feature: &str) -> Resu
 }
 
 /// The entry that a management call has seen. `None` if the cluster is at version 1, whatever the node's release.
-async fn begin_call(attempt: Attempt) -> Result<Option<u64>, Status> {
+pub(super) async fn begin_call(attempt: Attempt) -> Result<Option<u64>, Status> {
     match CallsClient::new(attempt.channel()).begin_call(attempt.request(BeginCallRequest {})).await {
         Err(status) if status.code() == tonic::Code::Unimplemented => Ok(None),
         answer => Ok(answer?.into_inner().index),

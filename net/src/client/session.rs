@@ -1,9 +1,8 @@
-//! Opening a session, and a stream of appends or a single one under it.
+//! Opening a session, and a stream of appends under it.
 //!
 //! An append is encoded once, with no log name or session. Protobuf messages merge when joined, so those are put in
 //! front of it as it is sent, and a resend under any number copies only bytes.
 
-use std::future::ready;
 use std::sync::Arc;
 
 use bytes::{BufMut, Bytes};
@@ -12,22 +11,16 @@ use http::uri::PathAndQuery;
 use prost::Message;
 use quorlog_model::sessions::Digest;
 use quorlog_proto::native::events_client::EventsClient;
-use quorlog_proto::native::{
-    AppendAnswer, AppendRequest, OpenSessionRequest, SessionDigest, SessionStep, append_answer,
-};
+use quorlog_proto::native::{AppendAnswer, AppendRequest, OpenSessionRequest, SessionDigest, SessionStep};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Status, Streaming};
 
 use super::codec::{Encoded, Encoding, ready_grpc};
-use super::error::Failure;
 use super::nodes::{Link, Nodes};
 use super::retry::{Attempt, Tries};
-use super::shortcut::{APPEND_STREAM, Unanswered};
-use super::{Appended, Error, LogUid, id_bytes, window};
-
-/// A larger append does not share a stream with other logs, since it would hold them up.
-const SHARED_APPEND_BYTES: usize = 16 << 10;
+use super::shortcut::APPEND_STREAM;
+use super::{Error, LogUid, id_bytes};
 
 pub(super) struct Session {
     /// The fields that all its appends have in common, encoded.
@@ -107,47 +100,6 @@ impl Session {
         });
         let ((steps, answers), link) = opening.await?;
         Ok(AppendStream { steps, answers, link })
-    }
-
-    /// As [`Session::stream`], for one append.
-    pub(super) async fn single(
-        &self,
-        tries: &mut Tries,
-        chained: bool,
-    ) -> Result<(Single, Arc<Link>), Error> {
-        let (attempt, link) = tries.run(|attempt| ready(Ok(attempt))).await?;
-        Ok((Single { attempt, common: self.common.clone(), chained }, link))
-    }
-}
-
-/// The way for one append of a log that has no stream of its own.
-pub(super) struct Single {
-    attempt: Attempt,
-    common: Bytes,
-    chained: bool,
-}
-
-impl Single {
-    /// It calls `doubt` if the node may have acted on a try that the outcome does not speak for.
-    pub(super) async fn append(self, step: Step, doubt: impl FnOnce()) -> Result<Appended, Failure> {
-        let Self { attempt, common, chained } = self;
-        let (bytes, request) = (step.1.len(), StepRequest { common, chained, step });
-        if bytes <= SHARED_APPEND_BYTES {
-            let mut encoded = Vec::with_capacity(request.common.len() + bytes + 16);
-            request.write(&mut encoded);
-            match attempt.shortcuts.appends.ask(&attempt, encoded).await {
-                Ok(answer) => return window::outcome(answer.answer),
-                Err(Unanswered::InDoubt) => doubt(),
-                Err(Unanswered::Untaken) => {}
-            }
-        }
-        let call = async {
-            let (request, path) =
-                (attempt.request(request), PathAndQuery::from_static("/quorlog.v1.Events/Append"));
-            ready_grpc(attempt.channel()).await?.unary(request, path, Encoded::for_call()).await
-        };
-        // Boxed, or the task of every log would have room for it.
-        window::outcome(Some(append_answer::Answer::Appended(Box::pin(call).await?.into_inner())))
     }
 }
 

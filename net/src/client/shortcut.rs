@@ -1,4 +1,4 @@
-//! Streams on which small reads, and the appends of quiet logs, reach a node without a call each.
+//! Streams on which small reads, and the appends of series, reach a node without a call each.
 //!
 //! Each request gets one answer, in the order sent, or none. One that gets none is then made as a call of its own,
 //! which reports the failure and is tried again as any call is.

@@ -124,11 +124,6 @@ impl Window {
         !self.sent.is_empty()
     }
 
-    /// Whether at most one append waits.
-    pub(super) fn is_quiet(&self) -> bool {
-        self.unsent.len() <= 1
-    }
-
     /// Whether the stream has nothing more to give.
     pub(super) fn is_stuck(&self) -> bool {
         self.setback.is_some() && self.sent.is_empty()
@@ -149,13 +144,8 @@ impl Window {
 
     /// Takes the answer to the oldest append sent, and tells whether that append is done with.
     pub(super) fn answer(&mut self, answer: AppendAnswer) -> bool {
-        self.conclude(outcome(answer.answer))
-    }
-
-    /// The same, for an answer that has been read.
-    pub(super) fn conclude(&mut self, outcome: Result<Appended, Failure>) -> bool {
         let Some(mut entry) = self.sent.pop_front() else { return false };
-        let setback = match outcome {
+        let setback = match outcome(answer.answer) {
             Ok(appended) => {
                 entry.finish(Ok(appended));
                 return true;
@@ -189,16 +179,8 @@ impl Window {
     }
 
     fn refuse(&mut self, mut entry: Entry, refusal: Refusal) {
-        // These are judged after dedup, so every try gets the same answer. A node may give others by itself.
-        if matches!(
-            refusal.code,
-            Code::ConditionNotMet
-                | Code::Trimmed
-                | Code::OutOfRange
-                | Code::ReadOnly
-                | Code::StaleAck
-                | Code::FailedPrecondition
-        ) {
+        // A node passes its own refusals of this kind through the session.
+        if is_judged(refusal.code) || refusal.code == Code::FailedPrecondition {
             entry.in_doubt = false;
         }
         entry.fail(Error::Refused(refusal));
@@ -207,16 +189,11 @@ impl Window {
         }
     }
 
-    /// A try of the appends that have been sent has gone unanswered.
-    pub(super) fn doubt_sent(&mut self) {
-        self.sent.iter_mut().for_each(|entry| entry.in_doubt = true);
-    }
-
     /// The stream is over, through `failure` if it broke. Everything unanswered is to be sent again.
     pub(super) fn rewind(&mut self, failure: Option<Failure>) -> Option<Setback> {
         // A node that ends a stream with a verdict has first answered every append that it took.
         if failure.as_ref().is_none_or(Failure::leaves_doubt) {
-            self.doubt_sent();
+            self.sent.iter_mut().for_each(|entry| entry.in_doubt = true);
         }
         if let Some(Failure::Refused(refusal)) = &failure
             && let Some(culprit) = self.sent.pop_front()
@@ -259,6 +236,11 @@ impl Window {
             if fails(&entry) { entry.fail(error.clone()) } else { self.unsent.push_back(entry) }
         }
     }
+}
+
+/// Whether a refusal is judged after dedup, so that every try gets the same answer. A node may give others by itself.
+pub(super) fn is_judged(code: Code) -> bool {
+    matches!(code, Code::ConditionNotMet | Code::Trimmed | Code::OutOfRange | Code::ReadOnly | Code::StaleAck)
 }
 
 fn malformed() -> Failure {

@@ -13,7 +13,7 @@ use super::{Checked, Client, Context, Log, NodeIndex, Workload};
 
 pub(super) const WORKLOAD: Workload = Workload {
     name: "sessions",
-    rare_paths: &["in_doubt_retry", "session_expired", "writer_fenced"],
+    rare_paths: &["in_doubt_retry", "series_expired", "series_repeated", "session_expired", "writer_fenced"],
     run: |context| Box::pin(run(context)),
 };
 
@@ -28,7 +28,7 @@ async fn run(context: Context) -> Checked {
     join_all(writers).await;
     context.settled().await;
     context.drain(&log).await;
-    rules::check(&context, Rules::Sessions).await
+    Ok(rules::check(&context, Rules::Sessions).await? + rules::check(&context, Rules::Series).await?)
 }
 
 async fn write(client: Client, log: &Log, session: usize, lives: &[Cell<u32>]) {

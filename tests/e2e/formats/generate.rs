@@ -48,6 +48,12 @@ pub async fn tell(node: &Node, half: &str, record: &mut Record) -> impl Sized + 
     members
 }
 
+/// Tells the part of one half that format 1 could not hold.
+async fn tell_format_2(node: &Node, half: &str, record: &mut Record) {
+    record.play("story-2.txt", node, half);
+    native::send_in_series(node, half, Some(Default::default())).await;
+}
+
 /// Whether a run holds the name of the half's first log. That log's own row has it whole.
 fn is_checkpointed(node: &Node, half: &str) -> bool {
     let name = format!("{half}_orders");
@@ -65,7 +71,7 @@ async fn write_the_fixtures() {
     node.root_token = Some(super::ROOT_TOKEN);
     let (mut record, started_ms) = (Record::default(), now_ms());
     node.restart();
-    record.play("story-2.txt", &node, HALVES[0]);
+    tell_format_2(&node, HALVES[0], &mut record).await;
     let members = tell(&node, HALVES[0], &mut record).await;
     // The last alarm for a checkpoint rings, and then a backup takes one more.
     tokio::time::sleep(Duration::from_secs(2)).await;
@@ -73,7 +79,7 @@ async fn write_the_fixtures() {
     node.restart();
     drop(members);
 
-    record.play("story-2.txt", &node, HALVES[1]);
+    tell_format_2(&node, HALVES[1], &mut record).await;
     let members = tell(&node, HALVES[1], &mut record).await;
     node.kill();
     drop(members);

@@ -76,6 +76,9 @@ async fn check(mut node: Node, format: u16) {
     for half in HALVES {
         record.play("access.txt", &node, half);
         record.play(if format == 1 { "prefixes.txt" } else { "contents-2.txt" }, &node, half);
+        if format > 1 {
+            native::send_in_series(&node, half, None).await;
+        }
     }
 }
 

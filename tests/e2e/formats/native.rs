@@ -10,7 +10,9 @@ use quorlog_net::client::groups::{
 use quorlog_net::client::{Append, Client, Event, Position, Query, Tag, Timestamp};
 use quorlog_proto::native::events_client::EventsClient;
 use quorlog_proto::native::schemas_client::SchemasClient;
-use quorlog_proto::native::{self, AppendRequest, DeleteSubjectRequest, OpenSessionRequest, SessionStep};
+use quorlog_proto::native::{
+    self, AppendRequest, DeleteSubjectRequest, OpenSessionRequest, SeriesStep, SessionStep,
+};
 use quorlog_tests::Node;
 
 use crate::{event, payloads};
@@ -72,6 +74,19 @@ async fn send_steps(node: &Node, half: &str) {
         answers.push(answer.map(|answer| answer.into_inner().head).map_err(|status| status.code()));
     }
     assert_eq!(answers, [Ok(1), Err(tonic::Code::Aborted), Err(tonic::Code::ResourceExhausted)]);
+}
+
+/// Sends the one append of a series, which the story refused by its condition. With none, it must get the same answer.
+pub async fn send_in_series(node: &Node, half: &str, condition: Option<native::Condition>) {
+    let request = AppendRequest {
+        log: format!("people_{half}"),
+        events: vec![native::Event::default().encode_to_vec().into()],
+        condition,
+        series: Some(SeriesStep { since: 1, id: half.len() as u64, seq_no: 1 }),
+        ..Default::default()
+    };
+    let refusal = EventsClient::new(node.root_channel()).append(request).await.unwrap_err();
+    assert_eq!(refusal.code(), tonic::Code::Aborted, "{refusal}");
 }
 
 async fn join(client: &Client, log: &str, group: &str, kind: Kind, limit: u64) -> Consumer {

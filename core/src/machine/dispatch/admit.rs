@@ -16,6 +16,7 @@ use crate::machine::schemas::validators::Validators;
 use crate::machine::sessions::commands::RefuseAppend;
 use crate::machine::sessions::keys;
 use crate::machine::timers::{CreateTimer, ScheduleTimer};
+use crate::machine::tokens::SecretHash;
 use crate::model::{Criterion, Event, LogId};
 use crate::store::View;
 
@@ -108,10 +109,12 @@ impl Command {
         validators: &mut Validators,
         view: &View,
         format: Version,
+        token: Option<SecretHash>,
     ) -> Result<Self, Failure> {
         match &mut self {
             // A retry gets its first answer, even if the schema has changed since.
             Self::Append(Append { log, key: Some(key), .. }) if keys::is_used(view, &log.name, key)? => {}
+            Self::Append(Append { series: Some(step), .. }) if step.is_used(view, token)? => {}
             Self::Append(append) => {
                 let Verdict { validated, refusal } =
                     validators.verdict(view, &append.log, append.events.iter())?;

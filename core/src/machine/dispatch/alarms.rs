@@ -1,7 +1,7 @@
 //! Rings the alarms that are due, each by calling the concept that set it.
 
 use crate::fault::Fault;
-use crate::machine::sessions::{keys, session};
+use crate::machine::sessions::{keys, series, session};
 use crate::machine::state::agenda::{Alarm, Owner};
 use crate::machine::state::apply::{Apply, Slice};
 use crate::machine::{groups, retention, snapshots, timers};
@@ -40,6 +40,7 @@ fn dispatch(apply: &mut Apply, alarm: &Alarm) -> Result<usize, Fault> {
         }
         Owner::Session => session::expire(apply, alarm),
         Owner::Key => keys::expire(apply, alarm),
+        Owner::Series => series::expire(apply, alarm),
         Owner::Timer => timers::ring(apply, alarm),
         Owner::Group => groups::alarms::ring(apply, alarm),
         Owner::Retention => retention::ring(apply, alarm),

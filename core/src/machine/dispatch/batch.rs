@@ -116,7 +116,7 @@ impl Batch {
                 return Ok(());
             }
             let appended = (guard.check(apply.view(), || needs::appending(&append, apply.view())))
-                .and_then(|()| self.appending.apply(apply, &append));
+                .and_then(|()| self.appending.apply(apply, guard.token, &append));
             self.answers.0.push(Answer::of(appended.map(Outcome::from))?);
         } else if let Some((decoded, bytes)) = self.commands.next()? {
             slice.spend(Slice::COMMAND + bytes);

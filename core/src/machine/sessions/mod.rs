@@ -14,4 +14,5 @@ pub(crate) mod commands;
 pub(crate) mod keys;
 pub(crate) mod life;
 pub(crate) mod mark;
+pub(crate) mod series;
 pub(crate) mod session;

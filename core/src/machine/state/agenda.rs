@@ -28,6 +28,7 @@ pub(crate) enum Owner {
     Retention,
     Snapshot,
     Key,
+    Series,
 }
 
 /// A request to be called at a time. Alarms sort as their keys do.

@@ -7,7 +7,7 @@ use quorlog_core::ingest::{Chain, Mark, OpenAgent, OpenTopic, Record, StoreRecor
 use quorlog_core::logs::{LogRef, TrimLog};
 use quorlog_core::model::{Event, Position, Timestamp};
 use quorlog_core::read::{self, View};
-use quorlog_core::sessions::{self, OpenSession, SessionStep};
+use quorlog_core::sessions::{self, OpenSession, SeriesStep, SessionStep};
 use quorlog_core::timers::{self, CancelTimer, CreateTimer, NewTimer, Offsets, PlannedTimer};
 use quorlog_core::{Guarded, Outcome};
 
@@ -47,12 +47,23 @@ pub(super) async fn run(trial: &Trial) -> Step {
 
     // Their idle time counts from this use, and not from their start. The trim takes all events before those of `kept`.
     context.sleep_ms(context.beats(1)).await;
-    let earliest = read::log_time(&trial.view().await?)?.after_ms(context.limits().session_idle_ms);
+    let start = trial.view().await?;
+    let earliest = read::log_time(&start)?.after_ms(context.limits().session_idle_ms);
+    let in_series = Append {
+        series: Some(SeriesStep { since: start.applied().index, id: trial.dice.roll(..), seq_no: 1 }),
+        ..Append::new(LogRef::or_create(&trial.name), vec![Event::default()])
+    };
+    drop(start);
     let (mut uses, agent_stays) =
         ([0, 1, 2].map(|number| Guarded::from(append(number))).to_vec(), trial.dice.chance(50));
     uses.insert(if agent_stays { 3 } else { 0 }, record(trial, &mut agent).into());
     let cancel = CancelTimer { log: log.clone(), token: "ended".into() };
-    uses.extend([keyed("first").into(), cancel.into(), timer("taken", None).into()]);
+    uses.extend([
+        in_series.clone().into(),
+        keyed("first").into(),
+        cancel.into(),
+        timer("taken", None).into(),
+    ]);
     let used = trial.send_all(uses).await?.into_iter().collect::<Result<Vec<_>, _>>();
     let Some(Outcome::TimerCreated(successor)) = used.ok().and_then(|mut outcomes| outcomes.pop()) else {
         return Err(Halt::Doubt);
@@ -70,8 +81,12 @@ pub(super) async fn run(trial: &Trial) -> Step {
             same("whether the key went early", is_early(appended.committed), false)?;
             has_key = false;
         }
+        let retried = trial.write(in_series.clone()).await?.map(|appended| appended.first.0);
+        if retried != Err(Reason::SessionExpired) {
+            same("the answer to a retry in a series", retried, Ok(0))?;
+        }
         let view = trial.view().await?;
-        let mut left = vec![answer(timers::get(&view, log, "ended"))?.is_ok()];
+        let mut left = vec![retried.is_ok(), answer(timers::get(&view, log, "ended"))?.is_ok()];
         for name in ["trimmed", "plain"].into_iter().chain((!agent_stays).then_some("agent")) {
             left.push(has(&view, name)?);
         }

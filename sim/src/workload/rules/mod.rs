@@ -15,6 +15,7 @@ mod expiry;
 mod ingest;
 mod languages;
 mod registry;
+mod series;
 mod sessions;
 mod snapshots;
 mod timers;
@@ -40,6 +41,7 @@ pub(super) enum Rules {
     Ingest,
     Languages,
     Registry,
+    Series,
     Sessions,
     Snapshots,
     Timers,
@@ -83,6 +85,7 @@ async fn hold(client: Client, rules: Rules, is_calm: bool) -> Checked {
 async fn follow(trial: &Trial, rules: Rules) -> Step {
     match rules {
         // Their models forget nothing.
+        Rules::Series if trial.forgets_soon() => Ok(()),
         Rules::Sessions | Rules::Timers if trial.forgets_soon() => expiry::run(trial).await,
         Rules::Aggregates => aggregates::run(trial).await,
         Rules::Calendar => calendar::run(trial).await,
@@ -93,6 +96,7 @@ async fn follow(trial: &Trial, rules: Rules) -> Step {
         Rules::Ingest => ingest::run(trial).await,
         Rules::Languages => languages::run(trial).await,
         Rules::Registry => registry::run(trial).await,
+        Rules::Series => series::run(trial).await,
         Rules::Sessions => sessions::run(trial).await,
         Rules::Snapshots => snapshots::run(trial).await,
         Rules::Timers => timers::run(trial).await,

@@ -7,9 +7,9 @@ use futures::stream::BoxStream;
 use quorlog_core::append::{Append, Appended, Packer};
 use quorlog_core::failure::{Failure, Reason, Refusal};
 use quorlog_core::logs::{DEFAULT_LOG, Expect, LogRef};
-use quorlog_core::model::{EventRef, Position, Query};
+use quorlog_core::model::{EventRef, Position, Query, RaftIndex};
 use quorlog_core::read::{Blocks, Direction, Scan, ScanRequest};
-use quorlog_core::sessions::{self, Digest, OpenSession, SessionStep};
+use quorlog_core::sessions::{self, Digest, OpenSession, SeriesStep, SessionStep};
 use quorlog_core::tokens::{Need, Right};
 use quorlog_proto::native::events_server::Events;
 use quorlog_proto::native::{
@@ -188,6 +188,11 @@ pub(super) fn append_command(request: AppendRequest) -> Result<Append, Refusal> 
         condition: Wire::from_wire(request.condition),
         session: request.session.map(step),
         key: Some(request.idempotency_key).filter(|key| !key.is_empty()),
+        series: request.series.map(|native::SeriesStep { since, id, seq_no }| SeriesStep {
+            since: RaftIndex(since),
+            id,
+            seq_no,
+        }),
         ack: request.ack.map(wire::ack).transpose()?,
         timers: request.timers.and_then(super::timers::carried),
         ..Append::packed(log, events.finish())
