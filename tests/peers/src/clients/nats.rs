@@ -16,6 +16,8 @@ use crate::load::{Digest, Event};
 
 const STREAM: &str = "events";
 const REPLICAS: usize = 3;
+/// With fsync, the queue of a steady load can outlast the client's default of 5 s.
+const PATIENCE: Duration = Duration::from_secs(60);
 /// A cumulative ack goes out this often, so that the window never runs dry.
 const EVENTS_PER_ACK: u64 = UNACKED_EVENTS as u64 / 4;
 
@@ -27,7 +29,8 @@ pub struct Nats {
 impl Nats {
     pub async fn connect(address: &str) -> anyhow::Result<Self> {
         let client = ConnectOptions::new().ignore_discovered_servers().connect(address).await?;
-        Ok(Self { node: client.server_info().server_name, jetstream: jetstream::new(client) })
+        let node = client.server_info().server_name;
+        Ok(Self { node, jetstream: jetstream::ContextBuilder::new().timeout(PATIENCE).build(client) })
     }
 
     /// Does nothing if the stream exists.
