@@ -160,7 +160,7 @@ struct LimitFlags {
     #[arg(long, value_name = "N", value_parser = count(1..=1 << 20))]
     #[arg(default_value_t = Limits::default().session_results)]
     session_results: u32,
-    /// How long a new session lives unused
+    /// How long a new session, key or series lives unused
     #[arg(long, value_name = "TIME", value_parser = duration)]
     #[arg(default_value_t = Duration::from_millis(Limits::default().session_idle_ms).into())]
     session_idle: humantime::Duration,
