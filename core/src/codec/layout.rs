@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use bincode::config::{self, Config};
 use bytes::Bytes;
+use quorlog_model::encoding::number;
 
 use super::version::{TooNew, Version};
 
@@ -99,46 +99,18 @@ impl Golden {
     }
 }
 
-fn numbers() -> impl Config {
-    config::standard().with_limit::<{ size_of::<u128>() }>()
-}
-
-/// Bincode writes a number below this as that one byte. Most lengths and counts are, and take a quicker way.
-const ONE_BYTE_BELOW: u8 = 251;
-
-#[inline(never)]
-fn encode_long(number: impl bincode::Encode, bytes: &mut Vec<u8>) {
-    // A copy of a fixed length needs no call.
-    let (mut longest, start) = ([0; 1 + size_of::<u64>()], bytes.len());
-    let used = bincode::encode_into_slice(number, &mut longest, numbers()).expect("no number is longer");
-    bytes.extend_from_slice(&longest);
-    bytes.truncate(start + used);
-}
-
-fn decode_long<T: bincode::Decode<()>>(bytes: &mut &[u8]) -> Option<T> {
-    let (number, used) = bincode::decode_from_slice(bytes, numbers()).ok()?;
-    *bytes = &bytes[used..];
-    Some(number)
-}
-
 macro_rules! unsigned_layouts {
     ($($type:ty),*) => {$(
         impl Layout for $type {
             #[inline(always)]
             fn encode(&self, out: &mut Writer) -> Result<(), TooNew> {
-                match u8::try_from(*self) {
-                    Ok(byte @ ..ONE_BYTE_BELOW) => out.bytes.push(byte),
-                    _ => encode_long(*self, out.bytes),
-                }
+                number::write(*self as u64, out.bytes);
                 Ok(())
             }
 
             #[inline(always)]
             fn decode(input: &mut Reader) -> Option<Self> {
-                match input.bytes.first()? {
-                    ..ONE_BYTE_BELOW => u8::decode(input).map(Self::from),
-                    _ => decode_long(&mut input.bytes),
-                }
+                number::read(&mut input.bytes)?.try_into().ok()
             }
 
             #[cfg(test)]
@@ -151,16 +123,16 @@ macro_rules! unsigned_layouts {
 
 unsigned_layouts!(u16, u32, u64, usize);
 
-/// In zigzag form, so that a small negative number is short too.
 impl Layout for i64 {
     #[inline]
     fn encode(&self, out: &mut Writer) -> Result<(), TooNew> {
-        (self << 1 ^ self >> 63).cast_unsigned().encode(out)
+        number::write_signed(*self, out.bytes);
+        Ok(())
     }
 
     #[inline]
     fn decode(input: &mut Reader) -> Option<Self> {
-        u64::decode(input).map(|bits| (bits >> 1).cast_signed() ^ -(bits & 1).cast_signed())
+        number::read_signed(&mut input.bytes)
     }
 
     #[cfg(test)]

@@ -82,10 +82,15 @@ pub fn take_mark(bytes: &mut &[u8]) -> Option<Version> {
 /// # Panics
 /// If the row needs a newer version. Only a newer command can make such a row, and those are refused.
 pub fn encode_row<T: Layout>(version: Version, row: &T) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(64);
-    write_mark(version.min(T::CHANGED_IN), &mut bytes);
-    encode_as(version, row, &mut bytes).expect("a row fits the version of its cluster");
+    let mut bytes = Vec::new();
+    write_row(version, row, &mut bytes);
     bytes
+}
+
+/// The same, at the end of `bytes`.
+pub fn write_row<T: Layout>(version: Version, row: &T, bytes: &mut Vec<u8>) {
+    write_mark(version.min(T::CHANGED_IN), bytes);
+    encode_as(version, row, bytes).expect("a row fits the version of its cluster");
 }
 
 /// The inverse of [`encode_row`].

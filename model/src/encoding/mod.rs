@@ -3,5 +3,6 @@
 //! Stored data and released clients both depend on these bytes, so they never change.
 
 pub mod blocks;
+pub mod number;
 pub mod record;
 pub mod varint;

@@ -1,20 +1,16 @@
 //! One event as bytes: the bincode of its fields, in order. A *record* is its commit time, its counter, and those.
 
+use super::number;
 use crate::{EventRef, StoredRef, Timestamp};
 
 /// Stands for the length of the id in a record that has been erased. No number starts with this byte.
 const ERASED: u8 = 0xff;
 
-/// A number below the first of these is that one byte. Any other follows its mark, little-endian.
-const TWO_BYTES: u8 = 251;
-const FOUR_BYTES: u8 = 252;
-const EIGHT_BYTES: u8 = 253;
-
 /// Writes what a record has before its event.
 #[inline]
 pub fn write_start(committed: Timestamp, counter: u64, bytes: &mut Vec<u8>) {
-    put_time(committed, bytes);
-    put_number(counter, bytes);
+    number::write_signed(committed.0, bytes);
+    number::write(counter, bytes);
 }
 
 /// Writes an event.
@@ -34,12 +30,12 @@ pub fn write_event(event: &EventRef, bytes: &mut Vec<u8>) {
     for text in [id, kind, version] {
         put_bytes(text.as_bytes(), bytes);
     }
-    put_time(*timestamp, bytes);
+    number::write_signed(timestamp.0, bytes);
     put_bytes(content_type.as_bytes(), bytes);
     put_bytes(routing_key, bytes);
-    put_number(metadata.len() as u64, bytes);
+    number::write(metadata.len() as u64, bytes);
     metadata.iter().for_each(|(key, value)| put_pair(key.as_bytes(), value.as_bytes(), bytes));
-    put_number(tags.len() as u64, bytes);
+    number::write(tags.len() as u64, bytes);
     tags.iter().for_each(|(key, value)| put_pair(key, value, bytes));
     put_bytes(payload, bytes);
     bytes.push(envelope.is_some().into());
@@ -59,7 +55,7 @@ pub fn write_erased(event: EventRef, bytes: &mut Vec<u8>) {
 pub fn read<'a>(record: &'a [u8], stored: &mut StoredRef<'a>) -> Option<()> {
     let mut rest = record;
     (stored.committed, stored.counter, stored.record) =
-        (take_time(&mut rest)?, take_number(&mut rest)?, record);
+        (Timestamp(number::read_signed(&mut rest)?), number::read(&mut rest)?, record);
     let Some(mut rest) = rest.strip_prefix(&[ERASED]) else {
         return read_event(&mut rest, &mut stored.event).filter(|()| rest.is_empty());
     };
@@ -82,15 +78,15 @@ fn read_after_id<'a>(from: &mut &'a [u8], event: &mut EventRef<'a>) -> Option<()
     let bytes = &mut rest;
     event.kind = take_text(bytes)?;
     event.version = take_text(bytes)?;
-    event.timestamp = take_time(bytes)?;
+    event.timestamp = Timestamp(number::read_signed(bytes)?);
     event.content_type = take_text(bytes)?;
     event.routing_key = take_bytes(bytes)?;
     event.metadata.clear();
-    for _ in 0..take_number(bytes)? {
+    for _ in 0..number::read(bytes)? {
         event.metadata.push((take_text(bytes)?, take_text(bytes)?));
     }
     event.tags.clear();
-    for _ in 0..take_number(bytes)? {
+    for _ in 0..number::read(bytes)? {
         event.tags.push((take_bytes(bytes)?, take_bytes(bytes)?));
     }
     event.payload = take_bytes(bytes)?;
@@ -111,32 +107,10 @@ fn put_pair(first: &[u8], second: &[u8], bytes: &mut Vec<u8>) {
 
 #[inline(always)]
 fn put_bytes(field: &[u8], bytes: &mut Vec<u8>) {
-    put_number(field.len() as u64, bytes);
+    number::write(field.len() as u64, bytes);
     if !field.is_empty() {
         bytes.extend_from_slice(field);
     }
-}
-
-/// In zigzag form, so that a small negative number is short too.
-#[inline(always)]
-fn put_time(Timestamp(ms): Timestamp, bytes: &mut Vec<u8>) {
-    put_number((ms << 1 ^ ms >> 63).cast_unsigned(), bytes);
-}
-
-#[inline(always)]
-fn put_number(number: u64, bytes: &mut Vec<u8>) {
-    if number < TWO_BYTES.into() {
-        return bytes.push(number as u8);
-    }
-    let (mark, length) = match number {
-        ..=0xffff => (TWO_BYTES, 2),
-        0x1_0000..=0xffff_ffff => (FOUR_BYTES, 4),
-        _ => (EIGHT_BYTES, 8),
-    };
-    bytes.push(mark);
-    // A copy of a fixed length needs no call.
-    bytes.extend_from_slice(&number.to_le_bytes());
-    bytes.truncate(bytes.len() + length - 8);
 }
 
 #[inline(always)]
@@ -149,22 +123,6 @@ fn take_text<'a>(bytes: &mut &'a [u8]) -> Option<&'a str> {
 
 #[inline(always)]
 fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let length: usize = take_number(bytes)?.try_into().ok()?;
+    let length: usize = number::read(bytes)?.try_into().ok()?;
     bytes.split_off(..length)
-}
-
-#[inline(always)]
-fn take_time(bytes: &mut &[u8]) -> Option<Timestamp> {
-    take_number(bytes).map(|bits| Timestamp((bits >> 1).cast_signed() ^ -(bits & 1).cast_signed()))
-}
-
-#[inline(always)]
-fn take_number(bytes: &mut &[u8]) -> Option<u64> {
-    Some(match *bytes.split_off_first()? {
-        small @ ..TWO_BYTES => small.into(),
-        TWO_BYTES => u16::from_le_bytes(*bytes.split_off(..2)?.first_chunk()?).into(),
-        FOUR_BYTES => u32::from_le_bytes(*bytes.split_off(..4)?.first_chunk()?).into(),
-        EIGHT_BYTES => u64::from_le_bytes(*bytes.split_off(..8)?.first_chunk()?),
-        _ => return None,
-    })
 }
