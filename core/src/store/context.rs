@@ -1,12 +1,10 @@
 //! What a store shares with its views and jobs: the files, the caches, and the first fault met.
 
-use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::conditions::Gaps;
 use super::extents::ExtentCache;
@@ -27,20 +25,6 @@ type BlockId = (u64, u64);
 /// and a simulation would read different blocks on different machines.
 const SHARD_BYTES: usize = 4 << 20;
 
-/// Clients cannot choose a [`BlockId`], so a quick hash is enough.
-#[derive(Clone, Default)]
-pub(super) struct BlockHasher(u64);
-
-impl Hasher for BlockHasher {
-    fn write(&mut self, bytes: &[u8]) {
-        self.0 = xxh3_64_with_seed(bytes, self.0);
-    }
-
-    fn finish(&self) -> u64 {
-        self.0
-    }
-}
-
 #[derive(Clone)]
 pub(super) struct ByMemory;
 
@@ -55,7 +39,8 @@ pub(super) struct Context {
     pub objects: Option<ObjectStore>,
     pub limits: Limits,
     pub generation: u64,
-    pub cache: Cache<BlockId, Arc<Block>, ByMemory, BuildHasherDefault<BlockHasher>>,
+    /// Clients cannot choose a [`BlockId`], so its hash needs no secret.
+    pub cache: Cache<BlockId, Arc<Block>, ByMemory, foldhash::fast::FixedState>,
     pub extents: ExtentCache,
     pub gaps: Gaps,
     pub kept: Kept,

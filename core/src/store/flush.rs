@@ -226,7 +226,7 @@ impl Frozen {
         for (log, recent) in self.recent.all_logs() {
             let recent = &*recent.read();
             let Some(state) = self.logs.get(&log) else { continue };
-            for (term, position) in recent.postings.all(recent.records.positions().count(), &context.files) {
+            for (term, position) in recent.postings.all() {
                 writer.add(log, term, &[position], state.tail)?;
             }
         }

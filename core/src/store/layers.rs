@@ -1,8 +1,11 @@
 //! One ordered pass over overlays and runs, in which the newest entry for a key hides the others.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 use std::ops::Bound;
 use std::sync::Arc;
+
+use smallvec::SmallVec;
 
 use super::context::Context;
 use super::manifest::MANIFEST;
@@ -70,8 +73,8 @@ fn first_key(rows: &Overlay, from: Bound<&[u8]>) -> Option<RowKey> {
 pub(super) struct Layers {
     /// Newest first. A source leaves when it runs out.
     sources: Vec<Source>,
-    /// The key last returned, which the sources still stand on.
-    returned: Option<Vec<u8>>,
+    /// Those that still stand on the key last returned, in the same order.
+    least: SmallVec<[usize; 4]>,
 }
 
 impl Layers {
@@ -91,31 +94,34 @@ impl Layers {
         for run in runs.iter().rev() {
             sources.extend(run.seek(context, access, from)?.map(Source::Run));
         }
-        Ok(Self { sources, returned: None })
+        Ok(Self { sources, least: SmallVec::new() })
     }
 
     /// The runs that have an entry for the key last returned, newest first.
     pub fn holders(&self) -> impl Iterator<Item = &Run> {
-        self.sources.iter().filter_map(|source| match source {
-            Source::Run(cursor) if Some(cursor.key()) == self.returned.as_deref() => Some(cursor.run()),
-            _ => None,
+        self.least.iter().filter_map(|&at| match &self.sources[at] {
+            Source::Run(cursor) => Some(cursor.run()),
+            Source::Overlay { .. } => None,
         })
     }
 
     /// The newest entry for the next key, which may be a tombstone.
     pub fn next(&mut self, context: &Context) -> Result<Option<&Source>, Fault> {
-        if let Some(returned) = &self.returned {
-            for at in (0..self.sources.len()).rev() {
-                if self.sources[at].key() == returned && !self.sources[at].advance(context)? {
-                    self.sources.remove(at);
-                }
+        while let Some(at) = self.least.pop() {
+            if !self.sources[at].advance(context)? {
+                self.sources.remove(at);
             }
         }
-        // Of equal keys, `min_by_key` keeps the first.
-        let least = self.sources.iter().min_by_key(|source| source.key());
-        if let Some(source) = least {
-            source.key().clone_into(self.returned.get_or_insert_default());
+        let mut least_key = None;
+        for (at, key) in self.sources.iter().map(Source::key).enumerate() {
+            match least_key.map_or(Ordering::Less, |least| key.cmp(least)) {
+                Ordering::Less => self.least.clear(),
+                Ordering::Equal => {}
+                Ordering::Greater => continue,
+            }
+            least_key = Some(key);
+            self.least.push(at);
         }
-        Ok(least)
+        Ok(self.least.first().map(|&at| &self.sources[at]))
     }
 }

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::View;
 use super::postings::{self, Chunk};
-use super::run::Tree;
+use super::run::{Sifted, Tree};
 use super::tables::AddedTag;
 use crate::fault::Fault;
 use crate::model::{Criterion, LogId, Position, Query};
@@ -37,12 +37,12 @@ pub(super) struct Intersection<'a> {
 
 impl<'a> Matcher<'a> {
     pub fn new(view: &'a View, log: LogId, query: &'a Query, from: u64) -> Self {
-        let runs = view.stored.runs(Tree::Index).len();
-        let layer = if from < view.stored.head(log) { 0 } else { runs };
+        let is_in_memory = from >= view.stored.head(log);
         let retagged = view.is_retagged(log);
         let cursor = |term, retagged: bool| TermCursor {
             term,
-            layer,
+            runs: is_in_memory.then(Sifted::new),
+            layer: 0,
             chunk: Chunk::new(),
             added: (!retagged).then_some(END),
         };
@@ -98,7 +98,9 @@ impl Intersection<'_> {
 
 struct TermCursor {
     term: u64,
-    /// The first layer that may hold more. Layers are the runs and then memory, in order of position.
+    /// The runs that may hold more, once their filters have been asked. The last has the lowest positions.
+    runs: Option<Sifted>,
+    /// The oldest layer in memory that may.
     layer: usize,
     chunk: Chunk,
     /// The next position that gained the term by retagging, once looked up.
@@ -123,15 +125,18 @@ impl TermCursor {
     /// A chunk that reaches `from`. When the layers run out, that is [`END`] alone.
     fn next_chunk(&mut self, view: &View, log: LogId, from: u64) -> Result<Chunk, Fault> {
         let runs = view.stored.runs(Tree::Index);
-        while let Some(run) = runs.get(self.layer) {
-            if let Some(chunk) = postings::find(&view.context, run, log, self.term, from)? {
+        let sifted = match &mut self.runs {
+            Some(sifted) => sifted,
+            unknown => unknown.insert(postings::sift(&view.context, runs, log, self.term, from)?),
+        };
+        while let Some(at) = sifted.pop() {
+            if let Some(chunk) = postings::find(&view.context, &runs[at], log, self.term, from)? {
                 // Only a term's last chunk in a run is not full.
-                self.layer += usize::from(chunk.len() < postings::CHUNK_POSITIONS);
+                sifted.extend((chunk.len() == postings::CHUNK_POSITIONS).then_some(at));
                 return Ok(chunk);
             }
-            self.layer += 1;
         }
-        for recent in view.recent().rev().skip(self.layer - runs.len()) {
+        for recent in view.recent().rev().skip(self.layer) {
             if let Some(chunk) = recent.find(log, |recent| recent.postings.chunk(self.term, from)) {
                 return Ok(chunk);
             }

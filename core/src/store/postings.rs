@@ -12,7 +12,7 @@ use smallvec::{SmallVec, smallvec};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::context::Context;
-use super::run::{Run, RunWriter, Tree};
+use super::run::{Run, RunWriter, Sifted, Tree};
 use super::{Key, varint};
 use crate::fault::Fault;
 use crate::model::{EventRef, LogId, Tag};
@@ -61,6 +61,17 @@ pub(super) fn decode(mut key: &[u8], mut gaps: &[u8]) -> Option<(LogId, u64, Chu
     Some((log, term, chunk))
 }
 
+/// Those of `runs` that may have `term` from `from` on, newest first.
+pub(super) fn sift(
+    context: &Context,
+    runs: &[Arc<Run>],
+    log: LogId,
+    term: u64,
+    from: u64,
+) -> Result<Sifted, Fault> {
+    Run::sift(runs, context, Tree::Index, &key(log, term, from))
+}
+
 /// The first chunk of `term` in `run` that reaches `from`.
 pub(super) fn find(
     context: &Context,
@@ -80,6 +91,7 @@ pub(super) struct PostingWriter<'a> {
     run: RunWriter<'a>,
     term: (LogId, u64),
     positions: Vec<u64>,
+    gaps: Vec<u8>,
 }
 
 impl<'a> PostingWriter<'a> {
@@ -88,10 +100,12 @@ impl<'a> PostingWriter<'a> {
             run: RunWriter::new(context, Tree::Index, number),
             term: Default::default(),
             positions: Vec::new(),
+            gaps: Vec::new(),
         }
     }
 
     /// Adds those of `positions` that are not below `tail`.
+    #[inline]
     pub fn add(&mut self, log: LogId, term: u64, positions: &[u64], tail: u64) -> Result<(), Fault> {
         for &position in positions.iter().filter(|&&position| position >= tail) {
             if self.term != (log, term) || self.positions.len() == CHUNK_POSITIONS {
@@ -110,11 +124,11 @@ impl<'a> PostingWriter<'a> {
 
     fn end_chunk(&mut self) -> Result<(), Fault> {
         let Some(&last) = self.positions.last() else { return Ok(()) };
-        let mut gaps = Vec::new();
+        self.gaps.clear();
         for pair in self.positions.windows(2).rev() {
-            varint::write(pair[1] - pair[0], &mut gaps);
+            varint::write(pair[1] - pair[0], &mut self.gaps);
         }
         self.positions.clear();
-        self.run.add(&key(self.term.0, self.term.1, last), Some(&gaps))
+        self.run.add(&key(self.term.0, self.term.1, last), Some(&self.gaps))
     }
 }

@@ -176,8 +176,7 @@ impl Recent {
     pub fn gain(&self, log: LogId) -> Option<Gain> {
         let recent = self.log(log)?;
         let recent = recent.try_read()?;
-        let terms = recent.postings.terms()?;
-        Some(Gain { events: recent.times.len(), bytes: recent.records.size_bytes(), terms })
+        Some(Gain { events: recent.times.len(), bytes: recent.records.size_bytes() })
     }
 }
 
@@ -186,7 +185,6 @@ impl Recent {
 pub(super) struct Gain {
     events: usize,
     pub bytes: usize,
-    terms: usize,
 }
 
 /// The memory of a busy log's records, which passes from one layer to a later one. Fresh memory would cost a page
@@ -210,12 +208,12 @@ impl Drop for RecentLog {
 impl RecentLog {
     pub fn new(first: u64, first_offset: u64) -> Self {
         let records = Records::new(first, first_offset);
-        Self { records, spare: None, times: Vec::new(), postings: RecentPostings::default() }
+        Self { records, spare: None, times: Vec::new(), postings: RecentPostings::new() }
     }
 
     /// Makes room for as much as the log gained in the layer before, which saves growing under load.
     pub fn reserve_like(&mut self, earlier: Gain, spare: Option<&Spare>) {
-        let [events, bytes, terms] = [earlier.events, earlier.bytes, earlier.terms].map(|it| it + it / 8);
+        let [events, bytes] = [earlier.events, earlier.bytes].map(|it| it + it / 8);
         if let Some(spare) = spare {
             // Growing it would copy all of it, so one that is a little short will do.
             let memory = Some(std::mem::take(&mut *spare.lock())).filter(|it| it.capacity() >= earlier.bytes);
@@ -224,7 +222,6 @@ impl RecentLog {
         self.spare = spare.cloned();
         self.records.reserve(events, if spare.is_some() { 0 } else { bytes });
         self.times.reserve(events);
-        self.postings.reserve(terms);
     }
 
     /// Makes room for all of `queued` at once, which saves copying as it grows.
@@ -253,7 +250,10 @@ impl RecentLog {
         let position = self.records.positions().end;
         self.records.push(encoded, committed, counter);
         self.times.push(Times::of(event, committed));
-        self.postings.add(postings::terms_of(event).inspect(|term| note(*term)), position);
+        postings::terms_of(event).for_each(|term| {
+            note(term);
+            self.postings.add(term, position);
+        });
     }
 
     pub fn times(&self, position: u64) -> Times {

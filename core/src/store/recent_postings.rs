@@ -1,132 +1,154 @@
 //! The index of one log's recent events.
 //!
-//! Filing a posting costs more than the rest of storing its event, so it waits until a query comes.
+//! Filing a posting in a map costs more than the rest of storing its event. So postings are only dealt into piles, by
+//! the top bits of their terms. A pile is filed when a query comes to it, and a checkpoint sorts one pile at a time.
 
 use parking_lot::RwLock;
+use smallvec::SmallVec;
 
 use super::postings::{CHUNK_POSITIONS, Chunk};
-use crate::disk::Files;
 
-/// Bounds what the first query has to wait for.
-const MOST_UNFILED: usize = 1 << 15;
+const PILES: usize = 256;
+/// A log with fewer postings has one pile. Among many logs, most do.
+const DEALT_FROM: usize = 4096;
 
-/// So few postings are quicker to go through than to file. Among many logs, most have no more.
-const FEW: usize = 64;
-
-/// A checkpoint sorts about this many postings at a time.
-const SORTED_AT_ONCE: usize = 1024;
+/// In one pile. It bounds what a query has to wait for.
+const MOST_UNFILED: usize = 1024;
+/// So few postings are quicker to go through than to file.
+const FEW: usize = 32;
 
 /// A term and a position.
 type Posting = (u64, u64);
 
-#[derive(Default)]
-pub(super) struct RecentPostings(RwLock<Postings>);
+pub(super) struct RecentPostings {
+    /// In order of term.
+    piles: SmallVec<[RwLock<Pile>; 1]>,
+    count: usize,
+}
 
 #[derive(Default)]
-struct Postings {
+struct Pile {
     /// For each term, the positions that have it, rising.
     #[expect(
         clippy::disallowed_types,
         reason = "it is only looked up in, or sorted; clients choose the terms, so its hash needs a secret"
     )]
     filed: std::collections::HashMap<u64, Chunk, foldhash::fast::RandomState>,
-    /// All later than the others.
+    /// All later than those, or the same: an event may have a tag twice.
     unfiled: Vec<Posting>,
-    /// Those that piled up with no query, sorted, in order of age.
-    sorted: Vec<Vec<Posting>>,
 }
 
 impl RecentPostings {
-    /// How many terms have been filed, unless finding out would mean a wait.
-    pub fn terms(&self) -> Option<usize> {
-        Some(self.0.try_read()?.filed.len())
+    pub fn new() -> Self {
+        Self { piles: [RwLock::default()].into(), count: 0 }
     }
 
-    pub fn reserve(&mut self, terms: usize) {
-        self.0.get_mut().filed.reserve(terms);
-    }
-
-    pub fn add(&mut self, terms: impl Iterator<Item = u64>, position: u64) {
-        let Postings { unfiled, sorted, .. } = self.0.get_mut();
-        unfiled.extend(terms.map(|term| (term, position)));
-        if unfiled.len() >= MOST_UNFILED {
-            unfiled.sort_unstable();
-            unfiled.dedup();
-            sorted.push(unfiled.clone());
-            unfiled.clear();
+    pub fn add(&mut self, term: u64, position: u64) {
+        self.count += 1;
+        if self.count == DEALT_FROM {
+            let earlier = Vec::from_iter(self.all());
+            self.piles = (0..PILES).map(|_| RwLock::default()).collect();
+            earlier.into_iter().for_each(|posting| self.deal(posting));
         }
+        self.deal((term, position));
+    }
+
+    #[inline]
+    fn deal(&mut self, posting: Posting) {
+        let at = self.pile_of(posting.0);
+        let pile = self.piles[at].get_mut();
+        pile.unfiled.push(posting);
+        if pile.unfiled.len() >= MOST_UNFILED {
+            pile.file();
+        }
+    }
+
+    fn pile_of(&self, term: u64) -> usize {
+        (((term >> 32) * self.piles.len() as u64) >> 32) as usize
     }
 
     /// The next few positions with `term`, starting at `from`.
     pub fn chunk(&self, term: u64, from: u64) -> Option<Chunk> {
-        let mut postings = self.0.read();
-        if postings.filed.is_empty() && postings.sorted.is_empty() && postings.unfiled.len() <= FEW {
-            let found = postings.unfiled.iter().filter(|&&(of, at)| of == term && at >= from);
-            let mut chunk: Chunk = found.map(|&(_, position)| position).collect();
-            chunk.dedup();
-            return (!chunk.is_empty()).then_some(chunk);
+        let lock = &self.piles[self.pile_of(term)];
+        let mut pile = lock.read();
+        if pile.unfiled.len() > FEW {
+            drop(pile);
+            lock.write().file();
+            pile = lock.read();
         }
-        if !postings.unfiled.is_empty() {
-            drop(postings);
-            self.0.write().file();
-            postings = self.0.read();
-        }
-        let filed =
-            postings.filed.get(&term).map_or(&[][..], |all| &all[all.partition_point(|&at| at < from)..]);
+        let filed = pile.filed.get(&term).map_or(&[][..], |all| &all[all.partition_point(|&at| at < from)..]);
         let mut chunk = Chunk::from_slice(&filed[..filed.len().min(CHUNK_POSITIONS)]);
-        let mut taken = 0;
-        for sorted in &postings.sorted {
-            let rest = sorted[sorted.partition_point(|&posting| posting < (term, from))..].iter();
-            let found = rest.take_while(|(of, _)| *of == term).take(CHUNK_POSITIONS - taken);
-            chunk.extend(found.inspect(|_| taken += 1).map(|&(_, position)| position));
-            if taken == CHUNK_POSITIONS {
-                break;
-            }
-        }
-        if taken > 0 {
-            chunk.sort_unstable();
-            chunk.truncate(CHUNK_POSITIONS);
+        if filed.len() < CHUNK_POSITIONS {
+            let unfiled = pile.unfiled.iter().filter(|&&(of, at)| of == term && at >= from);
+            unfiled.for_each(|&(_, position)| push_new(&mut chunk, position));
         }
         (!chunk.is_empty()).then_some(chunk)
     }
 
-    /// Every posting of a layer that is frozen, in order. `events` is how many the log has there.
-    pub fn all(&self, events: usize, files: &Files) -> impl Iterator<Item = Posting> {
-        let mut postings = self.0.write();
-        // Or the next query would wait for the copy below.
-        if !postings.filed.is_empty() {
-            postings.file();
-        }
-        let postings = parking_lot::RwLockWriteGuard::downgrade(postings);
-        // Terms are hashes, so their top bits deal them out evenly.
-        let count = events.div_ceil(SORTED_AT_ONCE / 2).max(1);
-        let mut piles = vec![Vec::new(); count];
-        let filed = postings.filed.iter().flat_map(|(&term, all)| all.iter().map(move |&at| (term, at)));
-        let others = postings.sorted.iter().flatten().chain(&postings.unfiled).copied();
-        for (number, posting) in filed.chain(others).enumerate() {
-            piles[(((posting.0 >> 32) * count as u64) >> 32) as usize].push(posting);
-            if number % SORTED_AT_ONCE == SORTED_AT_ONCE - 1 {
-                files.give_way();
-            }
-        }
-        drop(postings);
-        piles.into_iter().flat_map(|mut pile| {
-            // This sort merges the stretches that are in order already.
-            pile.sort();
-            pile.dedup();
-            pile
+    /// Every posting, in order.
+    pub fn all(&self) -> impl Iterator<Item = Posting> {
+        self.piles.iter().flat_map(|pile| {
+            let mut postings = pile.read().postings();
+            // Each term's positions are in order already, and this sort keeps them so.
+            postings.sort_by_key(|&(term, _)| term);
+            postings.dedup();
+            postings
         })
     }
 }
 
-impl Postings {
+impl Pile {
     fn file(&mut self) {
         for (term, position) in self.unfiled.drain(..) {
-            let positions = self.filed.entry(term).or_default();
-            // An event may have a tag twice.
-            if positions.last() != Some(&position) {
-                positions.push(position);
+            push_new(self.filed.entry(term).or_default(), position);
+        }
+    }
+
+    fn postings(&self) -> Vec<Posting> {
+        let mut postings = Vec::with_capacity(self.filed.len() + self.unfiled.len());
+        for (&term, positions) in &self.filed {
+            postings.extend(positions.iter().map(|&position| (term, position)));
+        }
+        postings.extend_from_slice(&self.unfiled);
+        postings
+    }
+}
+
+fn push_new(positions: &mut Chunk, position: u64) {
+    if positions.last() != Some(&position) {
+        positions.push(position);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn postings_read_as_a_sorted_set_whether_they_are_dealt_filed_or_neither() {
+        for (seed, events_per_query) in [1, 7, 300, u64::MAX].into_iter().enumerate() {
+            let mut random = fastrand::Rng::with_seed(seed as u64);
+            let terms = Vec::from_iter((0..3000).map(|_| random.u64(..)).chain([0, u64::MAX]).rev());
+            let mut any_term = || {
+                let among = [2, 20, terms.len()][random.usize(..3)];
+                terms[random.usize(..among)]
+            };
+            let (mut postings, mut model) = (RecentPostings::new(), BTreeSet::new());
+            for position in 0..DEALT_FROM as u64 {
+                for term in [(); 3].map(|()| any_term()) {
+                    postings.add(term, position);
+                    model.insert((term, position));
+                }
+                if (position + 1) % events_per_query == 0 {
+                    let (term, from) = (any_term(), any_term() % (position + 2));
+                    let chunk = postings.chunk(term, from).unwrap_or_default();
+                    let wanted = model.range((term, from)..=(term, u64::MAX)).map(|&(_, at)| at);
+                    assert_eq!(chunk[..], Vec::from_iter(wanted.take(chunk.len().max(CHUNK_POSITIONS))));
+                }
             }
+            assert!(postings.all().eq(model));
         }
     }
 }

@@ -26,7 +26,7 @@ layout! {
 }
 
 impl Handle {
-    const BYTES: usize = 16;
+    pub const BYTES: usize = 16;
 
     pub fn write(self, bytes: &mut Vec<u8>) {
         bytes.extend(self.offset.to_le_bytes());
@@ -62,11 +62,7 @@ pub(super) struct BlockBuilder {
 
 impl BlockBuilder {
     pub fn add(&mut self, key: &[u8], value: Value<'_>) {
-        let shared = if self.bytes.is_empty() {
-            0
-        } else {
-            key.iter().zip(&self.last_key).take_while(|(new, old)| new == old).count()
-        };
+        let shared = if self.bytes.is_empty() { 0 } else { shared_bytes(key, &self.last_key) };
         let mark = match value {
             Value::Tombstone => TOMBSTONE,
             Value::Outside(_) => OUTSIDE,
@@ -83,6 +79,19 @@ impl BlockBuilder {
         }
         key.clone_into(&mut self.last_key);
     }
+}
+
+/// How long a start two keys share. Most begin with the same eight bytes, those of their log.
+#[inline]
+fn shared_bytes(one: &[u8], other: &[u8]) -> usize {
+    let mut shared = 0;
+    for (one, other) in one.as_chunks().0.iter().zip(other.as_chunks().0) {
+        match u64::from_le_bytes(*one) ^ u64::from_le_bytes(*other) {
+            0 => shared += size_of::<u64>(),
+            differing => return shared + differing.trailing_zeros() as usize / 8,
+        }
+    }
+    shared + one[shared..].iter().zip(&other[shared..]).take_while(|(one, other)| one == other).count()
 }
 
 /// An entry as it is stored.
@@ -143,21 +152,30 @@ pub(super) fn seek_stored<'a>(mut stored: &'a [u8], key: &[u8]) -> Option<(Small
 
 /// Where one entry lies in [`Block::bytes`]. The value follows the key.
 struct Entry {
+    /// See [`head_of`]. A search compares these, and so looks at hardly any key.
+    head: u32,
     key: u32,
     value: u32,
     mark: u32,
+}
+
+/// The four bytes of `key` that follow its first `shared`, as a number. A greater key never has a smaller one.
+fn head_of(key: &[u8], shared: usize) -> u32 {
+    u32::from_be_bytes(std::array::from_fn(|at| key.get(shared + at).copied().unwrap_or(0)))
 }
 
 /// A block in memory, with its keys written out in full so that it can be searched by halves.
 pub(in crate::store) struct Block {
     bytes: Vec<u8>,
     entries: Vec<Entry>,
+    /// How long a start all its keys share.
+    shared: usize,
 }
 
 impl Block {
     /// Bytes that are cached like a block, but hold no entries.
     pub(super) fn opaque(bytes: Vec<u8>) -> Self {
-        Self { bytes, entries: Vec::new() }
+        Self { bytes, entries: Vec::new(), shared: 0 }
     }
 
     /// `None` if `stored` is malformed or empty.
@@ -174,6 +192,7 @@ impl Block {
             last_key = key..bytes.len();
             bytes.extend_from_slice(value);
             entries.push(Entry {
+                head: 0,
                 key: key.try_into().ok()?,
                 value: last_key.end.try_into().ok()?,
                 mark: mark.try_into().ok()?,
@@ -181,7 +200,11 @@ impl Block {
         }
         bytes.shrink_to_fit();
         entries.shrink_to_fit();
-        (!entries.is_empty()).then_some(Self { bytes, entries })
+        let shared = shared_bytes(&bytes[..entries.first()?.value as usize], &bytes[last_key]);
+        for entry in &mut entries {
+            entry.head = head_of(&bytes[entry.key as usize..entry.value as usize], shared);
+        }
+        Some(Self { bytes, entries, shared })
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -198,7 +221,12 @@ impl Block {
 
     /// The first entry whose key is at least `key`.
     pub(super) fn seek(&self, key: &[u8]) -> Option<usize> {
-        let slot = self.entries.partition_point(|entry| self.key_of(entry) < key);
+        let (start, head) = (&self.bytes[..self.shared], head_of(key, self.shared));
+        if shared_bytes(start, key) < self.shared {
+            return (key < start).then_some(0);
+        }
+        let is_less = |entry: &Entry| entry.head < head || entry.head == head && self.key_of(entry) < key;
+        let slot = self.entries.partition_point(is_less);
         (slot < self.count()).then_some(slot)
     }
 
@@ -221,6 +249,32 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+
+    #[test]
+    fn keys_share_all_that_comes_before_their_first_difference() {
+        for (length, at) in (0..20).flat_map(|length| (0..24).map(move |at| (length, at))) {
+            let mut other = [7; 24];
+            other[at] = 0x87;
+            assert_eq!(shared_bytes(&[7; 24][..length], &other), at.min(length));
+        }
+    }
+
+    #[test]
+    fn a_decoded_block_gives_the_first_key_that_is_not_less_than_the_one_sought() {
+        let mut random = fastrand::Rng::with_seed(2);
+        let mut key = |start| {
+            Vec::from_iter(vec![1; start].into_iter().chain((0..random.usize(..9)).map(|_| random.u8(..3))))
+        };
+        for count in 1..120 {
+            let (keys, mut builder) =
+                (BTreeSet::from_iter((0..count).map(|_| key(count % 11))), BlockBuilder::default());
+            keys.iter().for_each(|key| builder.add(key, Value::Tombstone));
+            let block = Block::decode(&builder.bytes).unwrap();
+            for wanted in (0..200).map(|number| key(number % 12)).chain(keys.clone()) {
+                assert_eq!(block.seek(&wanted), keys.iter().position(|key| *key >= wanted));
+            }
+        }
+    }
 
     #[test]
     fn a_stored_block_gives_the_first_key_that_is_not_less_than_the_one_sought() {

@@ -28,8 +28,12 @@ pub(super) fn build(hashes: &[u64]) -> Vec<u8> {
     filter
 }
 
+/// It has no branch on what it reads, so the processor can wait for the lines of several filters at once.
+#[inline]
 pub(super) fn may_hold(filter: &[u8], hash: u64) -> bool {
-    probes(filter.len(), hash).all(|(byte, mask)| filter.get(byte).is_none_or(|bits| bits & mask != 0))
+    let missing =
+        probes(filter.len(), hash).map(|(byte, mask)| filter.get(byte).map_or(0, |bits| mask & !bits));
+    missing.fold(0, |all, one| all | one) == 0
 }
 
 fn probes(filter_bytes: usize, mut hash: u64) -> impl Iterator<Item = (usize, u8)> {

@@ -20,6 +20,8 @@ mod writer;
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::context::Context;
 use super::file::{Contents, Pin};
 use super::postings;
@@ -64,6 +66,9 @@ layout! {
     struct RunRecord { number: u64, tier: u8, contents: Contents, top: Handle }
 }
 
+/// Places in a list of runs.
+pub(super) type Sifted = SmallVec<[usize; 4]>;
+
 pub(super) struct Run {
     pub file: Pin,
     pub record: RunRecord,
@@ -104,11 +109,28 @@ impl Run {
         tree: Tree,
         key: &[u8],
     ) -> Result<Option<Cursor>, Fault> {
-        let partition = self.partition_with(context, tree, key)?;
-        partition.map(|partition| self.enter(context, Access::Cached, partition, key)).transpose()
+        let hash = filter::hash(tree.filtered(key));
+        let filter =
+            self.filter_for(context, key)?.filter(|(_, filter)| filter::may_hold(filter.bytes(), hash));
+        filter.map(|(partition, _)| self.enter(context, Access::Cached, partition, key)).transpose()
     }
 
-    /// What `read` makes of the key and the value that [`Run::probe`] would stand on, if they share the filtered part of `key`.
+    /// The places in `runs` of those that [`Run::probe`] would enter, newest first.
+    pub fn sift(runs: &[Arc<Self>], context: &Context, tree: Tree, key: &[u8]) -> Result<Sifted, Fault> {
+        let (hash, mut filters) = (filter::hash(tree.filtered(key)), SmallVec::<[_; 16]>::new());
+        for (at, run) in runs.iter().enumerate().rev() {
+            if let Some((_, filter)) = run.filter_for(context, key)? {
+                filters.push((at, filter));
+            }
+        }
+        Ok(filters
+            .iter()
+            .filter(|(_, filter)| filter::may_hold(filter.bytes(), hash))
+            .map(|&(at, _)| at)
+            .collect())
+    }
+
+    /// What `read` makes of the key and the value that [`Run::seek`] would stand on, if they share the filtered part of `key`.
     ///
     /// It is for a tree with no tombstones, that no cached cursor reads. Its data blocks are cached and searched as they are
     /// stored, so the cache holds twice as many, and one that it lacks costs a read but no decoding.
@@ -119,7 +141,7 @@ impl Run {
         key: &[u8],
         read: impl FnOnce(&[u8], &[u8]) -> T,
     ) -> Result<Option<T>, Fault> {
-        let Some(partition) = self.partition_with(context, tree, key)? else { return Ok(None) };
+        let Some(partition) = self.top.seek(key) else { return Ok(None) };
         let directory = self.child(context, Access::Cached, &self.top, partition)?;
         let handle = self.handle(&directory, directory.seek(key).ok_or_else(|| self.malformed())?, 0)?;
         let data = self.load(context, Access::Cached, handle, |bytes| Some(Block::opaque(bytes)))?;
@@ -134,11 +156,12 @@ impl Run {
         }
     }
 
-    fn partition_with(&self, context: &Context, tree: Tree, key: &[u8]) -> Result<Option<usize>, Fault> {
+    /// The partition in which `key` would lie, and its filter.
+    fn filter_for(&self, context: &Context, key: &[u8]) -> Result<Option<(usize, Arc<Block>)>, Fault> {
         let Some(partition) = self.top.seek(key) else { return Ok(None) };
         let handle = self.handle(&self.top, partition, 1)?;
         let filter = self.load(context, Access::Cached, handle, |bytes| Some(Block::opaque(bytes)))?;
-        Ok(filter::may_hold(filter.bytes(), filter::hash(tree.filtered(key))).then_some(partition))
+        Ok(Some((partition, filter)))
     }
 
     /// A cursor on the first entry whose key is at least `key`.

@@ -72,9 +72,12 @@ impl<'a> RunWriter<'a> {
 
     fn end_block(&mut self) -> Result<(), Fault> {
         if !self.data.bytes.is_empty() {
-            let (block, mut handle) = (mem::take(&mut self.data.bytes), Vec::new());
+            let (mut block, mut handle) =
+                (mem::take(&mut self.data.bytes), Vec::with_capacity(Handle::BYTES));
             self.write(&block)?.write(&mut handle);
             self.directory.add(&self.data.last_key, Value::Inline(&handle));
+            block.clear();
+            self.data.bytes = block;
         }
         Ok(())
     }
