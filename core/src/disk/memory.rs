@@ -45,6 +45,10 @@ impl Disk for MemoryDisk {
             .ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
     }
 
+    fn read_at_once(&self, file: &str, offset: u64, buffer: &mut [u8]) -> bool {
+        self.read(file, offset, buffer).is_ok()
+    }
+
     fn write(&self, file: &str, offset: u64, new: &[u8]) -> io::Result<()> {
         let range = offset as usize..offset as usize + new.len();
         self.with(file, |bytes| {

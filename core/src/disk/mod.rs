@@ -22,6 +22,10 @@ pub trait Disk: Send + Sync {
     fn size(&self, file: &str) -> io::Result<u64>;
     /// Fills `buffer`, or fails with [`io::ErrorKind::UnexpectedEof`].
     fn read(&self, file: &str, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+    /// Fills `buffer` if that needs no wait for the device, and says so. If not, it may start to fetch those bytes.
+    fn read_at_once(&self, _file: &str, _offset: u64, _buffer: &mut [u8]) -> bool {
+        false
+    }
     /// Writes all of `bytes`, growing the file if need be. A failure may leave part of them written.
     fn write(&self, file: &str, offset: u64, bytes: &[u8]) -> io::Result<()>;
     /// Cuts the file down to `size`.
@@ -113,6 +117,11 @@ impl Files {
     /// See [`Disk::read`].
     pub fn read_into(&self, file: &str, offset: u64, buffer: &mut [u8]) -> Result<(), Fault> {
         named("read", file, self.0.read(file, offset, buffer))
+    }
+
+    /// See [`Disk::read_at_once`].
+    pub(crate) fn read_at_once(&self, file: &str, offset: u64, buffer: &mut [u8]) -> bool {
+        self.0.read_at_once(file, offset, buffer)
     }
 
     /// As [`Files::read`], with [`UNREAD_SECTOR`] for each sector that is missing or unreadable.

@@ -6,6 +6,7 @@ use quorlog_model::encoding::blocks::Block;
 
 use super::View;
 use super::extents::{Extent, Place, Places};
+use super::gather::Gathered;
 use super::layers;
 use super::manifest::MANIFEST;
 use super::objects::{Object, Reach};
@@ -101,10 +102,8 @@ impl View {
     /// the right one, as it was first written. They are cached, unless the caller is on its way to a position `ahead` of them.
     pub(super) fn places(&self, log: LogId, position: u64, ahead: u64) -> Result<Places, Fault> {
         let revision = self.stored.segment_at(log, position).map_or(0, |segment| segment.record.revision);
-        if let Some(places) =
-            self.context.extents.get(log, position).filter(|places| places.revision == revision)
-        {
-            return Ok(places);
+        if let Some(places) = self.context.extents.read().get(log, position, revision) {
+            return Ok(places.clone());
         }
         let key = tables::key::<Extent>(log, &Position(position));
         for run in self.stored.runs(Tree::Rows) {
@@ -160,6 +159,7 @@ pub(super) struct EventReader<'a> {
     /// Some blocks of that extent, as they are in the file from `raw_offset` on.
     raw: Vec<u8>,
     raw_offset: u64,
+    gathered: Gathered<'a>,
     block: Records,
     /// The block before that, whose memory the next one takes.
     spent: Option<Records>,
@@ -187,9 +187,18 @@ impl<'a> EventReader<'a> {
             segment: None,
             raw: Vec::new(),
             raw_offset: 0,
+            gathered: Gathered::default(),
             block: Records::new(0, 0),
             spent: None,
             current_tags: Vec::new(),
+        }
+    }
+
+    /// Gets ready for the events at `positions`, which may be far apart.
+    pub fn expect(&mut self, positions: &[u64]) {
+        if positions.len() > 1 {
+            let is_unread = |at: &u64| *at >= self.remote_below && !self.block.positions().contains(at);
+            self.gathered.gather(self.view, self.log, positions.iter().copied().filter(is_unread));
         }
     }
 
@@ -280,10 +289,18 @@ impl<'a> EventReader<'a> {
     }
 
     fn load(&mut self, position: u64, ahead: u64) -> Result<Records, Fault> {
-        let Place { positions, bytes } = self.place(position, ahead)?;
-        let Some(segment) = self.segment else { return self.view.shared_block(self.log, positions) };
-        let at = self.fetch(segment, position, &bytes, ahead)?;
-        segment::decode_block_over(self.spent.take(), self.log, positions, &self.raw[at])
+        let (segment, Place { positions, bytes }, block) = match self.gathered.block(position) {
+            Some((segment, place, block)) => (segment, place.clone(), block),
+            None => {
+                let place = self.place(position, ahead)?;
+                let Some(segment) = self.segment else {
+                    return self.view.shared_block(self.log, place.positions);
+                };
+                let at = self.fetch(segment, position, &place.bytes, ahead)?;
+                (segment, place, &self.raw[at])
+            }
+        };
+        segment::decode_block_over(self.spent.take(), self.log, positions, block)
             .ok_or_else(|| segment::damaged_block(&segment.file, bytes.start))
     }
 

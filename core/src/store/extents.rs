@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockReadGuard};
 
 use crate::codec::layout;
 use crate::model::{LogId, Timestamp};
@@ -34,6 +34,7 @@ layout! {
 }
 
 /// One block of an extent.
+#[derive(Clone)]
 pub(super) struct Place {
     pub positions: Range<u64>,
     pub bytes: Range<u64>,
@@ -100,16 +101,24 @@ pub(super) struct ExtentCache {
     capacity: usize,
 }
 
+/// The cache, while nothing can be added to it.
+pub(super) struct CachedExtents<'a>(RwLockReadGuard<'a, BTreeMap<(LogId, u64), Places>>);
+
+impl CachedExtents<'_> {
+    pub fn get(&self, log: LogId, position: u64, revision: u64) -> Option<&Places> {
+        let ((of, _), places) = self.0.range((log, position + 1)..).next()?;
+        (*of == log && places.hold(position) && places.revision == revision).then_some(places)
+    }
+}
+
 impl ExtentCache {
     pub fn new(bytes: usize) -> Self {
         let capacity = bytes / (EXTENT_BLOCKS * size_of::<(u32, u32)>() + 2 * size_of::<Places>());
         Self { places: RwLock::default(), capacity: capacity.max(1) }
     }
 
-    pub fn get(&self, log: LogId, position: u64) -> Option<Places> {
-        let all = self.places.read();
-        let ((of, _), places) = all.range((log, position + 1)..).next()?;
-        (*of == log && places.hold(position)).then(|| places.clone())
+    pub fn read(&self) -> CachedExtents<'_> {
+        CachedExtents(self.places.read())
     }
 
     /// When full, it drops a neighbour. That is as good as random for point reads.

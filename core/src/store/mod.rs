@@ -27,6 +27,7 @@ mod events;
 mod extents;
 mod file;
 mod flush;
+mod gather;
 mod hot;
 mod inspect;
 mod jobs;
@@ -100,6 +101,9 @@ const EVENT_OVERHEAD_BYTES: usize = 16;
 const POSTING_BYTES: usize = 24;
 const LOG_OVERHEAD_BYTES: usize = 512;
 
+/// A longer row takes its draft along.
+const DRAFT_BYTES: usize = 64 << 10;
+
 /// The most sets of changes that wait for their checkpoints, however small they are.
 const MOST_FROZEN: usize = 4;
 
@@ -112,6 +116,8 @@ pub struct Store {
     /// The `pending_bytes` of every freeze so far.
     earlier_bytes: u64,
     next_run: u64,
+    /// Empty between rows. It is kept for its room, as growing a buffer costs more than filling it.
+    draft: Vec<u8>,
     schedule: Schedule,
 }
 
@@ -156,6 +162,7 @@ impl Store {
             pending_bytes: 0,
             earlier_bytes: 0,
             next_run: manifest.runs.iter().flatten().map(|run| run.number + 1).fold(0, u64::max),
+            draft: Vec::new(),
             schedule: Schedule::default(),
         }
     }
@@ -205,7 +212,11 @@ impl Store {
 
     /// Sets a row. Its scope is [`LogId::CLUSTER`] or a log that exists.
     pub fn put<T: Row>(&mut self, scope: LogId, key: &T::Key, row: &T) {
-        self.set_row(tables::key::<T>(scope, key), Some(codec::encode_row(self.version, row)));
+        codec::write_row(self.version, row, &mut self.draft);
+        let value =
+            if self.draft.len() > DRAFT_BYTES { mem::take(&mut self.draft) } else { self.draft.clone() };
+        self.draft.clear();
+        self.set_row(tables::key::<T>(scope, key), Some(value));
     }
 
     /// Sets a row that will soon be deleted. It brings the next checkpoint no nearer, so the caller bounds such rows.

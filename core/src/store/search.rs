@@ -5,6 +5,7 @@
 use std::ops::Range;
 
 use quorlog_model::encoding::blocks::Blocks;
+use smallvec::SmallVec;
 
 use super::events::EventReader;
 use super::matcher::Matcher;
@@ -19,6 +20,8 @@ pub(super) const FALSE_CANDIDATE_WORK: u64 = 64;
 /// The rounds that one window of a backwards read may take. A window no wider than this always fits.
 const WINDOW_ROUNDS: u64 = 4096;
 const WINDOW_GROWTH: u64 = 4;
+/// The candidates whose blocks are read together.
+const GATHERED: usize = 16;
 
 /// How much one page may hold. A first event is taken whatever this says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,6 +112,22 @@ impl<'a, Events: Collector> Filling<'a, Events> {
 
     fn is_full(&self) -> bool {
         self.events.count() >= self.budget.events || self.bytes >= self.budget.bytes || self.work >= PAGE_WORK
+    }
+
+    /// How many candidates it takes at a time.
+    fn wanted(&self) -> usize {
+        self.budget.events.saturating_sub(self.events.count()).min(GATHERED)
+    }
+
+    /// Deals with some candidates, and gives the first that must wait for the next page.
+    fn offer_all(&mut self, positions: &[u64]) -> Result<Option<u64>, Fault> {
+        self.reader.expect(positions);
+        for &position in positions {
+            if self.bytes >= self.budget.bytes || !self.offer(position)? {
+                return Ok(Some(position));
+            }
+        }
+        Ok(None)
     }
 
     /// Deals with a candidate. False if it matches but must wait for the next page.
@@ -222,14 +241,22 @@ impl View {
         let mut filling = Filling::<Events>::new(self, log, query, budget);
         let mut matcher = Matcher::new(self, log, query, rest.start);
         while !rest.is_empty() && !filling.is_full() {
-            let next = matcher.leap(rest.start)?;
-            if next > rest.start {
-                filling.work += std::mem::take(&mut matcher.steps);
-                rest.start = next.min(rest.end);
-            } else if filling.offer(next)? {
-                (rest.start, matcher.steps) = (next + 1, 0);
-            } else {
-                break;
+            let (mut candidates, wanted) = (SmallVec::<[u64; GATHERED]>::new(), filling.wanted());
+            // A page may fill up before its last candidate, so the search does not run far ahead.
+            for _ in 0..2 * GATHERED {
+                let (next, steps) = (matcher.leap(rest.start)?, std::mem::take(&mut matcher.steps));
+                if next == rest.start {
+                    candidates.push(next);
+                } else {
+                    filling.work += steps;
+                }
+                rest.start = next.clamp(rest.start + 1, rest.end);
+                if rest.is_empty() || candidates.len() == wanted || filling.is_full() {
+                    break;
+                }
+            }
+            if let Some(left_over) = filling.offer_all(&candidates)? {
+                return Ok(filling.page(left_over..rest.end));
             }
         }
         Ok(filling.page(rest))
@@ -248,16 +275,22 @@ impl View {
         let mut width = (budget.events as u64).clamp(1, WINDOW_ROUNDS);
         while !rest.is_empty() && !filling.is_full() {
             width = width.min(rest.end - rest.start);
-            let (candidates, rounds) = loop {
+            let (mut candidates, rounds) = loop {
                 match self.candidates(log, query, rest.end - width..rest.end)? {
                     Some(found) => break found,
                     None => width /= WINDOW_GROWTH * WINDOW_GROWTH,
                 }
             };
             let (start, idle_rounds) = (rest.end - width, rounds - candidates.len() as u64);
-            for &position in candidates.iter().rev() {
-                if filling.is_full() || !filling.offer(position)? {
-                    return Ok(filling.page(rest.start..position + 1));
+            candidates.reverse();
+            let mut candidates = &candidates[..];
+            while let Some(&first) = candidates.first() {
+                let next;
+                (next, candidates) = candidates.split_at(filling.wanted().min(candidates.len()));
+                if let Some(left_over) =
+                    if filling.is_full() { Some(first) } else { filling.offer_all(next)? }
+                {
+                    return Ok(filling.page(rest.start..left_over + 1));
                 }
             }
             filling.work += idle_rounds * (1 + query.terms() as u64);

@@ -119,6 +119,14 @@ impl Disk for RealDisk {
         self.file(file)?.read_exact_at(buffer, offset)
     }
 
+    #[cfg(target_os = "linux")]
+    fn read_at_once(&self, file: &str, offset: u64, buffer: &mut [u8]) -> bool {
+        use rustix::io::{ReadWriteFlags, preadv2};
+        let (wanted, buffers) = (buffer.len(), &mut [io::IoSliceMut::new(buffer)]);
+        self.file(file)
+            .is_ok_and(|file| preadv2(&*file, buffers, offset, ReadWriteFlags::NOWAIT) == Ok(wanted))
+    }
+
     fn write(&self, file: &str, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.file(file)?.write_all_at(bytes, offset)
     }
@@ -241,6 +249,17 @@ mod tests {
                 assert_eq!(got, expected, "step {step}: action {action} on {a} and {b}");
             }
         }
+    }
+
+    #[test]
+    fn a_read_at_once_gives_all_of_its_bytes_or_says_that_it_has_not() {
+        let folder = tempfile::tempdir().unwrap();
+        let (disk, mut buffer) = (RealDisk::open(folder.path()).unwrap(), [0; 3]);
+        disk.create("file").and_then(|()| disk.write("file", 0, b"abcde")).unwrap();
+        // Some file systems never can.
+        assert!(!disk.read_at_once("file", 1, &mut buffer) || buffer == *b"bcd");
+        assert!(!disk.read_at_once("file", 3, &mut buffer));
+        assert!(!disk.read_at_once("missing", 0, &mut buffer));
     }
 
     #[test]

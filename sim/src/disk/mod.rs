@@ -285,6 +285,11 @@ impl Disk for Mount {
         })
     }
 
+    /// A quarter of the blocks count as not cached.
+    fn read_at_once(&self, file: &str, offset: u64, buffer: &mut [u8]) -> bool {
+        !offset.is_multiple_of(4) && self.read(file, offset, buffer).is_ok()
+    }
+
     fn write(&self, file: &str, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.change(|disk| disk.write(file, offset as usize, bytes))
     }

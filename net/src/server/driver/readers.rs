@@ -18,6 +18,9 @@ use crate::server::host::Host;
 /// Reads that wait for the disk at one time. More would only take threads from the node's own jobs.
 const THREADS: usize = 16;
 
+/// With this many threads reading, warm reads stay in place. Another thread would more often wait for a core than find one.
+const HELPERS: usize = 2;
+
 /// Pages that are read at one time with no room reserved for them.
 const TRIALS: usize = 3;
 
@@ -61,12 +64,13 @@ impl Readers {
         self.note(timed)
     }
 
-    /// Warm reads share one other thread, which pays for the hand-off. Cold ones each wait on their own.
+    /// Warm reads share one other thread, which pays for the hand-off, unless such threads have their hands full. Cold
+    /// ones each wait on their own.
     pub async fn several<T: Send + 'static>(
         &self,
         reads: Vec<impl FnOnce() -> T + Send + 'static>,
     ) -> Vec<T> {
-        if reads.len() == 1 || self.is_cold() {
+        if reads.len() == 1 || self.is_cold() || THREADS - self.threads.available_permits() >= HELPERS {
             return join_all(reads.into_iter().map(|read| self.short(read))).await;
         }
         let all: Vec<_> = self.long(|| reads.into_iter().map(timed).collect()).await;
