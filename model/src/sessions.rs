@@ -142,8 +142,8 @@ impl Resume {
             format!("the input differs from the {stored} that the session has stored; {advice}")
         } else if self.digests.is_empty() && self.stored > self.trusted {
             format!(
-                "the input cannot be compared with the {stored} that the session stored under release 0.1, as they \
-                 are trimmed or the node is of that release; send what follows them in a new session"
+                "the input cannot be compared with the {stored} that the session stored under release 0.1 or before \
+                 it was lasting, as they are trimmed or the node is of that release; send what follows them in a new session"
             )
         } else {
             return Ok(());

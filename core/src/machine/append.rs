@@ -3,7 +3,7 @@
 //! A condition is judged when the append is applied, against the state with every earlier append in it,
 //! those of the same entry included. So no lock is needed, and any node can take any append.
 //!
-//! Apply decides and stores in one step, whatever the size. Only a session's digest needs each event, and is extended
+//! Apply decides and stores in one step, whatever the size. Only a lasting session's digest needs each event, and is extended
 //! a slice at a time. No view shows the state in between.
 
 use quorlog_model::groups::Ack;
@@ -101,8 +101,10 @@ impl Append {
 /// What the appends of one entry share.
 #[derive(Default)]
 pub(crate) struct Appending {
-    pub session: SessionCache,
-    pub budgets: Budgets,
+    session: SessionCache,
+    /// The log of the last append under a session, which was found with its schema current.
+    found: Option<(LogRef, Validated, Log)>,
+    budgets: Budgets,
     /// The events of the last append that its session's digest has yet to cover.
     undigested: Option<PackedEvents>,
 }
@@ -115,20 +117,40 @@ impl Appending {
         token: Option<SecretHash>,
         append: &Append,
     ) -> Result<Appended, Failure> {
-        let Self { session, budgets, undigested } = self;
+        let Self { session, found, budgets, undigested } = self;
         if let Some(step) = append.series {
             return series::once(apply, token, step, append, |apply| {
                 store_with_no_session(apply, append, budgets)
             });
         }
         let Some(step) = &append.session else { return store_with_no_session(apply, append, budgets) };
-        let log = apply.existing_log(&append.log)?;
-        check_current(apply, log.id, append.validated)?;
+        // All that an append can change in its log's row is whether that has judged a condition.
+        let is_same = |(name, validated, log): &&(LogRef, Validated, Log)| {
+            (name, *validated) == (&append.log, append.validated)
+                && (log.has_judged || append.condition.is_none())
+        };
+        let log = match found.as_ref().filter(is_same) {
+            Some(&(.., log)) => log,
+            None => {
+                let log = apply.existing_log(&append.log)?;
+                check_current(apply, log.id, append.validated)?;
+                found.insert((append.log.clone(), append.validated, log)).2
+            }
+        };
         // Dedup comes first, so that a retry never conflicts with its own events.
         let events = EventsHash { xxh3: Some(xxh3_64(&append.events.bytes)) };
-        session.once(apply, log.id, step, events, |apply| {
-            store(apply, Some(log), append, budgets).inspect(|_| *undigested = Some(append.events.clone()))
-        })
+        let mut is_new = false;
+        let appended = session.once(apply, log.id, step, events, |apply| {
+            store(apply, Some(log), append, budgets).inspect(|_| is_new = true)
+        });
+        *undigested = session.digest().filter(|_| is_new).map(|_| append.events.clone());
+        appended
+    }
+
+    /// Writes what it has held aside, and forgets what it has looked up. It comes before any other kind of command.
+    pub fn flush(&mut self, apply: &mut Apply) {
+        self.session.flush(apply);
+        self.found = None;
     }
 
     /// Extends the session's digest until `slice` is spent, and says whether it has every event.

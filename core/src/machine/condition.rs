@@ -41,7 +41,8 @@ impl Append {
     /// Does inside apply, a slice at a time, what could make judging long: unpacking the log's newest events, and the
     /// search of a condition that has no budget.
     pub(super) fn clear_in_apply(&mut self, apply: &Apply, slice: &mut Slice) -> Result<bool, Fault> {
-        if apply.rules.condition_steps.is_some() && !apply.view().has_any_queued() {
+        if self.condition.is_none() || apply.rules.condition_steps.is_some() && !apply.view().has_any_queued()
+        {
             return Ok(true);
         }
         let Some((log, condition, from)) = self.to_search(apply.view(), 0)? else { return Ok(true) };

@@ -1,5 +1,5 @@
 use quorlog_core::Version;
-use quorlog_core::logs::TrimLog;
+use quorlog_core::logs::{ArchiveLog, TrimLog};
 use quorlog_core::model::{Condition, Position};
 use quorlog_core::sessions::{self, OpenSession, Opened, Resume, SessionStep};
 
@@ -7,7 +7,11 @@ use super::versions::{install, old_cluster};
 use super::*;
 
 fn open(cluster: &mut Cluster) -> Opened {
-    match cluster.write(0, OpenSession { log: LogRef::or_create(LOG), name: "s".into(), lasting: false }) {
+    open_as(cluster, false)
+}
+
+fn open_as(cluster: &mut Cluster, lasting: bool) -> Opened {
+    match cluster.write(0, OpenSession { log: LogRef::or_create(LOG), name: "s".into(), lasting }) {
         Ok(Outcome::Opened(opened)) => opened,
         other => panic!("not opened: {other:?}"),
     }
@@ -116,6 +120,17 @@ fn a_retry_and_a_reopening_see_the_appends_before_them_in_their_own_entry() {
 }
 
 #[test]
+fn an_append_sees_a_change_to_its_log_that_comes_before_it_in_its_own_entry() {
+    let mut cluster = Cluster::found(1, Limits::default());
+    let session = open(&mut cluster);
+    let append = |seq_no| Command::from(step(&session, seq_no, "a"));
+    let asked = [append(1), ArchiveLog { log: LogRef::existing(LOG) }.into(), append(2)];
+    let [first, _, second] =
+        asked.map(|command| cluster.begin_write(0, command)).map(|id| cluster.answer(id));
+    assert_eq!([position(first), position(second)], [Ok(0), Err(Reason::ReadOnly)]);
+}
+
+#[test]
 fn other_events_under_a_used_seq_no_are_refused() {
     let mut cluster = Cluster::found(1, Limits::default());
     let session = open(&mut cluster);
@@ -131,7 +146,7 @@ fn other_events_under_a_used_seq_no_are_refused() {
 
 /// Whether the session would go on with an input of one event for each letter.
 fn resumes(cluster: &mut Cluster, letters: &str) -> bool {
-    let opened = open(cluster);
+    let opened = open_as(cluster, true);
     let older = sessions::older_digest(&cluster.read(0).unwrap(), opened.log.log, &"s".into()).unwrap();
     let mut resume = Resume::new(opened.events, &[older, opened.digest]);
     let mut input = letters.chars().map(|letter| event(&letter.to_string())).collect();
@@ -150,8 +165,34 @@ fn a_session_of_format_1_knows_its_input_before_and_after_the_rise() {
 
     (0..3).for_each(|node| install(&mut cluster, node, Version(2)));
     cluster.run_for(100);
-    let session = open(&mut cluster);
+    let session = open_as(&mut cluster, true);
     store(&mut cluster, 0, step(&session, 3, "c")).unwrap();
+    assert_eq!(["abcd", "xbcd", "abxd"].map(|input| resumes(&mut cluster, input)), [true, false, false]);
+}
+
+#[test]
+fn a_session_that_stays_open_across_the_rise_digests_what_it_stores_after_that() {
+    let mut cluster = old_cluster();
+    let session = open_as(&mut cluster, true);
+    store(&mut cluster, 0, step(&session, 1, "a")).unwrap();
+    (0..3).for_each(|node| install(&mut cluster, node, Version(2)));
+    cluster.run_for(100);
+    for (seq_no, text) in [(2, "b"), (3, "c")] {
+        store(&mut cluster, 0, step(&session, seq_no, text)).unwrap();
+    }
+    let digest = open_as(&mut cluster, true).digest;
+    assert_eq!((digest.from, digest.events), (1, 2));
+}
+
+#[test]
+fn a_session_that_becomes_lasting_knows_its_earlier_input_too() {
+    let mut cluster = Cluster::found(1, Limits::default());
+    for (seq_no, text, lasting) in [(1, "a", false), (2, "b", true), (3, "c", false)] {
+        let session = open_as(&mut cluster, lasting);
+        store(&mut cluster, 0, step(&session, seq_no, text)).unwrap();
+    }
+    let digest = open(&mut cluster).digest;
+    assert_eq!((digest.from, digest.events), (1, 2));
     assert_eq!(["abcd", "xbcd", "abxd"].map(|input| resumes(&mut cluster, input)), [true, false, false]);
 }
 

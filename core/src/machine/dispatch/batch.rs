@@ -84,7 +84,7 @@ impl Batch {
         let apply = &mut Apply { state, rules, origin: Some(node) };
         while self.appending.digest_more(slice) {
             if self.gathered.is_none() && self.searching.is_none() && self.commands.data.is_empty() {
-                self.appending.session.flush(apply);
+                self.appending.flush(apply);
                 apply.store().put(LogId::CLUSTER, &(node, number % ANSWER_SLOTS), &self.answers);
                 apply.store().put(LogId::CLUSTER, &node, &self.origin);
                 return Ok(Some(std::mem::take(&mut self.answers.0)));
@@ -110,15 +110,13 @@ impl Batch {
                 self.commands.data = whole.into();
                 pieces::drop_all(apply, self.header.origin, &mut self.origin);
             }
-        } else if let Some((guard, mut append)) = self.searching.take() {
-            if !append.clear_in_apply(apply, slice)? {
+        } else if self.searching.is_some()
+            && let Some((guard, mut append)) = self.searching.take()
+        {
+            if !self.append(apply, slice, &guard, &mut append)? {
                 self.searching = Some((guard, append));
-                return Ok(());
             }
-            let appended = (guard.check(apply.view(), || needs::appending(&append, apply.view())))
-                .and_then(|()| self.appending.apply(apply, guard.token, &append));
-            self.answers.0.push(Answer::of(appended.map(Outcome::from))?);
-        } else if let Some((decoded, bytes)) = self.commands.next()? {
+        } else if let Some((mut decoded, bytes)) = self.commands.next()? {
             slice.spend(Slice::COMMAND + bytes);
             if self.commands.version.is_first()
                 && let Err(failure) = check_unguarded(apply.view(), &decoded.command)
@@ -126,15 +124,38 @@ impl Batch {
                 self.answers.0.push(Answer::of(Err(failure))?);
                 return Ok(());
             }
+            if let Guarded { guard, command: Command::Append(append) } = &mut decoded
+                && !slice.is_spent()
+                && self.append(apply, slice, guard, append)?
+            {
+                return Ok(());
+            }
             match decoded {
                 Guarded { guard, command: Command::Append(append) } => self.searching = Some((guard, append)),
                 guarded => {
                     slice.spend(guarded.command.work_bytes());
-                    self.appending.session.flush(apply);
+                    self.appending.flush(apply);
                     self.answers.0.push(Answer::of(guarded.apply(apply))?);
                 }
             }
         }
         Ok(())
+    }
+
+    /// Applies an append, unless its condition needs more work first.
+    fn append(
+        &mut self,
+        apply: &mut Apply,
+        slice: &mut Slice,
+        guard: &Guard,
+        append: &mut Append,
+    ) -> Result<bool, Fault> {
+        if !append.clear_in_apply(apply, slice)? {
+            return Ok(false);
+        }
+        let appended = (guard.check(apply.view(), || needs::appending(append, apply.view())))
+            .and_then(|()| self.appending.apply(apply, guard.token, append));
+        self.answers.0.push(Answer::of(appended.map(Outcome::from))?);
+        Ok(true)
     }
 }

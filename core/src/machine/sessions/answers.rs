@@ -26,6 +26,7 @@ struct CachedSession {
     session: Session,
     /// The block of the session's last seq_no.
     block: AnswerBlock,
+    keeps_digest: bool,
 }
 
 impl CachedSession {
@@ -74,9 +75,9 @@ impl SessionCache {
         }
     }
 
-    /// The digest of the session that has just taken a step. Whoever stores that step's events extends it.
+    /// The digest of the session that has just taken a step, if it keeps one. Whoever stores that step's events extends it.
     pub fn digest(&mut self) -> Option<&mut Digest> {
-        self.0.as_mut().map(|cached| &mut cached.session.digest)
+        self.0.as_mut().filter(|cached| cached.keeps_digest).map(|cached| &mut cached.session.digest)
     }
 
     /// Runs `append` if `step` is the session's next, and keeps its answer. A used step gets the kept answer.
@@ -119,7 +120,13 @@ impl SessionCache {
             _ => apply.view().get(log, &session.block_of(step.seq_no))?.unwrap_or_default(),
         };
         self.0
-            .insert(CachedSession { log, name: name.clone(), session, block })
+            .insert(CachedSession {
+                log,
+                name: name.clone(),
+                keeps_digest: session.keeps_digest(),
+                session,
+                block,
+            })
             .take_step(apply, step, events, append)
     }
 }
@@ -143,7 +150,8 @@ fn visit_backwards(
     Ok(())
 }
 
-/// The digest of the events before those of [`super::commands::Opened::digest`], which format 1 stored with none.
+/// The digest of the events before those of [`super::commands::Opened::digest`], which were stored in format 1, or
+/// before the session was lasting.
 ///
 /// The kept answers say where they are. It reaches back as far as those and the log do, or about 64 MiB.
 pub fn older_digest(view: &View, log: LogId, name: &String) -> Result<Digest, Fault> {

@@ -33,7 +33,7 @@ pub struct OpenSession {
     pub log: LogRef,
     /// The name of the session in that log.
     pub name: String,
-    /// Keeps the session, however idle, while the log keeps any of its events.
+    /// Keeps the session, however idle, while the log keeps any of its events, and keeps their digest.
     pub lasting: bool,
 }
 

@@ -74,9 +74,8 @@ pub(crate) fn remember(
 pub(crate) fn expire(apply: &mut Apply, alarm: &Alarm) -> Result<usize, Fault> {
     let key = String::from_utf8_lossy(&alarm.subject).into_owned();
     let Some(UsedKey { used, kept_ms, .. }) = apply.view().get(alarm.log, &key)? else { return Ok(0) };
-    let due = apply.state.clock.no_earlier_than_last_step(used).after_ms(kept_ms);
-    if due > apply.now() {
-        return apply.set_alarm(Alarm { due, ..alarm.clone() }).map(|()| 0);
+    if apply.put_off_until_idle(alarm, used, kept_ms)? {
+        return Ok(0);
     }
     tracing::debug!(rare = "key_expired");
     apply.store().delete::<UsedKey>(alarm.log, &key);

@@ -137,9 +137,8 @@ pub(crate) fn expire(apply: &mut Apply, alarm: &Alarm) -> Result<usize, Fault> {
     let Some(Series { last_used, idle_ms, .. }) = apply.view().get(LogId::CLUSTER, &key)? else {
         return Ok(0);
     };
-    let due = apply.state.clock.no_earlier_than_last_step(last_used).after_ms(idle_ms);
-    if due > apply.now() {
-        return apply.set_alarm(Alarm { due, ..alarm.clone() }).map(|()| 0);
+    if apply.put_off_until_idle(alarm, last_used, idle_ms)? {
+        return Ok(0);
     }
     tracing::debug!(rare = "series_expired");
     let earlier = apply.view().get::<ExpiredSeries>(LogId::CLUSTER, &())?.map_or(0, |expired| expired.0.0);

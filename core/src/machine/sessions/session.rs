@@ -66,7 +66,7 @@ pub struct Session {
     pub(crate) review: Timestamp,
     /// Whether it outlives its idle time for as long as the log keeps any of its events.
     pub lasting: bool,
-    /// Of the events that its appends have stored in format 2.
+    /// Of the events that its appends have stored since it began to [keep one](Session::keeps_digest).
     pub(crate) digest: Digest,
     /// All its events are below this. `None` while its row has format 1.
     pub(crate) head: Option<Position>,
@@ -85,9 +85,14 @@ impl Session {
         (self.kind != Kind::Edge).then(|| self.last_used.after_ms(self.idle_ms).max(self.review))
     }
 
-    /// The digest of its latest events. It covers all of them, unless format 1 stored some.
+    /// The digest of its latest events. It covers all of them if the session has always been lasting.
     pub(crate) fn digest(&self) -> Digest {
         if self.digest.end() == self.events { self.digest } else { Digest::empty_at(self.events) }
+    }
+
+    /// Whether its next events are digested. Format 1 cannot say that a session is lasting, so any of that format may be.
+    pub(super) fn keeps_digest(&self) -> bool {
+        self.lasting || self.head.is_none() || self.digest.events > 0
     }
 
     /// Whether forgetting it could put an event into the log beside a copy of itself.

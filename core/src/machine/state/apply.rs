@@ -186,6 +186,20 @@ impl<'a> Apply<'a> {
         Ok(())
     }
 
+    /// Sets an `alarm` that has rung again, and says so, unless `idle_ms` have passed since `last_used`.
+    pub fn put_off_until_idle(
+        &mut self,
+        alarm: &Alarm,
+        last_used: Timestamp,
+        idle_ms: u64,
+    ) -> Result<bool, Fault> {
+        let due = self.state.clock.no_earlier_than_last_step(last_used).after_ms(idle_ms);
+        if due <= self.now() {
+            return Ok(false);
+        }
+        self.set_alarm(Alarm { due, ..alarm.clone() }).map(|()| true)
+    }
+
     pub fn clear_alarm(&mut self, alarm: &Alarm) {
         self.store().delete::<Pending>(LogId::CLUSTER, alarm);
         self.state.agenda.remove(alarm);

@@ -110,7 +110,7 @@ impl Model<'_> {
         session.epochs.push(opened.epoch);
         (session.halted, session.lasting, session.is_fresh) = (false, session.lasting || lasting, true);
         let (log, last_seq_no, digest) = (self.log.uid, session.appends.len() as u64, session.digest);
-        same("the session", opened, Opened { log, last_seq_no, events: digest.events, digest, ..opened })
+        same("the session", opened, Opened { log, last_seq_no, events: digest.end(), digest, ..opened })
     }
 
     fn draw(&self) -> Append {
@@ -190,6 +190,9 @@ impl Model<'_> {
         session.appends.push((append, result));
         if result.is_ok() {
             events.iter().for_each(|event| session.digest.push(event));
+            if !session.lasting {
+                session.digest = Digest::empty_at(session.digest.end());
+            }
             self.events.extend(events);
         }
         result
@@ -221,7 +224,7 @@ impl Model<'_> {
                 (
                     session.epochs.last(),
                     session.appends.len(),
-                    session.digest.events,
+                    session.digest.end(),
                     session.lasting,
                     Kind::Native,
                 ),

@@ -75,7 +75,7 @@ async fn logs(scene: &Scene) -> Played {
 }
 
 async fn sessions(scene: &Scene) -> Played {
-    let open = json!({ "name": "import-a", "lasting": false });
+    let open = json!({ "name": "import-a", "lasting": true });
     let opened =
         scene.answers("Events/OpenSession", open.clone(), json!({ "lastSeqNo": 0, "digests": [] })).await?;
     let append = |seq_no: u64, chained: bool, mut message: Value| {
@@ -95,8 +95,11 @@ async fn sessions(scene: &Scene) -> Played {
     let resumed = json!({ "lastSeqNo": 3, "events": 2, "digests": [{ "first": 0, "events": 2 }] });
     let epoch = scene.answers("Events/OpenSession", open, resumed).await?["epoch"].take();
     scene.refuses(append(4, false, json!({})), "FENCED").await?;
-    let info = json!({ "kind": "NATIVE", "epoch": epoch, "lastSeqNo": 3, "events": 2, "lasting": false });
+    let info = json!({ "kind": "NATIVE", "epoch": epoch, "lastSeqNo": 3, "events": 2, "lasting": true });
     scene.answers("Sessions/GetSession", json!({ "name": "import-a" }), info).await?;
+    scene
+        .answers("Events/OpenSession", json!({ "name": "import-a" }), json!({ "events": 2, "digests": [] }))
+        .await?;
 
     for name in ["a", "import-b", "z"] {
         scene.native.writer(&scene.log, WriterOptions { session: Some(name.into()), chained: false }).await?;
