@@ -153,9 +153,9 @@ impl Call {
         drop(self.requests.send(request));
     }
 
-    /// Keeps about `window` events allowed.
+    /// Keeps about `window` events allowed. It does not wait until half are used, as one response can use nearly that.
     fn top_up(&mut self, window: u64) {
-        if self.permits <= window / 2 {
+        if self.permits <= window - window.div_ceil(4) {
             self.send(ConsumeRequest { permits: window - self.permits, ..ConsumeRequest::default() });
             self.permits = window;
         }
