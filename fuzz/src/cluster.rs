@@ -66,7 +66,7 @@ impl Cluster {
 
     pub fn append(&mut self, node: usize, events: Vec<Event>) {
         let command = Command::from(Append::new(LogRef::or_create(LOG), events)).into();
-        self.ask(node, |id, deadline| Input::Write { id, command, deadline });
+        self.ask(node, |id, deadline| Input::Write { id, command: Box::new(command), deadline });
     }
 
     pub fn read(&mut self, node: usize) {

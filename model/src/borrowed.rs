@@ -143,7 +143,7 @@ impl Tag {
 
 impl Event {
     /// A view of its fields.
-    #[inline]
+    #[inline(always)]
     pub fn borrowed(&self) -> EventRef<'_> {
         let Self {
             id,
@@ -157,18 +157,21 @@ impl Event {
             payload,
             envelope,
         } = self;
-        EventRef {
+        let mut event = EventRef {
             id,
             kind,
             version,
             timestamp: *timestamp,
             content_type,
             routing_key,
-            metadata: metadata.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect(),
-            tags: tags.iter().map(Tag::borrowed).collect(),
+            metadata: Pairs::new(),
+            tags: Pairs::new(),
             payload,
             envelope: envelope.as_ref().map(|envelope| (envelope.door.as_str(), &envelope.bytes[..])),
-        }
+        };
+        metadata.iter().for_each(|(key, value)| event.metadata.push((key, value)));
+        tags.iter().for_each(|tag| event.tags.push(tag.borrowed()));
+        event
     }
 }
 

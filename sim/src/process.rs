@@ -28,6 +28,7 @@ const FIRST_WAL_FILE: &str = "wal-0000000001";
 pub(crate) type Reply<T> = oneshot::Sender<Result<T, Failure>>;
 
 /// What a process can be sent.
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub(crate) enum Mail {
     Write(Guarded, Reply<Outcome>),
     Read(Reply<View>),

@@ -48,7 +48,7 @@ enum Effort {
 }
 
 struct Waiting {
-    command: Guarded,
+    command: Box<Guarded>,
     bytes: usize,
     effort: Effort,
 }
@@ -75,7 +75,6 @@ struct Checker {
     validators: Validators,
 }
 
-#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 enum Checked {
     Ready(Prepared),
     Refused(Failure),
@@ -127,27 +126,28 @@ impl Checker {
         effort: Option<Effort>,
         slice: &mut Slice,
     ) -> Result<Checked, Failure> {
-        let Waiting { command: Guarded { guard, command }, bytes, .. } = waiting;
-        let unfinished = |command, effort| {
-            Ok(Checked::Unfinished(Waiting { command: Guarded { guard, command }, bytes, effort }))
-        };
+        let Waiting { command: mut write, bytes, .. } = waiting;
+        let unfinished = |command, effort| Ok(Checked::Unfinished(Waiting { command, bytes, effort }));
         let (view, version) =
             (basis.map(|basis| &basis.view), basis.map_or(Version::FIRST, |basis| basis.version));
-        let validates = view.map_or(Ok(false), |view| command.needs_validation(view))?;
-        let is_long =
-            validates && (bytes > self.limits.small_bytes() || matches!(command, Command::AddVersion(_)));
+        let validates = view.map_or(Ok(false), |view| write.command.needs_validation(view))?;
+        let is_long = validates
+            && (bytes > self.limits.small_bytes() || matches!(write.command, Command::AddVersion(_)));
         match effort {
             Some(Effort::Long) => {}
-            _ if is_long => return unfinished(command, Effort::Long),
+            _ if is_long => return unfinished(write, Effort::Long),
             None | Some(Effort::Small) if bytes > self.limits.large_bytes() => {
-                return unfinished(command, Effort::Large);
+                return unfinished(write, Effort::Large);
             }
-            None if validates => return unfinished(command, Effort::Small),
+            None if validates => return unfinished(write, Effort::Small),
             _ => {}
         }
 
-        let mut command = command.admit(&self.limits)?;
-        if let (Command::Append(append), Some(view)) = (&mut command, view.filter(|_| !version.is_first()))
+        if let Err(refusal) = write.command.check(&self.limits) {
+            write.command = write.command.refuse(refusal)?;
+        }
+        if let (Command::Append(append), Some(view)) =
+            (&mut write.command, view.filter(|_| !version.is_first()))
             && let Some(own_steps) = append.condition.as_ref().map(own_steps)
         {
             let (slice_steps, is_long) =
@@ -158,26 +158,26 @@ impl Checker {
                 own_steps.min((slice_steps / SLICE_PARTS) as u64)
             };
             if effort.is_none() && (slice.is_spent() || bytes > self.limits.small_bytes()) {
-                return unfinished(command, Effort::Small);
+                return unfinished(write, Effort::Small);
             }
             let mut left = steps;
             let is_done = append.clear_ahead(view, &mut left, is_long)?;
             slice.spend((steps - left) as usize * Slice::STEP);
             if !is_done {
                 tracing::debug!(rare = "long_search");
-                return unfinished(command, Effort::Long);
+                return unfinished(write, Effort::Long);
             }
         }
         if let Some(view) = view.filter(|_| validates) {
-            command = command.validate(&mut self.validators, view, version, guard.token)?;
+            write.command = write.command.validate(&mut self.validators, view, version, write.guard.token)?;
         }
-        let bytes = if validates || bytes > self.limits.large_bytes() { command.size_bytes() } else { bytes };
-        let command = Guarded { guard, command };
+        let bytes =
+            if validates || bytes > self.limits.large_bytes() { write.command.size_bytes() } else { bytes };
         if bytes <= self.limits.large_bytes() || version < Version::NEWEST {
-            return Ok(Checked::Ready(Prepared::Whole(Box::new(command), bytes)));
+            return Ok(Checked::Ready(Prepared::Whole(write, bytes)));
         }
         let mut encoded = Vec::new();
-        codec::encode_as(Version::NEWEST, &command, &mut encoded)
+        codec::encode_as(Version::NEWEST, &write, &mut encoded)
             .expect("the newest format holds every command");
         Ok(Checked::Ready(Prepared::Encoded(encoded.into(), bytes)))
     }
@@ -214,7 +214,7 @@ impl Admission {
     pub fn push(
         &mut self,
         caller: Caller,
-        command: Guarded,
+        command: Box<Guarded>,
         basis: Option<&Basis>,
         writer: &mut Writer,
         outbox: &mut Outbox,

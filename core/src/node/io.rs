@@ -17,14 +17,13 @@ use crate::store::View;
 pub struct RequestId(pub u64);
 
 /// Something that happened. Each request gets exactly one answer, by its deadline plus a tick.
-#[expect(clippy::large_enum_variant, reason = "inputs are not queued, and a box would cost every write")]
 pub enum Input {
     /// A change. Writes of events to one log take effect in the order given, if they succeed. Answered by [`Output::Written`].
     Write {
         /// Names the answer.
         id: RequestId,
-        /// The change.
-        command: Guarded,
+        /// The change. It is large, and passes through many hands.
+        command: Box<Guarded>,
         /// When to give up.
         deadline: Uptime,
     },

@@ -28,17 +28,27 @@ use crate::machine::state::apply::Rules;
 use crate::model::Uptime;
 use crate::store::View;
 
-/// Batches in flight. Two keep the pipeline busy, and while they are out, requests gather into the next.
-const SHARES: usize = 2;
-/// Up to this many batches may be in flight, but only [`SHARES`] of them part full.
+/// The most batches in flight.
 const WINDOW: usize = 4;
 const _: () = assert!(WINDOW as u64 <= origin::ANSWER_SLOTS);
 
-/// Requests that all wait in one batch are all decoded, synced, applied and answered at once, and each stage
-/// idles in turn. So the load is split into [`SHARES`], unless the batches would be smaller than this.
+/// Of those, the pieces of large commands. The rest of the window is for writes that would otherwise wait behind megabytes.
+const PIECES_IN_FLIGHT: usize = 2;
+
+/// Requests that all wait in one batch are all decoded, synced, applied and answered at once, and each stage idles in
+/// turn. So the load is split.
+#[derive(Clone, Copy)]
+struct Split {
+    /// The batches in flight that may be part full. While they are out, requests gather into the next.
+    shares: usize,
+    /// A batch is not cut off below this.
+    small_bytes: usize,
+}
+
 pub(super) const SMALL_BATCH_BYTES: usize = 4 << 10;
-/// The same where each batch costs a round of messages too.
-const SMALL_REPLICATED_BATCH_BYTES: usize = 64 << 10;
+const ALONE: Split = Split { shares: 3, small_bytes: SMALL_BATCH_BYTES };
+/// Each batch costs a round of messages too.
+const REPLICATED: Split = Split { shares: 2, small_bytes: 64 << 10 };
 
 /// The longest wait before sending again, as a multiple of the shortest.
 const MOST_PATIENCE: u64 = 4;
@@ -131,14 +141,14 @@ impl Writer {
             (self.sent, self.last_progress, self.patience) = (0, now, MOST_PATIENCE.min(2 * self.patience));
         }
         self.backlog.set_congested(replica.machine.state.store.is_congested());
-        let small_bytes = if replica.is_alone() { SMALL_BATCH_BYTES } else { SMALL_REPLICATED_BATCH_BYTES };
+        let Split { shares, small_bytes } = if replica.is_alone() { ALONE } else { REPLICATED };
         let load = self.backlog.len() + self.in_flight.iter().map(|batch| batch.callers.len()).sum::<usize>();
         let (batch_bytes, mut aside) = (config.limits.batch_bytes, None);
-        while self.has_room(batch_bytes) {
+        while self.has_room(shares, batch_bytes) {
             if self.must_yield(replica, config, now) {
                 aside = Some(self.backlog.set_pieces_aside());
             }
-            if !self.seal(load.div_ceil(SHARES), small_bytes, batch_bytes, outbox) {
+            if !self.seal(load.div_ceil(shares), small_bytes, batch_bytes, outbox) {
                 break;
             }
         }
@@ -159,11 +169,11 @@ impl Writer {
             && now.ms_since(*self.yielding_since.get_or_insert(now)) < 2 * config.timing.election_ms
     }
 
-    fn has_room(&self, batch_bytes: usize) -> bool {
+    fn has_room(&self, shares: usize, batch_bytes: usize) -> bool {
         let partial = self.in_flight.iter().filter(|batch| !batch.is_piece && batch.data.len() < batch_bytes);
         // The announcement may raise the cluster's version, and the commands behind it should have the new one.
         let is_announcing = self.next.number > 0 && !self.has_announced();
-        !is_announcing && self.in_flight.len() < WINDOW && partial.count() < SHARES
+        !is_announcing && self.in_flight.len() < WINDOW && partial.count() < shares
     }
 
     /// Makes a batch from the front of the backlog, in the format of the cluster's version. False if nothing is due.
@@ -173,11 +183,11 @@ impl Writer {
         let is_piece = matches!(self.backlog.peek(), Some(Part::Piece(..)));
         if let Some(announcement) = self.announcement.take() {
             Proposal::Batch(self.next).write(outbox.version, &mut self.draft);
-            self.add(None, announcement.into(), &mut callers, outbox);
+            self.add(None, Box::new(announcement.into()), &mut callers, outbox);
         } else if self.in_pieces.take_if(|(_, has_given_up)| *has_given_up).is_some() {
             self.begin_piece(Piece { number: 0, is_last: true });
-        } else if is_piece && self.in_flight.iter().filter(|batch| batch.is_piece).count() >= SHARES {
-            // The rest of the window is for writes that would otherwise wait behind megabytes.
+        } else if is_piece && self.in_flight.iter().filter(|batch| batch.is_piece).count() >= PIECES_IN_FLIGHT
+        {
             return false;
         } else if is_piece && let Some((caller, Part::Piece(piece, bytes))) = self.backlog.pop() {
             self.begin_piece(piece);
@@ -191,7 +201,7 @@ impl Writer {
                 && let Some((caller, Part::Whole(command))) = self.backlog.pop()
             {
                 work_bytes += command.command.work_bytes();
-                self.add(caller, *command, &mut callers, outbox);
+                self.add(caller, command, &mut callers, outbox);
                 let bytes = self.draft.len();
                 if bytes + work_bytes >= batch_bytes || callers.len() >= share && bytes >= small_bytes {
                     break;
@@ -220,7 +230,7 @@ impl Writer {
     fn add(
         &mut self,
         caller: Option<Caller>,
-        command: Guarded,
+        command: Box<Guarded>,
         callers: &mut Vec<Option<Caller>>,
         outbox: &mut Outbox,
     ) {
@@ -234,9 +244,9 @@ impl Writer {
             "{feature} needs cluster version {needs}, and the cluster is at version {version}; upgrade every member, \
              and remove those that will not return"
         ));
-        let Guarded { guard, command } = command;
+        let Guarded { guard, command } = *command;
         match (command.refuse(refusal), caller) {
-            (Ok(command), _) => self.add(caller, Guarded { guard, command }, callers, outbox),
+            (Ok(command), _) => self.add(caller, Box::new(Guarded { guard, command }), callers, outbox),
             (Err(refusal), Some(Caller { id, .. })) => {
                 outbox.push(Output::Written { id, result: Err(refusal.into()) })
             }

@@ -186,7 +186,7 @@ impl Cluster {
 
     pub fn begin_write(&mut self, node: usize, command: impl Into<Guarded>) -> RequestId {
         let command = command.into();
-        self.ask(node, |id, deadline| Input::Write { id, command, deadline })
+        self.ask(node, |id, deadline| Input::Write { id, command: Box::new(command), deadline })
     }
 
     pub fn answer(&mut self, id: RequestId) -> Result<Outcome, Failure> {

@@ -94,15 +94,15 @@ impl TimedAppend {
             Box::pin(require_version_2(nodes, "an append that changes timers")).await?;
         }
         let Append { events, condition, log_id, ack } = self.append;
-        let request = AppendRequest {
+        let rest = AppendRequest {
             log_id: id_bytes(log_id),
-            events: packed::pack_new(&events),
             condition: condition.into_wire(),
             ack: ack.map(ack_message),
             timers: timers.into_wire(),
             ..AppendRequest::default()
         };
-        let (encoded, event_bytes) = (request.encode_to_vec(), events.iter().map(Event::size_bytes).sum());
+        let (mut encoded, event_bytes) = packed::append_request(&events, rest.encoded_len());
+        rest.encode(&mut encoded).expect("a vector grows");
 
         // A node cannot decode a message far past its limit, and would end the stream for all who share it.
         let (bytes, limit) = (encoded.len().max(event_bytes), nodes.config.append_bytes);

@@ -103,6 +103,9 @@ impl Session {
     }
 }
 
+/// The number of `AppendRequest.session`.
+const SESSION_FIELD: u32 = 5;
+
 struct StepRequest {
     common: Bytes,
     chained: bool,
@@ -114,9 +117,7 @@ impl Encoding for StepRequest {
         let Self { common, chained, step: (seq_no, append) } = self;
         let step = SessionStep { seq_no: *seq_no, chained: *chained, ..SessionStep::default() };
         buffer.put_slice(common);
-        AppendRequest { session: Some(step), ..AppendRequest::default() }
-            .encode(buffer)
-            .expect("the buffer grows");
+        prost::encoding::message::encode(SESSION_FIELD, &step, buffer);
         // Last, so that an append's own log id wins over the session's.
         buffer.put_slice(append);
     }

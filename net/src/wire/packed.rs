@@ -38,12 +38,8 @@ impl Packed {
 
     /// Adds one.
     pub fn push(&mut self, stored: &StoredRef) {
-        self.add(|buffer| write_stored(stored, buffer));
-    }
-
-    fn add(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         let start = self.buffer.len();
-        write(&mut self.buffer);
+        write_stored(stored, &mut self.buffer);
         self.lengths.push(self.buffer.len() - start);
     }
 
@@ -68,10 +64,24 @@ pub fn pack<'a>(events: impl IntoIterator<Item = &'a StoredEvent>) -> Vec<Bytes>
 
 /// The message of each event of an append.
 pub fn pack_new(events: &[Event]) -> Vec<Bytes> {
-    let mut packed = Packed::default();
-    packed.buffer.reserve(events.iter().map(|event| event.payload.len() + USUAL_EVENT_BYTES / 2).sum());
-    events.iter().for_each(|event| packed.add(|buffer| write_event(&event.borrowed(), buffer)));
-    packed.into_messages()
+    let pack = |event: &Event| {
+        let mut message = Vec::new();
+        write_event(&event.borrowed(), &mut message);
+        message.into()
+    };
+    events.iter().map(pack).collect()
+}
+
+/// An `AppendRequest` that has only `events`, with room for `spare_bytes` more, and the events' [`Event::size_bytes`].
+pub(crate) fn append_request(events: &[Event], spare_bytes: usize) -> (Vec<u8>, usize) {
+    let guess: usize = events.iter().map(|event| event.payload.len() + USUAL_EVENT_BYTES / 2).sum();
+    let (mut request, mut size_bytes) = (Vec::with_capacity(guess + spare_bytes), 0);
+    for event in events {
+        let event = event.borrowed();
+        size_bytes += event.size_bytes();
+        write_event_field(3, &event, &mut request);
+    }
+    (request, size_bytes)
 }
 
 /// The events of these messages.
@@ -105,6 +115,7 @@ trait Sink {
     }
 
     /// A tag, an entry of the metadata and an envelope all have this shape.
+    #[inline(always)]
     fn pair(&mut self, field: u32, first: &[u8], second: &[u8]) {
         let mut length = Length(0);
         length.bytes(1, first);
@@ -160,12 +171,16 @@ impl Sink for Length {
 }
 
 fn write_stored(stored: &StoredRef, buffer: &mut Vec<u8>) {
-    let mut length = Length(0);
-    write_event(&stored.event, &mut length);
     buffer.number(1, stored.position.0);
     buffer.number(2, stored.committed.0.cast_unsigned());
-    buffer.open(3, length.0);
-    write_event(&stored.event, buffer);
+    write_event_field(3, &stored.event, buffer);
+}
+
+fn write_event_field(field: u32, event: &EventRef, buffer: &mut Vec<u8>) {
+    let mut length = Length(0);
+    write_event(event, &mut length);
+    buffer.open(field, length.0);
+    write_event(event, buffer);
 }
 
 fn write_event(event: &EventRef, sink: &mut impl Sink) {
@@ -233,7 +248,7 @@ fn text(bytes: &[u8], flaw: Flaw) -> Result<&str, Flaw> {
 }
 
 /// Reads over `pair`, since a message that comes in two parts is their sum.
-#[inline]
+#[inline(always)]
 fn read_pair<'a>(
     mut message: &'a [u8],
     mut pair: (&'a [u8], &'a [u8]),

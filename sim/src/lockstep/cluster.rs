@@ -282,7 +282,11 @@ impl Cluster {
     }
 
     pub fn submit(&mut self, index: usize, command: impl Into<Command>) -> RequestId {
-        self.request(index, |id, deadline| Input::Write { id, command: command.into().into(), deadline })
+        self.request(index, |id, deadline| Input::Write {
+            id,
+            command: Box::new(command.into().into()),
+            deadline,
+        })
     }
 
     pub fn answer(&mut self, id: RequestId) -> Verdict<Answer> {

@@ -103,7 +103,7 @@ impl Driver {
         let input = match mail {
             Mail::Write(command, reply) => {
                 self.writes.insert(id, reply);
-                Input::Write { id, command, deadline }
+                Input::Write { id, command: Box::new(command), deadline }
             }
             Mail::Order(order, reply) => {
                 self.writes.insert(id, reply);

@@ -6,7 +6,6 @@ use super::command::Command;
 use crate::codec::{self, Version};
 use crate::failure::{Failure, Refusal};
 use crate::fault::Fault;
-use crate::limits::Limits;
 use crate::machine::append::Append;
 use crate::machine::dedup::AppendUnique;
 use crate::machine::ingest::StoreRecords;
@@ -21,14 +20,6 @@ use crate::model::{Criterion, Event, LogId};
 use crate::store::View;
 
 impl Command {
-    /// Checks what needs no agreement, and returns what to propose.
-    pub(crate) fn admit(self, limits: &Limits) -> Result<Self, Refusal> {
-        match self.check(limits) {
-            Ok(()) => Ok(self),
-            Err(refusal) => self.refuse(refusal),
-        }
-    }
-
     /// Refuses the command on its own node, or returns what to propose in its place.
     pub(crate) fn refuse(self, refusal: Refusal) -> Result<Self, Refusal> {
         let Self::Append(Append { log, session: Some(step), .. }) = self else { return Err(refusal) };

@@ -66,7 +66,8 @@ macro_rules! commands {
         )*}
 
         impl Command {
-            pub(super) fn check(&self, limits: &Limits) -> Result<(), Refusal> {
+            /// Checks what needs no agreement.
+            pub(crate) fn check(&self, limits: &Limits) -> Result<(), Refusal> {
                 match self {
                     Self::Append(append) => append.check(limits),
                     $(Self::$command(command) => command.check(limits),)*

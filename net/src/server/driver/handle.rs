@@ -14,7 +14,7 @@ use quorlog_core::failure::{Failure, Reason, Refusal};
 use quorlog_core::fault::Fault;
 use quorlog_core::limits::Limits;
 use quorlog_core::model::Uptime;
-use quorlog_core::node::{Changes, Config, Health, Input, Message, Order, Status};
+use quorlog_core::node::{Changes, Config, Health, Message, Order, Status};
 use quorlog_core::objects::Download;
 use quorlog_core::read::View;
 use quorlog_core::{Guarded, Outcome, Signal, tokens};
@@ -156,16 +156,17 @@ impl Handle {
     pub async fn submit(&self, command: Guarded, deadline: Uptime) -> Answer {
         let wait = Duration::from_millis(deadline.ms_since(self.0.host.uptime()));
         match timeout(wait, self.account().writing.take(None, command.command.size_bytes())).await {
-            Ok(room) => self.ask(|reply| Mail::Write { command, deadline, reply, room }),
+            Ok(room) => self.ask(|reply| Mail::Write { command: Box::new(command), deadline, reply, room }),
             Err(_) => Answer::failed(self.no_room()),
         }
     }
 
     /// As [`Handle::submit`] if there is room now. Otherwise it gives the command back.
     pub fn try_submit(&self, command: Guarded, deadline: Uptime) -> Result<Answer, Box<Guarded>> {
+        let command = Box::new(command);
         match self.account().writing.try_take(None, command.command.size_bytes()) {
             Some(room) => Ok(self.ask(|reply| Mail::Write { command, deadline, reply, room })),
-            None => Err(Box::new(command)),
+            None => Err(command),
         }
     }
 
@@ -317,7 +318,7 @@ impl Handle {
 
     /// Tells the node and its streams that the process is about to stop.
     pub(crate) fn drain(&self) {
-        self.post(Mail::Input(Input::Drain));
+        self.post(Mail::Drain);
         self.publish_health(Health::Stopping, true);
     }
 
@@ -360,7 +361,7 @@ impl Handle {
 
 impl Inbox for Handle {
     fn deliver(&self, message: Message, room: Room) {
-        self.post(Mail::Message(message, room));
+        self.post(Mail::Message(Box::new(message), room));
     }
 }
 

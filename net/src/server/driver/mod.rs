@@ -18,7 +18,9 @@ use std::time::Duration;
 use quorlog_core::backup::Checkpoint;
 use quorlog_core::failure::{Failure, Reason, Refusal};
 use quorlog_core::model::{Now, Uptime};
-use quorlog_core::node::{Config, Health, Input, Job, Message, Node, Order, Output, RequestId, Status, Stop};
+use quorlog_core::node::{
+    Config, Done, Health, Input, Job, Message, Node, Order, Output, RequestId, Status, Stop,
+};
 use quorlog_core::read::View;
 use quorlog_core::{Guarded, Outcome};
 use tokio::sync::{mpsc, oneshot};
@@ -44,13 +46,14 @@ const LONE_WRITES: u64 = 8;
 type Reply<T> = oneshot::Sender<Result<T, Failure>>;
 
 enum Mail {
-    Write { command: Guarded, deadline: Uptime, reply: Reply<Outcome>, room: Room },
+    Write { command: Box<Guarded>, deadline: Uptime, reply: Reply<Outcome>, room: Room },
     Order { order: Order, deadline: Uptime, reply: Reply<Outcome> },
     Read { deadline: Uptime, reply: Reply<View> },
     Status(oneshot::Sender<Status>),
     Checkpoint(oneshot::Sender<Option<Checkpoint>>),
-    Message(Message, Room),
-    Input(Input),
+    Message(Box<Message>, Room),
+    Done(Done),
+    Drain,
 }
 
 /// The owner of a node. Dropping it stops the node, and ends every unanswered request.
@@ -140,8 +143,9 @@ impl Driver {
             }
             Mail::Status(reply) => return drop(reply.send(self.node.status())),
             Mail::Checkpoint(reply) => return drop(reply.send(self.node.checkpoint())),
-            Mail::Message(message, _room) => Input::Message(message),
-            Mail::Input(input) => input,
+            Mail::Message(message, _room) => Input::Message(*message),
+            Mail::Done(done) => Input::Done(done),
+            Mail::Drain => Input::Drain,
         };
         self.node.handle(now, input);
     }
@@ -184,7 +188,7 @@ impl Driver {
             if let Some(started) = started {
                 handle.meters().fsync.observe(started.elapsed().as_secs_f64());
             }
-            handle.post(Mail::Input(Input::Done(done)));
+            handle.post(Mail::Done(done));
         };
         // Waking another thread, and being woken by it, can take as long as the fsync.
         if job.is_urgent() && self.has_one_caller() {

@@ -33,6 +33,10 @@ const ENCODED: [(&str, &str, &str); 2] = [
     (".ensign.v1beta1.Subscription", "query", ".ensign.v1beta1.Query"),
 ];
 
+/// A field whose messages a door copies one at a time, and never holds decoded. Only a long one is looked into.
+const COPIED: (&str, &str) = (".quorlog.v1.AppendRequest", "events");
+const LONG_COPY_BYTES: usize = 1 << 10;
+
 /// An item of a list of texts, and one of numbers, with what a door makes of it.
 const TEXT_ITEM_BYTES: usize = 96;
 const NUMBER_ITEM_BYTES: usize = 16;
@@ -100,6 +104,8 @@ enum Kind {
     Message(usize),
     /// See [`ENCODED`].
     Encoded(usize),
+    /// See [`COPIED`].
+    Copied(usize),
 }
 
 /// Every type of message, by its full name.
@@ -154,7 +160,10 @@ impl<'a> Types<'a> {
         let encoded = ENCODED.iter().find(|encoded| (encoded.0, encoded.1) == (message, field.name()));
         let (kind, item_bytes) = match (encoded, field.r#type()) {
             (Some((.., inner)), _) => (Kind::Encoded(self.0[*inner].0), TEXT_ITEM_BYTES),
-            (None, Type::Message) => (Kind::Message(self.0[field.type_name()].0), self.value_bytes(field, 0)),
+            (None, Type::Message) => {
+                let kind = if (message, field.name()) == COPIED { Kind::Copied } else { Kind::Message };
+                (kind(self.0[field.type_name()].0), self.value_bytes(field, 0))
+            }
             (None, Type::String | Type::Bytes) => (Kind::Text, TEXT_ITEM_BYTES),
             (None, _) => (Kind::Number, NUMBER_ITEM_BYTES),
         };
@@ -215,7 +224,8 @@ impl Walk {
                     self.bytes += field.item_bytes * contents.iter().filter(|&&byte| byte < 0x80).count()
                 }
                 Kind::Text => self.bytes += contents.len().next_multiple_of(8),
-                Kind::Message(inner) => self.message(inner, contents, depth + 1)?,
+                Kind::Copied(_) if contents.len() < LONG_COPY_BYTES => self.bytes += contents.len(),
+                Kind::Message(inner) | Kind::Copied(inner) => self.message(inner, contents, depth + 1)?,
                 Kind::Encoded(inner) => {
                     self.bytes += contents.len();
                     // If it is no such message, what has been counted so far is all that an attempt takes.

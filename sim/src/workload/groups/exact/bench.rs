@@ -79,7 +79,7 @@ impl Bench {
     pub fn write(&mut self, command: impl Into<Command>) -> Result<Outcome, Reason> {
         self.writes += 1;
         let (id, deadline) = (RequestId(self.writes as u64), self.now.uptime.after_ms(1000));
-        self.node.handle(self.now, Input::Write { id, command: command.into().into(), deadline });
+        self.node.handle(self.now, Input::Write { id, command: Box::new(command.into().into()), deadline });
         self.work().expect("a lone node answers at once").map_err(reason)
     }
 
