@@ -91,7 +91,8 @@ fn every_workload_keeps_its_promises_while_the_store_fails() {
     let (s3, out) = (S3::start(), tempfile::tempdir().unwrap());
     let binary =
         std::env::var_os("QUORLOG_TEST_BINARY").unwrap_or_else(|| env!("CARGO_BIN_EXE_quorlog").into());
-    let seconds = std::env::var("QUORLOG_TEST_HARNESS_SECONDS").map_or(15, |text| text.parse().unwrap());
+    // Under these faults the first outlines come after about 15 s.
+    let seconds = std::env::var("QUORLOG_TEST_HARNESS_SECONDS").map_or(25, |text| text.parse().unwrap());
     let settings = Settings {
         workloads: Vec::new(),
         nemeses: vec![Nemesis::Kill, Nemesis::Pause, Nemesis::Partition, Nemesis::Wipe],
