@@ -84,6 +84,8 @@ impl TimedAppend {
 pub(super) struct EncodedAppend {
     pub(super) encoded: Vec<u8>,
     pub(super) log_id: Option<LogUid>,
+    /// How many events it has, if it has some and nothing else to judge or to do.
+    pub(super) plain_events: Option<u64>,
 }
 
 impl TimedAppend {
@@ -94,6 +96,7 @@ impl TimedAppend {
             Box::pin(require_version_2(nodes, "an append that changes timers")).await?;
         }
         let Append { events, condition, log_id, ack } = self.append;
+        let is_plain = !events.is_empty() && condition.is_none() && ack.is_none() && timers.is_none();
         let rest = AppendRequest {
             log_id: id_bytes(log_id),
             condition: condition.into_wire(),
@@ -111,7 +114,7 @@ impl TimedAppend {
                 format!("an append of {bytes} bytes is over the limit of {limit} (append_bytes); split it");
             return Err(Error::refused(Code::LimitExceeded, message));
         }
-        Ok(EncodedAppend { encoded, log_id })
+        Ok(EncodedAppend { encoded, log_id, plain_events: is_plain.then_some(events.len() as u64) })
     }
 }
 

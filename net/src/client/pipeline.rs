@@ -50,15 +50,12 @@ impl Pipeline {
         self.queue(append.encode(&self.nodes).await?).await
     }
 
-    pub(super) async fn queue(
-        &self,
-        EncodedAppend { encoded, log_id }: EncodedAppend,
-    ) -> Result<Pending, Error> {
-        let room = self.room.take(encoded.len(), self.nodes.config.timeout).await?;
+    pub(super) async fn queue(&self, append: EncodedAppend) -> Result<Pending, Error> {
+        let room = self.room.take(append.encoded.len(), self.nodes.config.timeout).await?;
         let (reply, answer) = oneshot::channel();
         let deadline = Instant::now() + self.nodes.config.timeout;
         self.entries
-            .send(Entry::new(encoded.into(), log_id, deadline, reply, room))
+            .send(Entry::new(append, deadline, reply, room))
             .map_err(|_| Error::refused(Code::Unavailable, "the client's runtime has stopped"))?;
         Ok(Pending(answer))
     }

@@ -6,6 +6,10 @@
 //!
 //! An append is *in doubt* once a try has gone unanswered. Only the session's own record can clear that,
 //! so an append in doubt is never moved to another session, and never reported as refused on other grounds.
+//!
+//! A node spends as much on an append as on its event. So plain appends that have no order among themselves, and wait
+//! together, go as one *bundle* under one number. A bundle that is sent again is the same bundle. One that is surely
+//! refused is taken apart, since the fault may be a single append's.
 
 use std::collections::VecDeque;
 
@@ -15,12 +19,16 @@ use quorlog_proto::native::append_answer::Answer;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
 
+use super::append::EncodedAppend;
 use super::error::{Code, Error, Failure, Refusal};
 use super::session::Step;
 use super::{Appended, LogUid, Position};
 
 /// The answers that a session keeps. A retry from further back would have an unknown outcome.
 pub(super) const MOST_UNANSWERED: u64 = 4096;
+
+/// The most that a bundle holds. A larger one would save little more.
+const BUNDLE_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Mode {
@@ -35,6 +43,8 @@ pub(super) enum Mode {
 pub(super) struct Entry {
     encoded: Bytes,
     log_id: Option<LogUid>,
+    /// How many events it has, while it is in a bundle or may join one.
+    share: Option<u64>,
     deadline: Instant,
     reply: oneshot::Sender<Result<Appended, Error>>,
     _room: OwnedSemaphorePermit,
@@ -44,13 +54,13 @@ pub(super) struct Entry {
 
 impl Entry {
     pub(super) fn new(
-        encoded: Bytes,
-        log_id: Option<LogUid>,
+        EncodedAppend { encoded, log_id, plain_events }: EncodedAppend,
         deadline: Instant,
         reply: oneshot::Sender<Result<Appended, Error>>,
         room: OwnedSemaphorePermit,
     ) -> Self {
-        Self { encoded, log_id, deadline, reply, _room: room, seq_no: None, in_doubt: false }
+        let (encoded, share) = (encoded.into(), plain_events);
+        Self { encoded, log_id, share, deadline, reply, _room: room, seq_no: None, in_doubt: false }
     }
 
     fn finish(self, outcome: Result<Appended, Error>) {
@@ -99,7 +109,8 @@ impl Window {
         self.last_seq_no = last_seq_no;
     }
 
-    pub(super) fn push(&mut self, entry: Entry) {
+    pub(super) fn push(&mut self, mut entry: Entry) {
+        entry.share.take_if(|_| self.mode != Mode::Automatic);
         match &self.ended {
             Some(error) => entry.fail(error.clone()),
             None => self.unsent.push_back(entry),
@@ -135,22 +146,54 @@ impl Window {
         if self.setback.is_some() || seq_no - oldest >= MOST_UNANSWERED {
             return None;
         }
-        let entry = Entry { seq_no: Some(seq_no), ..self.unsent.pop_front()? };
         self.last_seq_no = self.last_seq_no.max(seq_no);
-        let step = (seq_no, entry.encoded.clone());
-        self.sent.push_back(entry);
-        Some(step)
+        let count = if self.unsent[0].seq_no.is_some() { first_bundle(&self.unsent) } else { self.bundle() };
+        let encoded = match count {
+            1 => self.unsent[0].encoded.clone(),
+            // Protobuf messages end to end are one message, with the events of them all.
+            _ => Vec::from_iter(self.unsent.range(..count).map(|entry| &entry.encoded[..])).concat().into(),
+        };
+        self.sent.extend(self.unsent.drain(..count).map(|entry| Entry {
+            seq_no: Some(seq_no),
+            share: entry.share.filter(|_| count > 1),
+            ..entry
+        }));
+        Some((seq_no, encoded))
+    }
+
+    /// How many of the unsent appends, which have no number yet, are to share the next.
+    fn bundle(&self) -> usize {
+        let (log_id, mut bytes) = (self.unsent[0].log_id, 0);
+        let fits = |entry: &&Entry| {
+            bytes += entry.encoded.len();
+            entry.share.is_some() && entry.log_id == log_id && bytes <= BUNDLE_BYTES
+        };
+        self.unsent.iter().take_while(fits).count().max(1)
     }
 
     /// Takes the answer to the oldest append sent, and tells whether that append is done with.
     pub(super) fn answer(&mut self, answer: AppendAnswer) -> bool {
-        let Some(mut entry) = self.sent.pop_front() else { return false };
-        let setback = match outcome(answer.answer) {
-            Ok(appended) => {
-                entry.finish(Ok(appended));
-                return true;
+        let count = first_bundle(&self.sent);
+        match outcome(answer.answer) {
+            Ok(mut rest) => {
+                for entry in self.sent.drain(..count) {
+                    let head = entry.share.map_or(rest.head, |events| Position(rest.first.0 + events));
+                    entry.finish(Ok(Appended { head, ..rest }));
+                    rest.first = head;
+                }
+                count > 0
             }
-            Err(Failure::Refused(refusal)) => match refusal.code {
+            Err(failure) => {
+                (0..count).fold(false, |is_final, _| is_final | self.fail_oldest(failure.clone()))
+            }
+        }
+    }
+
+    /// Deals with the failure of the oldest append that has been sent, and says whether that is a verdict.
+    fn fail_oldest(&mut self, failure: Failure) -> bool {
+        let Some(mut entry) = self.sent.pop_front() else { return false };
+        let setback = match failure {
+            Failure::Refused(refusal) => match refusal.code {
                 Code::LogReplaced | Code::NotFound if entry.log_id.is_some() => {
                     // No session counted this number, so the next would wait for it for ever.
                     self.setback.get_or_insert(Setback::Session(Error::Refused(refusal.clone())));
@@ -168,7 +211,7 @@ impl Window {
                     return true;
                 }
             },
-            Err(failure) => {
+            failure => {
                 entry.in_doubt |= failure.leaves_doubt();
                 Setback::Node(failure)
             }
@@ -183,9 +226,18 @@ impl Window {
         if is_judged(refusal.code) || refusal.code == Code::FailedPrecondition {
             entry.in_doubt = false;
         }
-        entry.fail(Error::Refused(refusal));
+        self.fail_or_send_alone(entry, refusal);
         if self.mode == Mode::Chained {
             self.setback.get_or_insert(Setback::Session(chain_broken()));
+        }
+    }
+
+    fn fail_or_send_alone(&mut self, entry: Entry, refusal: Refusal) {
+        if entry.share.is_some() && !entry.in_doubt {
+            tracing::debug!(rare = "bundle_split");
+            self.unsent.push_back(Entry { seq_no: None, share: None, ..entry });
+        } else {
+            entry.fail(Error::Refused(refusal));
         }
     }
 
@@ -196,9 +248,11 @@ impl Window {
             self.sent.iter_mut().for_each(|entry| entry.in_doubt = true);
         }
         if let Some(Failure::Refused(refusal)) = &failure
-            && let Some(culprit) = self.sent.pop_front()
+            && self.awaits_answers()
         {
-            culprit.fail(Error::Refused(refusal.clone()));
+            for culprit in Vec::from_iter(self.sent.drain(..first_bundle(&self.sent))) {
+                self.fail_or_send_alone(culprit, refusal.clone());
+            }
             // Its number is unused, and would stay a gap.
             self.setback = Some(Setback::Session(Error::Refused(refusal.clone())));
         }
@@ -236,6 +290,11 @@ impl Window {
             if fails(&entry) { entry.fail(error.clone()) } else { self.unsent.push_back(entry) }
         }
     }
+}
+
+/// How many of `entries` have the number of the first.
+fn first_bundle(entries: &VecDeque<Entry>) -> usize {
+    entries.iter().take_while(|entry| entry.seq_no == entries[0].seq_no).count()
 }
 
 /// Whether a refusal is judged after dedup, so that every try gets the same answer. A node may give others by itself.

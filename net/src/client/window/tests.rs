@@ -9,9 +9,19 @@ use super::*;
 type Reply = oneshot::Receiver<Result<Appended, Error>>;
 
 fn push(window: &mut Window) -> Reply {
+    push_encoded(window, EncodedAppend { encoded: Vec::new(), log_id: None, plain_events: None })
+}
+
+/// A plain append, with a letter for each event.
+fn push_plain(window: &mut Window, events: &str) -> Reply {
+    let plain_events = Some(events.len() as u64);
+    push_encoded(window, EncodedAppend { encoded: events.into(), log_id: None, plain_events })
+}
+
+fn push_encoded(window: &mut Window, append: EncodedAppend) -> Reply {
     let (reply, answer) = oneshot::channel();
     let room = Arc::new(Semaphore::new(1)).try_acquire_owned().unwrap();
-    window.push(Entry::new(Bytes::new(), None, Instant::now() + Duration::from_secs(3600), reply, room));
+    window.push(Entry::new(append, Instant::now() + Duration::from_secs(3600), reply, room));
     answer
 }
 
@@ -19,8 +29,18 @@ fn send(window: &mut Window) -> Vec<u64> {
     std::iter::from_fn(|| window.next_to_send()).map(|(seq_no, _)| seq_no).collect()
 }
 
+/// Each step as its number and its letters.
+fn send_letters(window: &mut Window) -> Vec<String> {
+    let steps = std::iter::from_fn(|| window.next_to_send());
+    steps.map(|(seq_no, events)| format!("{seq_no}{}", events.escape_ascii())).collect()
+}
+
 fn stored() -> AppendAnswer {
-    let appended = native::AppendResponse { first: 0, head: 1, log_id: vec![1; 16].into() };
+    stored_at(0, 1)
+}
+
+fn stored_at(first: u64, head: u64) -> AppendAnswer {
+    let appended = native::AppendResponse { first, head, log_id: vec![1; 16].into() };
     AppendAnswer { answer: Some(Answer::Appended(appended)) }
 }
 
@@ -30,6 +50,11 @@ fn failed(code: Code) -> AppendAnswer {
 
 fn code(mut reply: Reply) -> Code {
     reply.try_recv().unwrap().unwrap_err().code()
+}
+
+fn place(mut reply: Reply) -> (u64, u64) {
+    let Appended { first, head, .. } = reply.try_recv().unwrap().unwrap();
+    (first.0, head.0)
 }
 
 fn leave(window: &mut Window) {
@@ -124,4 +149,55 @@ fn a_chained_writer_sends_nothing_after_a_refusal() {
     assert_eq!(send(&mut window), [0; 0]);
     leave(&mut window);
     assert_eq!([code(first), code(second)], [Code::LimitExceeded, Code::FailedPrecondition]);
+}
+
+#[test]
+fn plain_appends_that_wait_together_share_a_number_and_each_learns_its_own_positions() {
+    let mut window = Window::new(Mode::Automatic);
+    let bundled = ["a", "bbb", "cc"].map(|events| push_plain(&mut window, events));
+    let _others = (push(&mut window), push_plain(&mut window, "d"));
+    assert_eq!(send_letters(&mut window), ["1abbbcc", "2", "3d"]);
+    window.rewind(Some(Failure::Silent));
+    let _late = ["e", "f"].map(|events| push_plain(&mut window, events));
+    assert_eq!(send_letters(&mut window), ["1abbbcc", "2", "3d", "4ef"]);
+    window.answer(stored_at(10, 16));
+    assert_eq!(bundled.map(place), [(10, 11), (11, 14), (14, 16)]);
+}
+
+#[test]
+fn no_bundle_holds_a_writers_appends_those_for_two_logs_or_too_much() {
+    let (half, other) = ("x".repeat(BUNDLE_BYTES / 2), LogUid::from_bytes(&[1; 16]));
+    for (mode, log_id, steps) in
+        [(Mode::Automatic, None, 2), (Mode::Automatic, other, 3), (Mode::Ordered, None, 3)]
+    {
+        let mut window = Window::new(mode);
+        let _replies = [None, log_id, None].map(|log_id| {
+            let append = EncodedAppend { encoded: half.clone().into(), log_id, plain_events: Some(1) };
+            push_encoded(&mut window, append)
+        });
+        assert_eq!(send(&mut window).len(), steps);
+    }
+}
+
+#[test]
+fn the_appends_of_a_refused_bundle_are_judged_one_by_one() {
+    let mut window = Window::new(Mode::Automatic);
+    let [good, bad] = ["a", "b"].map(|events| push_plain(&mut window, events));
+    send(&mut window);
+    window.answer(failed(Code::LimitExceeded));
+    assert_eq!(send_letters(&mut window), ["2a", "3b"]);
+    window.answer(stored());
+    window.answer(failed(Code::LimitExceeded));
+    assert_eq!((place(good), code(bad)), ((0, 1), Code::LimitExceeded));
+}
+
+#[test]
+fn a_bundle_that_may_have_been_stored_is_never_taken_apart() {
+    let mut window = Window::new(Mode::Automatic);
+    let replies = ["a", "b"].map(|events| push_plain(&mut window, events));
+    send(&mut window);
+    window.rewind(Some(Failure::Silent));
+    send(&mut window);
+    window.answer(failed(Code::PermissionDenied));
+    assert_eq!((send(&mut window), replies.map(code)), (vec![], [Code::OutcomeUnknown; 2]));
 }

@@ -1,6 +1,6 @@
 //! What the Rust client makes of appends whose answers are lost, and of addresses that it cannot use.
 
-use futures::future::{join, join3};
+use futures::future::{join, join_all, join3};
 use quorlog_core::model::{Condition, Position, Query};
 use quorlog_core::tokens::{Grant, Right};
 use quorlog_net::client::{Append, Client, Code};
@@ -9,6 +9,7 @@ use super::tap::Place::{self, Open, Refusing, Silent, Stranger};
 use super::{Played, Scene, Script, event, verdict};
 
 pub(super) const APPENDS: Script = Script::new("doubt", 100, |scene| Box::pin(appends(scene))).remembering();
+pub(super) const BUNDLES: Script = Script::new("bundles", 50, |scene| Box::pin(bundles(scene))).remembering();
 pub(super) const FAILOVER: Script = Script::new("failover", 35, |scene| Box::pin(failover(scene)));
 
 pub(super) const RIGHTS: Script =
@@ -84,6 +85,34 @@ async fn appends(scene: &Scene) -> Played {
         _ => (Ok(()), format!("{kept} third")),
     };
     scene.same((third, scene.kinds().await?), (expected, kinds))
+}
+
+/// Plain appends travel together. Either one of them is too large, or their answer is lost and another joins the queue.
+async fn bundles(scene: &Scene) -> Played {
+    let (log, tap, has_bad) = (&scene.log, scene.tap(), scene.dice.chance(40));
+    let native = tap.client(15);
+    native.append(log, event("old")).await?;
+    let send = async |kinds: &str| {
+        let mut events = Vec::from_iter(kinds.split(' ').map(event));
+        if kinds == "bad" {
+            events[0].payload = vec![0; scene.context().world.plan.limits.event_bytes + 1];
+        }
+        verdict(native.append(log, events).await.map(|appended| (appended.first.0, appended.head.0)))
+    };
+    if has_bad {
+        let answers = join_all(["one", "bad", "two three"].map(send)).await;
+        scene.same(answers, vec![Ok((1, 2)), Err((Code::LimitExceeded, None)), Ok((2, 4))])?;
+        return scene.same(&*scene.kinds().await?, "old one two three");
+    }
+
+    tap.lose_answer("three", 0);
+    let late = async {
+        scene.until(async || Ok(scene.kinds().await? == "old one two three")).await?;
+        Played::Ok(join(send("late"), tap.cut([Open; 3])).await.0)
+    };
+    let (answers, late) = join(join_all(["one", "two three"].map(send)), late).await;
+    scene.same((answers, late?), (vec![Ok((1, 2)), Ok((2, 4))], Ok((4, 5))))?;
+    scene.same(&*scene.kinds().await?, "old one two three late")
 }
 
 /// A node turns a retry away by itself, which says nothing of the try before it.

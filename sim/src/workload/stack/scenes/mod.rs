@@ -97,7 +97,8 @@ const CONTRACTS: &[Script] = &[
 ];
 
 /// The scenes of the workloads with these names.
-pub(super) const NATIVE: &[Script] = &[doubt::FAILOVER, reads::RESUMED, reads::SUBSCRIPTION, writes::SHARED];
+pub(super) const NATIVE: &[Script] =
+    &[doubt::BUNDLES, doubt::FAILOVER, reads::RESUMED, reads::SUBSCRIPTION, writes::SHARED];
 pub(super) const HTTP: &[Script] =
     &[connect::SCRIPT, reads::PAGES, routes::FOLLOW, routes::REFUSALS, routes::SCREEN, routes::SHIPPERS];
 pub(super) const KEEP_ALIVE: &[Script] = &[routes::KEEP_ALIVE];
