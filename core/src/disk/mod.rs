@@ -28,6 +28,10 @@ pub trait Disk: Send + Sync {
     }
     /// Writes all of `bytes`, growing the file if need be. A failure may leave part of them written.
     fn write(&self, file: &str, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    /// The same at the end of a file, for bytes that nobody is expected to read soon. They need not be kept in memory.
+    fn write_uncached(&self, file: &str, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.write(file, offset, bytes)
+    }
     /// Cuts the file down to `size`.
     fn truncate(&self, file: &str, size: u64) -> io::Result<()>;
     /// Makes the file's contents and length durable.
@@ -165,6 +169,11 @@ impl Files {
     /// See [`Disk::write`].
     pub fn write(&self, file: &str, offset: u64, bytes: &[u8]) -> Result<(), Fault> {
         named("write", file, self.0.write(file, offset, bytes))
+    }
+
+    /// See [`Disk::write_uncached`].
+    pub(crate) fn write_uncached(&self, file: &str, offset: u64, bytes: &[u8]) -> Result<(), Fault> {
+        named("write", file, self.0.write_uncached(file, offset, bytes))
     }
 
     /// See [`Disk::truncate`].

@@ -102,8 +102,8 @@ impl View {
     /// the right one, as it was first written. They are cached, unless the caller is on its way to a position `ahead` of them.
     pub(super) fn places(&self, log: LogId, position: u64, ahead: u64) -> Result<Places, Fault> {
         let revision = self.stored.segment_at(log, position).map_or(0, |segment| segment.record.revision);
-        if let Some(places) = self.context.extents.read().get(log, position, revision) {
-            return Ok(places.clone());
+        if let Some(places) = self.context.extents.get(log, position, revision) {
+            return Ok(places);
         }
         let key = tables::key::<Extent>(log, &Position(position));
         for run in self.stored.runs(Tree::Rows) {
@@ -175,6 +175,7 @@ impl<'a> EventReader<'a> {
 
     /// One that reads as [`View::outlines`] does.
     pub fn of_outlines(view: &'a View, log: LogId) -> Self {
+        view.context.demand.note_read(log);
         Self {
             view,
             log,

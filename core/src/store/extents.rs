@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::RwLock;
+use smallvec::SmallVec;
 
 use crate::codec::layout;
 use crate::model::{LogId, Timestamp};
@@ -72,14 +73,10 @@ impl Places {
     pub fn from(&self, position: u64) -> impl Iterator<Item = Place> {
         let position_of = |bound: (u32, u32)| self.positions.start.saturating_add(bound.0.into());
         let byte_of = |bound: (u32, u32)| self.file_offset.saturating_add(bound.1.into());
-        // Blocks hold about equally many events. A search by halves would miss the processor's cache at each step.
         let Range { start, end } = self.positions;
-        let mut passed =
+        let guess =
             (position.clamp(start, end) - start) as usize * self.bounds.len() / (end - start + 1) as usize;
-        while passed > 0 && position_of(self.bounds[passed - 1]) > position {
-            passed -= 1;
-        }
-        passed += self.bounds[passed..].iter().take_while(|&&bound| position_of(bound) <= position).count();
+        let passed = partition_near(&self.bounds, guess, |&bound| position_of(bound) <= position);
         self.bounds[passed.checked_sub(1).unwrap_or(self.bounds.len())..].windows(2).map(move |pair| Place {
             positions: position_of(pair[0])..position_of(pair[1]),
             bytes: byte_of(pair[0])..byte_of(pair[1]),
@@ -95,40 +92,140 @@ impl Places {
     }
 }
 
-/// Extents by their log and their end. An extent changes only with the revision of its segment.
+/// As `partition_point`, for items that are spread about evenly, so that `guess` is seldom far off. A search by halves
+/// would miss the processor's cache at each step.
+fn partition_near<T>(items: &[T], guess: usize, is_before: impl Fn(&T) -> bool) -> usize {
+    const MOST_STEPS: usize = 8;
+    let mut at = guess;
+    for _ in 0..MOST_STEPS {
+        if items.get(at).is_some_and(&is_before) {
+            at += 1;
+        } else if at > 0 && !is_before(&items[at - 1]) {
+            at -= 1;
+        } else {
+            return at;
+        }
+    }
+    items.partition_point(is_before)
+}
+
+/// A log, and the top bits of some of its positions.
+type Stretch = (LogId, u64);
+const STRETCH_BITS: u32 = 16;
+
+/// Extents, by the stretches of their logs that they reach into. An extent changes only with the revision of its segment.
 pub(super) struct ExtentCache {
-    places: RwLock<BTreeMap<(LogId, u64), Places>>,
+    kept: RwLock<Kept>,
     capacity: usize,
 }
 
-/// The cache, while nothing can be added to it.
-pub(super) struct CachedExtents<'a>(RwLockReadGuard<'a, BTreeMap<(LogId, u64), Places>>);
+#[derive(Default)]
+struct Kept {
+    /// Each in order of position.
+    stretches: BTreeMap<Stretch, Vec<Places>>,
+    count: usize,
+    /// Stretches are dropped in turn, and this was the last. That is as good as random for point reads.
+    dropped: Stretch,
+}
 
-impl CachedExtents<'_> {
-    pub fn get(&self, log: LogId, position: u64, revision: u64) -> Option<&Places> {
-        let ((of, _), places) = self.0.range((log, position + 1)..).next()?;
-        (*of == log && places.hold(position) && places.revision == revision).then_some(places)
+impl Kept {
+    fn stretch(&self, log: LogId, position: u64) -> &[Places] {
+        self.stretches.get(&(log, position >> STRETCH_BITS)).map_or(&[], Vec::as_slice)
     }
+
+    fn drop_one(&mut self) {
+        let later = self.stretches.range(self.dropped..).next().or(self.stretches.first_key_value());
+        self.dropped = later.map_or(self.dropped, |(stretch, _)| *stretch);
+        self.count -= self.stretches.remove(&self.dropped).map_or(0, |extents| extents.len());
+    }
+}
+
+fn find(stretch: &[Places], position: u64, revision: u64) -> Option<&Places> {
+    let guess = ((position % (1 << STRETCH_BITS)) as usize * stretch.len()) >> STRETCH_BITS;
+    let places = stretch.get(partition_near(stretch, guess, |places| places.positions.end <= position))?;
+    (places.hold(position) && places.revision == revision).then_some(places)
 }
 
 impl ExtentCache {
     pub fn new(bytes: usize) -> Self {
         let capacity = bytes / (EXTENT_BLOCKS * size_of::<(u32, u32)>() + 2 * size_of::<Places>());
-        Self { places: RwLock::default(), capacity: capacity.max(1) }
+        Self { kept: RwLock::default(), capacity: capacity.max(1) }
     }
 
-    pub fn read(&self) -> CachedExtents<'_> {
-        CachedExtents(self.places.read())
+    pub fn get(&self, log: LogId, position: u64, revision: u64) -> Option<Places> {
+        find(self.kept.read().stretch(log, position), position, revision).cloned()
     }
 
-    /// When full, it drops a neighbour. That is as good as random for point reads.
+    /// The block of each position and revision, if it has that. Each step is taken for all of them before the next, so
+    /// that the processor waits for their memory together.
+    pub fn blocks(&self, log: LogId, wanted: &[(u64, u64)]) -> SmallVec<[Option<Place>; 16]> {
+        let kept = self.kept.read();
+        let stretches: SmallVec<[_; 16]> = wanted.iter().map(|&(at, _)| kept.stretch(log, at)).collect();
+        let extents: SmallVec<[_; 16]> = stretches
+            .iter()
+            .zip(wanted)
+            .map(|(stretch, &(at, revision))| find(stretch, at, revision))
+            .collect();
+        extents.iter().zip(wanted).map(|(&places, &(at, _))| places?.from(at).next()).collect()
+    }
+
     pub fn insert(&self, log: LogId, places: Places) {
-        let (mut all, key) = (self.places.write(), (log, places.positions.end));
-        if all.len() >= self.capacity
-            && let Some((&neighbour, _)) = all.range(..key).next_back().or(all.last_key_value())
-        {
-            all.remove(&neighbour);
+        let (kept, Range { start, end }) = (&mut *self.kept.write(), places.positions.clone());
+        while kept.count >= self.capacity {
+            kept.drop_one();
         }
-        all.insert(key, places);
+        for stretch in start >> STRETCH_BITS..end.div_ceil(1 << STRETCH_BITS) {
+            let extents = kept.stretches.entry((log, stretch)).or_default();
+            match extents.binary_search_by_key(&end, |other| other.positions.end) {
+                Ok(at) => extents[at] = places.clone(),
+                Err(at) => {
+                    extents.insert(at, places.clone());
+                    kept.count += 1;
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Extents end to end, of two blocks each, whose sizes differ widely.
+    fn extents() -> Vec<Places> {
+        let (mut random, mut first) = (fastrand::Rng::with_seed(1), 0);
+        let extent = |_| {
+            let most = 1 << random.u32(1..16);
+            let block = |_| BlockRecord { events: random.u32(1..most), bytes: 9, latest: Timestamp(0) };
+            let places =
+                Places::of(&Extent { first, file_offset: first, blocks: (0..2).map(block).collect() });
+            first = places.positions.end;
+            places
+        };
+        (0..200).map(extent).collect()
+    }
+
+    #[test]
+    fn the_cache_gives_the_block_that_holds_a_position_and_only_of_its_log_and_revision() {
+        let (cache, log, extents) = (ExtentCache::new(1 << 20), LogId(1), extents());
+        extents.iter().rev().step_by(2).chain(&extents).for_each(|places| cache.insert(log, places.clone()));
+        for block in extents.iter().flat_map(|places| places.from(places.positions.start)) {
+            let Range { start, end } = block.positions;
+            let found = cache.blocks(log, &[(start, 0), (end - 1, 0), (start, 1)]);
+            let found = Vec::from_iter(found.into_iter().map(|place| place.map(|place| place.positions)));
+            assert_eq!(found, [Some(start..end), Some(start..end), None]);
+            assert!(cache.get(LogId(2), start, 0).is_none());
+        }
+    }
+
+    #[test]
+    fn a_full_cache_keeps_its_size_and_takes_new_extents() {
+        let (cache, log, extents) = (ExtentCache::new(30 << 10), LogId(1), extents());
+        let is_kept = |places: &&Places| cache.get(log, places.positions.start, 0).is_some();
+        for places in &extents {
+            cache.insert(log, places.clone());
+            assert!(is_kept(&places));
+        }
+        assert!((1..=cache.capacity).contains(&extents.iter().filter(is_kept).count()));
     }
 }

@@ -19,6 +19,8 @@ pub(super) const UNFINISHED: &str = ".part";
 const HEADER_BYTES: usize = 10;
 /// The unit of bulk reads.
 const PIECE_BYTES: usize = 256 << 10;
+/// Uncached bytes are on the device already, and a sync has only its cache to empty. So this many can wait for one.
+const UNFLUSHED_BYTES: u64 = 4 * UNSYNCED_BYTES as u64;
 
 /// A file's name, as a claim on it: the store deletes a file only when it holds the last clone.
 pub(super) type Pin = Arc<str>;
@@ -154,6 +156,8 @@ pub(super) struct Appender {
     file: Pin,
     written: Contents,
     buffer: Vec<u8>,
+    /// Whether what it writes should stay in the page cache.
+    pub is_cached: bool,
 }
 
 impl Appender {
@@ -165,7 +169,7 @@ impl Appender {
     }
 
     pub fn resume(files: &Files, file: Pin, written: Contents) -> Self {
-        Self { files: files.clone(), file, written, buffer: Vec::new() }
+        Self { files: files.clone(), file, written, buffer: Vec::new(), is_cached: true }
     }
 
     pub fn length(&self) -> u64 {
@@ -176,8 +180,12 @@ impl Appender {
         self.files.give_way();
         self.buffer.extend_from_slice(bytes);
         if self.buffer.len() >= UNSYNCED_BYTES {
-            self.flush()?;
-            self.files.sync(&self.file)?;
+            // Pieces that end on round offsets can be written directly, and take fewer and larger entries in the page cache.
+            let before = self.written.length;
+            self.flush(self.buffer.len() - (self.length() % UNSYNCED_BYTES as u64) as usize)?;
+            if self.is_cached || self.written.length / UNFLUSHED_BYTES > before / UNFLUSHED_BYTES {
+                self.files.sync(&self.file)?;
+            }
         }
         Ok(())
     }
@@ -189,16 +197,17 @@ impl Appender {
 
     /// Makes the contents durable, but not the name.
     pub fn finish(mut self) -> Result<(Pin, Contents), Fault> {
-        self.flush()?;
+        self.flush(self.buffer.len())?;
         self.files.sync(&self.file)?;
         Ok((self.file, self.written))
     }
 
-    fn flush(&mut self) -> Result<(), Fault> {
-        if !self.buffer.is_empty() {
-            self.files.write(&self.file, self.written.length, &self.buffer)?;
-            self.written.extend(&self.buffer);
-            self.buffer.clear();
+    fn flush(&mut self, length: usize) -> Result<(), Fault> {
+        if length > 0 {
+            let write = if self.is_cached { Files::write } else { Files::write_uncached };
+            write(&self.files, &self.file, self.written.length, &self.buffer[..length])?;
+            self.written.extend(&self.buffer[..length]);
+            self.buffer.drain(..length);
         }
         Ok(())
     }

@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::View;
 use super::extents::Place;
 use super::segment::Segment;
@@ -26,28 +28,26 @@ impl<'a> Gathered<'a> {
     pub fn gather(&mut self, view: &'a View, log: LogId, positions: impl Iterator<Item = u64>) {
         let (Self { blocks, bytes }, mut end) = (self, 0);
         blocks.clear();
-        blocks.reserve(positions.size_hint().1.unwrap_or(0));
-        let mut extents = None;
-        for position in positions {
-            let is_new = blocks.last().is_none_or(|(_, last, _)| !last.positions.contains(&position));
-            let Some(segment) = view.stored.segment_at(log, position).filter(|_| is_new) else { continue };
-            let cached = extents.get_or_insert_with(|| view.context.extents.read());
-            let place = match cached.get(log, position, segment.record.revision) {
-                Some(places) => places.from(position).next(),
-                None => {
-                    // Loading the extent takes the same lock.
-                    extents = None;
-                    view.places(log, position, 0).ok().and_then(|places| places.from(position).next())
-                }
-            };
-            let Some(place) = place else { continue };
+        let in_segment = |at| {
+            let segment = view.stored.segment_at(log, at)?;
+            Some((segment, (at, segment.record.revision)))
+        };
+        let (segments, wanted): (SmallVec<[_; 16]>, SmallVec<[_; 16]>) =
+            positions.filter_map(in_segment).unzip();
+        let cached = view.context.extents.blocks(log, &wanted);
+        blocks.reserve(wanted.len());
+        for ((segment, (position, _)), cached) in segments.into_iter().zip(wanted).zip(cached) {
+            if blocks.last().is_some_and(|(_, last, _)| last.positions.contains(&position)) {
+                continue;
+            }
+            let load = || view.places(log, position, 0).ok()?.from(position).next();
+            let Some(place) = cached.or_else(load) else { continue };
             let at = end..end + (place.bytes.end - place.bytes.start) as usize;
             if at.end <= MOST_BYTES {
                 end = at.end;
                 blocks.push((segment, place, at));
             }
         }
-        drop(extents);
         bytes.resize(end, 0);
         blocks.retain(|(segment, place, at)| {
             view.context.files.read_at_once(&segment.file, place.bytes.start, &mut bytes[at.clone()])

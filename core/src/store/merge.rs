@@ -2,6 +2,7 @@
 //!
 //! It only makes a synced file. The store swaps that in, and the next manifest makes the swap durable.
 
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use super::catalog::Catalog;
@@ -11,7 +12,7 @@ use super::layers::Layers;
 use super::manifest::Shed;
 use super::postings::{self, PostingWriter};
 use super::purge::Surveyed;
-use super::run::{Access, Run, RunWriter, Tree};
+use super::run::{Access, Pass, Run, RunWriter, Tree};
 use super::tables;
 use crate::fault::Fault;
 
@@ -41,10 +42,9 @@ pub(super) struct Merge {
 impl Merge {
     pub fn run(&self, context: &Context) -> Result<Option<Arc<Run>>, Fault> {
         tracing::debug!(rare = "merge");
-        let layers = Layers::seek(context, [], &self.inputs, Access::Direct, &[])?;
         let output = match self.tree {
-            Tree::Rows => self.merge_rows(context, layers),
-            Tree::Index => self.merge_index(context, layers),
+            Tree::Rows => self.merge_rows(context),
+            Tree::Index => self.merge_index(context),
         };
         if let Err(Fault::DiskFull { .. } | Fault::Damaged { .. }) = output {
             context.files.remove(&context.name(FileId::Run(self.number)).to_string())?;
@@ -64,7 +64,8 @@ impl Merge {
         !self.is_oldest && !matches!(&self.purpose, Purpose::Purge(surveyed) if is_surveyed(surveyed))
     }
 
-    fn merge_rows(&self, context: &Context, mut layers: Layers) -> Result<Option<Arc<Run>>, Fault> {
+    fn merge_rows(&self, context: &Context) -> Result<Option<Arc<Run>>, Fault> {
+        let mut layers = Layers::seek(context, [], &self.inputs, Access::Direct, &[])?;
         let mut writer = RunWriter::new(context, Tree::Rows, self.number);
         while let Some(entry) = layers.next(context)? {
             if tables::is_alive(&self.logs, entry.key()) {
@@ -77,15 +78,40 @@ impl Merge {
         writer.finish(self.output_tier())
     }
 
-    fn merge_index(&self, context: &Context, mut layers: Layers) -> Result<Option<Arc<Run>>, Fault> {
+    /// An older run has lower positions, so of two that stand on one term it goes first.
+    fn merge_index(&self, context: &Context) -> Result<Option<Arc<Run>>, Fault> {
         let mut writer = PostingWriter::new(context, self.number);
-        while let Some(entry) = layers.next(context)? {
-            let decoded = entry.value(context)?.and_then(|gaps| postings::decode(entry.key(), &gaps));
-            let (log, term, positions) = decoded.ok_or_else(|| entry.malformed())?;
+        let mut passes = Vec::from_iter(self.inputs.iter().map(|run| Pass::new(run, context)));
+        let mut terms: Vec<_> = passes.iter_mut().map(next_term).collect::<Result<_, _>>()?;
+        let mut positions = Vec::new();
+        while let Some(at) = least(&terms) {
+            let pass = &mut passes[at];
+            let decoded = postings::decode(&pass.key, &pass.value, &mut positions);
+            let (log, term) = decoded.ok_or_else(|| pass.run.malformed())?;
             if let Some(state) = self.logs.get(&log) {
                 writer.add(log, term, &positions, state.tail)?;
             }
+            terms[at] = next_term(pass)?;
         }
         writer.finish(self.output_tier())
     }
+}
+
+/// Past every log and term, as no log has the last id.
+const END: u128 = u128::MAX;
+
+/// The place of the first of the least. Terms are hashes, so a branch on their order would be mispredicted half the time.
+fn least(terms: &[u128]) -> Option<usize> {
+    let lesser = |least: (usize, u128), (at, &term)| select_unpredictable(term < least.1, (at, term), least);
+    let (at, term) = terms.iter().enumerate().fold((0, END), lesser);
+    (term < END).then_some(at)
+}
+
+/// Moves on, and gives the log and the term of that entry as one number.
+#[inline]
+fn next_term(pass: &mut Pass) -> Result<u128, Fault> {
+    if !pass.advance()? {
+        return Ok(END);
+    }
+    pass.key.first_chunk().map(|start| u128::from_be_bytes(*start)).ok_or_else(|| pass.run.malformed())
 }

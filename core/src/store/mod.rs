@@ -22,6 +22,7 @@ mod catalog;
 mod checkpoint;
 mod conditions;
 mod context;
+mod demand;
 mod erased;
 mod events;
 mod extents;

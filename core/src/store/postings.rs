@@ -8,7 +8,7 @@
 
 use std::sync::Arc;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::context::Context;
@@ -48,17 +48,19 @@ fn key(log: LogId, term: u64, position: u64) -> [u8; 24] {
     key
 }
 
-/// The log, term and positions of an entry.
-pub(super) fn decode(mut key: &[u8], mut gaps: &[u8]) -> Option<(LogId, u64, Chunk)> {
+/// The log and the term of an entry. Its positions take the place of those in `chunk`.
+#[inline]
+pub(super) fn decode(mut key: &[u8], mut gaps: &[u8], chunk: &mut Vec<u64>) -> Option<(LogId, u64)> {
     let (log, term, mut position) = <(LogId, u64, u64)>::read(&mut key)?;
-    let mut chunk: Chunk = smallvec![position];
-    chunk.reserve(gaps.len());
+    chunk.clear();
+    chunk.reserve(1 + gaps.len());
+    chunk.push(position);
     while !gaps.is_empty() {
         position = position.checked_sub(varint::read(&mut gaps)?)?;
         chunk.push(position);
     }
     chunk.reverse();
-    Some((log, term, chunk))
+    Some((log, term))
 }
 
 /// Those of `runs` that may have `term` from `from` on, newest first.
@@ -80,10 +82,9 @@ pub(super) fn find(
     term: u64,
     from: u64,
 ) -> Result<Option<Chunk>, Fault> {
-    let key = key(log, term, from);
-    let entry =
-        run.find(context, Tree::Index, &key, |found, gaps| decode(found, gaps).map(|(.., chunk)| chunk))?;
-    entry.map(|chunk| chunk.ok_or_else(|| run.malformed())).transpose()
+    let (key, mut chunk) = (key(log, term, from), Vec::new());
+    let entry = run.find(context, &key, |found, gaps| decode(found, gaps, &mut chunk))?;
+    entry.map(|decoded| decoded.map(|_| chunk.into()).ok_or_else(|| run.malformed())).transpose()
 }
 
 /// Writes a run of the index from postings in order, in chunks as full as they can be.

@@ -189,7 +189,10 @@ pub(super) struct Gain {
 
 /// The memory of a busy log's records, which passes from one layer to a later one. Fresh memory would cost a page
 /// fault for every few events.
-pub(super) type Spare = Arc<Mutex<Vec<u8>>>;
+pub(super) type Spare = Arc<Mutex<VecDeque<Vec<u8>>>>;
+
+/// When checkpoints catch up, two layers can end before another begins.
+const MOST_SPARE: usize = 2;
 
 pub(super) struct RecentLog {
     pub records: Records,
@@ -201,7 +204,11 @@ pub(super) struct RecentLog {
 
 impl Drop for RecentLog {
     fn drop(&mut self) {
-        self.spare.iter().for_each(|spare| self.records.swap_memory(&mut spare.lock()));
+        if let Some(mut spare) = self.spare.as_ref().map(|spare| spare.lock())
+            && spare.len() < MOST_SPARE
+        {
+            self.records.swap_memory(spare.push_back_mut(Vec::new()));
+        }
     }
 }
 
@@ -216,7 +223,7 @@ impl RecentLog {
         let [events, bytes] = [earlier.events, earlier.bytes].map(|it| it + it / 8);
         if let Some(spare) = spare {
             // Growing it would copy all of it, so one that is a little short will do.
-            let memory = Some(std::mem::take(&mut *spare.lock())).filter(|it| it.capacity() >= earlier.bytes);
+            let memory = spare.lock().pop_front().filter(|it| it.capacity() >= earlier.bytes);
             self.records.swap_memory(&mut memory.unwrap_or_else(|| Vec::with_capacity(bytes)));
         }
         self.spare = spare.cloned();

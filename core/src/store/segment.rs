@@ -168,6 +168,7 @@ impl Blocks<'_> {
                 (record, Appender::create(files, self.context.name(record.id()))?)
             }
         };
+        file.is_cached = self.context.demand.note_write(self.log);
         let has_room = |file: &Appender| file.length() < limits.segment_bytes as u64;
         while !self.is_done() && has_room(&file) {
             let latest = self

@@ -15,7 +15,7 @@ use super::layers::{self, Layers};
 use super::manifest::Stored;
 use super::objects::Reach;
 use super::recent::{Recent, UNPACK_EVENT_BYTES};
-use super::run::{Access, Tree};
+use super::run::{Access, Run, Tree};
 use super::tables::{self, CurrentTags};
 use super::{Key, Row, Table};
 use crate::codec;
@@ -193,8 +193,9 @@ impl View {
         if let Some(value) = self.recent().find_map(|recent| recent.row(key)) {
             return found(value.as_deref()).ok_or_else(layers::unwritten_malformed);
         }
-        for run in self.stored.runs(Tree::Rows).iter().rev() {
-            if let Some(cursor) = run.probe(&self.context, Tree::Rows, key)?
+        let runs = self.stored.runs(Tree::Rows);
+        for run in Run::sift(runs, &self.context, Tree::Rows, key)?.into_iter().map(|at| &runs[at]) {
+            if let Some(cursor) = run.seek(&self.context, Access::Cached, key)?
                 && cursor.key() == key
             {
                 return found(cursor.value(&self.context)?.as_deref()).ok_or_else(|| run.malformed());

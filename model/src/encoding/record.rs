@@ -85,8 +85,13 @@ fn read_after_id<'a>(from: &mut &'a [u8], event: &mut EventRef<'a>) -> Option<()
     for _ in 0..number::read(bytes)? {
         event.metadata.push((take_text(bytes)?, take_text(bytes)?));
     }
-    event.tags.clear();
-    for _ in 0..number::read(bytes)? {
+    // The event before it mostly had as many tags, and overwriting one costs less than adding it.
+    let tags = number::read(bytes)?.try_into().ok()?;
+    event.tags.truncate(tags);
+    for tag in &mut event.tags {
+        *tag = (take_bytes(bytes)?, take_bytes(bytes)?);
+    }
+    for _ in event.tags.len()..tags {
         event.tags.push((take_bytes(bytes)?, take_bytes(bytes)?));
     }
     event.payload = take_bytes(bytes)?;

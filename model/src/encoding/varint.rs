@@ -19,10 +19,13 @@ pub fn size_bytes(number: u64) -> usize {
 /// Takes a number off the front of `bytes`.
 #[inline(always)]
 pub fn read(bytes: &mut &[u8]) -> Option<u64> {
-    match bytes.first()? {
-        ..0x80 => bytes.split_off_first().map(|&number| number.into()),
-        _ => read_long(bytes),
-    }
+    let number;
+    (number, *bytes) = match *bytes {
+        [only @ ..0x80, rest @ ..] => (u64::from(*only), rest),
+        [low, high @ ..0x80, rest @ ..] => (u64::from(low & 0x7f) | u64::from(*high) << 7, rest),
+        _ => return read_long(bytes),
+    };
+    Some(number)
 }
 
 fn read_long(bytes: &mut &[u8]) -> Option<u64> {

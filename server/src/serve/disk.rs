@@ -131,6 +131,28 @@ impl Disk for RealDisk {
         self.file(file)?.write_all_at(bytes, offset)
     }
 
+    /// Direct IO takes whole blocks of the device, from memory that is aligned alike. Some file systems have none.
+    #[cfg(target_os = "linux")]
+    fn write_uncached(&self, file: &str, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        use rustix::fs::{Mode, OFlags, open};
+        /// No page is larger, so none of the file's is both cached and written directly.
+        const UNIT_BYTES: usize = 64 << 10;
+        const ALIGNMENT: usize = 4 << 10;
+
+        let is_whole = offset.is_multiple_of(UNIT_BYTES as u64) && bytes.len().is_multiple_of(UNIT_BYTES);
+        let (path, flags) = (self.path_of(file)?, OFlags::WRONLY | OFlags::DIRECT | OFlags::CLOEXEC);
+        let direct = (is_whole && self.writable).then(|| open(path, flags, Mode::empty()).ok()).flatten();
+        let Some(direct) = direct else { return self.write(file, offset, bytes) };
+        let mut aligned = Vec::<u8>::with_capacity(ALIGNMENT + bytes.len());
+        let start = aligned.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        aligned.resize(start, 0);
+        aligned.extend_from_slice(bytes);
+        match File::from(direct).write_all_at(&aligned[start..], offset) {
+            Err(error) if error.kind() == ErrorKind::InvalidInput => self.write(file, offset, bytes),
+            written => written,
+        }
+    }
+
     fn truncate(&self, file: &str, size: u64) -> io::Result<()> {
         let file = self.file(file)?;
         if size < file.metadata()?.len() { file.set_len(size) } else { Ok(()) }
@@ -260,6 +282,21 @@ mod tests {
         assert!(!disk.read_at_once("file", 1, &mut buffer) || buffer == *b"bcd");
         assert!(!disk.read_at_once("file", 3, &mut buffer));
         assert!(!disk.read_at_once("missing", 0, &mut buffer));
+    }
+
+    #[test]
+    fn uncached_writes_read_back_between_cached_ones_whether_or_not_they_are_aligned() {
+        let folder = tempfile::tempdir().unwrap();
+        let (disk, mut random) = (RealDisk::open(folder.path()).unwrap(), fastrand::Rng::with_seed(1));
+        let (unit, mut all) = (256 << 10, Vec::new());
+        disk.create("file").unwrap();
+        for length in [10, unit - 10, unit, 2 * unit, 5, unit] {
+            let mut bytes = vec![0; length];
+            random.fill(&mut bytes);
+            disk.write_uncached("file", all.len() as u64, &bytes).unwrap();
+            all.extend(bytes);
+            assert!(contents(&disk, "file").unwrap() == all, "after {length} bytes more");
+        }
     }
 
     #[test]

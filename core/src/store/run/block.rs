@@ -128,6 +128,16 @@ impl<'a> Value<'a> {
     }
 }
 
+/// Takes an entry off the front of `stored`, and turns `key` from that of the entry before into its own.
+#[inline]
+pub(super) fn take_entry<'a>(stored: &mut &'a [u8], key: &mut Vec<u8>) -> Option<Value<'a>> {
+    let Stored { shared, rest_of_key, mark, value } =
+        Stored::take(stored).filter(|it| it.shared <= key.len())?;
+    key.truncate(shared);
+    key.extend_from_slice(rest_of_key);
+    Some(Value::marked(mark, value))
+}
+
 /// The first entry of a block as it is `stored` whose key is at least `key`. `None` if there is none, or the block is malformed.
 ///
 /// No key but that one is written out. The last key passed was less than `key`, and began with `matched` bytes of it. One

@@ -6,19 +6,21 @@
 //! ```
 //!
 //! A directory maps the last key of each data block to its handle. The top maps the last key of each
-//! partition to two handles, its directory's and its filter's. All three are [`block`]s. Only the top stays
-//! in memory; the rest passes through the cache. A value longer than a block lies outside it, so that a
+//! partition to two handles, its directory's and its filter's. All three are [`block`]s. The top stays in
+//! memory, and the [`cache`] decides about the rest. A value longer than a block lies outside it, so that a
 //! search never reads a large neighbour.
 //!
 //! A handle carries the checksum of what it points to, and the manifest holds the top's. So a lost or
 //! misdirected write is caught as surely as a flipped bit.
 
 mod block;
+mod cache;
 mod filter;
+mod pass;
 mod writer;
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
 
@@ -28,9 +30,11 @@ use super::postings;
 use crate::codec::{self, layout};
 use crate::disk::Files;
 use crate::fault::Fault;
-use block::{Handle, Value};
+use block::{Block, Handle, Value};
+use cache::{Held, Pinned};
 
-pub(super) use block::Block;
+pub(super) use cache::BlockCache;
+pub(super) use pass::Pass;
 pub(super) use writer::RunWriter;
 
 /// The two lists of runs.
@@ -73,7 +77,20 @@ pub(super) struct Run {
     pub file: Pin,
     pub record: RunRecord,
     top: Block,
+    /// For each partition, by [`Guide`].
+    pinned: Box<[[OnceLock<Pinned>; 2]]>,
 }
+
+/// The blocks that lead into a partition, in the order of their handles.
+#[derive(Clone, Copy)]
+enum Guide {
+    Directory,
+    Filter,
+}
+
+type Decode = fn(Vec<u8>) -> Option<Block>;
+const DECODED: Decode = |bytes| Block::decode(&bytes);
+const AS_STORED: Decode = |bytes| Some(Block::opaque(bytes));
 
 /// How a cursor gets its blocks.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -94,33 +111,21 @@ impl Access {
 impl Run {
     pub fn open(files: &Files, file: Pin, record: RunRecord) -> Result<Arc<Self>, Fault> {
         let top = Block::decode(&read(files, &file, record.top)?).ok_or_else(|| malformed(&file))?;
-        Ok(Arc::new(Self { file, record, top }))
+        let pinned = (0..top.count()).map(|_| Default::default()).collect();
+        Ok(Arc::new(Self { file, record, top, pinned }))
     }
 
     pub fn malformed(&self) -> Fault {
         malformed(&self.file)
     }
 
-    /// Like [`Run::seek`], but also `None` when the filter shows that no key from `key` on shares its
-    /// filtered part. One partition's filter is enough: the first such key would lie in that partition.
-    pub fn probe(
-        self: &Arc<Self>,
-        context: &Context,
-        tree: Tree,
-        key: &[u8],
-    ) -> Result<Option<Cursor>, Fault> {
-        let hash = filter::hash(tree.filtered(key));
-        let filter =
-            self.filter_for(context, key)?.filter(|(_, filter)| filter::may_hold(filter.bytes(), hash));
-        filter.map(|(partition, _)| self.enter(context, Access::Cached, partition, key)).transpose()
-    }
-
-    /// The places in `runs` of those that [`Run::probe`] would enter, newest first.
+    /// The places in `runs` of those that may have a key from `key` on with the same filtered part, newest first. One
+    /// partition's filter is enough: the first such key would lie in that partition.
     pub fn sift(runs: &[Arc<Self>], context: &Context, tree: Tree, key: &[u8]) -> Result<Sifted, Fault> {
         let (hash, mut filters) = (filter::hash(tree.filtered(key)), SmallVec::<[_; 16]>::new());
         for (at, run) in runs.iter().enumerate().rev() {
-            if let Some((_, filter)) = run.filter_for(context, key)? {
-                filters.push((at, filter));
+            if let Some(partition) = run.top.seek(key) {
+                filters.push((at, run.guide(context, partition, Guide::Filter)?));
             }
         }
         Ok(filters
@@ -132,22 +137,21 @@ impl Run {
 
     /// What `read` makes of the key and the value that [`Run::seek`] would stand on, if they share the filtered part of `key`.
     ///
-    /// It is for a tree with no tombstones, that no cached cursor reads. Its data blocks are cached and searched as they are
-    /// stored, so the cache holds twice as many, and one that it lacks costs a read but no decoding.
+    /// It is for the index, which has no tombstones, and which no cached cursor reads. Its data blocks are cached and searched
+    /// as they are stored, so the cache holds twice as many, and one that it lacks costs a read but no decoding.
     pub fn find<T>(
         &self,
         context: &Context,
-        tree: Tree,
         key: &[u8],
         read: impl FnOnce(&[u8], &[u8]) -> T,
     ) -> Result<Option<T>, Fault> {
         let Some(partition) = self.top.seek(key) else { return Ok(None) };
-        let directory = self.child(context, Access::Cached, &self.top, partition)?;
+        let directory = self.guide(context, partition, Guide::Directory)?;
         let handle = self.handle(&directory, directory.seek(key).ok_or_else(|| self.malformed())?, 0)?;
-        let data = self.load(context, Access::Cached, handle, |bytes| Some(Block::opaque(bytes)))?;
+        let data = self.load(context, Access::Cached, handle, AS_STORED)?;
         let (found, value) = block::seek_stored(data.bytes(), key).ok_or_else(|| self.malformed())?;
         match value {
-            _ if !found.starts_with(tree.filtered(key)) => Ok(None),
+            _ if !found.starts_with(Tree::Index.filtered(key)) => Ok(None),
             Value::Inline(value) => Ok(Some(read(&found, value))),
             Value::Outside(handle) => {
                 Ok(Some(read(&found, &self::read(&context.files, &self.file, handle)?)))
@@ -156,12 +160,21 @@ impl Run {
         }
     }
 
-    /// The partition in which `key` would lie, and its filter.
-    fn filter_for(&self, context: &Context, key: &[u8]) -> Result<Option<(usize, Arc<Block>)>, Fault> {
-        let Some(partition) = self.top.seek(key) else { return Ok(None) };
-        let handle = self.handle(&self.top, partition, 1)?;
-        let filter = self.load(context, Access::Cached, handle, |bytes| Some(Block::opaque(bytes)))?;
-        Ok(Some((partition, filter)))
+    fn guide(&self, context: &Context, partition: usize, guide: Guide) -> Result<Held<'_>, Fault> {
+        let slot = &self.pinned[partition][guide as usize];
+        if let Some(pinned) = slot.get() {
+            return Ok(Held::Pinned(&pinned.block));
+        }
+        let handle = self.handle(&self.top, partition, guide as usize)?;
+        let decode = match guide {
+            Guide::Directory => DECODED,
+            Guide::Filter => AS_STORED,
+        };
+        if !context.cache.can_pin() {
+            return self.load(context, Access::Cached, handle, decode).map(Held::Shared);
+        }
+        let block = self.read_block(context, handle, decode)?;
+        Ok(Held::Pinned(&slot.get_or_init(|| context.cache.pin(block)).block))
     }
 
     /// A cursor on the first entry whose key is at least `key`.
@@ -200,7 +213,7 @@ impl Run {
         parent: &Block,
         slot: usize,
     ) -> Result<Arc<Block>, Fault> {
-        self.load(context, access, self.handle(parent, slot, 0)?, |bytes| Block::decode(&bytes))
+        self.load(context, access, self.handle(parent, slot, 0)?, DECODED)
     }
 
     fn load(
@@ -208,29 +221,36 @@ impl Run {
         context: &Context,
         access: Access,
         handle: Handle,
-        decode: fn(Vec<u8>) -> Option<Block>,
+        decode: Decode,
     ) -> Result<Arc<Block>, Fault> {
         let id = (self.record.number, handle.offset);
         if access == Access::Cached
-            && let Some(block) = context.cache.get(&id)
+            && let Some(block) = context.cache.shared.get(&id)
         {
             return Ok(block);
         }
-        let block =
-            Arc::new(decode(read(&context.files, &self.file, handle)?).ok_or_else(|| self.malformed())?);
+        let block = Arc::new(self.read_block(context, handle, decode)?);
         if access == Access::Cached {
-            context.cache.insert(id, block.clone());
+            context.cache.shared.insert(id, block.clone());
         }
         Ok(block)
+    }
+
+    fn read_block(&self, context: &Context, handle: Handle, decode: Decode) -> Result<Block, Fault> {
+        decode(read(&context.files, &self.file, handle)?).ok_or_else(|| self.malformed())
     }
 }
 
 fn read(files: &Files, file: &str, handle: Handle) -> Result<Vec<u8>, Fault> {
     let bytes = files.read(file, handle.offset, handle.length as usize)?;
-    if codec::checksum(&bytes) != handle.checksum {
+    check(file, handle, &bytes).map(|()| bytes)
+}
+
+fn check(file: &str, handle: Handle, bytes: &[u8]) -> Result<(), Fault> {
+    if codec::checksum(bytes) != handle.checksum {
         return Err(Fault::damaged(file, format!("the block at byte {} fails its checksum", handle.offset)));
     }
-    Ok(bytes)
+    Ok(())
 }
 
 fn malformed(file: &str) -> Fault {

@@ -1,0 +1,53 @@
+//! Which logs are being read on this node.
+//!
+//! Putting new segments in the page cache costs a checkpoint several times what writing them does, and pushes out what
+//! readers want. A follower, or a log that is only written, gains nothing by it. The files are the same either way.
+
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::model::LogId;
+
+/// How many of a log's segment writes one read speaks for.
+const WRITES_PER_READ: u8 = 64;
+
+/// Logs that share a counter only cause more to be cached.
+const COUNTERS: usize = 1024;
+
+/// It is a hint, so a lost update does no harm.
+pub(super) struct Demand([AtomicU8; COUNTERS]);
+
+impl Demand {
+    pub fn new() -> Self {
+        Self([const { AtomicU8::new(0) }; COUNTERS])
+    }
+
+    pub fn note_read(&self, log: LogId) {
+        // Readers on several cores would otherwise take the counter from one another's caches.
+        if self.of(log).load(Relaxed) != WRITES_PER_READ {
+            self.of(log).store(WRITES_PER_READ, Relaxed);
+        }
+    }
+
+    /// Counts a write, and says whether the log has been read lately.
+    pub fn note_write(&self, log: LogId) -> bool {
+        self.of(log).fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
+    }
+
+    fn of(&self, log: LogId) -> &AtomicU8 {
+        &self.0[log.0 as usize % COUNTERS]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_read_speaks_for_the_next_writes_of_its_own_log() {
+        let demand = Demand::new();
+        demand.note_read(LogId(1));
+        let cached = [1, 2].map(|log| (0..200).take_while(|_| demand.note_write(LogId(log))).count());
+        assert_eq!(cached, [WRITES_PER_READ.into(), 0]);
+    }
+}

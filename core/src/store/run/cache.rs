@@ -1,0 +1,109 @@
+//! The memory for the blocks of runs.
+//!
+//! Every lookup passes through a filter and a directory of several runs. Finding those in a shared cache would miss the
+//! processor's own caches several times for each. So runs *pin* them, in up to half of the memory, until the run is
+//! gone. The shared cache has the rest.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use quick_cache::sync::{Cache, DefaultLifecycle};
+use quick_cache::{OptionsBuilder, Weighter};
+
+use super::block::Block;
+use crate::limits::Limits;
+
+/// A run's number, and an offset in it.
+type BlockId = (u64, u64);
+
+/// The cache has one lock for each this many bytes. Left to itself it would count the machine's cores,
+/// and a simulation would read different blocks on different machines.
+const SHARD_BYTES: usize = 4 << 20;
+
+#[derive(Clone)]
+pub(super) struct ByMemory;
+
+impl Weighter<BlockId, Arc<Block>> for ByMemory {
+    fn weight(&self, _: &BlockId, block: &Arc<Block>) -> u64 {
+        block.memory_bytes() as u64
+    }
+}
+
+pub(in crate::store) struct BlockCache {
+    /// Clients cannot choose a [`BlockId`], so its hash needs no secret.
+    pub(super) shared: Cache<BlockId, Arc<Block>, ByMemory, foldhash::fast::FixedState>,
+    pinned_bytes: Arc<AtomicUsize>,
+    bytes: usize,
+}
+
+/// A block that counts against the cache for as long as it is kept.
+pub(super) struct Pinned {
+    pub block: Block,
+    all_bytes: Arc<AtomicUsize>,
+}
+
+impl BlockCache {
+    pub fn new(limits: &Limits) -> Self {
+        let bytes = limits.cache_bytes;
+        let options = OptionsBuilder::new()
+            .shards((bytes / SHARD_BYTES).clamp(1, 64))
+            .estimated_items_capacity((bytes / limits.run_block_bytes.max(1)).max(1))
+            .weight_capacity(bytes as u64)
+            .build()
+            .expect("both capacities are given");
+        let shared = Cache::with_options(options, ByMemory, Default::default(), DefaultLifecycle::default());
+        Self { shared, pinned_bytes: Arc::default(), bytes }
+    }
+
+    pub(super) fn can_pin(&self) -> bool {
+        self.pinned_bytes.load(Relaxed) < self.bytes / 2
+    }
+
+    /// The shared cache also gets back here what runs have let go since the last time.
+    pub(super) fn pin(&self, block: Block) -> Pinned {
+        let pinned_bytes = self.pinned_bytes.fetch_add(block.memory_bytes(), Relaxed) + block.memory_bytes();
+        self.shared.set_capacity(self.bytes.saturating_sub(pinned_bytes) as u64);
+        Pinned { block, all_bytes: self.pinned_bytes.clone() }
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        self.all_bytes.fetch_sub(self.block.memory_bytes(), Relaxed);
+    }
+}
+
+/// A block from either place.
+pub(super) enum Held<'a> {
+    Pinned(&'a Block),
+    Shared(Arc<Block>),
+}
+
+impl Deref for Held<'_> {
+    type Target = Block;
+
+    fn deref(&self) -> &Block {
+        match self {
+            Self::Pinned(block) => block,
+            Self::Shared(block) => block,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pinned_blocks_take_up_to_half_of_the_memory_from_the_shared_cache_and_give_it_back() {
+        let cache = BlockCache::new(&Limits { cache_bytes: 10_000, ..Limits::default() });
+        let pin = || cache.pin(Block::opaque(vec![0; 1000 - size_of::<Block>()]));
+        let pinned = Vec::from_iter(std::iter::from_fn(|| cache.can_pin().then(pin)));
+        assert_eq!((pinned.len(), cache.shared.capacity()), (5, 5000));
+        drop(pinned);
+        let _one = pin();
+        assert_eq!((cache.can_pin(), cache.shared.capacity()), (true, 9000));
+    }
+}
