@@ -110,6 +110,11 @@ impl Connection {
         Charge(self.clone(), bytes)
     }
 
+    /// Whether the port's connections would still hold only a small part of their share with `bytes` more.
+    pub fn can_spare(&self, bytes: usize) -> bool {
+        self.all.used_bytes() + bytes <= self.all.bytes / 8
+    }
+
     /// Notes bytes of requests that have come from the socket.
     pub fn receive(&self, bytes: usize) {
         self.change(|usage| usage.unread_bytes += bytes);

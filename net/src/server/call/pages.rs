@@ -28,8 +28,6 @@ use crate::wire::packed::Packed;
 
 /// The first page of a read.
 pub const SMALL: Budget = Budget { events: FIRST_PAGE_EVENTS, bytes: 64 << 10 };
-/// Only a page of one event is larger than this. Stock clients take messages of up to 4 MiB.
-const LARGE: Budget = Budget { events: 1024, bytes: 256 << 10 };
 
 const PAGES_AHEAD: usize = 2;
 
@@ -68,6 +66,9 @@ impl Collector for Packed {
 
 /// A page whose memory can be told.
 pub trait Page: Collector + Send + 'static {
+    /// Only a page of one event is larger than this. Stock clients take messages of up to 4 MiB.
+    const LARGE: Budget = Budget { events: 1024, bytes: 256 << 10 };
+
     fn memory_bytes(&self) -> usize;
 
     /// Hears where the scan that has filled it has got to.
@@ -106,6 +107,8 @@ impl<T: Collector> Collector for Marked<T> {
 }
 
 impl<T: Page> Page for Marked<T> {
+    const LARGE: Budget = T::LARGE;
+
     fn memory_bytes(&self) -> usize {
         self.events.memory_bytes()
     }
@@ -131,6 +134,9 @@ impl Page for Packed {
 }
 
 impl Page for Blocks {
+    /// They take no more memory than their records do, and so little work that handing them on is much of it.
+    const LARGE: Budget = Budget { events: 2048, bytes: 512 << 10 };
+
     fn memory_bytes(&self) -> usize {
         self.size_bytes()
     }
@@ -224,7 +230,7 @@ impl<T: Page> ReadAhead<T> {
             let mut room = None;
             match wanted_bytes.take() {
                 Some(bytes) => room = Some(self.wait(self.reader.room(bytes)).await?),
-                None => budget = self.reader.budget(SMALL, LARGE),
+                None => budget = self.reader.budget(SMALL, T::LARGE),
             }
             let page;
             (self.scan, page) =
@@ -330,7 +336,7 @@ impl Follower {
         }
         self.handle.check_not_dismissing()?;
         let (effort, budget) = match self.pace {
-            Pace::CatchUp => (Effort::Long, self.reader.budget(SMALL, LARGE)),
+            Pace::CatchUp => (Effort::Long, self.reader.budget(SMALL, T::LARGE)),
             Pace::Look | Pace::Wait => {
                 (least_effort(self.subscription.is_filtered()), self.handle.host().budget(SMALL))
             }

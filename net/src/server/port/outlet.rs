@@ -1,7 +1,8 @@
 //! The way out for every response.
 //!
 //! What HTTP/2 has been given cannot be taken back. So it gets a response in small pieces, as the client takes them,
-//! and the rest waits where an eviction can drop it.
+//! and the rest waits where an eviction can drop it. Each piece costs a copy and a system call, so a port that has
+//! memory to spare gives it whole pages.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use tonic::Status;
 
 use super::Port;
 use super::ending::Ending;
-use crate::server::account::{Borrower, Charge, FREE_BYTES, Offloaded, Room, Share};
+use crate::server::account::{Borrower, Charge, FREE_BYTES, HEAVY_BYTES, Offloaded, Room, Share};
 
 pub(crate) const PIECE_BYTES: usize = 32 << 10;
 
@@ -147,7 +148,9 @@ impl Body for Outlet {
             self.ending.iter_mut().for_each(|ending| ending.has_responded = true);
             rest.room = self.cover(rest.unsent.len());
             // A batch of small messages ends a little past the size of a piece.
-            is_whole = rest.unsent.len() <= PIECE_BYTES + FREE_BYTES;
+            let bytes = rest.unsent.len();
+            is_whole = bytes <= PIECE_BYTES + FREE_BYTES
+                || bytes <= HEAVY_BYTES && self.borrower.connection().can_spare(bytes);
         }
         let piece = self.next_piece(&mut rest, is_whole);
         self.borrower.park(rest);
