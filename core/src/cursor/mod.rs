@@ -289,6 +289,14 @@ impl Cursor {
         }
     }
 
+    /// False while an ordered member can deliver nothing until its client says more, or it is given a lane.
+    pub fn has_permits(&self) -> bool {
+        match &self.work {
+            Work::Ordered(lanes) => lanes.is_following(),
+            Work::Shared(_) => true,
+        }
+    }
+
     /// What has kept the last [`Cursor::advance`] from reading on.
     pub fn take_downloads(&mut self) -> Vec<Download> {
         std::mem::take(match &mut self.work {

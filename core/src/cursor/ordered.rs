@@ -307,8 +307,8 @@ impl OrderedWork {
         if let Some(rest) = if_at_hand(rest, &mut self.downloads)? {
             let count = rest.start.0 - lane.read.0;
             (lane.permits, self.permits) = (lane.permits - count, self.permits - count);
-            (lane.read, lane.sent, lane.at_event) = (rest.start, rest.start, false);
-            (self.swept, self.has_more) = (rest.start, rest.start < head);
+            (lane.read, lane.sent, lane.at_event) = (rest.start, rest.start, rest.start < head);
+            (self.swept, self.has_more) = (rest.start, lane.at_event && lane.can_read(self.permits));
         }
         Ok(true)
     }

@@ -28,6 +28,9 @@ use crate::client::{Client, Error, StoredRef, id_bytes};
 use crate::wire::deliveries::ReceivedDeliveries;
 use crate::wire::{Wire, deliveries, groups as wire};
 
+/// Room is made for this many at once. A response only claims its count, until it has been read.
+const USUAL_DELIVERIES: usize = 4096;
+
 /// How to consume.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Consume {
@@ -203,7 +206,7 @@ impl Consumer {
         mut visit: impl FnMut(Delivery<&StoredRef>),
     ) -> Result<Option<Ack>, Error> {
         let show = |deliveries: &ReceivedDeliveries| {
-            let mut receipts = Vec::new();
+            let mut receipts = Vec::with_capacity(deliveries.count().min(USUAL_DELIVERIES));
             let shown = deliveries.visit(|delivery| {
                 receipts.push(Receipt { lease_id: delivery.lease_id, position: delivery.stored.position });
                 visit(delivery);

@@ -29,6 +29,10 @@ const TICK: Duration = Duration::from_secs(1);
 const WRITE_TIMEOUT_MS: u64 = 30_000;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
+/// A commit costs a cluster more than delivering a page does. So an ordered member that takes page after page lets its
+/// acks gather for this long after each report.
+const REPORT_PAUSE: Duration = Duration::from_millis(10);
+
 type Answered = (Command, Result<Outcome, Failure>);
 
 pub(super) struct Channels<D> {
@@ -43,11 +47,22 @@ pub(super) struct Member {
     /// Its client's token, unless that has unlimited access.
     token: Option<SecretHash>,
     writes: FuturesUnordered<BoxFuture<'static, Answered>>,
+    /// What it has delivered since its last command.
+    unreported_bytes: usize,
+    /// The end of its last [`REPORT_PAUSE`].
+    quiet_until: Instant,
 }
 
 impl Member {
     pub fn new(reader: Reader, token: Option<SecretHash>) -> Self {
-        Self { handle: reader.handle.clone(), reader, token, writes: FuturesUnordered::new() }
+        Self {
+            handle: reader.handle.clone(),
+            reader,
+            token,
+            writes: FuturesUnordered::new(),
+            unreported_bytes: 0,
+            quiet_until: Instant::now(),
+        }
     }
 
     /// The door hears of a failure at once: leaving can take as long as the cluster is down.
@@ -95,7 +110,7 @@ impl Member {
                 next_tick = Instant::now() + TICK;
             }
             // Acks go first, since a read can be slow.
-            self.write(&mut cursor);
+            self.write_unless_quiet(&mut cursor);
 
             let slot = notices.try_reserve().ok();
             let (has_slot, slot) = (slot.is_some(), slot.filter(|_| coming_room.is_none()));
@@ -104,7 +119,7 @@ impl Member {
                 Ok(view) => view,
                 Err(refusal) => return (cursor, Err(refusal.into())),
             };
-            let (effort, budget) = if behind && (receptive || cursor.has_more()) {
+            let (effort, budget) = if behind && (receptive && cursor.has_permits() || cursor.has_more()) {
                 (Effort::Long, self.reader.budget(SMALL, LARGE))
             } else {
                 (Effort::Short, self.handle.host().budget(SMALL))
@@ -122,6 +137,7 @@ impl Member {
             }
             match batch {
                 Ok(Lent(Ok(batch), room)) => {
+                    self.unreported_bytes += room.bytes();
                     slot.filter(|_| !batch.is_empty()).map_or((), |slot| slot.send(Lent(batch, room)))
                 }
                 Ok(Lent(Err(failure), _)) => return (cursor, Err(failure)),
@@ -130,8 +146,8 @@ impl Member {
                     coming_room = Some(self.reader.room(bytes).boxed());
                 }
             }
-            behind = cursor.has_more() || behind && !receptive;
-            self.write(&mut cursor);
+            behind = cursor.has_more() || behind && !(receptive && cursor.has_permits());
+            let is_quiet = self.write_unless_quiet(&mut cursor);
             if let Some(joined) = joined.take_if(|_| cursor.member().is_some()) {
                 // If the door has given up, the closed channel of notices says so.
                 let _ = joined.send(());
@@ -160,7 +176,7 @@ impl Member {
                 },
                 _ = notices.reserve(), if !has_slot => {}
                 () = future::ready(()), if look_again => {}
-                () = sleep_until(next_tick) => {}
+                () = sleep_until(if is_quiet { self.quiet_until } else { next_tick }) => {}
             }
         }
     }
@@ -180,6 +196,15 @@ impl Member {
         true
     }
 
+    /// Says whether it is quiet.
+    fn write_unless_quiet(&mut self, cursor: &mut Cursor) -> bool {
+        let is_quiet = Instant::now() < self.quiet_until;
+        if !is_quiet {
+            self.write(cursor);
+        }
+        is_quiet
+    }
+
     fn write(&mut self, cursor: &mut Cursor) {
         while let Some(command) = cursor.next_command() {
             let handle = self.handle.clone();
@@ -187,6 +212,11 @@ impl Member {
             // A member must be able to leave when its token has been revoked.
             let token = self.token.filter(|_| !matches!(command, Command::LeaveGroup(_)));
             let guarded = Guarded { guard: Guard { token, call: None }, command: command.clone() };
+            if std::mem::take(&mut self.unreported_bytes) > SMALL.bytes
+                && matches!(command, Command::ReportLanes(_))
+            {
+                self.quiet_until = Instant::now() + REPORT_PAUSE;
+            }
             let submitted = handle.try_submit(guarded, deadline);
             let write = async move {
                 let result = match submitted {
