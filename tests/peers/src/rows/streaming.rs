@@ -28,10 +28,10 @@ impl fmt::Display for Round {
 pub(super) async fn batches(lab: &Lab) -> anyhow::Result<Vec<Line>> {
     let mut sides = [lab.empty(System::Quorlog, 3).await?, lab.empty(System::Kafka, 3).await?];
     sides[0].client().await?.create_group(GROUP, Acks::Cumulative).await?;
-    let batches = lab.options.events.div_ceil(4 * BATCH_EVENTS);
+    let batches = lab.options.events.div_ceil(BATCH_EVENTS);
     for side in &sides {
         for round in 1..=WARM_UP_ROUNDS {
-            run(side, batches, lab.options.rounds + round).await?;
+            run(side, batches.div_ceil(2), lab.options.rounds + round).await?;
         }
         side.settle().await?;
     }
