@@ -352,6 +352,11 @@ mod tests {
         let packed = pack(&events);
         assert_eq!(packed, generated);
         assert_eq!(unpack(&packed).unwrap(), events);
+
+        let new = Vec::from_iter(events.into_iter().map(|stored| stored.event));
+        let messages = new.iter().map(|event| event.clone().into_wire().encode_to_vec().into()).collect();
+        let request = native::AppendRequest { events: messages, ..Default::default() };
+        assert_eq!(append_request(&new, 0).0, request.encode_to_vec());
     }
 
     #[test]

@@ -22,7 +22,7 @@ pub(super) struct Batch {
     /// The held pieces that have been put together so far, and how many, if this batch is the last piece.
     gathered: Option<(Vec<u8>, u32)>,
     /// The next append, while its condition is being searched.
-    searching: Option<(Guard, Append)>,
+    searching: Option<Box<(Guard, Append)>>,
     appending: Appending,
     answers: Answers,
 }
@@ -110,11 +110,9 @@ impl Batch {
                 self.commands.data = whole.into();
                 pieces::drop_all(apply, self.header.origin, &mut self.origin);
             }
-        } else if self.searching.is_some()
-            && let Some((guard, mut append)) = self.searching.take()
-        {
-            if !self.append(apply, slice, &guard, &mut append)? {
-                self.searching = Some((guard, append));
+        } else if let Some(mut searching) = self.searching.take() {
+            if !self.append(apply, slice, &searching.0, &mut searching.1)? {
+                self.searching = Some(searching);
             }
         } else if let Some((mut decoded, bytes)) = self.commands.next()? {
             slice.spend(Slice::COMMAND + bytes);
@@ -131,7 +129,9 @@ impl Batch {
                 return Ok(());
             }
             match decoded {
-                Guarded { guard, command: Command::Append(append) } => self.searching = Some((guard, append)),
+                Guarded { guard, command: Command::Append(append) } => {
+                    self.searching = Some((guard, append).into())
+                }
                 guarded => {
                     slice.spend(guarded.command.work_bytes());
                     self.appending.flush(apply);

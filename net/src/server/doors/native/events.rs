@@ -87,7 +87,7 @@ impl Events for Door {
         let OpenSessionRequest { name, lasting, .. } = request;
         let need = Need::to(Right::Write, &log.name);
         let opened = call.write(OpenSession { log, name: name.clone(), lasting }).await.map_err(status)?;
-        let mut digests = vec![opened.digest];
+        let mut digests = Vec::from_iter(lasting.then_some(opened.digest));
         if lasting && opened.digest.events < opened.events {
             let mut view = call.read_for(need).await.map_err(status)?;
             if let Some(objects) = self.0.config().objects.clone() {
@@ -96,7 +96,7 @@ impl Events for Door {
             let older = self.0.blocking(move || sessions::older_digest(&view, opened.log.log, &name));
             digests.insert(0, older.await.map_err(status)?);
         }
-        let digests = digests.into_iter().filter(|digest| lasting && digest.events > 0);
+        let digests = digests.into_iter().filter(|digest| digest.events > 0);
         Ok(Response::new(OpenSessionResponse {
             log_id: log_id(Some(opened.log)),
             epoch: opened.epoch,
