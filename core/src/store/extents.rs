@@ -3,6 +3,7 @@
 //! A point read needs one for each event. As a row, it would cost a seek in every run and its decoding.
 
 use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -134,7 +135,11 @@ impl Kept {
     }
 
     fn drop_one(&mut self) {
-        let later = self.stretches.range(self.dropped..).next().or(self.stretches.first_key_value());
+        let later = self
+            .stretches
+            .range((Excluded(self.dropped), Unbounded))
+            .next()
+            .or(self.stretches.first_key_value());
         self.dropped = later.map_or(self.dropped, |(stretch, _)| *stretch);
         self.count -= self.stretches.remove(&self.dropped).map_or(0, |extents| extents.len());
     }
@@ -216,6 +221,22 @@ mod tests {
             assert_eq!(found, [Some(start..end), Some(start..end), None]);
             assert!(cache.get(LogId(2), start, 0).is_none());
         }
+    }
+
+    #[test]
+    fn a_stretch_that_has_come_back_is_not_the_next_to_go() {
+        let cache = ExtentCache::new(30 << 10);
+        let insert = |log, first| {
+            let blocks = vec![BlockRecord { events: 1, bytes: 9, latest: Timestamp(0) }];
+            cache.insert(LogId(log), Places::of(&Extent { first, file_offset: 0, blocks }));
+        };
+        let is_kept = |log| cache.get(LogId(log), 0, 0).is_some();
+        insert(1, 1);
+        (1..=cache.capacity as u64).for_each(|log| insert(log, 0));
+        assert_eq!([1, 2].map(is_kept), [false, true]);
+        insert(1, 0);
+        insert(1, 1);
+        assert_eq!([1, 2].map(is_kept), [true, false]);
     }
 
     #[test]

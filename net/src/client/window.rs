@@ -121,9 +121,9 @@ impl Window {
         self.again.front().or(self.sent.front()).or(self.unsent.front())
     }
 
-    /// The earliest deadline, or `None` if nothing is waiting.
+    /// The earliest deadline, or `None` if nothing is waiting. An append from a refused bundle can be behind later ones.
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.oldest().map(|entry| entry.deadline)
+        self.again.iter().chain(&self.sent).chain(&self.unsent).map(|entry| entry.deadline).min()
     }
 
     /// The log that the oldest append insists on.

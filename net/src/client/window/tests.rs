@@ -192,6 +192,17 @@ fn the_appends_of_a_refused_bundle_are_judged_one_by_one() {
 }
 
 #[test]
+fn an_append_from_a_refused_bundle_keeps_its_deadline() {
+    let mut window = Window::new(Mode::Automatic);
+    let _bundled = ["a", "b"].map(|events| push_plain(&mut window, events));
+    let (deadline, _later) = (window.deadline(), push(&mut window));
+    window.unsent[2].deadline += Duration::from_secs(1);
+    send(&mut window);
+    window.answer(failed(Code::LimitExceeded));
+    assert_eq!(window.deadline(), deadline);
+}
+
+#[test]
 fn a_bundle_that_may_have_been_stored_is_never_taken_apart() {
     let mut window = Window::new(Mode::Automatic);
     let replies = ["a", "b"].map(|events| push_plain(&mut window, events));
