@@ -18,6 +18,7 @@ const STREAM: &str = "events";
 const REPLICAS: usize = 3;
 /// With fsync, the queue of a steady load can outlast the client's default of 5 s.
 const PATIENCE: Duration = Duration::from_secs(60);
+const SPREADING_TIME: Duration = Duration::from_millis(200);
 /// A cumulative ack goes out this often, so that the window never runs dry.
 const EVENTS_PER_ACK: u64 = UNACKED_EVENTS as u64 / 4;
 
@@ -70,6 +71,8 @@ impl Nats {
             ..Default::default()
         };
         let consumer = stream.create_consumer(config).await?;
+        // It may be on another node, and a pull that comes before this one has heard of it finds no responder.
+        tokio::time::sleep(SPREADING_TIME).await;
         let digest = take(&consumer, events, None, &|_| ()).await?;
         stream.delete_consumer(&consumer.cached_info().name).await?;
         Ok(digest)
