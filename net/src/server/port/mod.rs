@@ -53,10 +53,6 @@ const CALLS_PER_TURN: usize = 64;
 /// The most that HTTP/1.1 buffers of a request's head or of a response.
 const HTTP_1_BUFFER_BYTES: usize = 32 << 10;
 
-/// Each frame costs both sides a system call. So a connection that opens among few others may send larger ones.
-const FEW_CONNECTIONS: usize = 32;
-const LARGE_FRAME_BYTES: u32 = 128 << 10;
-
 /// How a port speaks HTTP/2. It answers pings however often they come.
 pub(crate) struct Http {
     /// What a caller may send on one stream before the server has read it.
@@ -73,7 +69,7 @@ pub(crate) struct Http {
 }
 
 impl Http {
-    fn builder(&self, frame_bytes: u32) -> Builder<TokioExecutor> {
+    fn builder(&self) -> Builder<TokioExecutor> {
         // A Date header would come from the real clock, and no run would repeat.
         let mut builder = Builder::new(TokioExecutor::new());
         builder.http1().timer(TokioTimer::new()).auto_date_header(false).max_buf_size(HTTP_1_BUFFER_BYTES);
@@ -83,7 +79,7 @@ impl Http {
             .auto_date_header(false)
             .initial_stream_window_size(self.stream_window_bytes)
             .initial_connection_window_size(self.connection_window_bytes)
-            .max_frame_size(frame_bytes)
+            .max_frame_size(self.frame_bytes)
             .max_send_buf_size(4 * PIECE_BYTES)
             .max_concurrent_streams(self.streams)
             .max_pending_accept_reset_streams(self.streams as usize)
@@ -107,8 +103,7 @@ impl Port {
     pub async fn serve(self, listener: Listener, closing: CancellationToken) {
         let Listener { address, mut sockets } = listener;
         let port = Arc::new(Self { routes: self.routes.with_state(()), ..self });
-        let [large, usual] = [LARGE_FRAME_BYTES, port.http.frame_bytes].map(|bytes| port.http.builder(bytes));
-        let mut open = Open::new(address.clone(), port.connections.clone());
+        let (builder, mut open) = (port.http.builder(), Open::new(address.clone(), port.connections.clone()));
         let mut overdraft = port.overdraft().boxed();
         loop {
             let socket = tokio::select! {
@@ -125,12 +120,10 @@ impl Port {
             match socket {
                 Some(Ok(socket)) => {
                     if open.make_room().await {
-                        let builder =
-                            if port.connections.count() < FEW_CONNECTIONS { &large } else { &usual };
                         let connection = port.connections.open(port.http.stream_window_bytes as usize);
                         open.add(
                             connection.clone(),
-                            port.converse(socket, connection, builder, closing.child_token()),
+                            port.converse(socket, connection, &builder, closing.child_token()),
                         );
                     }
                 }
