@@ -184,7 +184,11 @@ impl Window {
                 count > 0
             }
             Err(failure) => {
-                (0..count).fold(false, |is_final, _| is_final | self.fail_oldest(failure.clone()))
+                let mut is_final = false;
+                for _ in 0..count {
+                    is_final |= self.fail_oldest(failure.clone());
+                }
+                is_final
             }
         }
     }
