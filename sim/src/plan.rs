@@ -28,6 +28,7 @@ const MOMENTS: &[&str] = &[
     "entry_sliced",
     "file_mended",
     "merge",
+    "merge_for_reads",
     "merge_for_space",
     "trim",
     "manifest",

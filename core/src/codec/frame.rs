@@ -1,5 +1,7 @@
 //! Frames: a magic, a format, a body and a checksum of all three. This much is the same in every format.
 
+use crc_fast::{CrcAlgorithm, Digest};
+
 use super::layout::{Layout, Reader, Writer};
 use super::version::{TooNew, Version};
 use crate::fault::Fault;
@@ -11,6 +13,13 @@ const CHECKSUM_BYTES: usize = size_of::<u32>();
 /// CRC-32C.
 pub fn checksum(bytes: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(bytes)
+}
+
+/// The CRC-64/NVME of some bytes whose own is `before`, followed by `bytes`. That of none is 0.
+pub fn long_checksum(before: u64, bytes: &[u8]) -> u64 {
+    let mut digest = Digest::new_with_init_state(CrcAlgorithm::Crc64Nvme, !before);
+    digest.update(bytes);
+    digest.finalize()
 }
 
 /// Why a frame did not open.

@@ -13,7 +13,7 @@ mod layout;
 mod version;
 
 pub(crate) use declare::layout;
-pub use frame::{FrameError, checksum, open, seal, seal_with, unseal};
+pub use frame::{FrameError, checksum, long_checksum, open, seal, seal_with, unseal};
 #[cfg(test)]
 pub use layout::Golden;
 pub use layout::{Layout, Reader, Writer};

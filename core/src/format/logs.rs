@@ -38,6 +38,8 @@ layout! {
         trimmed: TrimmedEvents,
         #[since(2, else = false)]
         has_judged: bool,
+        #[since(2, else = true)]
+        may_enforce: bool,
     }
     struct Name(String)
     struct LogCount(u64)

@@ -133,7 +133,7 @@ impl Appending {
             Some(&(.., log)) => log,
             None => {
                 let log = apply.existing_log(&append.log)?;
-                check_current(apply, log.id, append.validated)?;
+                check_current(apply, log, append.validated)?;
                 found.insert((append.log.clone(), append.validated, log)).2
             }
         };
@@ -177,7 +177,7 @@ fn store_with_no_session(
     {
         return Ok(appended);
     }
-    log.map_or(Ok(()), |log| check_current(apply, log.id, append.validated))?;
+    log.map_or(Ok(()), |log| check_current(apply, log, append.validated))?;
     let appended = store(apply, log, append, budgets)?;
     if let Some(key) = &append.key {
         keys::remember(apply, key, &append.events, appended)?;

@@ -87,6 +87,8 @@ pub(crate) struct Log {
     pub trimmed: TrimmedEvents,
     /// Whether it has judged a condition.
     pub has_judged: bool,
+    /// Until this is set, no append looks for a schema that it enforces.
+    pub may_enforce: bool,
 }
 
 impl Row for Log {
@@ -231,6 +233,7 @@ impl Apply<'_> {
             retention: Retention::default(),
             trimmed: TrimmedEvents::Undeclared,
             has_judged: false,
+            may_enforce: false,
         };
         self.store().create_log(log.id);
         self.store().put(LogId::CLUSTER, name, &log);

@@ -18,25 +18,31 @@ use crate::codec::{self, Version};
 use crate::fault::Fault;
 use crate::model::LogId;
 
-/// Logs whose ids differ only in this many low bits lie together.
-const CHUNK_BITS: u32 = 4;
+/// Logs whose ids differ only in this many low bits share a chunk, and in this many a shelf.
+const CHUNK_BITS: u32 = 3;
+const SHELF_BITS: u32 = 7;
 
 /// The logs that exist. A clone is cheap, and shares all that neither side changes.
 ///
-/// Every append changes it, and so copies a path of the tree. With a node for each log, most of that path would miss the
-/// processor's caches. So each node has a chunk of logs, in order.
+/// Every append looks its log up, changes it, and so copies the path to it. Among thousands of logs, each step that is
+/// particular to a few of them misses the processor's caches. So the tree has only shelves, and the chunk is the one such step.
 #[derive(Clone, Default)]
-pub(super) struct Catalog(RedBlackTreeMapSync<u64, Vec<(LogId, LogState)>>);
+pub(super) struct Catalog(RedBlackTreeMapSync<u64, Shelf>);
+
+/// Chunks in order, each with the bits that its ids share.
+type Shelf = Vec<(u64, Chunk)>;
+/// Logs in order, and at least one.
+type Chunk = Arc<[(LogId, LogState)]>;
 
 impl Catalog {
     pub fn get(&self, log: &LogId) -> Option<&LogState> {
-        let chunk = self.0.get(&(log.0 >> CHUNK_BITS))?;
-        Some(&chunk[place(chunk, log).ok()?].1)
+        self.chunk(log).iter().find(|(id, _)| id == log).map(|(_, state)| state)
     }
 
     pub fn get_mut(&mut self, log: &LogId) -> Option<&mut LogState> {
-        let chunk = self.0.get_mut(&(log.0 >> CHUNK_BITS))?;
-        place(chunk, log).ok().map(|at| &mut chunk[at].1)
+        let shelf = self.0.get_mut(&(log.0 >> SHELF_BITS))?;
+        let at = place(shelf, log).ok()?;
+        Arc::make_mut(&mut shelf[at].1).iter_mut().find(|(id, _)| id == log).map(|(_, state)| state)
     }
 
     pub fn contains_key(&self, log: &LogId) -> bool {
@@ -44,31 +50,41 @@ impl Catalog {
     }
 
     pub fn insert(&mut self, log: LogId, state: LogState) {
-        let Some(chunk) = self.0.get_mut(&(log.0 >> CHUNK_BITS)) else {
-            return self.0.insert_mut(log.0 >> CHUNK_BITS, vec![(log, state)]);
-        };
-        match place(chunk, &log) {
-            Ok(at) => chunk[at].1 = state,
-            Err(at) => chunk.insert(at, (log, state)),
-        }
+        self.set(log, Some(state));
     }
 
     pub fn remove(&mut self, log: &LogId) {
-        let Some(chunk) = self.0.get_mut(&(log.0 >> CHUNK_BITS)) else { return };
-        chunk.retain(|(id, _)| id != log);
-        if chunk.is_empty() {
-            self.0.remove_mut(&(log.0 >> CHUNK_BITS));
-        }
+        self.set(*log, None);
     }
 
     /// In order of id.
     pub fn iter(&self) -> impl Iterator<Item = (&LogId, &LogState)> {
-        self.0.values().flatten().map(|(log, state)| (log, state))
+        self.0.values().flatten().flat_map(|(_, chunk)| &chunk[..]).map(|(log, state)| (log, state))
+    }
+
+    fn chunk(&self, log: &LogId) -> &[(LogId, LogState)] {
+        let shelf = self.0.get(&(log.0 >> SHELF_BITS));
+        shelf.and_then(|shelf| Some(&shelf[place(shelf, log).ok()?].1[..])).unwrap_or_default()
+    }
+
+    fn set(&mut self, log: LogId, state: Option<LogState>) {
+        let others = self.chunk(&log).iter().copied().filter(|(id, _)| *id != log);
+        let mut chunk = Vec::from_iter(others.chain(state.map(|state| (log, state))));
+        chunk.sort_by_key(|(id, _)| *id);
+        let mut shelf = self.0.get(&(log.0 >> SHELF_BITS)).cloned().unwrap_or_default();
+        let old = place(&shelf, &log).map_or_else(|at| at..at, |at| at..at + 1);
+        shelf.splice(old, (!chunk.is_empty()).then(|| (log.0 >> CHUNK_BITS, chunk.into())));
+        if shelf.is_empty() {
+            self.0.remove_mut(&(log.0 >> SHELF_BITS));
+        } else {
+            shelf.shrink_to_fit();
+            self.0.insert_mut(log.0 >> SHELF_BITS, shelf);
+        }
     }
 }
 
-fn place(chunk: &[(LogId, LogState)], log: &LogId) -> Result<usize, usize> {
-    chunk.binary_search_by_key(log, |(id, _)| *id)
+fn place(shelf: &Shelf, log: &LogId) -> Result<usize, usize> {
+    shelf.binary_search_by_key(&(log.0 >> CHUNK_BITS), |(bits, _)| *bits)
 }
 
 impl Index<&LogId> for Catalog {
@@ -91,7 +107,7 @@ pub(super) fn write_changes(old: &Catalog, new: &Catalog, rows: &mut Overlay) {
     for (log, row) in
         destroyed.chain(changed.map(|(log, state)| (log, Some(codec::encode_row(Version::NEWEST, state)))))
     {
-        rows.insert_mut(tables::key::<LogState>(LogId::CLUSTER, log)[..].into(), row);
+        rows.insert_mut(tables::key::<LogState>(LogId::CLUSTER, log), row);
     }
 }
 
@@ -123,7 +139,7 @@ mod tests {
         let (mut random, mut history) = (fastrand::Rng::with_seed(1), Vec::new());
         let (mut catalog, mut model) = (Catalog::default(), BTreeMap::new());
         for head in 0..2000 {
-            let (log, state) = (LogId(random.u64(..70)), LogState { head, ..LogState::default() });
+            let (log, state) = (LogId(5 * random.u64(..70)), LogState { head, ..LogState::default() });
             match random.u64(..4 + head / 200) {
                 0 | 1 => (catalog.insert(log, state), model.insert(log, state)).0,
                 2 => catalog.get_mut(&log).into_iter().chain(model.get_mut(&log)).for_each(|it| *it = state),
@@ -133,7 +149,7 @@ mod tests {
         }
         for (catalog, model) in history {
             assert!(catalog.iter().eq(&model));
-            assert!((0..70).map(LogId).all(|log| catalog.get(&log) == model.get(&log)));
+            assert!((0..350).map(LogId).all(|log| catalog.get(&log) == model.get(&log)));
         }
     }
 }

@@ -1,5 +1,7 @@
 //! What a store shares with its views and jobs: the files, the caches, and the first fault met.
 
+use std::sync::atomic::AtomicU64;
+
 use parking_lot::Mutex;
 
 use super::conditions::Gaps;
@@ -23,6 +25,8 @@ pub(super) struct Context {
     pub cache: BlockCache,
     pub demand: Demand,
     pub extents: ExtentCache,
+    /// The lookups in the index that having only one run would have saved, since its runs were last all merged.
+    pub extra_lookups: AtomicU64,
     pub gaps: Gaps,
     pub kept: Kept,
     pub spare: Spare,
@@ -42,6 +46,7 @@ impl Context {
             cache: BlockCache::new(limits),
             demand: Demand::new(),
             extents,
+            extra_lookups: AtomicU64::new(0),
             gaps,
             kept,
             spare,

@@ -11,7 +11,7 @@ use crate::model::LogId;
 /// How many of a log's segment writes one read speaks for.
 const WRITES_PER_READ: u8 = 64;
 
-/// Logs that share a counter only cause more to be cached.
+/// Logs that share a counter count as one: a read of either speaks for the writes of both.
 const COUNTERS: usize = 1024;
 
 /// It is a hint, so a lost update does no harm.

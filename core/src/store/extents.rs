@@ -10,6 +10,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 
+use super::gather::GATHERED;
 use crate::codec::layout;
 use crate::model::{LogId, Timestamp};
 
@@ -116,12 +117,12 @@ const STRETCH_BITS: u32 = 16;
 
 /// Extents, by the stretches of their logs that they reach into. An extent changes only with the revision of its segment.
 pub(super) struct ExtentCache {
-    kept: RwLock<Kept>,
+    kept: RwLock<Stretches>,
     capacity: usize,
 }
 
 #[derive(Default)]
-struct Kept {
+struct Stretches {
     /// Each in order of position.
     stretches: BTreeMap<Stretch, Vec<Places>>,
     count: usize,
@@ -129,7 +130,7 @@ struct Kept {
     dropped: Stretch,
 }
 
-impl Kept {
+impl Stretches {
     fn stretch(&self, log: LogId, position: u64) -> &[Places] {
         self.stretches.get(&(log, position >> STRETCH_BITS)).map_or(&[], Vec::as_slice)
     }
@@ -163,10 +164,11 @@ impl ExtentCache {
 
     /// The block of each position and revision, if it has that. Each step is taken for all of them before the next, so
     /// that the processor waits for their memory together.
-    pub fn blocks(&self, log: LogId, wanted: &[(u64, u64)]) -> SmallVec<[Option<Place>; 16]> {
+    pub fn blocks(&self, log: LogId, wanted: &[(u64, u64)]) -> SmallVec<[Option<Place>; GATHERED]> {
         let kept = self.kept.read();
-        let stretches: SmallVec<[_; 16]> = wanted.iter().map(|&(at, _)| kept.stretch(log, at)).collect();
-        let extents: SmallVec<[_; 16]> = stretches
+        let stretches: SmallVec<[_; GATHERED]> =
+            wanted.iter().map(|&(at, _)| kept.stretch(log, at)).collect();
+        let extents: SmallVec<[_; GATHERED]> = stretches
             .iter()
             .zip(wanted)
             .map(|(stretch, &(at, revision))| find(stretch, at, revision))

@@ -7,8 +7,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crc_fast::{CrcAlgorithm, Digest};
-
 use crate::codec::{self, Version, layout};
 use crate::disk::{Files, UNSYNCED_BYTES};
 use crate::fault::Fault;
@@ -116,9 +114,7 @@ layout! {
 impl Contents {
     /// Takes in the next bytes.
     pub fn extend(&mut self, bytes: &[u8]) {
-        let mut digest = Digest::new_with_init_state(CrcAlgorithm::Crc64Nvme, !self.checksum);
-        digest.update(bytes);
-        self.checksum = digest.finalize();
+        self.checksum = codec::long_checksum(self.checksum, bytes);
         self.length += bytes.len() as u64;
     }
 

@@ -12,6 +12,9 @@ use super::extents::Place;
 use super::segment::Segment;
 use crate::model::LogId;
 
+/// The events whose blocks are read together.
+pub(super) const GATHERED: usize = 16;
+
 /// Larger blocks are not worth reading before they are known to fit in the page.
 const MOST_BYTES: usize = 64 << 10;
 
@@ -32,7 +35,7 @@ impl<'a> Gathered<'a> {
             let segment = view.stored.segment_at(log, at)?;
             Some((segment, (at, segment.record.revision)))
         };
-        let (segments, wanted): (SmallVec<[_; 16]>, SmallVec<[_; 16]>) =
+        let (segments, wanted): (SmallVec<[_; GATHERED]>, SmallVec<[_; GATHERED]>) =
             positions.filter_map(in_segment).unzip();
         let cached = view.context.extents.blocks(log, &wanted);
         blocks.reserve(wanted.len());

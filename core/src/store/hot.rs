@@ -12,7 +12,8 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Table, tables};
+use super::Table;
+use super::tables::{self, RowKey};
 
 /// A key has its place in one set, which drops its oldest rows to stay within this.
 const SET_BYTES: usize = 2 << 10;
@@ -36,8 +37,8 @@ struct Set {
 struct HotRow {
     hash: u64,
     since: u64,
-    /// The key, and then the value.
-    bytes: Box<[u8]>,
+    /// The key, and then the value. Short ones lie in place, which saves a lookup one miss of the processor's cache.
+    bytes: RowKey,
     key_bytes: usize,
     has_value: bool,
 }
@@ -82,6 +83,12 @@ impl HotRows {
     }
 }
 
+impl HotRow {
+    fn memory_bytes(&self) -> usize {
+        size_of::<Self>() + if self.bytes.spilled() { self.bytes.len() } else { 0 }
+    }
+}
+
 impl Set {
     fn find(&self, hash: u64, key: &[u8]) -> Option<usize> {
         self.rows.iter().position(|row| row.hash == hash && row.bytes[..row.key_bytes] == *key)
@@ -92,9 +99,11 @@ impl Set {
         if key.len() + value.len() > MOST_ROW_BYTES {
             return;
         }
-        let bytes = [key, value].concat().into();
+        let mut bytes = RowKey::with_capacity(key.len() + value.len());
+        bytes.extend_from_slice(key);
+        bytes.extend_from_slice(value);
         self.rows.push_back(HotRow { hash, since: self.changed, bytes, key_bytes: key.len(), has_value });
-        while self.rows.iter().map(|row| size_of::<HotRow>() + row.bytes.len()).sum::<usize>() > SET_BYTES {
+        while self.rows.iter().map(HotRow::memory_bytes).sum::<usize>() > SET_BYTES {
             self.rows.pop_front();
         }
     }

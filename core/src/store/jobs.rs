@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, mem};
 
 use super::Store;
@@ -22,6 +23,11 @@ use crate::fault::Fault;
 
 /// The most that a merge for space rewrites for each byte of events that has been shed.
 const BYTES_PER_DEAD_BYTE: u64 = 8;
+
+/// One lookup in the index pays for merging this much of it. That takes a few times as long, but no reader waits for it.
+const BYTES_PER_LOOKUP: u64 = 2 << 10;
+/// A merge for reads waits until the newer runs are one part in this many of the oldest.
+const NEWER_PARTS: u64 = 4;
 
 /// A survey counts as a merge, so that no other begins beside it.
 const SURVEY: Slot = Slot::Merge(Tree::Rows, u8::MAX);
@@ -126,6 +132,7 @@ impl StoreJob {
                 Outcome::Finished
             }
             Work::Delete(mut files) => {
+                context.cache.forget(&files);
                 let result = files.iter().try_for_each(|file| context.files.remove(file));
                 files.retain(|_| result.is_err());
                 Outcome::Deleted(files, result)
@@ -177,7 +184,10 @@ impl Store {
             .or_else(|| self.due_flush())
             .or_else(|| self.due_purge())
             .or_else(|| self.due_merge_for_space())
-            .or_else(|| (!self.schedule.is_short_of_room).then(|| self.due_merge())?)?;
+            .or_else(|| {
+                (!self.schedule.is_short_of_room)
+                    .then(|| self.due_merge().or_else(|| self.due_merge_for_reads()))?
+            })?;
         self.schedule.slots.insert(slot, Taken::Running);
         Some(StoreJob { context: self.view.context.clone(), slot, work })
     }
@@ -355,7 +365,26 @@ impl Store {
             (is_trimmed || is_outlined) && !self.is_merging(tree)
         })?;
         tracing::debug!(rare = "merge_for_space");
-        Some(self.merge_across_tiers(tree, 0..stored.runs(tree).len(), Purpose::Space(stored.shed)))
+        Some(self.merge_across_tiers(tree, 0..stored.runs(tree).len(), Purpose::Whole(stored.shed)))
+    }
+
+    /// A tag that is spread over a log costs a read one lookup in each run. This waits until those have paid for the
+    /// merge, so a node that is only written never makes one. It also waits for the index to grow, so however much
+    /// is read, these merges together write no more than five times its size.
+    fn due_merge_for_reads(&mut self) -> Option<(Slot, Work)> {
+        let (stored, lookups) = (&self.view.stored, &self.view.context.extra_lookups);
+        let runs = stored.runs(Tree::Index);
+        let mut sizes = runs.iter().map(|run| run.record.contents.length);
+        let (oldest_bytes, newer_bytes) = (sizes.next()?, sizes.sum::<u64>());
+        if newer_bytes * NEWER_PARTS < oldest_bytes
+            || lookups.load(Relaxed) < (oldest_bytes + newer_bytes).div_ceil(BYTES_PER_LOOKUP)
+            || self.is_merging(Tree::Index)
+        {
+            return None;
+        }
+        tracing::debug!(rare = "merge_for_reads");
+        lookups.store(0, Relaxed);
+        Some(self.merge_across_tiers(Tree::Index, 0..runs.len(), Purpose::Whole(stored.shed)))
     }
 
     /// It holds the slot of its highest tier, so that no newer run can rise above its output meanwhile.
@@ -426,7 +455,7 @@ impl Store {
     fn adopt_merge(&mut self, merge: &Merge, output: Option<Arc<Run>>) {
         match &merge.purpose {
             Purpose::Tier => {}
-            Purpose::Space(before) => {
+            Purpose::Whole(before) => {
                 let shed = &mut Arc::make_mut(&mut self.view.stored).shed;
                 shed.merged[merge.tree as usize] = before.bytes;
                 if merge.tree == Tree::Rows {

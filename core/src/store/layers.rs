@@ -9,8 +9,9 @@ use smallvec::SmallVec;
 
 use super::context::Context;
 use super::manifest::MANIFEST;
-use super::recent::{Overlay, RowKey};
+use super::recent::Overlay;
 use super::run::{Access, Cursor, Run};
+use super::tables::RowKey;
 use crate::fault::Fault;
 
 /// Stands on one entry of one layer.

@@ -46,7 +46,7 @@ pub(super) struct Manifest {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Shed {
     pub bytes: u64,
-    /// What `bytes` was when all runs of each tree were last merged for space.
+    /// What `bytes` was when all runs of each tree were last merged.
     pub merged: [u64; 2],
     /// The size of the shared blocks that outlines have replaced, and what it was when the rows were last merged so.
     pub outlined: u64,

@@ -37,7 +37,8 @@ pub(super) struct Intersection<'a> {
 
 impl<'a> Matcher<'a> {
     pub fn new(view: &'a View, log: LogId, query: &'a Query, from: u64) -> Self {
-        let is_in_memory = from >= view.stored.head(log);
+        // Most searches from the start need the runs, so they do not ask.
+        let is_in_memory = from > 0 && from >= view.stored.head(log);
         let retagged = view.is_retagged(log);
         let cursor = |term, retagged: bool| TermCursor {
             term,

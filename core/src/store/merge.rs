@@ -10,9 +10,9 @@ use super::context::Context;
 use super::file::FileId;
 use super::layers::Layers;
 use super::manifest::Shed;
-use super::postings::{self, PostingWriter};
+use super::postings::{self, Chunk, PostingWriter};
 use super::purge::Surveyed;
-use super::run::{Access, Pass, Run, RunWriter, Tree};
+use super::run::{Access, Run, RunWriter, Traversal, Tree};
 use super::tables;
 use crate::fault::Fault;
 
@@ -20,8 +20,9 @@ use crate::fault::Fault;
 pub(super) enum Purpose {
     /// Their tier is full, and the output belongs to the next.
     Tier,
-    /// Trims, destroys and outlines have left much in them. It takes every run of the tree, and has the bytes shed as of `logs`.
-    Space(Shed),
+    /// Trims, destroys and outlines have left much in them, or reads have to look in too many. It takes every run of the
+    /// tree, and has the bytes shed as of `logs`.
+    Whole(Shed),
     Purge(Surveyed),
 }
 
@@ -81,9 +82,9 @@ impl Merge {
     /// An older run has lower positions, so of two that stand on one term it goes first.
     fn merge_index(&self, context: &Context) -> Result<Option<Arc<Run>>, Fault> {
         let mut writer = PostingWriter::new(context, self.number);
-        let mut passes = Vec::from_iter(self.inputs.iter().map(|run| Pass::new(run, context)));
+        let mut passes = Vec::from_iter(self.inputs.iter().map(|run| Traversal::new(run, context)));
         let mut terms: Vec<_> = passes.iter_mut().map(next_term).collect::<Result<_, _>>()?;
-        let mut positions = Vec::new();
+        let mut positions = Chunk::new();
         while let Some(at) = least(&terms) {
             let pass = &mut passes[at];
             let decoded = postings::decode(&pass.key, &pass.value, &mut positions);
@@ -109,7 +110,7 @@ fn least(terms: &[u128]) -> Option<usize> {
 
 /// Moves on, and gives the log and the term of that entry as one number.
 #[inline]
-fn next_term(pass: &mut Pass) -> Result<u128, Fault> {
+fn next_term(pass: &mut Traversal) -> Result<u128, Fault> {
     if !pass.advance()? {
         return Ok(END);
     }

@@ -18,6 +18,7 @@
 //! empty at once, and a `purge` then takes its bytes out of the files. With an object store, old events leave the disk
 //! for `objects`.
 
+mod alike;
 mod catalog;
 mod checkpoint;
 mod conditions;
@@ -75,7 +76,7 @@ use manifest::{Manifest, Stored};
 use recent::{Queued, RecentLog};
 use records::Records;
 use recovery::Leftovers;
-use tables::{AddedTag, Addition, CurrentTags, LogState};
+use tables::{AddedTag, Addition, CurrentTags, LogState, RowKey};
 
 pub use checkpoint::Checkpoint;
 pub use conditions::{Cleared, Searched};
@@ -392,10 +393,10 @@ impl Store {
         Ok(())
     }
 
-    fn set_row(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
+    fn set_row(&mut self, key: RowKey, value: Option<Vec<u8>>) {
         self.pending_bytes += ROW_OVERHEAD_BYTES + key.len() + value.as_ref().map_or(0, Vec::len);
         self.view.hot.change(&key, value.as_deref());
-        self.view.active.set_row(&key, value);
+        self.view.active.set_row(key, value);
     }
 
     fn set_log(&mut self, log: LogId, state: LogState) {

@@ -7,6 +7,7 @@
 //! value is the gaps from that position down to the first, as varints: nothing, for a tag used once.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -50,7 +51,7 @@ fn key(log: LogId, term: u64, position: u64) -> [u8; 24] {
 
 /// The log and the term of an entry. Its positions take the place of those in `chunk`.
 #[inline]
-pub(super) fn decode(mut key: &[u8], mut gaps: &[u8], chunk: &mut Vec<u64>) -> Option<(LogId, u64)> {
+pub(super) fn decode(mut key: &[u8], mut gaps: &[u8], chunk: &mut Chunk) -> Option<(LogId, u64)> {
     let (log, term, mut position) = <(LogId, u64, u64)>::read(&mut key)?;
     chunk.clear();
     chunk.reserve(1 + gaps.len());
@@ -71,7 +72,11 @@ pub(super) fn sift(
     term: u64,
     from: u64,
 ) -> Result<Sifted, Fault> {
-    Run::sift(runs, context, Tree::Index, &key(log, term, from))
+    let sifted = Run::sift(runs, context, Tree::Index, &key(log, term, from))?;
+    if sifted.len() > 1 {
+        context.extra_lookups.fetch_add(sifted.len() as u64 - 1, Relaxed);
+    }
+    Ok(sifted)
 }
 
 /// The first chunk of `term` in `run` that reaches `from`.
@@ -82,9 +87,9 @@ pub(super) fn find(
     term: u64,
     from: u64,
 ) -> Result<Option<Chunk>, Fault> {
-    let (key, mut chunk) = (key(log, term, from), Vec::new());
+    let (key, mut chunk) = (key(log, term, from), Chunk::new());
     let entry = run.find(context, &key, |found, gaps| decode(found, gaps, &mut chunk))?;
-    entry.map(|decoded| decoded.map(|_| chunk.into()).ok_or_else(|| run.malformed())).transpose()
+    entry.map(|decoded| decoded.map(|_| chunk).ok_or_else(|| run.malformed())).transpose()
 }
 
 /// Writes a run of the index from postings in order, in chunks as full as they can be.

@@ -12,21 +12,17 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
-use smallvec::SmallVec;
 
 use super::postings;
 use super::recent_postings::RecentPostings;
 use super::records::Records;
-use super::tables;
+use super::tables::{self, RowKey};
 use super::times::Times;
 use crate::format::packed::PackedEvents;
 use crate::model::{EventRef, LogId, Timestamp};
 
 /// Rows by key. No value is a tombstone.
 pub(super) type Overlay = RedBlackTreeMapSync<RowKey, Option<Vec<u8>>>;
-
-/// Most keys lie in their entries, which saves a search one miss of the processor's cache at each level.
-pub(super) type RowKey = SmallVec<[u8; 48]>;
 
 #[derive(Clone, Default)]
 pub(super) struct Recent {
@@ -67,10 +63,10 @@ fn table_bit(key: &[u8]) -> (usize, u64) {
 }
 
 impl Recent {
-    pub fn set_row(&mut self, key: &[u8], value: Option<Vec<u8>>) {
-        let (word, bit) = table_bit(key);
+    pub fn set_row(&mut self, key: RowKey, value: Option<Vec<u8>>) {
+        let (word, bit) = table_bit(&key);
         self.tables[word] |= bit;
-        self.rows.insert_mut(key.into(), value);
+        self.rows.insert_mut(key, value);
     }
 
     pub fn row(&self, key: &[u8]) -> Option<&Option<Vec<u8>>> {

@@ -1,29 +1,34 @@
 //! The index of one log's recent events.
 //!
-//! Filing a posting in a map costs more than the rest of storing its event. So postings are only dealt into piles, by
-//! the top bits of their terms. A pile is filed when a query comes to it, and a checkpoint sorts one pile at a time.
+//! Filing a posting in a map costs more than the rest of storing its event. So new postings are only listed, and then
+//! dealt many at a time into piles, by the top bits of their terms. A pile is filed when a query comes to it, and a
+//! checkpoint sorts one pile at a time.
 
-use parking_lot::RwLock;
-use smallvec::SmallVec;
+use parking_lot::{RwLock, RwLockWriteGuard};
 
 use super::postings::{CHUNK_POSITIONS, Chunk};
 
 const PILES: usize = 256;
-/// A log with fewer postings has one pile. Among many logs, most do.
+/// A log with fewer postings has at most one pile. Among many logs, most do.
 const DEALT_FROM: usize = 4096;
 
-/// In one pile. It bounds what a query has to wait for.
+/// In the list, and in one pile. They bound what a query has to wait for.
+const MOST_UNDEALT: usize = 4096;
 const MOST_UNFILED: usize = 1024;
-/// So few postings are quicker to go through than to file.
+/// So few postings are quicker to go through than to deal or to file.
 const FEW: usize = 32;
 
 /// A term and a position.
 type Posting = (u64, u64);
 
-pub(super) struct RecentPostings {
+pub(super) struct RecentPostings(RwLock<Piles>);
+
+struct Piles {
     /// In order of term.
-    piles: SmallVec<[RwLock<Pile>; 1]>,
-    count: usize,
+    piles: Vec<Pile>,
+    dealt: usize,
+    /// All later than those, or the same.
+    undealt: Vec<Posting>,
 }
 
 #[derive(Default)]
@@ -40,60 +45,82 @@ struct Pile {
 
 impl RecentPostings {
     pub fn new() -> Self {
-        Self { piles: [RwLock::default()].into(), count: 0 }
-    }
-
-    pub fn add(&mut self, term: u64, position: u64) {
-        self.count += 1;
-        if self.count == DEALT_FROM {
-            let earlier = Vec::from_iter(self.all());
-            self.piles = (0..PILES).map(|_| RwLock::default()).collect();
-            earlier.into_iter().for_each(|posting| self.deal(posting));
-        }
-        self.deal((term, position));
+        Self(RwLock::new(Piles { piles: Vec::new(), dealt: 0, undealt: Vec::with_capacity(FEW / 2) }))
     }
 
     #[inline]
-    fn deal(&mut self, posting: Posting) {
-        let at = self.pile_of(posting.0);
-        let pile = self.piles[at].get_mut();
-        pile.unfiled.push(posting);
-        if pile.unfiled.len() >= MOST_UNFILED {
-            pile.file();
+    pub fn add(&mut self, term: u64, position: u64) {
+        let piles = self.0.get_mut();
+        piles.undealt.push((term, position));
+        if piles.undealt.len() >= MOST_UNDEALT {
+            piles.deal();
         }
-    }
-
-    fn pile_of(&self, term: u64) -> usize {
-        (((term >> 32) * self.piles.len() as u64) >> 32) as usize
     }
 
     /// The next few positions with `term`, starting at `from`.
     pub fn chunk(&self, term: u64, from: u64) -> Option<Chunk> {
-        let lock = &self.piles[self.pile_of(term)];
-        let mut pile = lock.read();
-        if pile.unfiled.len() > FEW {
-            drop(pile);
-            lock.write().file();
-            pile = lock.read();
+        let mut piles = self.0.read();
+        if piles.undealt.len() > FEW || piles.of(term).is_some_and(|pile| pile.unfiled.len() > FEW) {
+            drop(piles);
+            let mut changed = self.0.write();
+            changed.deal();
+            let at = changed.place(term);
+            changed.piles[at].file();
+            piles = RwLockWriteGuard::downgrade(changed);
         }
-        let filed = pile.filed.get(&term).map_or(&[][..], |all| &all[all.partition_point(|&at| at < from)..]);
+        let pile = piles.of(term);
+        let filed = pile.and_then(|pile| pile.filed.get(&term)).map_or(&[][..], |all| all);
+        let filed = &filed[filed.partition_point(|&at| at < from)..];
         let mut chunk = Chunk::from_slice(&filed[..filed.len().min(CHUNK_POSITIONS)]);
         if filed.len() < CHUNK_POSITIONS {
-            let unfiled = pile.unfiled.iter().filter(|&&(of, at)| of == term && at >= from);
-            unfiled.for_each(|&(_, position)| push_new(&mut chunk, position));
+            let later = pile.iter().flat_map(|pile| &pile.unfiled).chain(&piles.undealt);
+            later.filter(|&&(of, at)| of == term && at >= from).for_each(|&(_, at)| push_new(&mut chunk, at));
         }
         (!chunk.is_empty()).then_some(chunk)
     }
 
     /// Every posting, in order.
     pub fn all(&self) -> impl Iterator<Item = Posting> {
-        self.piles.iter().flat_map(|pile| {
-            let mut postings = pile.read().postings();
+        let count = {
+            let mut piles = self.0.write();
+            piles.deal();
+            piles.piles.len()
+        };
+        (0..count).flat_map(|at| {
+            let mut postings = self.0.read().piles[at].postings();
             // Each term's positions are in order already, and this sort keeps them so.
             postings.sort_by_key(|&(term, _)| term);
             postings.dedup();
             postings
         })
+    }
+}
+
+impl Piles {
+    fn place(&self, term: u64) -> usize {
+        (((term >> 32) * self.piles.len() as u64) >> 32) as usize
+    }
+
+    fn of(&self, term: u64) -> Option<&Pile> {
+        self.piles.get(self.place(term))
+    }
+
+    fn deal(&mut self) {
+        self.dealt += self.undealt.len();
+        let count = if self.dealt < DEALT_FROM { 1 } else { PILES };
+        if self.piles.len() < count {
+            self.undealt.splice(..0, self.piles.drain(..).flat_map(|pile| pile.postings()));
+            self.piles = (0..count).map(|_| Pile::default()).collect();
+        }
+        for &posting in &self.undealt {
+            let at = self.place(posting.0);
+            let pile = &mut self.piles[at];
+            pile.unfiled.push(posting);
+            if pile.unfiled.len() >= MOST_UNFILED {
+                pile.file();
+            }
+        }
+        self.undealt.clear();
     }
 }
 

@@ -60,7 +60,7 @@ pub trait Row: Layout {
 /// A value whose bytes sort in its own order, and are never a prefix of another's.
 pub trait Key: Sized {
     /// Appends the key to `bytes`.
-    fn write(&self, bytes: &mut Vec<u8>);
+    fn write(&self, bytes: &mut impl Extend<u8>);
     /// Takes a key off the front of `bytes`.
     fn read(bytes: &mut &[u8]) -> Option<Self>;
 }
@@ -68,7 +68,7 @@ pub trait Key: Sized {
 macro_rules! unsigned_keys {
     ($($type:ty),*) => {$(
         impl Key for $type {
-            fn write(&self, bytes: &mut Vec<u8>) {
+            fn write(&self, bytes: &mut impl Extend<u8>) {
                 bytes.extend(self.to_be_bytes());
             }
 
@@ -85,7 +85,7 @@ macro_rules! unsigned_keys {
 macro_rules! converted_keys {
     ($($type:ty: $inner:ty, $to:expr, $from:expr;)*) => {$(
         impl Key for $type {
-            fn write(&self, bytes: &mut Vec<u8>) {
+            fn write(&self, bytes: &mut impl Extend<u8>) {
                 let to: fn(&Self) -> $inner = $to;
                 to(self).write(bytes);
             }
@@ -100,7 +100,7 @@ macro_rules! converted_keys {
 macro_rules! tuple_keys {
     ($(($($part:ident $field:tt),*))*) => {$(
         impl<$($part: Key),*> Key for ($($part,)*) {
-            fn write(&self, bytes: &mut Vec<u8>) {
+            fn write(&self, bytes: &mut impl Extend<u8>) {
                 $(self.$field.write(bytes);)*
             }
 
@@ -125,7 +125,7 @@ converted_keys! {
 }
 
 impl Key for () {
-    fn write(&self, _: &mut Vec<u8>) {}
+    fn write(&self, _: &mut impl Extend<u8>) {}
 
     fn read(_: &mut &[u8]) -> Option<Self> {
         Some(())
@@ -133,18 +133,16 @@ impl Key for () {
 }
 
 /// A zero byte is written as `00 ff`, and `00 00` ends the key, so that a shorter key sorts first.
-fn write_escaped(key: &[u8], bytes: &mut Vec<u8>) {
-    for &byte in key {
-        bytes.push(byte);
-        if byte == 0 {
-            bytes.push(0xff);
-        }
+fn write_escaped(key: &[u8], bytes: &mut impl Extend<u8>) {
+    for part in key.split_inclusive(|byte| *byte == 0) {
+        bytes.extend(part.iter().copied());
+        bytes.extend(part.ends_with(&[0]).then_some(0xff));
     }
     bytes.extend([0, 0]);
 }
 
 impl Key for Vec<u8> {
-    fn write(&self, bytes: &mut Vec<u8>) {
+    fn write(&self, bytes: &mut impl Extend<u8>) {
         write_escaped(self, bytes);
     }
 
@@ -161,7 +159,7 @@ impl Key for Vec<u8> {
 }
 
 impl Key for String {
-    fn write(&self, bytes: &mut Vec<u8>) {
+    fn write(&self, bytes: &mut impl Extend<u8>) {
         write_escaped(self.as_bytes(), bytes);
     }
 

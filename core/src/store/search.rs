@@ -8,6 +8,7 @@ use quorlog_model::encoding::blocks::Blocks;
 use smallvec::SmallVec;
 
 use super::events::EventReader;
+use super::gather::GATHERED;
 use super::matcher::Matcher;
 use super::{Pass, View};
 use crate::fault::Fault;
@@ -20,8 +21,6 @@ pub(super) const FALSE_CANDIDATE_WORK: u64 = 64;
 /// The rounds that one window of a backwards read may take. A window no wider than this always fits.
 const WINDOW_ROUNDS: u64 = 4096;
 const WINDOW_GROWTH: u64 = 4;
-/// The candidates whose blocks are read together.
-const GATHERED: usize = 16;
 
 /// How much one page may hold. A first event is taken whatever this says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -23,7 +23,7 @@ use super::file::{Appender, Contents, FileId, Name, Pin};
 use super::recent::{Overlay, RecentLog};
 use super::records::Records;
 use super::times::{BlockTimes, Times};
-use super::{Row, Table, View, tables, varint};
+use super::{Row, Table, View, alike, tables, varint};
 use crate::codec::{self, Version, layout};
 use crate::fault::Fault;
 use crate::model::{LogId, Position, Timestamp};
@@ -67,7 +67,11 @@ pub(super) fn encode_block(log: LogId, records: &Records, positions: Range<u64>)
     for number in [log.0, positions.start, positions.end - positions.start, records.offset(positions.start)] {
         varint::write(number, &mut block);
     }
-    blocks::write_body(&packed, &mut block);
+    let place = |position| packed.len() - (records.offset(positions.end) - records.offset(position)) as usize;
+    match alike::compress(&packed, positions.clone().map(|position| place(position)..place(position + 1))) {
+        Some(compressed) => blocks::write_compressed(&packed, &compressed, &mut block),
+        None => blocks::write_body(&packed, &mut block),
+    }
     block.extend(codec::checksum(&block).to_le_bytes());
     block
 }
@@ -192,7 +196,7 @@ impl Blocks<'_> {
         while !self.is_done() {
             self.write_extent(0, |rows, last, block| {
                 rows.insert_mut(
-                    tables::key::<SharedBlock>(log, &last)[..].into(),
+                    tables::key::<SharedBlock>(log, &last),
                     Some(codec::encode(&SharedBlock(block))),
                 );
                 Ok(true)
@@ -233,12 +237,9 @@ impl Blocks<'_> {
         }
         let last = Position(self.next - 1);
         if !self.version.is_first() && times.is_needed() {
-            self.rows.insert_mut(
-                tables::key::<BlockTimes>(self.log, &last)[..].into(),
-                Some(codec::encode(&times)),
-            );
+            self.rows.insert_mut(tables::key::<BlockTimes>(self.log, &last), Some(codec::encode(&times)));
         }
-        self.rows.insert_mut(tables::key::<Extent>(self.log, &last)[..].into(), Some(codec::encode(&extent)));
+        self.rows.insert_mut(tables::key::<Extent>(self.log, &last), Some(codec::encode(&extent)));
         Ok(latest)
     }
 }

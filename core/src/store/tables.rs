@@ -3,11 +3,16 @@
 //! A row's key is its scope as eight big-endian bytes, its table as one, and its [`Key`]. Its value is
 //! bincode. In a log's scope, every key of the store's own tables ends in a position, and its row dies when the tail passes it.
 
+use smallvec::SmallVec;
+
 use super::catalog::Catalog;
 use super::extents::Extent;
 use super::{Key, Row, Table};
 use crate::codec::layout;
 use crate::model::{LogId, Position, Tag};
+
+/// Most keys need no memory of their own, which saves a search one miss of the processor's cache at each level.
+pub(super) type RowKey = SmallVec<[u8; 48]>;
 
 pub(super) const PREFIX_BYTES: usize = 9;
 
@@ -86,13 +91,13 @@ impl Row for AddedTag {
     type Key = (u64, Position);
 }
 
-pub(super) fn prefix(scope: LogId, table: Table) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(48);
+pub(super) fn prefix(scope: LogId, table: Table) -> RowKey {
+    let mut bytes = RowKey::new();
     (scope, table.0).write(&mut bytes);
     bytes
 }
 
-pub(super) fn key<T: Row>(scope: LogId, key: &T::Key) -> Vec<u8> {
+pub(super) fn key<T: Row>(scope: LogId, key: &T::Key) -> RowKey {
     let mut bytes = prefix(scope, T::TABLE);
     key.write(&mut bytes);
     bytes

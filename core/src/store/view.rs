@@ -16,7 +16,7 @@ use super::manifest::Stored;
 use super::objects::Reach;
 use super::recent::{Recent, UNPACK_EVENT_BYTES};
 use super::run::{Access, Run, Tree};
-use super::tables::{self, CurrentTags};
+use super::tables::{self, CurrentTags, RowKey};
 use super::{Key, Row, Table};
 use crate::codec;
 use crate::fault::Fault;
@@ -119,7 +119,7 @@ impl View {
         range: impl RangeBounds<T::Key>,
     ) -> Scan<T> {
         // No key is a prefix of another, so a key and one more byte lies between it and the next.
-        let after = |key| [tables::key::<T>(scope, key), vec![0]].concat();
+        let after = |key| tables::key::<T>(scope, key).into_iter().chain([0]).collect();
         let start = match range.start_bound() {
             Bound::Included(key) => tables::key::<T>(scope, key),
             Bound::Excluded(key) => after(key),
@@ -254,7 +254,7 @@ impl fmt::Debug for View {
 pub struct Scan<T> {
     context: Arc<Context>,
     layers: Option<Result<Layers, Fault>>,
-    end: Vec<u8>,
+    end: RowKey,
     row: std::marker::PhantomData<fn() -> T>,
 }
 

@@ -143,11 +143,15 @@ impl Disk for RealDisk {
         let (path, flags) = (self.path_of(file)?, OFlags::WRONLY | OFlags::DIRECT | OFlags::CLOEXEC);
         let direct = (is_whole && self.writable).then(|| open(path, flags, Mode::empty()).ok()).flatten();
         let Some(direct) = direct else { return self.write(file, offset, bytes) };
-        let mut aligned = Vec::<u8>::with_capacity(ALIGNMENT + bytes.len());
-        let start = aligned.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-        aligned.resize(start, 0);
-        aligned.extend_from_slice(bytes);
-        match File::from(direct).write_all_at(&aligned[start..], offset) {
+        let (mut aligned, mut copy) = (bytes, Vec::<u8>::new());
+        if !bytes.as_ptr().addr().is_multiple_of(ALIGNMENT) {
+            copy.reserve(ALIGNMENT + bytes.len());
+            let start = copy.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+            copy.resize(start, 0);
+            copy.extend_from_slice(bytes);
+            aligned = &copy[start..];
+        }
+        match File::from(direct).write_all_at(aligned, offset) {
             Err(error) if error.kind() == ErrorKind::InvalidInput => self.write(file, offset, bytes),
             written => written,
         }

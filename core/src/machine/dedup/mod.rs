@@ -185,7 +185,7 @@ fn judge(apply: &mut Apply, offer: AppendUnique) -> Result<DedupOutcome, Failure
     let AppendUnique { log: named, event, verdict } = offer;
     let log = apply.existing_log(&named)?;
     log.check_writable(&named.name)?;
-    verdict.check(apply, log.id)?;
+    verdict.check(apply, log)?;
 
     let ActivePolicy { policy, changed, since } = active_policy(apply.view(), log.id)?;
     let oldest = since.max(apply.view().span(log.id).unwrap_or_default().tail);

@@ -38,7 +38,7 @@ impl Command {
             Self::AddVersion(_) | Self::CreateGroup(_) | Self::CreateOwnGroup(_) => return Ok(true),
             _ => return Ok(false),
         };
-        log.map_or(Ok(false), |log| Ok(view.get::<Enforces>(log.id, &())?.is_some()))
+        log.map_or(Ok(false), |log| Ok(log.may_enforce && view.get::<Enforces>(log.id, &())?.is_some()))
     }
 
     /// Names the commands that must keep their order, and that share one log's turns at being proposed.

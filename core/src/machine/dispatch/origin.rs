@@ -4,11 +4,10 @@
 //! ever applied, so a repeat does nothing and no batch overtakes a lost one. The answers stay in the
 //! state, because the node may learn of its batch from a checkpoint and never see the entry.
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
-
 use super::command::Outcome;
 use super::pieces;
 use super::proposal::Proposal;
+use crate::codec;
 use crate::fault::Fault;
 use crate::machine::groups::members::end_members_of;
 use crate::machine::state::answer::Answer;
@@ -51,7 +50,7 @@ impl Row for Answers {
 /// The hash of an epoch's batches after the one with this `data`. By it a node knows that the answers are to
 /// its own batches, and not to those of a copy of itself. Format 1 keeps none.
 pub(crate) fn chain(before: u64, data: &[u8]) -> u64 {
-    if Proposal::version_of(data).is_first() { 0 } else { xxh3_64_with_seed(data, before) }
+    if Proposal::version_of(data).is_first() { 0 } else { codec::long_checksum(before, data) }
 }
 
 pub(crate) fn progress(view: &View, node: NodeId) -> Result<Origin, Fault> {

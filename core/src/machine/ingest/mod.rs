@@ -157,7 +157,7 @@ fn store(apply: &mut Apply, batch: StoreRecords) -> Result<Progress, Failure> {
         edges::registered_owner(apply.view(), &named.name)?;
     }
     log.check_writable(&named.name)?;
-    check_current(apply, log.id, validated)?;
+    check_current(apply, log, validated)?;
 
     let source = Source { log: log.id, log_name: &named.name, name: &step.name, session: &session };
     let mut lives = Lives::load(apply.view(), source, by_lives)?;

@@ -5,7 +5,7 @@ use crate::failure::{Failure, Reason, Refusal};
 use crate::fault::Fault;
 use crate::limits::Limits;
 use crate::machine::events::Appended;
-use crate::machine::logs::{self, LogRef, check_name};
+use crate::machine::logs::{self, Log, LogRef, check_name};
 use crate::machine::sessions::commands::RefuseAppend;
 use crate::machine::sessions::session::SessionStep;
 use crate::machine::state::apply::{Apply, Change};
@@ -26,7 +26,7 @@ pub struct Verdict {
 
 impl Verdict {
     /// Passes if the events fit what `log` enforces now.
-    pub(in crate::machine) fn check(self, apply: &Apply, log: LogId) -> Result<(), Failure> {
+    pub(in crate::machine) fn check(self, apply: &Apply, log: Log) -> Result<(), Failure> {
         check_current(apply, log, self.validated)?;
         self.refusal.map_or(Ok(()), |refusal| Err(refusal.into()))
     }
@@ -78,10 +78,11 @@ fn enforcer_ids(view: &View, subject: u64) -> impl Iterator<Item = Result<LogId,
 /// Refuses, as unavailable, events that were not validated against what `log` enforces now.
 pub(in crate::machine) fn check_current(
     apply: &Apply,
-    log: LogId,
+    log: Log,
     validated: Validated,
 ) -> Result<(), Failure> {
-    let revision = enforced_by(apply.view(), log)?.map_or(0, |(_, subject)| subject.revision);
+    let enforced = if log.may_enforce { enforced_by(apply.view(), log.id)? } else { None };
+    let revision = enforced.map_or(0, |(_, subject)| subject.revision);
     if revision == validated.0 { Ok(()) } else { outdated() }
 }
 
@@ -99,7 +100,7 @@ impl Change for RejectAppend {
 
     fn apply(self, apply: &mut Apply) -> Result<Appended, Failure> {
         let Self { log, step, validated, refusal } = self;
-        apply.log_for_write(&log)?.map_or_else(outdated, |log| check_current(apply, log.id, validated))?;
+        apply.log_for_write(&log)?.map_or_else(outdated, |log| check_current(apply, log, validated))?;
         match step {
             Some(step) => RefuseAppend { log, step, refusal }.apply(apply),
             None => Err(refusal.into()),
@@ -125,7 +126,11 @@ impl Change for EnforceSubject {
 
     fn apply(self, apply: &mut Apply) -> Result<(), Failure> {
         let subject = subjects::existing(apply.view(), &self.subject)?;
-        let log = apply.log_or_create(&self.log)?.id;
+        let row = apply.log_or_create(&self.log)?;
+        if !row.may_enforce {
+            apply.store().put(LogId::CLUSTER, &self.log.name, &Log { may_enforce: true, ..row });
+        }
+        let log = row.id;
         lift(apply, log)?;
         apply.store().put(log, &(), &Enforces(self.subject));
         apply.store().put(LogId::CLUSTER, &(subject.id, log), &Enforcer);

@@ -43,7 +43,7 @@ pub(crate) struct Alarm {
 }
 
 impl Key for Alarm {
-    fn write(&self, bytes: &mut Vec<u8>) {
+    fn write(&self, bytes: &mut impl Extend<u8>) {
         (self.due, self.owner as u8, self.log).write(bytes);
         self.subject.write(bytes);
     }

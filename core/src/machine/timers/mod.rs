@@ -147,7 +147,7 @@ fn schedule(apply: &mut Apply, request: ScheduleTimer) -> Result<Scheduled, Fail
             return repeat(id, *fingerprint, &claim);
         }
         log.check_writable(&named.name)?;
-        verdict.check(apply, log.id)?;
+        verdict.check(apply, log)?;
         if let Some(token) = &replaces {
             old = Record::find(apply.view(), log.id, token)?.filter(|old| old.state.is_waiting());
         }

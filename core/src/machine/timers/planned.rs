@@ -192,7 +192,7 @@ impl Change for CreateTimer {
                 return Ok(Created { token, replaced, due });
             }
             log.check_writable(&named.name)?;
-            verdict.check(apply, log.id)?;
+            verdict.check(apply, log)?;
         }
         planned.check_since(apply, &named.name, log)?;
         let log = apply.log_or_create(&named)?;

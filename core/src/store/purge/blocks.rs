@@ -14,7 +14,7 @@ use crate::store::events::unlisted;
 use crate::store::extents::{Extent, Place, Places};
 use crate::store::file::{Appender, Pin};
 use crate::store::manifest::Segments;
-use crate::store::recent::{Overlay, RowKey};
+use crate::store::recent::Overlay;
 use crate::store::records::Records;
 use crate::store::segment::{self, Segment, SegmentRecord, SharedBlock};
 use crate::store::{Key, View, layers, tables};
@@ -67,7 +67,7 @@ impl Rewrite<'_> {
         if records.pack(positions.clone()) != before {
             let block = SharedBlock(segment::encode_block(log, &records, positions.clone()));
             let key = tables::key::<SharedBlock>(log, &Position(positions.end - 1));
-            self.rows.insert_mut(key[..].into(), Some(codec::encode(&block)));
+            self.rows.insert_mut(key, Some(codec::encode(&block)));
         }
         Ok(positions.end)
     }
@@ -128,7 +128,7 @@ impl Rewrite<'_> {
                 entry.bytes = block.len() as u32;
                 file.append(&block)?;
             }
-            self.rows.insert_mut(tables::key::<Extent>(log, &last)[..].into(), Some(codec::encode(&extent)));
+            self.rows.insert_mut(tables::key::<Extent>(log, &last), Some(codec::encode(&extent)));
         }
         file.pad_to(context.limits.page_bytes)?;
         let (file, contents) = file.finish()?;
@@ -159,7 +159,7 @@ impl Rewrite<'_> {
 
 /// The positions of `log` that the view's active changes erase, in order.
 fn newly_erased(view: &View, log: LogId) -> impl Iterator<Item = u64> {
-    let key = |position| RowKey::from(tables::key::<Erased>(LogId::CLUSTER, &(log, Position(position))));
+    let key = |position| tables::key::<Erased>(LogId::CLUSTER, &(log, Position(position)));
     let keys = view.active.rows.range(key(0)..=key(u64::MAX)).map(|(key, _)| key);
     keys.filter_map(|key| <(LogId, u64)>::read(&mut &key[tables::PREFIX_BYTES..]))
         .map(|(_, position)| position)

@@ -40,7 +40,7 @@ pub(in crate::store) struct Surveyed {
     pub requests: BTreeSet<(RaftIndex, LogId)>,
     /// The runs to merge. No older one has a dead row under `prefixes`.
     pub runs: Range<usize>,
-    pub prefixes: BTreeSet<Vec<u8>>,
+    pub prefixes: BTreeSet<tables::RowKey>,
 }
 
 impl Survey {

@@ -4,6 +4,7 @@
 //! processor's own caches several times for each. So runs *pin* them, in up to half of the memory, until the run is
 //! gone. The shared cache has the rest.
 
+use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -14,6 +15,7 @@ use quick_cache::{OptionsBuilder, Weighter};
 
 use super::block::Block;
 use crate::limits::Limits;
+use crate::store::file::{FileId, Name, Pin};
 
 /// A run's number, and an offset in it.
 type BlockId = (u64, u64);
@@ -57,6 +59,12 @@ impl BlockCache {
         Self { shared, pinned_bytes: Arc::default(), bytes }
     }
 
+    /// Drops the blocks of the runs among `files`. Those that were popular would otherwise keep out their successors.
+    pub fn forget(&self, files: &[Pin]) {
+        let ids = BTreeSet::from_iter(files.iter().filter_map(|file| Some(Name::parse(file)?.id)));
+        self.shared.retain(|&(run, _), _| !ids.contains(&FileId::Run(run)));
+    }
+
     pub(super) fn can_pin(&self) -> bool {
         self.pinned_bytes.load(Relaxed) < self.bytes / 2
     }
@@ -95,6 +103,14 @@ impl Deref for Held<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_blocks_of_deleted_runs_are_forgotten() {
+        let cache = BlockCache::new(&Limits::default());
+        (1..=3).for_each(|run| cache.shared.insert((run, 10), Arc::new(Block::opaque(vec![0]))));
+        cache.forget(&["run-1-2".into(), "segment-1-3-3".into()]);
+        assert_eq!([1, 2, 3].map(|run| cache.shared.get(&(run, 10)).is_some()), [true, false, true]);
+    }
 
     #[test]
     fn pinned_blocks_take_up_to_half_of_the_memory_from_the_shared_cache_and_give_it_back() {

@@ -16,7 +16,7 @@
 mod block;
 mod cache;
 mod filter;
-mod pass;
+mod traversal;
 mod writer;
 
 use std::borrow::Cow;
@@ -33,8 +33,9 @@ use crate::fault::Fault;
 use block::{Block, Handle, Value};
 use cache::{Held, Pinned};
 
+pub(super) use block::shared_bytes;
 pub(super) use cache::BlockCache;
-pub(super) use pass::Pass;
+pub(super) use traversal::Traversal;
 pub(super) use writer::RunWriter;
 
 /// The two lists of runs.

@@ -8,6 +8,7 @@ use crate::codec::Version;
 use crate::format::packed::PackedEvents;
 use crate::limits::Limits;
 use crate::model::{Criterion, Event, LogId, Position, Query, Tag, Timestamp};
+use crate::store::run::Tree;
 use crate::store::{Budget, Checkpoint, Searched, Staging, Store, StoreDone, StoreJob, View};
 
 const LOG: LogId = LogId(1);
@@ -129,6 +130,31 @@ fn opening_and_finding_one_tag_read_little_of_the_store() {
     let found = world.store.view().first_match(LOG, &Query::tagged(tag(12_345)), EVERYTHING);
     assert_eq!(found, Ok(Some(Position(12_345))));
     assert!(*world.disk.bytes_read.lock() as u64 * 30 < world.store.checkpoint().total_bytes());
+}
+
+#[test]
+fn the_index_is_merged_once_reads_have_paid_for_that_and_again_only_once_it_has_grown() {
+    let tag = |position: u64| Tag::new("student", (position % 1000).to_string());
+    let mut world = World::new(0);
+    let limits = Limits { merge_runs: 100, ..Limits::default() };
+    world.store = Store::open(world.files.clone(), &limits).unwrap();
+    world.store.create_log(LOG);
+    let mut runs_after = |new_events: u64, reads: u64| {
+        let head = world.store.view().require_span(LOG).unwrap().head.0 + new_events;
+        for position in head - new_events..head {
+            let event = Event { tags: vec![tag(position)], ..Event::default() };
+            world.store.append(LOG, PackedEvents::of(&[event]), Timestamp(0), position, drop);
+        }
+        world.store.checkpoint_in_place().unwrap();
+        for student in 0..reads {
+            let page = world.store.view().read(LOG, &Query::tagged(tag(student)), EVERYTHING, AMPLE).unwrap();
+            assert!(page.events.iter().map(|stored| stored.position.0).eq((student..head).step_by(1000)));
+        }
+        world.settle();
+        world.store.view().stored.runs(Tree::Index).len()
+    };
+    let steps = [(20_000, 0), (20_000, 0), (0, 5), (0, 200), (1000, 200), (20_000, 200)];
+    assert_eq!(steps.map(|(new_events, reads)| runs_after(new_events, reads)), [1, 2, 2, 1, 2, 1]);
 }
 
 #[test]

@@ -177,6 +177,15 @@ impl Draw<'_> {
                 };
                 (1..=count).map(part).collect()
             }
+            45..48 => {
+                let noise = || Vec::from_iter((0..dice.roll(32..50)).map(|_| dice.roll(..256) as u8));
+                let encrypted = |Event { version, payload, .. }| Event {
+                    version,
+                    payload: [noise(), payload, noise()].concat(),
+                    ..Event::default()
+                };
+                (0..dice.roll(4..16)).map(|_| encrypted(self.event())).collect()
+            }
             _ => (0..dice.roll(1..5)).map(|_| self.event()).collect(),
         }
     }
