@@ -1,11 +1,13 @@
 //! Compresses a block whose records begin alike and end in noise.
 //!
 //! Payloads that are encrypted or compressed look like noise. LZ4 would spend most of a checkpoint's time on searching them, and
-//! find nothing. All that such a record shares with others is its start: the time, the type and the keys of its tags, which
-//! the record before it has in the same places. So this compares only those places, and writes what it finds as an
-//! [LZ4 block](https://github.com/lz4/lz4/blob/dev/doc/lz4_Block_format.md), which reads like any other.
+//! find nothing. Unless its payload is repeated, such a record shares only its start with others: the time, the type and the
+//! keys of its tags, which the record before it mostly has in the same places. So this compares only those places, and writes
+//! what it finds as an [LZ4 block](https://github.com/lz4/lz4/blob/dev/doc/lz4_Block_format.md), which reads like any other.
 
 use std::ops::Range;
+
+use smallvec::SmallVec;
 
 use super::run::shared_bytes;
 
@@ -19,14 +21,20 @@ const SAMPLE_BYTES: usize = 32;
 const STRIDE_BYTES: usize = 256;
 /// A sample of noise has about 30 different bytes, and one of text about 20.
 const NOISE_DIFFERENT_BYTES: u8 = 26;
+/// A repeated payload is told by its last sample, among those of this many records before it.
+const COMPARED_RECORDS: usize = 32;
 
-/// `packed` in LZ4's format, unless LZ4 itself might find more in it. `records` are the places of those in it.
+/// `packed` in LZ4's format, unless its samples show that LZ4 itself may find more. `records` are the places of those in it.
 pub(super) fn compress(packed: &[u8], records: impl Iterator<Item = Range<usize>>) -> Option<Vec<u8>> {
     let mut output = Output { packed, written: 0, bytes: Vec::with_capacity(packed.len()) };
-    let mut earlier_bytes = None;
+    let (mut earlier_bytes, mut endings) = (None, SmallVec::<[&[u8]; 16]>::new());
     for record in records {
         let (start, last_sample) = packed[record.clone()].split_last_chunk::<SAMPLE_BYTES>()?;
-        is_noise(last_sample).then_some(())?;
+        let ending = &last_sample[..size_of::<u64>()];
+        if !is_noise(last_sample) || endings.iter().rev().take(COMPARED_RECORDS).any(|it| **it == *ending) {
+            return None;
+        }
+        endings.push(ending);
         if let Some(distance) = earlier_bytes.replace(record.len()) {
             let end = record.start + start.len();
             output.write_matches(record.start..end, distance.try_into().ok()?);
@@ -172,5 +180,16 @@ mod tests {
         }
         assert_eq!(compressed(&[event(random, "OrderPlaced", text.as_bytes()), usual.clone()]), None);
         assert_eq!(compressed(&[usual]), None);
+    }
+
+    #[test]
+    fn a_block_that_repeats_a_payload_is_left_to_the_library() {
+        let random = &mut Rng::with_seed(4);
+        let [one, other, third] = [(); 3].map(|()| noise(random, 300));
+        let renewed = [&third[..64], &one[64..]].concat();
+        for (last, is_taken) in [(&third, true), (&one, false), (&renewed, false)] {
+            let records = [&one, &other, last].map(|payload| event(random, "OrderPlaced", payload));
+            assert_eq!(compressed(&records).is_some(), is_taken);
+        }
     }
 }

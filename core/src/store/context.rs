@@ -25,7 +25,7 @@ pub(super) struct Context {
     pub cache: BlockCache,
     pub demand: Demand,
     pub extents: ExtentCache,
-    /// The lookups in the index that having only one run would have saved, since its runs were last all merged.
+    /// The lookups in the index that having only one run would have saved, since the last merge for reads.
     pub extra_lookups: AtomicU64,
     pub gaps: Gaps,
     pub kept: Kept,

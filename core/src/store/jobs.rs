@@ -368,9 +368,9 @@ impl Store {
         Some(self.merge_across_tiers(tree, 0..stored.runs(tree).len(), Purpose::Whole(stored.shed)))
     }
 
-    /// A tag that is spread over a log costs a read one lookup in each run. This waits until those have paid for the
-    /// merge, so a node that is only written never makes one. It also waits for the index to grow, so however much
-    /// is read, these merges together write no more than five times its size.
+    /// A tag that is spread over a log costs a read or a condition one lookup in each run. This waits until those have
+    /// paid for the merge, so a node that nobody searches never makes one. It also waits for newer runs, so however much
+    /// is searched, these merges together write at most about five times what checkpoints add to the index.
     fn due_merge_for_reads(&mut self) -> Option<(Slot, Work)> {
         let (stored, lookups) = (&self.view.stored, &self.view.context.extra_lookups);
         let runs = stored.runs(Tree::Index);
