@@ -32,7 +32,7 @@ use quorlog_net::client::{self, Code, Error};
 
 use super::mirror;
 use crate::Dice;
-use crate::runtime::{unless, within};
+use crate::runtime::within;
 use crate::workload::{Checked, Client, Context, NodeIndex, Workload, broken};
 use tap::Tap;
 
@@ -135,7 +135,7 @@ async fn judge(context: &Context, script: &Script) -> Checked {
     let (mut first, mut is_excused) = (None, false);
     for number in 0..TRIES {
         let (scene, before) = (Scene::new(context, script.name, number), calm(context));
-        let played = unless(overdue(context, &scene), (script.play)(&scene)).await;
+        let played = within(context.beats(TRY_BEATS), (script.play)(&scene)).await;
         let Err(Flaw(flaw)) = played.unwrap_or_else(|| Err(Flaw("it did not end".into()))) else {
             return Ok(scene.checked.get());
         };
@@ -149,18 +149,6 @@ async fn judge(context: &Context, script: &Script) -> Checked {
     match first.filter(|_| !is_excused) {
         Some(flaw) => broken("contracts", format!("the scene {} failed {TRIES} times: {flaw}", script.name)),
         None => Ok(0),
-    }
-}
-
-/// Waits until a try has had its time. A read from an object store takes a slow request for each block, which may hold
-/// only one event. So in a run with a store, a try that passes further checks gets its time again.
-async fn overdue(context: &Context, scene: &Scene) {
-    loop {
-        let checked = scene.checked.get();
-        context.sleep_ms(context.beats(TRY_BEATS)).await;
-        if !context.world.plan.has_store || scene.checked.get() == checked {
-            return;
-        }
     }
 }
 
