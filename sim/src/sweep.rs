@@ -29,7 +29,6 @@ const RARE_PATHS: &[&str] = &[
     "merge",
     "merge_for_reads",
     "new_identity",
-    "noise_passed_over",
     "old_copy",
     "pieces_joined",
     "repair",

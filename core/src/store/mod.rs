@@ -18,7 +18,6 @@
 //! empty at once, and a `purge` then takes its bytes out of the files. With an object store, old events leave the disk
 //! for `objects`.
 
-mod alike;
 mod catalog;
 mod checkpoint;
 mod conditions;

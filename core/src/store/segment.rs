@@ -23,7 +23,7 @@ use super::file::{Appender, Contents, FileId, Name, Pin};
 use super::recent::{Overlay, RecentLog};
 use super::records::Records;
 use super::times::{BlockTimes, Times};
-use super::{Row, Table, View, alike, tables, varint};
+use super::{Row, Table, View, tables, varint};
 use crate::codec::{self, Version, layout};
 use crate::fault::Fault;
 use crate::model::{LogId, Position, Timestamp};
@@ -67,11 +67,7 @@ pub(super) fn encode_block(log: LogId, records: &Records, positions: Range<u64>)
     for number in [log.0, positions.start, positions.end - positions.start, records.offset(positions.start)] {
         varint::write(number, &mut block);
     }
-    let place = |position| packed.len() - (records.offset(positions.end) - records.offset(position)) as usize;
-    match alike::compress(&packed, positions.clone().map(|position| place(position)..place(position + 1))) {
-        Some(compressed) => blocks::write_compressed(&packed, &compressed, &mut block),
-        None => blocks::write_body(&packed, &mut block),
-    }
+    blocks::write_body(&packed, &mut block);
     block.extend(codec::checksum(&block).to_le_bytes());
     block
 }

@@ -26,15 +26,11 @@ const MOST_RESERVED_BYTES: usize = 1 << 20;
 
 /// Writes the body that holds `packed`.
 pub fn write_body(packed: &[u8], bytes: &mut Vec<u8>) {
-    write_compressed(packed, &lz4_flex::block::compress(packed), bytes);
-}
-
-/// The same, if the caller has `packed` in LZ4's format already.
-pub fn write_compressed(packed: &[u8], compressed: &[u8], bytes: &mut Vec<u8>) {
+    let compressed = lz4_flex::block::compress(packed);
     if compressed.len() + packed.len() / WORTHWHILE_SAVING < packed.len() {
         varint::write(LZ4, bytes);
         varint::write(packed.len() as u64, bytes);
-        bytes.extend_from_slice(compressed);
+        bytes.extend_from_slice(&compressed);
     } else {
         varint::write(PLAIN, bytes);
         bytes.extend_from_slice(packed);

@@ -81,9 +81,9 @@ impl BlockBuilder {
     }
 }
 
-/// How long a start two strings share. Most keys begin with the same eight bytes, those of their log.
+/// How long a start two keys share. Most begin with the same eight bytes, those of their log.
 #[inline]
-pub(in crate::store) fn shared_bytes(one: &[u8], other: &[u8]) -> usize {
+fn shared_bytes(one: &[u8], other: &[u8]) -> usize {
     let mut shared = 0;
     for (one, other) in one.as_chunks().0.iter().zip(other.as_chunks().0) {
         match u64::from_le_bytes(*one) ^ u64::from_le_bytes(*other) {

@@ -33,7 +33,6 @@ use crate::fault::Fault;
 use block::{Block, Handle, Value};
 use cache::{Held, Pinned};
 
-pub(super) use block::shared_bytes;
 pub(super) use cache::BlockCache;
 pub(super) use traversal::Traversal;
 pub(super) use writer::RunWriter;
