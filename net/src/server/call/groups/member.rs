@@ -31,7 +31,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// A commit costs a cluster more than delivering a page does. So an ordered member that takes page after page lets its
 /// acks gather for this long after each report.
-const REPORT_PAUSE: Duration = Duration::from_millis(10);
+const REPORT_PAUSE: Duration = Duration::from_millis(50);
 
 type Answered = (Command, Result<Outcome, Failure>);
 
