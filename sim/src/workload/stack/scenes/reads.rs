@@ -223,7 +223,9 @@ async fn resumed(scene: &Scene) -> Played {
         let page = scene.expect(scene.events("GET", ""), 200, json!({})).await?;
         scene.same(page["next"].as_u64().is_some_and(|next| next <= 100), true)?;
     }
-    for is_last in [false, false, false, true] {
+    // With the least blocks in its objects, a read may download the events one by one. A try has time for two such rounds.
+    let rounds = if scene.context().limits().object_block_bytes < 512 { 2 } else { 4 };
+    for is_last in (1..=rounds).map(|round| round == rounds) {
         let kept = scene.stored().await?;
         let read = Read {
             filter: ReadFilter { since: dice.chance(30).then(|| second(0)), ..ReadFilter::default() },
