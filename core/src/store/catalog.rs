@@ -50,7 +50,10 @@ impl Catalog {
     }
 
     pub fn insert(&mut self, log: LogId, state: LogState) {
-        self.set(log, Some(state));
+        match self.get_mut(&log) {
+            Some(old) => *old = state,
+            None => self.set(log, Some(state)),
+        }
     }
 
     pub fn remove(&mut self, log: &LogId) {

@@ -278,12 +278,16 @@ mod tests {
     }
 
     #[test]
+    #[cfg(target_os = "linux")]
     fn a_read_at_once_gives_all_of_its_bytes_or_says_that_it_has_not() {
+        use rustix::io::{ReadWriteFlags, preadv2};
         let folder = tempfile::tempdir().unwrap();
         let (disk, mut buffer) = (RealDisk::open(folder.path()).unwrap(), [0; 3]);
         disk.create("file").and_then(|()| disk.write("file", 0, b"abcde")).unwrap();
         // Some file systems never can.
-        assert!(!disk.read_at_once("file", 1, &mut buffer) || buffer == *b"bcd");
+        let file = disk.file("file").unwrap();
+        let can = preadv2(&*file, &mut [io::IoSliceMut::new(&mut [0])], 0, ReadWriteFlags::NOWAIT).is_ok();
+        assert_eq!(disk.read_at_once("file", 1, &mut buffer).then_some(buffer), can.then_some(*b"bcd"));
         assert!(!disk.read_at_once("file", 3, &mut buffer));
         assert!(!disk.read_at_once("missing", 0, &mut buffer));
     }

@@ -10,7 +10,7 @@ use crate::machine::append::Append;
 use crate::machine::dedup::AppendUnique;
 use crate::machine::ingest::StoreRecords;
 use crate::machine::logs::Log;
-use crate::machine::schemas::enforcement::{Enforces, RejectAppend, Verdict};
+use crate::machine::schemas::enforcement::{RejectAppend, Verdict};
 use crate::machine::schemas::validators::Validators;
 use crate::machine::sessions::commands::RefuseAppend;
 use crate::machine::sessions::keys;
@@ -38,7 +38,7 @@ impl Command {
             Self::AddVersion(_) | Self::CreateGroup(_) | Self::CreateOwnGroup(_) => return Ok(true),
             _ => return Ok(false),
         };
-        log.map_or(Ok(false), |log| Ok(log.may_enforce && view.get::<Enforces>(log.id, &())?.is_some()))
+        log.map_or(Ok(false), |log| Ok(log.enforced(view)?.is_some()))
     }
 
     /// Names the commands that must keep their order, and that share one log's turns at being proposed.

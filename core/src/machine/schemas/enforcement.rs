@@ -57,6 +57,13 @@ impl Row for Enforcer {
     type Key = (u64, LogId);
 }
 
+impl Log {
+    /// As [`enforced_by`], with no lookup for a log that has never enforced a subject.
+    pub(crate) fn enforced(&self, view: &View) -> Result<Option<(String, Subject)>, Fault> {
+        if self.may_enforce { enforced_by(view, self.id) } else { Ok(None) }
+    }
+}
+
 /// The subject that `log` enforces, and its name.
 pub fn enforced_by(view: &View, log: LogId) -> Result<Option<(String, Subject)>, Fault> {
     let Some(Enforces(name)) = view.get(log, &())? else { return Ok(None) };
@@ -81,8 +88,7 @@ pub(in crate::machine) fn check_current(
     log: Log,
     validated: Validated,
 ) -> Result<(), Failure> {
-    let enforced = if log.may_enforce { enforced_by(apply.view(), log.id)? } else { None };
-    let revision = enforced.map_or(0, |(_, subject)| subject.revision);
+    let revision = log.enforced(apply.view())?.map_or(0, |(_, subject)| subject.revision);
     if revision == validated.0 { Ok(()) } else { outdated() }
 }
 

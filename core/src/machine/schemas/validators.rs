@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::enforcement::{self, Validated, Verdict};
+use super::enforcement::{Validated, Verdict};
 use super::subjects::{self, Subject};
 use crate::failure::{Failure, Reason};
 use crate::machine::logs::{Log, LogRef};
@@ -89,7 +89,7 @@ impl Validators {
     /// What the log named `log` demands in `view`, if anything.
     pub fn demand(&self, view: &View, log: &String) -> Result<Option<Demand>, Failure> {
         let Some(log) = view.get::<Log>(LogId::CLUSTER, log)? else { return Ok(None) };
-        let Some((name, subject)) = enforcement::enforced_by(view, log.id)? else { return Ok(None) };
+        let Some((name, subject)) = log.enforced(view)? else { return Ok(None) };
         let schema = self.latest(view, &name, subject)?;
         Ok(Some(Demand {
             validated: Validated(subject.revision),

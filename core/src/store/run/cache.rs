@@ -61,8 +61,14 @@ impl BlockCache {
 
     /// Drops the blocks of the runs among `files`. Those that were popular would otherwise keep out their successors.
     pub fn forget(&self, files: &[Pin]) {
-        let ids = BTreeSet::from_iter(files.iter().filter_map(|file| Some(Name::parse(file)?.id)));
-        self.shared.retain(|&(run, _), _| !ids.contains(&FileId::Run(run)));
+        let run_of = |file: &Pin| match Name::parse(file)?.id {
+            FileId::Run(run) => Some(run),
+            _ => None,
+        };
+        let runs = BTreeSet::from_iter(files.iter().filter_map(run_of));
+        if !runs.is_empty() {
+            self.shared.retain(|(run, _), _| !runs.contains(run));
+        }
     }
 
     pub(super) fn can_pin(&self) -> bool {
