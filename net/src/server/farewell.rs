@@ -4,6 +4,7 @@
 //! 2. Its handlers get no more work, and finish what they have. A connector that is choosing a node fails any call
 //!    that begins just then, so a busy handler would fail its command.
 //! 3. The clients are asked to reconnect. They begin new calls elsewhere, and their open ones end here.
+//! 4. The streams that remain are ended. Members of groups write their last acks and leave, before the node refuses writes.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -21,6 +22,8 @@ use crate::server::driver::Handle;
 const HANDLER_TIME: Duration = Duration::from_secs(1);
 /// How long Axon's connector then keeps its old connection for open calls.
 const CALL_TIME: Duration = Duration::from_secs(5);
+/// How long members of groups have to leave. They need a few commits, which a node without a majority never gets.
+const MEMBER_TIME: Duration = Duration::from_secs(1);
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Clones are the same.
@@ -33,6 +36,8 @@ struct Shared {
     has_begun: watch::Sender<bool>,
     /// The connections of those that have been asked.
     leaving: Mutex<Vec<Weak<Connection>>>,
+    /// See [`Farewell::presence`].
+    members: Arc<()>,
 }
 
 impl Farewell {
@@ -47,7 +52,12 @@ impl Farewell {
         }
     }
 
-    /// Takes the three steps. It waits only if there are such clients, or calls on the buses.
+    /// What a member of a group holds until it has left. A stopping node waits for that.
+    pub fn presence(&self) -> impl Send + use<> {
+        self.0.members.clone()
+    }
+
+    /// Takes the first three steps. It waits only if there are such clients, or calls on the buses.
     pub(crate) async fn bid(&self, node: &Handle, buses: &SharedBuses) {
         node.stop_being_ready();
         buses.change(Buses::withdraw);
@@ -60,6 +70,12 @@ impl Farewell {
         };
         wait_until(CALL_TIME, have_left).await;
         buses.change(Buses::dismiss);
+    }
+
+    /// Takes the last step.
+    pub(crate) async fn end_streams(&self, node: &Handle) {
+        node.dismiss();
+        wait_until(MEMBER_TIME, || Arc::strong_count(&self.0.members) == 1).await;
     }
 }
 

@@ -52,7 +52,7 @@ use driver::Driver;
 use farewell::Farewell;
 use host::{Host, Listener};
 
-/// How long a shutdown waits for a new leader, and for the answers to its writes.
+/// How long a shutdown waits for members of groups to leave, for a new leader, and for the answers to its writes.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -152,7 +152,11 @@ impl Server {
         let drained = async {
             shutdown.await;
             self.farewell.bid(&self.handle, &self.buses).await;
-            if timeout(DRAIN_TIMEOUT, drain(&self.handle)).await.is_err() {
+            let ending = async {
+                self.farewell.end_streams(&self.handle).await;
+                drain(&self.handle).await;
+            };
+            if timeout(DRAIN_TIMEOUT, ending).await.is_err() {
                 tracing::warn!(
                     "stopping before leadership was handed over or before every write was answered, as the last \
                      node of a cluster must; every acknowledged write is safe"

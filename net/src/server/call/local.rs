@@ -31,6 +31,11 @@ impl Local {
         self.2.request()
     }
 
+    /// See [`Farewell::presence`].
+    pub(super) fn presence(&self) -> impl Send + use<> {
+        self.2.presence()
+    }
+
     /// See [`Handle::config`].
     pub fn config(&self) -> &Config {
         self.0.config()

@@ -316,10 +316,14 @@ impl Handle {
         self.0.readiness.send_modify(|readiness| readiness.health = Health::Stopping);
     }
 
-    /// Tells the node and its streams that the process is about to stop.
+    /// Ends the node's streams for good. It still takes writes.
+    pub(crate) fn dismiss(&self) {
+        self.publish_health(Health::Stopping, true);
+    }
+
+    /// Tells the node that the process is about to stop.
     pub(crate) fn drain(&self) {
         self.post(Mail::Drain);
-        self.publish_health(Health::Stopping, true);
     }
 
     pub(crate) fn has_unanswered_writes(&self) -> bool {

@@ -101,12 +101,8 @@ impl<D: Batch> Consumer<D> {
         let ((tell_joined, joined), (tell_failure, failure)) = (oneshot::channel(), oneshot::channel());
         let (tell_left, left) = oneshot::channel();
         let channels = Channels { feedback, notices, joined: Some(tell_joined) };
-        tokio::spawn(Member::new(call.local().reader(), token).run(
-            cursor,
-            channels,
-            tell_failure,
-            tell_left,
-        ));
+        let (member, presence) = (Member::new(call.local().reader(), token), call.local().presence());
+        tokio::spawn(member.run(cursor, channels, tell_failure, tell_left).map(|()| drop(presence)));
         if joined.await.is_err() {
             return Err(failure.await.unwrap_or_else(|_| stopped()));
         }

@@ -3,9 +3,12 @@
 use futures::future::{join, join_all, join4};
 use futures::{FutureExt, StreamExt, stream};
 use quorlog_core::TakeCheckpoint;
+use quorlog_core::groups::{self, GroupRef};
+use quorlog_core::logs::LogRef;
 use quorlog_core::model::{Event, Position, Query, Tag};
 use quorlog_core::node::{Health, PurgeStatus};
 use quorlog_core::tokens::{Grant, Right};
+use quorlog_net::client::groups::{Consume, Kind, LanePolicy, Ordered, Settings, Start};
 use quorlog_net::client::{Code, Erase, ErasureStage};
 use quorlog_proto::native::append_answer::Answer;
 use quorlog_proto::native::events_client::EventsClient;
@@ -136,10 +139,16 @@ async fn cut_off(scene: &Scene) -> Played {
     scene.fit(&event, json!({ "type": "after" }))
 }
 
-/// A node that is told to stop answers the appends that it has taken, ends its streams, and hands over its lead.
+/// A node that is told to stop answers the appends that it has taken, ends its streams and its members of groups, and
+/// hands over its lead.
 async fn shutdown(scene: &Scene) -> Played {
     let (world, log, link) = (&scene.context().world, &scene.log, scene.client.link(scene.node, ""));
     scene.native.create_log(log).await?;
+    let others = Vec::from_iter(scene.context().members().into_iter().filter(|node| *node != scene.node));
+    let settings = Settings::new(Kind::Ordered(Ordered::new(1, LanePolicy::ByRoutingKey)));
+    let consume = Consume { create: Some((settings, Start::Head)), ..Consume::default() };
+    // It is never asked for events, so it does not join again.
+    let _consumer = scene.native.consume(log, "g", consume).await?;
     let mut events = streams::follow(Door::Native, link.clone(), log, &Query::all(), Some(99)).await?;
     let request = AppendRequest { log: log.clone(), events: vec![Default::default()], ..Default::default() };
     let requests = stream::iter(vec![request; 12]).then(async |request| {
@@ -165,8 +174,11 @@ async fn shutdown(scene: &Scene) -> Played {
         (Err((tonic::Code::Unavailable, false)), Some(tonic::Code::Unavailable)),
     )?;
     process.death().await;
+    if let [other, _, ..] = others[..] {
+        let group = GroupRef { log: LogRef::existing(log), name: "g".into() };
+        scene.same(groups::lookup(&scene.client.read(other).await?, &group)?.members.len(), 0)?;
+    }
     scene.context().sleep_ms(2 * world.plan.timing.tick_ms()).await;
-    let others = Vec::from_iter(scene.context().members().into_iter().filter(|node| *node != scene.node));
     let leads = |node: &NodeIndex| {
         let status = world.machines[node.0].state.peek().status.clone();
         status.is_some_and(|status| status.leader == Some(status.id) && status.health == Health::Ready)
