@@ -58,13 +58,13 @@ pub(super) fn draw(lines: &[Line]) -> Drawn<String> {
 }
 
 fn heading(area: &Area<'_>) -> Drawn {
-    text(area, (12, 20), HPos::Left, "quorlog against its peers: further right is better")?;
+    text(area, (12, 20), HPos::Left, "quorlog beside its peers, and beside itself: further right is better")?;
     for (x, colour, label) in [(LEFT, BLUE, "ahead"), (LEFT + 130, ORANGE, "behind")] {
         area.draw(&Rectangle::new([(x, 13), (x + 14, 27)], colour.filled()))?;
         text(area, (x + 20, 20), HPos::Left, label)?;
     }
 
-    text(area, ((LEFT + RIGHT) / 2, TOP - 12), HPos::Center, "times as good as the peer")
+    text(area, ((LEFT + RIGHT) / 2, TOP - 12), HPos::Center, "times as good")
 }
 
 /// The point is halfway up the text. plotters escapes markup, but not the controls that XML forbids.
