@@ -10,39 +10,43 @@ use rpds::RedBlackTreeMapSync;
 use super::context::Context;
 use super::layers::Layers;
 use super::manifest::Manifest;
-use super::recent::Overlay;
 use super::run::{Access, Run};
-use super::tables::{self, LogState};
+use super::tables::{self, LogState, RowKey};
 use super::{Key, Row, Table};
 use crate::codec::{self, Version};
 use crate::fault::Fault;
 use crate::model::LogId;
 
-/// Logs whose ids differ only in this many low bits share a chunk, and in this many a shelf.
-const CHUNK_BITS: u32 = 3;
-const SHELF_BITS: u32 = 7;
+/// Logs with neighbouring ids share a chunk, and neighbouring chunks a shelf.
+const CHUNK_LOGS: usize = 8;
+const SHELF_CHUNKS: usize = 16;
 
 /// The logs that exist. A clone is cheap, and shares all that neither side changes.
 ///
 /// Every append looks its log up, changes it, and so copies the path to it. Among thousands of logs, each step that is
-/// particular to a few of them misses the processor's caches. So the tree has only shelves, and the chunk is the one such step.
+/// particular to a few of them misses the processor's caches. So the tree has only shelves, in which an id gives the place.
 #[derive(Clone, Default)]
 pub(super) struct Catalog(RedBlackTreeMapSync<u64, Shelf>);
 
-/// Chunks in order, each with the bits that its ids share.
-type Shelf = Vec<(u64, Chunk)>;
-/// Logs in order, and at least one.
-type Chunk = Arc<[(LogId, LogState)]>;
+/// No shelf or chunk is kept empty.
+type Shelf = [Option<Arc<Chunk>>; SHELF_CHUNKS];
+type Chunk = [Option<(LogId, LogState)>; CHUNK_LOGS];
+
+/// A log's shelf, its chunk in that, and its slot in the chunk.
+fn place(log: &LogId) -> (u64, usize, usize) {
+    let (chunk, slot) = (log.0 / CHUNK_LOGS as u64, log.0 % CHUNK_LOGS as u64);
+    (chunk / SHELF_CHUNKS as u64, (chunk % SHELF_CHUNKS as u64) as usize, slot as usize)
+}
 
 impl Catalog {
     pub fn get(&self, log: &LogId) -> Option<&LogState> {
-        self.chunk(log).iter().find(|(id, _)| id == log).map(|(_, state)| state)
+        let (shelf, chunk, slot) = place(log);
+        self.0.get(&shelf)?[chunk].as_ref()?[slot].as_ref().map(|(_, state)| state)
     }
 
     pub fn get_mut(&mut self, log: &LogId) -> Option<&mut LogState> {
-        let shelf = self.0.get_mut(&(log.0 >> SHELF_BITS))?;
-        let at = place(shelf, log).ok()?;
-        Arc::make_mut(&mut shelf[at].1).iter_mut().find(|(id, _)| id == log).map(|(_, state)| state)
+        let (shelf, chunk, slot) = place(log);
+        Arc::make_mut(self.0.get_mut(&shelf)?[chunk].as_mut()?)[slot].as_mut().map(|(_, state)| state)
     }
 
     pub fn contains_key(&self, log: &LogId) -> bool {
@@ -50,44 +54,31 @@ impl Catalog {
     }
 
     pub fn insert(&mut self, log: LogId, state: LogState) {
-        match self.get_mut(&log) {
-            Some(old) => *old = state,
-            None => self.set(log, Some(state)),
+        let (shelf, chunk, slot) = place(&log);
+        if !self.0.contains_key(&shelf) {
+            self.0.insert_mut(shelf, Shelf::default());
         }
+        let chunks = self.0.get_mut(&shelf).expect("it has been added");
+        Arc::make_mut(chunks[chunk].get_or_insert_default())[slot] = Some((log, state));
     }
 
     pub fn remove(&mut self, log: &LogId) {
-        self.set(*log, None);
+        let (shelf, chunk, slot) = place(log);
+        let Some(chunks) = self.0.get_mut(&shelf) else { return };
+        chunks[chunk].take_if(|logs| {
+            Arc::make_mut(logs)[slot] = None;
+            logs.iter().all(Option::is_none)
+        });
+        if chunks.iter().all(Option::is_none) {
+            self.0.remove_mut(&shelf);
+        }
     }
 
     /// In order of id.
     pub fn iter(&self) -> impl Iterator<Item = (&LogId, &LogState)> {
-        self.0.values().flatten().flat_map(|(_, chunk)| &chunk[..]).map(|(log, state)| (log, state))
+        let chunks = self.0.values().flatten().flatten();
+        chunks.flat_map(|chunk| chunk.iter().flatten()).map(|(log, state)| (log, state))
     }
-
-    fn chunk(&self, log: &LogId) -> &[(LogId, LogState)] {
-        let shelf = self.0.get(&(log.0 >> SHELF_BITS));
-        shelf.and_then(|shelf| Some(&shelf[place(shelf, log).ok()?].1[..])).unwrap_or_default()
-    }
-
-    fn set(&mut self, log: LogId, state: Option<LogState>) {
-        let others = self.chunk(&log).iter().copied().filter(|(id, _)| *id != log);
-        let mut chunk = Vec::from_iter(others.chain(state.map(|state| (log, state))));
-        chunk.sort_by_key(|(id, _)| *id);
-        let mut shelf = self.0.get(&(log.0 >> SHELF_BITS)).cloned().unwrap_or_default();
-        let old = place(&shelf, &log).map_or_else(|at| at..at, |at| at..at + 1);
-        shelf.splice(old, (!chunk.is_empty()).then(|| (log.0 >> CHUNK_BITS, chunk.into())));
-        if shelf.is_empty() {
-            self.0.remove_mut(&(log.0 >> SHELF_BITS));
-        } else {
-            shelf.shrink_to_fit();
-            self.0.insert_mut(log.0 >> SHELF_BITS, shelf);
-        }
-    }
-}
-
-fn place(shelf: &Shelf, log: &LogId) -> Result<usize, usize> {
-    shelf.binary_search_by_key(&(log.0 >> CHUNK_BITS), |(bits, _)| *bits)
 }
 
 impl Index<&LogId> for Catalog {
@@ -103,15 +94,16 @@ impl Row for LogState {
     type Key = LogId;
 }
 
-/// Adds the rows that turn `old` into `new`.
-pub(super) fn write_changes(old: &Catalog, new: &Catalog, rows: &mut Overlay) {
+/// The rows that turn `old` into `new`.
+pub(super) fn changes<'a>(
+    old: &'a Catalog,
+    new: &'a Catalog,
+) -> impl Iterator<Item = (RowKey, Option<Vec<u8>>)> {
     let destroyed = old.iter().filter(|(log, _)| !new.contains_key(log)).map(|(log, _)| (log, None));
     let changed = new.iter().filter(|(log, state)| old.get(log) != Some(state));
-    for (log, row) in
-        destroyed.chain(changed.map(|(log, state)| (log, Some(codec::encode_row(Version::NEWEST, state)))))
-    {
-        rows.insert_mut(tables::key::<LogState>(LogId::CLUSTER, log), row);
-    }
+    destroyed
+        .chain(changed.map(|(log, state)| (log, Some(codec::encode_row(Version::NEWEST, state)))))
+        .map(|(log, row)| (tables::key::<LogState>(LogId::CLUSTER, log), row))
 }
 
 /// The catalog of the checkpoint with this manifest and these runs of rows.
@@ -150,6 +142,8 @@ mod tests {
             }
             history.push((catalog.clone(), model.clone()));
         }
+        model.keys().for_each(|log| catalog.remove(log));
+        assert!(catalog.0.is_empty());
         for (catalog, model) in history {
             assert!(catalog.iter().eq(&model));
             assert!((0..350).map(LogId).all(|log| catalog.get(&log) == model.get(&log)));

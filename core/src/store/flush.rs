@@ -100,7 +100,10 @@ impl Flush {
             }
             frozen.write_events(&view, segments, &mut rows)?;
             if !frozen.version.is_first() {
-                catalog::write_changes(&earlier_rows, &frozen.logs, &mut rows);
+                for (key, row) in catalog::changes(&earlier_rows, &frozen.logs) {
+                    context.files.give_way();
+                    rows.insert_mut(key, row);
+                }
             }
             let runs = [frozen.write_rows(context, &rows)?, frozen.write_index(context)?];
             for (tree, run) in stored.runs.iter_mut().zip(&runs) {
@@ -161,7 +164,7 @@ impl Frozen {
     fn write_events(&self, view: &View, segments: &mut Segments, rows: &mut Overlay) -> Result<(), Fault> {
         let context = &*view.context;
         let (limits, mut small_segments) = (&context.limits, 0);
-        for (log, recent) in self.recent.all_logs() {
+        for (log, recent) in self.recent.all_logs(&context.files) {
             let recent = &*recent.read();
             let Some(state) = self.logs.get(&log) else { continue };
             assert_eq!(
@@ -223,7 +226,7 @@ impl Frozen {
 
     fn write_index(&self, context: &Context) -> Result<Option<Arc<Run>>, Fault> {
         let mut writer = PostingWriter::new(context, self.run_numbers[Tree::Index as usize]);
-        for (log, recent) in self.recent.all_logs() {
+        for (log, recent) in self.recent.all_logs(&context.files) {
             let recent = &*recent.read();
             let Some(state) = self.logs.get(&log) else { continue };
             for (term, position) in recent.postings.all() {

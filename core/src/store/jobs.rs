@@ -124,11 +124,11 @@ impl StoreJob {
         let outcome = match work {
             Work::Unpack(layers) => {
                 tracing::debug!(rare = "unpacked_later");
-                layers.iter().for_each(Recent::unpack_all);
+                layers.iter().for_each(|layer| layer.unpack_all(&context.files));
                 Outcome::Finished
             }
             Work::Free(layers) => {
-                drop(layers);
+                layers.into_iter().for_each(|layer| layer.free(&context.files));
                 Outcome::Finished
             }
             Work::Delete(mut files) => {

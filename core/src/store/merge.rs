@@ -69,6 +69,7 @@ impl Merge {
         let mut layers = Layers::seek(context, [], &self.inputs, Access::Direct, &[])?;
         let mut writer = RunWriter::new(context, Tree::Rows, self.number);
         while let Some(entry) = layers.next(context)? {
+            context.files.give_way();
             if tables::is_alive(&self.logs, entry.key()) {
                 let value = entry.value(context)?;
                 if value.is_some() || self.may_hide(entry.key()) {

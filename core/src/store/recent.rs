@@ -18,6 +18,7 @@ use super::recent_postings::RecentPostings;
 use super::records::Records;
 use super::tables::{self, RowKey};
 use super::times::Times;
+use crate::disk::Files;
 use crate::format::packed::PackedEvents;
 use crate::model::{EventRef, LogId, Timestamp};
 
@@ -145,10 +146,17 @@ impl Recent {
         bytes
     }
 
-    pub fn unpack_all(&self) {
+    pub fn unpack_all(&self, files: &Files) {
         while let Some(log) = self.first_queued() {
             self.unpack_some(log);
+            files.give_way();
         }
+    }
+
+    /// Drops a layer that [is unused](Recent::is_unused), a log at a time.
+    pub fn free(self, files: &Files) {
+        let logs = Arc::into_inner(self.logs).unwrap_or_default();
+        logs.unpacked.into_inner().into_values().for_each(|_| files.give_way());
     }
 
     /// What `look` finds in this layer's part of `log`, once that is all unpacked.
@@ -161,8 +169,8 @@ impl Recent {
     }
 
     /// Every log of a layer that is frozen, all unpacked and in order.
-    pub fn all_logs(&self) -> Vec<(LogId, SharedLog)> {
-        self.unpack_all();
+    pub fn all_logs(&self, files: &Files) -> Vec<(LogId, SharedLog)> {
+        self.unpack_all(files);
         let mut logs = Vec::from_iter(self.logs.unpacked.read().iter().map(|(id, log)| (*id, log.clone())));
         logs.sort_unstable_by_key(|(id, _)| *id);
         logs

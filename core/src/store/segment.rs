@@ -188,13 +188,14 @@ impl Blocks<'_> {
     /// Makes rows of all the blocks.
     pub fn share(&mut self) -> Result<(), Fault> {
         tracing::debug!(rare = "shared_block");
-        let log = self.log;
+        let (log, files) = (self.log, &self.context.files);
         while !self.is_done() {
             self.write_extent(0, |rows, last, block| {
                 rows.insert_mut(
                     tables::key::<SharedBlock>(log, &last),
                     Some(codec::encode(&SharedBlock(block))),
                 );
+                files.give_way();
                 Ok(true)
             })?;
         }

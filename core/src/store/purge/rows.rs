@@ -60,6 +60,7 @@ impl Survey {
             while first > 0
                 && let Some(entry) = layers.next(context)?.filter(|entry| entry.key().starts_with(prefix))
             {
+                context.files.give_way();
                 // Even a tombstone counts, as its key may be a fingerprint.
                 let is_live = !entry.is_tombstone() && tables::is_alive(&self.logs, entry.key());
                 if let Some(oldest) = layers.holders().skip(is_live.into()).last() {
@@ -74,6 +75,7 @@ impl Survey {
     fn has_destroyed_log(&self, context: &Context, run: &Arc<Run>) -> Result<bool, Fault> {
         let mut next = LogId::CLUSTER;
         while let Some(cursor) = run.seek(context, Access::Direct, &next.0.to_be_bytes())? {
+            context.files.give_way();
             let scope = LogId::read(&mut cursor.key()).ok_or_else(|| run.malformed())?;
             if !tables::scope_exists(&self.logs, scope) {
                 return Ok(true);

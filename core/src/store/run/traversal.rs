@@ -47,6 +47,7 @@ impl<'a> Traversal<'a> {
 
     fn read(&mut self, partition: usize) -> Result<(), Fault> {
         let Self { run, context, entries, .. } = self;
+        context.files.give_way();
         let directory = run.handle(&run.top, partition, Guide::Directory as usize)?;
         let blocks = run.read_block(context, directory, DECODED)?;
         let handles: Vec<Handle> =

@@ -57,6 +57,7 @@ pub struct TestDisk {
     /// When set, the directory cannot be synced once the manifest has been replaced.
     pub fails_after_commit: Mutex<bool>,
     pub bytes_read: Mutex<usize>,
+    pub ways_given: Mutex<usize>,
 }
 
 impl TestDisk {
@@ -135,6 +136,10 @@ impl Disk for TestDisk {
 
     fn remove(&self, file: &str) -> io::Result<()> {
         self.change(|image| image.names.remove(file).map(drop).ok_or_else(|| io::ErrorKind::NotFound.into()))
+    }
+
+    fn give_way(&self) {
+        *self.ways_given.lock() += 1;
     }
 
     fn sync_dir(&self) -> io::Result<()> {

@@ -6,6 +6,7 @@ mod disk;
 mod formats;
 mod keys;
 mod model;
+mod pauses;
 mod reads;
 mod transfer;
 mod world;
