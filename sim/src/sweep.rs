@@ -24,6 +24,7 @@ const RARE_PATHS: &[&str] = &[
     "long_search",
     "entries_replaced",
     "late_sync",
+    "leader_doubted",
     "lone_node_names_damage",
     "membership_change",
     "merge",

@@ -49,7 +49,7 @@ pub enum Bootstrap {
 /// A node's time-outs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timing {
-    /// How long a follower waits for its leader before it stands for election, at the least.
+    /// How long a follower waits for its leader before it stands for election, at the least, unless its connection breaks.
     pub election_ms: u64,
     /// How long the leader waits for a node before it ends that node's group members.
     pub silence_ms: u64,

@@ -24,6 +24,9 @@ use crate::wal::{Entry, HardState, Wal, WalDone};
 /// Election time-outs are drawn from here up to the bound, in ticks.
 const ELECTION_TICKS_BOUND: usize = 2 * Timing::ELECTION_TICKS - 2;
 
+/// A leader that may be dead counts as silent for this many ticks. That leaves room for a heartbeat that is a tick late.
+const DOUBTED_TICKS: usize = Timing::ELECTION_TICKS - Timing::HEARTBEAT_TICKS - 1;
+
 /// Appends in flight to one follower.
 const APPENDS_IN_FLIGHT: usize = 16;
 
@@ -173,6 +176,14 @@ impl Consensus {
         self.raft.set_randomized_election_timeout(self.election_ticks);
         if self.raft.tick() {
             self.election_ticks = 0;
+        }
+    }
+
+    /// Has a follower skip most of its wait for the leader. The random part stays, and any word from the leader undoes this.
+    pub fn doubt_leader(&mut self) {
+        if self.raft.state == StateRole::Follower && self.raft.election_elapsed < DOUBTED_TICKS {
+            tracing::debug!(rare = "leader_doubted");
+            self.raft.election_elapsed = DOUBTED_TICKS;
         }
     }
 

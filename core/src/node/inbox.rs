@@ -7,6 +7,17 @@ use super::outbox::Sender;
 use super::{Message, Node, Phase, Stop, search};
 
 impl Node {
+    pub(super) fn note_disconnection(&mut self, address: &str) {
+        let consensus = match &mut self.phase {
+            Phase::Serving(replica) => &mut replica.consensus,
+            Phase::Repairing(witness) => &mut witness.consensus,
+            _ => return,
+        };
+        if consensus.leader().is_some_and(|leader| self.outbox.address_of(leader.id) == Some(address)) {
+            consensus.doubt_leader();
+        }
+    }
+
     pub(super) fn receive(&mut self, message: Message) -> Result<(), Trouble> {
         let Some((sender, body)) = self.outbox.accept(message)? else { return Ok(()) };
         let now = self.outbox.now.uptime;

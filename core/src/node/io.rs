@@ -45,6 +45,9 @@ pub enum Input {
     },
     /// A message from a peer. Loss, delay, repeats and reordering are all safe.
     Message(Message),
+    /// A connection to this peer address has broken, or been refused. If that is the leader's, the node waits less long
+    /// to hear from it. It is safe to report this wrongly, late or never.
+    Disconnected(Arc<str>),
     /// A job has been run.
     Done(Done),
     /// The process is about to stop: hand over leadership, and take no new writes.

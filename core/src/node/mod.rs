@@ -224,6 +224,7 @@ impl Node {
             Input::Message(message) if !stopped => self.attempt(|node| node.receive(message)),
             Input::Done(done) if !stopped => self.attempt(|node| node.finish(done)),
             Input::Message(_) | Input::Done(_) => {}
+            Input::Disconnected(address) => self.note_disconnection(&address),
             Input::Drain => {
                 self.draining = true;
                 if let Phase::Serving(replica) = &mut self.phase {

@@ -364,6 +364,10 @@ impl Handle {
 }
 
 impl Inbox for Handle {
+    fn disconnected(&self, address: Arc<str>) {
+        self.post(Mail::Disconnected(address));
+    }
+
     fn deliver(&self, message: Message, room: Room) {
         self.post(Mail::Message(Box::new(message), room));
     }

@@ -52,6 +52,7 @@ enum Mail {
     Status(oneshot::Sender<Status>),
     Checkpoint(oneshot::Sender<Option<Checkpoint>>),
     Message(Box<Message>, Room),
+    Disconnected(Arc<str>),
     Done(Done),
     Drain,
 }
@@ -78,7 +79,7 @@ impl Driver {
             node,
             handle: handle.clone(),
             inbox,
-            links: Links::new(host),
+            links: Links::new(host, Arc::new(handle.clone())),
             last_id: 0,
             writes: BTreeMap::new(),
             reads: BTreeMap::new(),
@@ -144,6 +145,7 @@ impl Driver {
             Mail::Status(reply) => return drop(reply.send(self.node.status())),
             Mail::Checkpoint(reply) => return drop(reply.send(self.node.checkpoint())),
             Mail::Message(message, _room) => Input::Message(*message),
+            Mail::Disconnected(address) => Input::Disconnected(address),
             Mail::Done(done) => Input::Done(done),
             Mail::Drain => Input::Drain,
         };

@@ -36,10 +36,12 @@ const HTTP: Http = Http {
     precedence: None,
 };
 
-/// Where peers' messages go.
+/// Where news from peers goes.
 pub(crate) trait Inbox: Send + Sync + 'static {
     /// Takes a message, and holds its room until the node has it.
     fn deliver(&self, message: Message, room: Room);
+    /// Takes the news that a connection to `address` has broken, or been refused.
+    fn disconnected(&self, address: Arc<str>);
 }
 
 /// The peer port.

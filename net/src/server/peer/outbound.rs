@@ -24,6 +24,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::{Channel, Endpoint};
 use tower::BoxError;
 
+use super::Inbox;
 use crate::server::host::{Host, Socket};
 
 type Connecting = BoxFuture<'static, Result<Channel, BoxError>>;
@@ -64,6 +65,7 @@ impl Traffic {
 /// The links to every address that the node sends to.
 pub(crate) struct Links {
     host: Arc<dyn Host>,
+    inbox: Arc<dyn Inbox>,
     links: BTreeMap<(Arc<str>, Traffic), Link>,
 }
 
@@ -92,8 +94,8 @@ impl Outage {
 }
 
 impl Links {
-    pub fn new(host: Arc<dyn Host>) -> Self {
-        Self { host, links: BTreeMap::new() }
+    pub fn new(host: Arc<dyn Host>, inbox: Arc<dyn Inbox>) -> Self {
+        Self { host, inbox, links: BTreeMap::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -104,7 +106,7 @@ impl Links {
         let traffic = if message.is_bulk() { Traffic::Bulk } else { Traffic::Control };
         let key = (to, traffic);
         if self.links.get(&key).is_none_or(Link::has_ended) {
-            let link = Link::start(self.host.clone(), key.0.clone(), traffic, self.links.get(&key));
+            let link = Link::start(self, key.0.clone(), traffic, self.links.get(&key));
             self.links.retain(|_, link| !link.has_ended() || link.started.elapsed() < FORGET_AFTER);
             self.links.insert(key.clone(), link);
         }
@@ -118,8 +120,8 @@ impl Links {
 }
 
 impl Link {
-    fn start(host: Arc<dyn Host>, address: Arc<str>, traffic: Traffic, before: Option<&Self>) -> Self {
-        let now = Instant::now();
+    fn start(links: &Links, address: Arc<str>, traffic: Traffic, before: Option<&Self>) -> Self {
+        let (host, inbox, now) = (links.host.clone(), links.inbox.clone(), Instant::now());
         let started = before.map_or(now, |before| now.max(before.started + RECONNECT_PAUSE));
         let outage = before.map_or_else(Arc::default, |before| before.outage.clone());
         let (queue, packets) = mpsc::unbounded_channel::<Packet>();
@@ -137,6 +139,7 @@ impl Link {
             if traffic == Traffic::Bulk {
                 return;
             }
+            inbox.disconnected(address.clone());
             let mut logged = logged.lock();
             // Only a link that outlasted every time-out has shown that it worked.
             if started.elapsed() > CONNECT_TIMEOUT + PING_INTERVAL + traffic.ping_timeout() {

@@ -32,6 +32,7 @@ const SCENARIOS: &[(&str, Scenario)] = &[
     ("a hung disk", disks::hung),
     ("the scrub", disks::scrub),
     ("absence", service::absence),
+    ("broken connections", service::disconnection),
     ("a purge", service::purge),
     ("the calendar", service::calendar),
     ("fairness", service::fairness),

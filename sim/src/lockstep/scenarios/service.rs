@@ -8,7 +8,7 @@ use quorlog_core::node::{Health, Input, PurgeStatus};
 use quorlog_core::{Request, TakeCheckpoint};
 
 use super::{LOG, append, name};
-use crate::lockstep::cluster::{Cluster, TIMING};
+use crate::lockstep::cluster::{BEAT_MS, Cluster, Host, TIMING};
 use crate::lockstep::{Verdict, require, same};
 
 /// A leader that stops hands over at once. A node that is cut off says so, and returns with no election or transfer.
@@ -40,6 +40,36 @@ pub fn absence(cluster: &mut Cluster) -> Verdict {
         (status.term, status.checkpoints_installed),
         (term, 0),
     )
+}
+
+/// Broken connections to a dead leader bring an election within one time-out. No others hasten one, or depose a leader.
+pub fn disconnection(cluster: &mut Cluster) -> Verdict {
+    let leader = cluster.found(3)?;
+    cluster.pass(1);
+    let term = cluster.hosts[leader].status()?.term;
+    let is_in_term =
+        |cluster: &Cluster| cluster.hosts.iter().flat_map(Host::status).all(|it| it.term == term);
+    let lose = |cluster: &mut Cluster, lost: usize| {
+        (0..3).for_each(|index| cluster.handle(index, Input::Disconnected(name(lost).into())));
+    };
+    for _ in 0..2 * BEAT_MS {
+        lose(cluster, leader);
+        cluster.tick();
+        let is_ready = cluster.hosts.iter().all(|host| host.health() == Some(Health::Ready));
+        require(is_ready && is_in_term(cluster), "a broken connection deposes a leader that is heard")?;
+    }
+    let lost = cluster.dice.pick(&[leader, leader, cluster.other_than(leader)]);
+    cluster.hosts[leader].lose_power();
+    lose(cluster, lost);
+    // The last heartbeat may be a few ticks old.
+    let ticks = if lost == leader { BEAT_MS } else { BEAT_MS - 3 };
+    (0..ticks).for_each(|_| cluster.tick());
+    same(
+        format_args!("whether an election has begun after {ticks} ticks"),
+        !is_in_term(cluster),
+        lost == leader,
+    )?;
+    cluster.store(cluster.other_than(leader), 1).map(drop)
 }
 
 /// Each node knows who has purged, who is at work on it, and who is down. That one purges when it returns.
