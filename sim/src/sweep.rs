@@ -45,6 +45,7 @@ const RARE_PATHS: &[&str] = &[
     "wal_condemned",
     "wal_recycle",
     "whole_block",
+    "written_ahead",
 ];
 
 /// A range of seeds to run.

@@ -89,3 +89,13 @@ impl Job {
         }))
     }
 }
+
+impl Done {
+    /// Has `deliver` send it to the node, and gives a job that can start without waiting for the node's next turn.
+    /// That job's outcome must reach the node later than this one. A driver may also send it as it is.
+    pub fn deliver(mut self, deliver: impl FnOnce(Self)) -> Option<Job> {
+        let next = if let Finished::Wal(done) = &mut *self.0 { done.take_next() } else { None };
+        deliver(self);
+        next.map(|job| Job(Box::new(Work::Wal(job))))
+    }
+}

@@ -87,7 +87,8 @@ use writer::Writer;
 /// share an entry and an fsync.
 ///
 /// The driver may delay, reorder and drop messages, and delay and reorder jobs. Whatever depends on a job
-/// is held back inside the node until the job is done, so safety does not rest on the driver.
+/// is held back inside the node until the job is done, so safety does not rest on the driver. One order must be kept, and
+/// the node asserts it: see [`Done::deliver`].
 ///
 /// Only opening files blocks: at the start, and when a checkpoint is installed. In service each call does a bounded
 /// amount of work. The node reads from the disk, but leaves every write and sync, and all long work, to a [`Job`].

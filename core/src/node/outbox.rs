@@ -178,6 +178,7 @@ impl Outbox {
     }
 
     pub fn take_back(&mut self, done: Done) -> Finished {
+        self.jobs_out += usize::from(matches!(&*done.0, Finished::Wal(done) if done.is_followed));
         self.jobs_out -= usize::from(!matches!(*done.0, Finished::Object(_)));
         *done.0
     }

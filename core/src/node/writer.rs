@@ -46,7 +46,7 @@ struct Split {
 }
 
 pub(super) const SMALL_BATCH_BYTES: usize = 4 << 10;
-const ALONE: Split = Split { shares: 3, small_bytes: SMALL_BATCH_BYTES };
+const ALONE: Split = Split { shares: WINDOW, small_bytes: SMALL_BATCH_BYTES };
 /// Each batch costs a round of messages too.
 const REPLICATED: Split = Split { shares: 2, small_bytes: 64 << 10 };
 

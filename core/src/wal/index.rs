@@ -31,7 +31,7 @@ impl Slot {
     }
 }
 
-/// The entries after `base`. They fall in three runs: synced, in the write that is out, and queued.
+/// The entries after `base`. They fall in three runs: synced, in writes that have been cut, and queued.
 pub(super) struct Index {
     base: EntryId,
     slots: VecDeque<Slot>,
@@ -157,9 +157,24 @@ impl Index {
         data
     }
 
-    /// Every entry that has a place is now on the disk.
-    pub fn mark_synced(&mut self) {
-        self.synced = self.placed;
+    /// How many of the entries up to `last` have a place.
+    fn placed_up_to(&self, last: RaftIndex) -> usize {
+        last.0.saturating_sub(self.base.index.0).min(self.placed as u64) as usize
+    }
+
+    /// Takes their places from the entries after `kept`, which no write has begun on.
+    pub fn queue_again_after(&mut self, kept: RaftIndex) {
+        let (first, first_cached) = (self.placed_up_to(kept), self.first_cached());
+        for at in first..self.placed {
+            self.slots[at].file = u64::MAX;
+            self.queued_bytes += weight(&self.cache[at - first_cached]);
+        }
+        self.placed = first;
+    }
+
+    /// Every entry up to `last` that has a place is now on the disk.
+    pub fn mark_synced(&mut self, last: RaftIndex) {
+        self.synced = self.placed_up_to(last);
         while self.cache_bytes > self.cache_limit_bytes && self.first_cached() < self.synced {
             self.evict();
         }

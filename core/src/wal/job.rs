@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::ahead::Handover;
 use super::format::{Header, SPARE, file_name};
 use super::sector::{self, Stretch, byte_offset};
 use super::{FileUse, Synced, scan};
@@ -18,12 +19,17 @@ const ZERO_SECTORS: u32 = 32;
 #[must_use = "the WAL waits for every job that it gives out"]
 pub struct WalJob {
     pub(super) files: Files,
+    pub(super) handover: Handover,
     pub(super) task: Task,
 }
 
 /// The outcome of a [`WalJob`].
 #[must_use = "the WAL waits for every job that it gives out"]
 pub struct WalDone {
+    files: Files,
+    handover: Handover,
+    /// Whether [`WalDone::take_next`] has given out a job.
+    pub(crate) is_followed: bool,
     pub(super) task: Task,
     pub(super) result: Result<(), Fault>,
 }
@@ -66,7 +72,7 @@ impl WalJob {
 
     /// Does the work.
     pub fn run(self) -> WalDone {
-        let Self { files, task } = self;
+        let Self { files, handover, task } = self;
         let result = match &task {
             Task::Write(write) => match &write.start {
                 None => write.extend_file(&files),
@@ -77,7 +83,7 @@ impl WalJob {
             }
             Task::Remove(released) => released.iter().try_for_each(|&file| files.remove(&file_name(file))),
         };
-        WalDone { task, result }
+        WalDone { files, handover, is_followed: false, task, result }
     }
 }
 
@@ -91,6 +97,15 @@ impl WalDone {
     /// See [`WalJob::is_write`].
     pub fn is_write(&self) -> bool {
         matches!(self.task, Task::Write(_))
+    }
+
+    /// The next write, if this one is synced and that has been cut [ahead](super::ahead). It may start at once, and its
+    /// outcome must reach the WAL after this one.
+    pub fn take_next(&mut self) -> Option<WalJob> {
+        let write = (self.is_write() && self.result.is_ok()).then(|| self.handover.lock().take())??;
+        tracing::debug!(rare = "written_ahead");
+        self.is_followed = true;
+        Some(WalJob { files: self.files.clone(), handover: self.handover.clone(), task: Task::Write(write) })
     }
 }
 

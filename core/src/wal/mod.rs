@@ -1,8 +1,8 @@
 //! The write-ahead log: Raft's entries and votes, and the only fsync on the write path.
 //!
 //! Changes are visible at once and queue in memory. [`Wal::poll_job`] cuts everything queued into one
-//! write, and the next is cut only when that one is synced. This is group commit: the slower the disk,
-//! the more each fsync carries.
+//! write, and the next begins only when that one is synced. This is group commit: the slower the disk,
+//! the more each fsync carries. `ahead` has the next write ready by then.
 //!
 //! Writes go to numbered files that already have their full size, as zeros or as the contents of a
 //! released file. A write is padded to the end of a page, the unit that the system writes back, so no page is
@@ -11,6 +11,7 @@
 //! `sector` and `format` lay out the bytes, `job` writes them, and `scan` and `recover` read them back.
 //! `index` is what stays in memory. A disk that undoes its last synced write is outside the fault model.
 
+mod ahead;
 mod entry;
 mod format;
 mod index;
@@ -29,6 +30,7 @@ pub use inspect::Inspected;
 pub use job::{WalCheck, WalDone, WalJob};
 pub use recover::Losses;
 
+use self::ahead::Handover;
 use self::format::{FIRST_WRITE, Header, SPARE, Summary, file_name, sequence_of};
 use self::index::Index;
 use self::job::{FileStart, Task, Write};
@@ -86,12 +88,17 @@ pub struct Wal {
     page_sectors: u32,
     retained_bytes: u64,
     recycled_files: usize,
+    /// The most that is cut ahead.
+    ahead_bytes: usize,
 
     index: Index,
     hard_state: HardState,
     /// Whether something has changed since the last write was cut.
     is_dirty: bool,
     writing: Writing,
+    /// Set while a write has been cut ahead, and is not known to be out: the last entry before its own.
+    ahead_after: Option<RaftIndex>,
+    handover: Handover,
     /// Whether the last attempt at a write found the disk full.
     is_short_of_room: bool,
 
@@ -174,10 +181,13 @@ impl Wal {
             retained_bytes: limits.wal_retained_bytes as u64,
             recycled_files: (limits.checkpoint_bytes / limits.wal_file_bytes.max(1) + 1)
                 .clamp(*RECYCLED_FILES.start(), *RECYCLED_FILES.end()),
+            ahead_bytes: limits.batch_bytes / 2,
             index: Index::new(summary.base, slots, limits.wal_cache_bytes),
             hard_state: summary.hard_state,
             is_dirty: true,
             writing: Writing::Nothing,
+            ahead_after: None,
+            handover: Handover::default(),
             is_short_of_room: false,
             kept_files,
             // With no room, the first write starts a new file.
@@ -401,13 +411,16 @@ impl Wal {
     }
 
     fn job(&self, task: Task) -> WalJob {
-        WalJob { files: self.files.clone(), task }
+        WalJob { files: self.files.clone(), handover: self.handover.clone(), task }
     }
 
     fn next_write(&mut self) -> Option<Write> {
         match mem::replace(&mut self.writing, Writing::Out) {
             Writing::Refused(write) => Some(write),
-            Writing::Out => None,
+            Writing::Out => {
+                self.cut_ahead();
+                None
+            }
             Writing::Nothing => {
                 self.writing = Writing::Nothing;
                 if self.is_dirty { self.cut() } else { None }
@@ -415,7 +428,7 @@ impl Wal {
         }
     }
 
-    /// Makes a write of everything queued, unless it has to wait for the spare.
+    /// Makes a write of everything queued, unless that needs a new file and has to wait for the spare, or for a write.
     fn cut(&mut self) -> Option<Write> {
         let newest = self.kept_files.back().copied().unwrap_or_default();
         let oldest_file = self.kept_files.front().map_or(1, |file| file.sequence);
@@ -439,7 +452,7 @@ impl Wal {
         let (file, stretch, start) = if padded(newest.end).end() < self.newest_sectors {
             self.kept_files.pop_back();
             (newest.sequence, padded(newest.end), None)
-        } else if self.spare == Spare::Busy {
+        } else if self.spare == Spare::Busy || matches!(self.writing, Writing::Out) {
             return None;
         } else {
             let (sequence, stretch) = (newest.sequence + 1, padded(FIRST_WRITE));
@@ -489,16 +502,20 @@ impl Wal {
         if let Some(fault) = &self.fatal {
             return Err(fault.clone());
         }
+        if done.is_write() && !done.is_followed {
+            let is_withdrawn = self.withdraw_ahead();
+            assert!(is_withdrawn, "a write is finished before the one that has followed it");
+        }
         match (done.task, done.result) {
             (Task::Write(write), Ok(())) => {
                 if write.start.is_some() {
                     self.spare = Spare::Absent;
                 }
-                (self.writing, self.oldest_needed) = (Writing::Nothing, write.oldest_file);
-                self.is_short_of_room = false;
+                self.writing = if done.is_followed { Writing::Out } else { Writing::Nothing };
+                (self.oldest_needed, self.is_short_of_room) = (write.oldest_file, false);
                 self.synced = FileUse { sequence: write.file, end: write.stretch.end() };
-
-                self.index.mark_synced();
+                let last = self.ahead_after.take().unwrap_or(self.index.last_placed());
+                self.index.mark_synced(last);
                 Ok(Some(write.synced))
             }
             (Task::Write(mut write), Err(fault @ Fault::DiskFull { .. })) => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use quorlog_core::Outcome;
 use quorlog_core::model::{Now, RaftIndex, Uptime};
-use quorlog_core::node::{Config, Input, Message, Node, Output, RequestId, Stop};
+use quorlog_core::node::{Config, Input, Job, Message, Node, Output, RequestId, Stop};
 use quorlog_core::read::View;
 use tokio::sync::mpsc::UnboundedReceiver;
 
@@ -95,6 +95,15 @@ async fn drive(
     }
 }
 
+fn start_job(process: &Arc<Process>, job: Job) {
+    let owner = process.clone();
+    process.start_job(job, move |done| {
+        if let Some(next) = done.deliver(|done| owner.post(Mail::Input(Input::Done(done)))) {
+            start_job(&owner, next);
+        }
+    });
+}
+
 impl Driver {
     fn accept(&mut self, now: Now, mail: Mail) {
         self.last_id += 1;
@@ -135,13 +144,18 @@ impl Driver {
                         .promise()
                         .into_iter()
                         .for_each(|promise| promises::sent(world, process.machine(), promise));
-                    let to = world.machines.iter().position(|machine| machine.peer_address() == *to);
-                    datagrams.extend(to.map(|to| (to, message.encode())));
+                    let found = world.machines.iter().position(|machine| machine.peer_address() == *to);
+                    datagrams.extend(found.map(|to| (to, message.encode())));
+                    // As a connection is refused, or reset by whatever has cut the link.
+                    let is_broken = |to: usize| {
+                        world.machines[to].process().is_none()
+                            || world.network.peek().is_cut((process.machine().index, to))
+                    };
+                    if found.is_none_or(is_broken) && process.machine().dice.chance(50) {
+                        process.post(Mail::Input(Input::Disconnected(to)));
+                    }
                 }
-                Output::Job(job) => {
-                    let owner = process.clone();
-                    process.start_job(job, move |done| owner.post(Mail::Input(Input::Done(done))));
-                }
+                Output::Job(job) => start_job(process, job),
                 Output::Written { id, result } => {
                     self.deadlines.remove(&id);
                     process.acknowledge(self.writes.remove(&id).expect("a write is answered once"), result);

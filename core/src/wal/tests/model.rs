@@ -1,5 +1,6 @@
 //! Random use of a WAL on a fragile disk, against a plain list.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -10,13 +11,14 @@ use crate::disk::Files;
 use crate::fault::Fault;
 use crate::limits::Limits;
 use crate::model::{NodeId, RaftIndex, Term};
-use crate::wal::{Wal, WalJob};
+use crate::wal::{Wal, WalDone, WalJob};
 
 struct Run {
     rng: Rng,
     disk: Arc<FragileDisk>,
     wal: Wal,
     jobs: Vec<WalJob>,
+    dones: VecDeque<WalDone>,
     term: u64,
     model: Contents,
     /// What was last reported durable, then the model at each later poll. A restart finds one of these.
@@ -28,12 +30,21 @@ impl Run {
         let disk = Arc::new(FragileDisk::default());
         let wal = open(&Files::new(disk.clone()));
         let (model, possible) = (Contents::default(), vec![Contents::default()]);
-        Self { rng: Rng::with_seed(seed), disk, wal, jobs: Vec::new(), term: 1, model, possible }
+        Self {
+            rng: Rng::with_seed(seed),
+            disk,
+            wal,
+            jobs: Vec::new(),
+            dones: VecDeque::new(),
+            term: 1,
+            model,
+            possible,
+        }
     }
 
     fn step(&mut self) {
         let (base, last) = (self.model.base.index.0, self.model.last().index.0);
-        match self.rng.u8(..100) {
+        match self.rng.u8(..128) {
             0..22 => self.append(last + 1),
             22..26 => {
                 self.term += 1;
@@ -67,7 +78,8 @@ impl Run {
                 self.jobs.extend(self.wal.poll_job());
                 self.possible.push(self.model.clone());
             }
-            _ => self.run_job(),
+            72..100 => self.run_job(),
+            _ => self.finish_job(),
         }
         assert_eq!(Contents::of(&self.wal), self.model);
         assert_eq!(self.wal.last(), self.model.last());
@@ -88,7 +100,14 @@ impl Run {
             return;
         }
         let job = self.jobs.swap_remove(self.rng.usize(..self.jobs.len()));
-        match self.wal.finish(job.run()) {
+        let mut done = job.run();
+        self.jobs.extend(self.rng.bool().then(|| done.take_next()).flatten());
+        self.dones.push_back(done);
+    }
+
+    fn finish_job(&mut self) {
+        let Some(done) = self.dones.pop_front() else { return };
+        match self.wal.finish(done) {
             Ok(Some(synced)) => {
                 let is_it = |cut: &Contents| (cut.last(), cut.hard_state) == (synced.last, synced.hard_state);
                 let at = self.possible.iter().position(is_it).expect("a write holds the log of some poll");
@@ -105,6 +124,7 @@ impl Run {
 
     fn restart(&mut self) {
         self.jobs.clear();
+        self.dones.clear();
         self.disk.state().is_full = false;
         self.wal = loop {
             if self.rng.bool() {
@@ -126,7 +146,7 @@ impl Run {
 fn nothing_reported_durable_is_lost_to_crashes_failed_syncs_or_a_full_disk() {
     fn property(seed: u64) {
         let mut run = Run::new(seed);
-        (0..500).for_each(|_| run.step());
+        (0..700).for_each(|_| run.step());
         run.restart();
     }
     check(300, property as fn(u64));

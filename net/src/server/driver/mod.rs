@@ -185,21 +185,15 @@ impl Driver {
     }
 
     fn run_job(&mut self, mut job: Job) {
-        let (handle, started) = (self.handle.clone(), job.is_urgent().then(Instant::now));
-        let finished = move |done| {
-            if let Some(started) = started {
-                handle.meters().fsync.observe(started.elapsed().as_secs_f64());
-            }
-            handle.post(Mail::Done(done));
-        };
         // Waking another thread, and being woken by it, can take as long as the fsync.
         if job.is_urgent() && self.has_one_caller() {
+            let started = Instant::now();
             match self.handle.host().run_job_in_place(job) {
-                Ok(done) => return finished(done),
+                Ok(done) => return finish_job(&self.handle, Some(started), done),
                 Err(slow) => job = slow,
             }
         }
-        self.handle.host().run_job(job, Box::new(finished));
+        start_job(&self.handle, job);
     }
 
     fn check_health(&mut self, now: Uptime) {
@@ -225,6 +219,21 @@ impl Driver {
 impl Drop for Driver {
     fn drop(&mut self) {
         self.handle.publish_health(Health::Stopping, true);
+    }
+}
+
+fn start_job(handle: &Handle, job: Job) {
+    let (owner, fsync_started) = (handle.clone(), job.is_urgent().then(Instant::now));
+    handle.host().run_job(job, Box::new(move |done| finish_job(&owner, fsync_started, done)));
+}
+
+/// It runs on the job's thread, so the WAL goes on to its next write whatever the node is busy with.
+fn finish_job(handle: &Handle, fsync_started: Option<Instant>, done: Done) {
+    if let Some(started) = fsync_started {
+        handle.meters().fsync.observe(started.elapsed().as_secs_f64());
+    }
+    if let Some(next) = done.deliver(|done| handle.post(Mail::Done(done))) {
+        start_job(handle, next);
     }
 }
 
