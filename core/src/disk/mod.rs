@@ -68,7 +68,7 @@ pub struct Space {
 /// The unit in which a disk's bytes become unreadable, at the least.
 pub(crate) const SECTOR_BYTES: usize = 512;
 
-/// The WAL's next sync queues behind whatever the disk is writing. So all else is synced in pieces of this size.
+/// The WAL's next sync queues behind whatever the disk is writing. So all else is synced in pieces of at most this size.
 pub(crate) const UNSYNCED_BYTES: usize = 256 << 10;
 
 /// What [`Files::read_around_damage`] puts in a sector that it cannot read. No file has a sector like that.

@@ -7,8 +7,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::pace::Pace;
 use crate::codec::{self, Version, layout};
-use crate::disk::{Files, UNSYNCED_BYTES};
+use crate::disk::Files;
 use crate::fault::Fault;
 use crate::model::{LogId, Position};
 
@@ -17,8 +18,6 @@ pub(super) const UNFINISHED: &str = ".part";
 const HEADER_BYTES: usize = 10;
 /// The unit of bulk reads.
 const PIECE_BYTES: usize = 256 << 10;
-/// Uncached bytes are on the device already, and a sync has only its cache to empty. So this many can wait for one.
-const UNFLUSHED_BYTES: u64 = 4 * UNSYNCED_BYTES as u64;
 
 /// A file's name, as a claim on it: the store deletes a file only when it holds the last clone.
 pub(super) type Pin = Arc<str>;
@@ -152,8 +151,7 @@ pub(super) struct Appender {
     file: Pin,
     written: Contents,
     buffer: Vec<u8>,
-    /// Whether what it writes should stay in the page cache.
-    pub is_cached: bool,
+    pub pace: Pace,
 }
 
 impl Appender {
@@ -165,7 +163,7 @@ impl Appender {
     }
 
     pub fn resume(files: &Files, file: Pin, written: Contents) -> Self {
-        Self { files: files.clone(), file, written, buffer: Vec::new(), is_cached: true }
+        Self { files: files.clone(), file, written, buffer: Vec::new(), pace: Pace::USUAL }
     }
 
     pub fn length(&self) -> u64 {
@@ -175,11 +173,10 @@ impl Appender {
     pub fn append(&mut self, bytes: &[u8]) -> Result<(), Fault> {
         self.files.give_way();
         self.buffer.extend_from_slice(bytes);
-        if self.buffer.len() >= UNSYNCED_BYTES {
-            // Pieces that end on round offsets can be written directly, and take fewer and larger entries in the page cache.
+        if self.buffer.len() as u64 >= self.pace.piece_bytes {
             let before = self.written.length;
-            self.flush(self.buffer.len() - (self.length() % UNSYNCED_BYTES as u64) as usize)?;
-            if self.is_cached || self.written.length / UNFLUSHED_BYTES > before / UNFLUSHED_BYTES {
+            self.flush(self.buffer.len() - (self.length() % self.pace.piece_bytes) as usize)?;
+            if self.pace.is_sync_due(before, self.written.length) {
                 self.files.sync(&self.file)?;
             }
         }
@@ -200,7 +197,7 @@ impl Appender {
 
     fn flush(&mut self, length: usize) -> Result<(), Fault> {
         if length > 0 {
-            let write = if self.is_cached { Files::write } else { Files::write_uncached };
+            let write = if self.pace.is_cached { Files::write } else { Files::write_uncached };
             write(&self.files, &self.file, self.written.length, &self.buffer[..length])?;
             self.written.extend(&self.buffer[..length]);
             self.buffer.drain(..length);

@@ -98,7 +98,8 @@ impl Flush {
                 rewrite.write_again(&old, rewritten)?;
                 dropped.push(old.file);
             }
-            frozen.write_events(&view, segments, &mut rows)?;
+            let entries = frozen.applied.index.0 - stored.applied.index.0;
+            frozen.write_events(&view, segments, &mut rows, frozen.bytes as u64 / entries.max(1))?;
             if !frozen.version.is_first() {
                 for (key, row) in catalog::changes(&earlier_rows, &frozen.logs) {
                     context.files.give_way();
@@ -161,7 +162,13 @@ impl Frozen {
     }
 
     /// Adds the new extents and shared blocks to `rows`.
-    fn write_events(&self, view: &View, segments: &mut Segments, rows: &mut Overlay) -> Result<(), Fault> {
+    fn write_events(
+        &self,
+        view: &View,
+        segments: &mut Segments,
+        rows: &mut Overlay,
+        entry_bytes: u64,
+    ) -> Result<(), Fault> {
         let context = &*view.context;
         let (limits, mut small_segments) = (&context.limits, 0);
         for (log, recent) in self.recent.all_logs(&context.files) {
@@ -175,7 +182,8 @@ impl Frozen {
             // A tail past the first recent event has dropped every older block, so this leaves no gap.
             let next = recent.records.positions().start.max(state.tail);
             let erasures = self.recent.purges.contains(&log).then_some(view);
-            let mut blocks = Blocks { context, version: self.version, log, recent, erasures, next, rows };
+            let mut blocks =
+                Blocks { context, version: self.version, log, recent, erasures, next, rows, entry_bytes };
             let bytes = state.head_offset - recent.records.offset(next);
             if !self.version.is_first()
                 && !blocks.is_done()

@@ -38,6 +38,7 @@ mod matcher;
 mod mending;
 mod merge;
 mod objects;
+mod pace;
 mod pass;
 mod postings;
 mod purge;

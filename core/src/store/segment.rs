@@ -20,6 +20,7 @@ use quorlog_model::encoding::blocks;
 use super::context::Context;
 use super::extents::{BlockRecord, EXTENT_BLOCKS, Extent};
 use super::file::{Appender, Contents, FileId, Name, Pin};
+use super::pace::Pace;
 use super::recent::{Overlay, RecentLog};
 use super::records::Records;
 use super::times::{BlockTimes, Times};
@@ -141,6 +142,8 @@ pub(super) struct Blocks<'a> {
     /// The first event that is in no block yet.
     pub next: u64,
     pub rows: &'a mut Overlay,
+    /// The mean size of the entries that brought the events.
+    pub entry_bytes: u64,
 }
 
 impl Blocks<'_> {
@@ -168,7 +171,7 @@ impl Blocks<'_> {
                 (record, Appender::create(files, self.context.name(record.id()))?)
             }
         };
-        file.is_cached = self.context.demand.note_write(self.log);
+        file.pace = Pace::of_segment(self.entry_bytes, self.context.demand.note_write(self.log));
         let has_room = |file: &Appender| file.length() < limits.segment_bytes as u64;
         while !self.is_done() && has_room(&file) {
             let latest = self
