@@ -106,7 +106,7 @@ struct ClusterFlags {
     /// Join the cluster at any of these peer addresses
     #[arg(long, value_name = "HOST:PORT", value_delimiter = ',', value_parser = address)]
     join: Vec<String>,
-    /// How long a follower waits for its leader before it stands for election, unless its connection to the leader breaks
+    /// The least that a follower waits for its leader before it stands for election, or a third of that once their connection has broken
     #[arg(long, value_name = "MS", value_parser = count(24..=60_000))]
     #[arg(default_value_t = Timing::default().election_ms as u32)]
     election_ms: u32,
