@@ -94,6 +94,8 @@ async fn verify_names_every_damaged_file_and_changes_nothing() {
     load.finish(&[]).await;
     let node = &mut cluster.nodes[0];
     verify(node).fails(1, &["is locked"]);
+    // With no further checkpoint, two starts leave only WAL files that recovery reads.
+    node.flags.retain(|flag| flag != SMALL_FILES[0]);
     node.restart();
     node.restart();
     node.kill();
