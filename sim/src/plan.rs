@@ -30,6 +30,7 @@ const MOMENTS: &[&str] = &[
     "merge",
     "merge_for_reads",
     "merge_for_space",
+    "tier_skipped",
     "trim",
     "manifest",
     "manifest",

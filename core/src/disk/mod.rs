@@ -68,6 +68,10 @@ pub struct Space {
 /// The unit in which a disk's bytes become unreadable, at the least.
 pub(crate) const SECTOR_BYTES: usize = 512;
 
+/// [`Disk::write_uncached`] can pass the cache only with whole units of this size. No page is larger, so none is both cached
+/// and written directly.
+pub const UNCACHED_UNIT_BYTES: usize = 64 << 10;
+
 /// The WAL's next sync queues behind whatever the disk is writing. So all else is synced in pieces of at most this size.
 pub(crate) const UNSYNCED_BYTES: usize = 256 << 10;
 

@@ -16,7 +16,7 @@ use crate::fault::Fault;
 use crate::model::{Condition, LogId, Position, RaftIndex};
 use crate::store::{Cleared, Searched, View};
 
-/// The steps that each log's conditions have left in the present entry.
+/// The steps that each log's conditions have left in the present entry, if they have taken more than their own.
 #[derive(Default)]
 pub(crate) struct Budgets(BTreeMap<LogId, u64>);
 
@@ -109,10 +109,10 @@ pub(super) fn judge(apply: &Apply, log: Log, append: &Append, budgets: &mut Budg
     let span = apply.view().require_span(log.id)?;
     check_since(apply, condition.since, span.head)?;
     let since = start(apply, &append.log.name, log, condition.since, span.tail)?;
-    let left = budgets.0.entry(log.id).or_insert(apply.rules.condition_steps.unwrap_or(u64::MAX));
+    let left = budgets.0.get(&log.id).copied().or(apply.rules.condition_steps).unwrap_or(u64::MAX);
     let mut steps = left.saturating_add(own_steps(condition));
     let searched = apply.view().search(log.id, &condition.query, since, append.cleared, &mut steps)?;
-    *left = steps.min(*left);
+    budgets.0.extend((steps < left).then_some((log.id, steps)));
     match searched {
         Searched::Match(position) => {
             let reason = Reason::ConditionNotMet { position };

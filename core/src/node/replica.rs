@@ -282,6 +282,7 @@ impl Replica {
         if room.may_write(now) {
             self.consensus.start_jobs(outbox);
             self.machine.state.store.set_short_of_room(room.is_short());
+            self.machine.state.store.set_time(now);
             while let Some(job) = self.machine.state.store.poll_job() {
                 outbox.start(Work::Store(job));
             }

@@ -1,11 +1,9 @@
 //! What a store shares with its views and jobs: the files, the caches, and the first fault met.
 
-use std::sync::atomic::AtomicU64;
-
 use parking_lot::Mutex;
 
 use super::conditions::Gaps;
-use super::demand::Demand;
+use super::demand::{Demand, Searches};
 use super::extents::ExtentCache;
 use super::file::{FileId, Name};
 use super::objects::{Hold, ObjectStore};
@@ -25,8 +23,7 @@ pub(super) struct Context {
     pub cache: BlockCache,
     pub demand: Demand,
     pub extents: ExtentCache,
-    /// The lookups in the index that having only one run would have saved, since the last merge for reads.
-    pub extra_lookups: AtomicU64,
+    pub searches: Searches,
     pub gaps: Gaps,
     pub kept: Kept,
     pub spare: Spare,
@@ -46,7 +43,7 @@ impl Context {
             cache: BlockCache::new(limits),
             demand: Demand::new(),
             extents,
-            extra_lookups: AtomicU64::new(0),
+            searches: Searches::default(),
             gaps,
             kept,
             spare,

@@ -3,6 +3,7 @@
 //! It writes only past the recorded ends of segments, and to new files. So it can fail at any point, and be run again
 //! or forgotten.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::catalog::Catalog;
@@ -10,12 +11,13 @@ use super::checkpoint::Checkpoint;
 use super::context::Context;
 use super::file::Pin;
 use super::manifest::{Segments, Stored};
+use super::pace::Pace;
 use super::postings::PostingWriter;
 use super::purge::Rewrite;
-use super::recent::{Overlay, Recent};
+use super::recent::Recent;
 use super::run::{Run, RunWriter, Tree};
 use super::segment::{Blocks, Segment, SegmentRecord};
-use super::tables;
+use super::tables::{self, RowKey};
 use super::{View, catalog, objects};
 use crate::codec::Version;
 use crate::fault::Fault;
@@ -27,6 +29,9 @@ const LARGE_SEGMENTS: u64 = 32;
 
 /// Other logs get no new segment once the store has as many as this many checkpoints may give them.
 const SMALL_SEGMENT_CHECKPOINTS: usize = 16;
+
+/// The rows that a checkpoint adds to the frozen ones, or puts in their place. No value is a tombstone.
+pub(super) type OwnRows = BTreeMap<RowKey, Option<Vec<u8>>>;
 
 /// The changes up to one entry, set aside for a checkpoint.
 #[derive(Clone)]
@@ -85,7 +90,7 @@ impl Flush {
             stored.kept_bytes = tables::kept_bytes(&frozen.logs);
             let segments = Arc::make_mut(&mut stored.segments);
             dropped = frozen.drop_segments(segments);
-            let mut rows = frozen.recent.rows.clone();
+            let mut rows = OwnRows::new();
             let mut rewrite = Rewrite { view: &view, purges: &mut stored.purges, segments, rows: &mut rows };
             rewrite.take_requests()?;
             if let Some(most_local_bytes) = self.most_local_bytes {
@@ -98,12 +103,11 @@ impl Flush {
                 rewrite.write_again(&old, rewritten)?;
                 dropped.push(old.file);
             }
-            let entries = frozen.applied.index.0 - stored.applied.index.0;
-            frozen.write_events(&view, segments, &mut rows, frozen.bytes as u64 / entries.max(1))?;
+            frozen.write_events(&view, segments, &mut rows)?;
             if !frozen.version.is_first() {
                 for (key, row) in catalog::changes(&earlier_rows, &frozen.logs) {
                     context.files.give_way();
-                    rows.insert_mut(key, row);
+                    rows.insert(key, row);
                 }
             }
             let runs = [frozen.write_rows(context, &rows)?, frozen.write_index(context)?];
@@ -162,15 +166,11 @@ impl Frozen {
     }
 
     /// Adds the new extents and shared blocks to `rows`.
-    fn write_events(
-        &self,
-        view: &View,
-        segments: &mut Segments,
-        rows: &mut Overlay,
-        entry_bytes: u64,
-    ) -> Result<(), Fault> {
+    fn write_events(&self, view: &View, segments: &mut Segments, rows: &mut OwnRows) -> Result<(), Fault> {
         let context = &*view.context;
         let (limits, mut small_segments) = (&context.limits, 0);
+        let entries = self.applied.index.0 - view.stored.applied.index.0;
+        let pace = Pace::of_segments(self.bytes as u64 / entries.max(1));
         for (log, recent) in self.recent.all_logs(&context.files) {
             let recent = &*recent.read();
             let Some(state) = self.logs.get(&log) else { continue };
@@ -183,7 +183,7 @@ impl Frozen {
             let next = recent.records.positions().start.max(state.tail);
             let erasures = self.recent.purges.contains(&log).then_some(view);
             let mut blocks =
-                Blocks { context, version: self.version, log, recent, erasures, next, rows, entry_bytes };
+                Blocks { context, version: self.version, log, recent, erasures, next, rows, pace };
             let bytes = state.head_offset - recent.records.offset(next);
             if !self.version.is_first()
                 && !blocks.is_done()
@@ -222,13 +222,20 @@ impl Frozen {
             .then_some(last)
     }
 
-    fn write_rows(&self, context: &Context, rows: &Overlay) -> Result<Option<Arc<Run>>, Fault> {
+    fn write_rows(&self, context: &Context, own: &OwnRows) -> Result<Option<Arc<Run>>, Fault> {
         let mut writer = RunWriter::new(context, Tree::Rows, self.run_numbers[Tree::Rows as usize]);
-        for (key, value) in rows {
-            if tables::is_alive(&self.logs, key) {
-                writer.add(key, value.as_deref())?;
+        let mut add = |(key, value): (&RowKey, &Option<Vec<u8>>)| match tables::is_alive(&self.logs, key) {
+            true => writer.add(key, value.as_deref()),
+            false => Ok(()),
+        };
+        let mut own = own.iter().peekable();
+        for frozen in &self.recent.rows {
+            while let Some(row) = own.next_if(|(key, _)| *key < frozen.0) {
+                add(row)?;
             }
+            add(own.next_if(|(key, _)| *key == frozen.0).unwrap_or(frozen))?;
         }
+        own.try_for_each(add)?;
         writer.finish(0)
     }
 

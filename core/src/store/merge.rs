@@ -28,7 +28,7 @@ pub(super) enum Purpose {
 
 pub(super) struct Merge {
     pub tree: Tree,
-    /// The tier of the first input.
+    /// No input is of a higher one.
     pub tier: u8,
     pub purpose: Purpose,
     pub inputs: Vec<Arc<Run>>,

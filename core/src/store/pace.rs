@@ -3,11 +3,11 @@
 //! The WAL's next write queues behind whatever the device is doing, so small pieces keep appends quick. But each piece
 //! costs a round trip, and a heavy load would outrun them. So a segment's pieces are in proportion to the WAL's writes.
 
-use crate::disk::UNSYNCED_BYTES;
+use crate::disk::{UNCACHED_UNIT_BYTES, UNSYNCED_BYTES};
 
 /// A piece holds at most this many of the entries that it stores, unless it is the smallest.
 const PIECE_ENTRIES: u64 = 16;
-const SMALLEST_PIECE_BYTES: u64 = 64 << 10;
+const SMALLEST_PIECE_BYTES: u64 = UNCACHED_UNIT_BYTES as u64;
 
 /// Uncached bytes are on the device already, and a sync has only its cache to empty. So this many can wait for one.
 const UNFLUSHED_BYTES: u64 = 4 * UNSYNCED_BYTES as u64;
@@ -23,11 +23,11 @@ pub(super) struct Pace {
 impl Pace {
     pub const USUAL: Self = Self { is_cached: true, piece_bytes: UNSYNCED_BYTES as u64 };
 
-    /// For the events of entries that had `entry_bytes` on average.
-    pub fn of_segment(entry_bytes: u64, is_cached: bool) -> Self {
+    /// For a checkpoint whose changes take `entry_bytes` of memory for each entry.
+    pub fn of_segments(entry_bytes: u64) -> Self {
         let bytes =
             entry_bytes.saturating_mul(PIECE_ENTRIES).clamp(SMALLEST_PIECE_BYTES, Self::USUAL.piece_bytes);
-        Self { is_cached, piece_bytes: 1 << bytes.ilog2() }
+        Self { piece_bytes: 1 << bytes.ilog2(), ..Self::USUAL }
     }
 
     /// Whether to sync a file that has just grown from one length to another.
@@ -42,7 +42,7 @@ mod tests {
 
     #[test]
     fn pieces_grow_with_the_entries_in_round_steps() {
-        let kib = |entry_bytes| Pace::of_segment(entry_bytes, true).piece_bytes >> 10;
+        let kib = |entry_bytes| Pace::of_segments(entry_bytes).piece_bytes >> 10;
         assert_eq!([0, 7_000, 14_000, 40_000, u64::MAX].map(kib), [64, 64, 128, 256, 256]);
     }
 }

@@ -7,7 +7,6 @@
 //! value is the gaps from that position down to the first, as varints: nothing, for a tag used once.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -73,9 +72,7 @@ pub(super) fn sift(
     from: u64,
 ) -> Result<Sifted, Fault> {
     let sifted = Run::sift(runs, context, Tree::Index, &key(log, term, from))?;
-    if sifted.len() > 1 {
-        context.extra_lookups.fetch_add(sifted.len() as u64 - 1, Relaxed);
-    }
+    context.searches.note(sifted.len().saturating_sub(1));
     Ok(sifted)
 }
 

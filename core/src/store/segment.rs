@@ -20,8 +20,9 @@ use quorlog_model::encoding::blocks;
 use super::context::Context;
 use super::extents::{BlockRecord, EXTENT_BLOCKS, Extent};
 use super::file::{Appender, Contents, FileId, Name, Pin};
+use super::flush::OwnRows;
 use super::pace::Pace;
-use super::recent::{Overlay, RecentLog};
+use super::recent::RecentLog;
 use super::records::Records;
 use super::times::{BlockTimes, Times};
 use super::{Row, Table, View, tables, varint};
@@ -141,9 +142,8 @@ pub(super) struct Blocks<'a> {
     pub erasures: Option<&'a View>,
     /// The first event that is in no block yet.
     pub next: u64,
-    pub rows: &'a mut Overlay,
-    /// The mean size of the entries that brought the events.
-    pub entry_bytes: u64,
+    pub rows: &'a mut OwnRows,
+    pub pace: Pace,
 }
 
 impl Blocks<'_> {
@@ -171,7 +171,7 @@ impl Blocks<'_> {
                 (record, Appender::create(files, self.context.name(record.id()))?)
             }
         };
-        file.pace = Pace::of_segment(self.entry_bytes, self.context.demand.note_write(self.log));
+        file.pace = Pace { is_cached: self.context.demand.note_write(self.log), ..self.pace };
         let has_room = |file: &Appender| file.length() < limits.segment_bytes as u64;
         while !self.is_done() && has_room(&file) {
             let latest = self
@@ -194,10 +194,7 @@ impl Blocks<'_> {
         let (log, files) = (self.log, &self.context.files);
         while !self.is_done() {
             self.write_extent(0, |rows, last, block| {
-                rows.insert_mut(
-                    tables::key::<SharedBlock>(log, &last),
-                    Some(codec::encode(&SharedBlock(block))),
-                );
+                rows.insert(tables::key::<SharedBlock>(log, &last), Some(codec::encode(&SharedBlock(block))));
                 files.give_way();
                 Ok(true)
             })?;
@@ -209,7 +206,7 @@ impl Blocks<'_> {
     fn write_extent(
         &mut self,
         file_offset: u64,
-        mut put: impl FnMut(&mut Overlay, Position, Vec<u8>) -> Result<bool, Fault>,
+        mut put: impl FnMut(&mut OwnRows, Position, Vec<u8>) -> Result<bool, Fault>,
     ) -> Result<Timestamp, Fault> {
         let (recent, records) = (self.recent, &self.recent.records);
         let head = records.positions().end;
@@ -237,9 +234,9 @@ impl Blocks<'_> {
         }
         let last = Position(self.next - 1);
         if !self.version.is_first() && times.is_needed() {
-            self.rows.insert_mut(tables::key::<BlockTimes>(self.log, &last), Some(codec::encode(&times)));
+            self.rows.insert(tables::key::<BlockTimes>(self.log, &last), Some(codec::encode(&times)));
         }
-        self.rows.insert_mut(tables::key::<Extent>(self.log, &last), Some(codec::encode(&extent)));
+        self.rows.insert(tables::key::<Extent>(self.log, &last), Some(codec::encode(&extent)));
         Ok(latest)
     }
 }

@@ -134,9 +134,8 @@ impl Disk for RealDisk {
     /// Direct IO takes whole blocks of the device, from memory that is aligned alike. Some file systems have none.
     #[cfg(target_os = "linux")]
     fn write_uncached(&self, file: &str, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        use quorlog_core::disk::UNCACHED_UNIT_BYTES as UNIT_BYTES;
         use rustix::fs::{Mode, OFlags, open};
-        /// No page is larger, so none of the file's is both cached and written directly.
-        const UNIT_BYTES: usize = 64 << 10;
         const ALIGNMENT: usize = 4 << 10;
 
         let is_whole = offset.is_multiple_of(UNIT_BYTES as u64) && bytes.len().is_multiple_of(UNIT_BYTES);

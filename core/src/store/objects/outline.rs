@@ -159,7 +159,7 @@ impl Rewrite<'_> {
                 for place in Places::of(&extent).from(extent.first) {
                     progress.row_bytes += place.bytes.end - place.bytes.start;
                     let key = tables::key::<SharedBlock>(log, &Position(place.positions.end - 1));
-                    self.rows.insert_mut(key, None);
+                    self.rows.insert(key, None);
                 }
             }
             end_offset = self.write_extent(&mut reader, (log, last), &extent, has_erased, &mut file)?;
@@ -222,10 +222,9 @@ impl Rewrite<'_> {
             file.append(&block)?;
         }
         if old_times.is_some() {
-            self.rows
-                .insert_mut(tables::key::<BlockTimes>(log, &last), Some(codec::encode(&BlockTimes(times))));
+            self.rows.insert(tables::key::<BlockTimes>(log, &last), Some(codec::encode(&BlockTimes(times))));
         }
-        self.rows.insert_mut(tables::key::<Extent>(log, &last), Some(codec::encode(&new)));
+        self.rows.insert(tables::key::<Extent>(log, &last), Some(codec::encode(&new)));
         Ok(end_offset)
     }
 }

@@ -13,8 +13,8 @@ use crate::store::erased::Erased;
 use crate::store::events::unlisted;
 use crate::store::extents::{Extent, Place, Places};
 use crate::store::file::{Appender, Pin};
+use crate::store::flush::OwnRows;
 use crate::store::manifest::Segments;
-use crate::store::recent::Overlay;
 use crate::store::records::Records;
 use crate::store::segment::{self, Segment, SegmentRecord, SharedBlock};
 use crate::store::{Key, View, layers, tables};
@@ -28,7 +28,7 @@ pub(in crate::store) struct Rewrite<'a> {
     pub purges: &'a mut Purges,
     pub segments: &'a mut Segments,
     /// The rows that this checkpoint writes.
-    pub rows: &'a mut Overlay,
+    pub rows: &'a mut OwnRows,
 }
 
 impl Rewrite<'_> {
@@ -67,7 +67,7 @@ impl Rewrite<'_> {
         if records.pack(positions.clone()) != before {
             let block = SharedBlock(segment::encode_block(log, &records, positions.clone()));
             let key = tables::key::<SharedBlock>(log, &Position(positions.end - 1));
-            self.rows.insert_mut(key, Some(codec::encode(&block)));
+            self.rows.insert(key, Some(codec::encode(&block)));
         }
         Ok(positions.end)
     }
@@ -128,7 +128,7 @@ impl Rewrite<'_> {
                 entry.bytes = block.len() as u32;
                 file.append(&block)?;
             }
-            self.rows.insert_mut(tables::key::<Extent>(log, &last), Some(codec::encode(&extent)));
+            self.rows.insert(tables::key::<Extent>(log, &last), Some(codec::encode(&extent)));
         }
         file.pad_to(context.limits.page_bytes)?;
         let (file, contents) = file.finish()?;

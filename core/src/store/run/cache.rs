@@ -1,8 +1,8 @@
 //! The memory for the blocks of runs.
 //!
 //! Every lookup passes through a filter and a directory of several runs. Finding those in a shared cache would miss the
-//! processor's own caches several times for each. So runs *pin* them, in up to half of the memory, until the run is
-//! gone. The shared cache has the rest.
+//! processor's own caches several times for each. So runs *pin* them, in up to three quarters of the memory, until the
+//! run is gone. The shared cache has the rest.
 
 use std::collections::BTreeSet;
 use std::ops::Deref;
@@ -23,6 +23,9 @@ type BlockId = (u64, u64);
 /// The cache has one lock for each this many bytes. Left to itself it would count the machine's cores,
 /// and a simulation would read different blocks on different machines.
 const SHARD_BYTES: usize = 4 << 20;
+
+/// A run leaves one part in this many of its own size unpinned. That holds the filters of newer runs of half its size.
+const LEFT_PARTS: u64 = 24;
 
 #[derive(Clone)]
 pub(super) struct ByMemory;
@@ -71,8 +74,9 @@ impl BlockCache {
         }
     }
 
-    pub(super) fn can_pin(&self) -> bool {
-        self.pinned_bytes.load(Relaxed) < self.bytes / 2
+    /// A small run is asked as often as a large one, and has far fewer blocks. So the larger a run, the more room it leaves.
+    pub(super) fn can_pin(&self, run_bytes: u64) -> bool {
+        self.pinned_bytes.load(Relaxed) as u64 + run_bytes / LEFT_PARTS < self.bytes as u64 / 4 * 3
     }
 
     /// The shared cache also gets back here what runs have let go since the last time.
@@ -119,13 +123,23 @@ mod tests {
     }
 
     #[test]
-    fn pinned_blocks_take_up_to_half_of_the_memory_from_the_shared_cache_and_give_it_back() {
+    fn pinned_blocks_take_most_of_the_memory_from_the_shared_cache_and_give_it_back() {
         let cache = BlockCache::new(&Limits { cache_bytes: 10_000, ..Limits::default() });
         let pin = || cache.pin(Block::opaque(vec![0; 1000 - size_of::<Block>()]));
-        let pinned = Vec::from_iter(std::iter::from_fn(|| cache.can_pin().then(pin)));
-        assert_eq!((pinned.len(), cache.shared.capacity()), (5, 5000));
+        let pinned = Vec::from_iter(std::iter::from_fn(|| cache.can_pin(0).then(pin)));
+        assert_eq!((pinned.len(), cache.shared.capacity()), (8, 2000));
         drop(pinned);
         let _one = pin();
-        assert_eq!((cache.can_pin(), cache.shared.capacity()), (true, 9000));
+        assert_eq!((cache.can_pin(0), cache.shared.capacity()), (true, 9000));
+    }
+
+    #[test]
+    fn large_runs_leave_small_ones_room_to_pin() {
+        let cache = BlockCache::new(&Limits { cache_bytes: 10_000, ..Limits::default() });
+        let _most = cache.pin(Block::opaque(vec![0; 4000 - size_of::<Block>()]));
+        assert_eq!(
+            [100, 80_000, 90_000, u64::MAX].map(|bytes| cache.can_pin(bytes)),
+            [true, true, false, false]
+        );
     }
 }

@@ -77,8 +77,19 @@ pub(super) struct Run {
     pub file: Pin,
     pub record: RunRecord,
     top: Block,
-    /// For each partition, by [`Guide`].
-    pinned: Box<[[OnceLock<Pinned>; 2]]>,
+    partitions: Box<[Partition]>,
+}
+
+/// A filter that is not pinned is read in this many pieces. A probe needs one line, so a whole filter is mostly waste.
+const FILTER_PIECES: usize = 16;
+
+/// What stays in memory of a partition.
+#[derive(Default)]
+struct Partition {
+    /// By [`Guide`].
+    pinned: [OnceLock<Pinned>; 2],
+    /// Those of its filter's pieces, worked out from a copy that has passed its own checksum.
+    checksums: OnceLock<[u32; FILTER_PIECES]>,
 }
 
 /// The blocks that lead into a partition, in the order of their handles.
@@ -111,8 +122,8 @@ impl Access {
 impl Run {
     pub fn open(files: &Files, file: Pin, record: RunRecord) -> Result<Arc<Self>, Fault> {
         let top = Block::decode(&read(files, &file, record.top)?).ok_or_else(|| malformed(&file))?;
-        let pinned = (0..top.count()).map(|_| Default::default()).collect();
-        Ok(Arc::new(Self { file, record, top, pinned }))
+        let partitions = (0..top.count()).map(|_| Default::default()).collect();
+        Ok(Arc::new(Self { file, record, top, partitions }))
     }
 
     pub fn malformed(&self) -> Fault {
@@ -122,17 +133,14 @@ impl Run {
     /// The places in `runs` of those that may have a key from `key` on with the same filtered part, newest first. One
     /// partition's filter is enough: the first such key would lie in that partition.
     pub fn sift(runs: &[Arc<Self>], context: &Context, tree: Tree, key: &[u8]) -> Result<Sifted, Fault> {
-        let (hash, mut filters) = (filter::hash(tree.filtered(key)), SmallVec::<[_; 16]>::new());
+        let (hash, mut lines) = (filter::hash(tree.filtered(key)), SmallVec::<[_; 16]>::new());
         for (at, run) in runs.iter().enumerate().rev() {
             if let Some(partition) = run.top.seek(key) {
-                filters.push((at, run.guide(context, partition, Guide::Filter)?));
+                lines.push((at, run.filter_line(context, partition, hash)?));
             }
         }
-        Ok(filters
-            .iter()
-            .filter(|(_, filter)| filter::may_hold(filter.bytes(), hash))
-            .map(|&(at, _)| at)
-            .collect())
+        let passed = lines.iter().filter(|(_, (block, start))| filter::may_hold(block.bytes(), *start, hash));
+        Ok(passed.map(|&(at, _)| at).collect())
     }
 
     /// What `read` makes of the key and the value that [`Run::seek`] would stand on, if they share the filtered part of `key`.
@@ -146,7 +154,10 @@ impl Run {
         read: impl FnOnce(&[u8], &[u8]) -> T,
     ) -> Result<Option<T>, Fault> {
         let Some(partition) = self.top.seek(key) else { return Ok(None) };
-        let directory = self.guide(context, partition, Guide::Directory)?;
+        let directory = match self.pinned(context, partition, Guide::Directory)? {
+            Some(directory) => Held::Pinned(directory),
+            None => Held::Shared(self.child(context, Access::Cached, &self.top, partition)?),
+        };
         let handle = self.handle(&directory, directory.seek(key).ok_or_else(|| self.malformed())?, 0)?;
         let data = self.load(context, Access::Cached, handle, AS_STORED)?;
         let (found, value) = block::seek_stored(data.bytes(), key).ok_or_else(|| self.malformed())?;
@@ -160,21 +171,47 @@ impl Run {
         }
     }
 
-    fn guide(&self, context: &Context, partition: usize, guide: Guide) -> Result<Held<'_>, Fault> {
-        let slot = &self.pinned[partition][guide as usize];
-        if let Some(pinned) = slot.get() {
-            return Ok(Held::Pinned(&pinned.block));
+    /// `None` if the cache has no room to pin it.
+    fn pinned(&self, context: &Context, partition: usize, guide: Guide) -> Result<Option<&Block>, Fault> {
+        let slot = &self.partitions[partition].pinned[guide as usize];
+        if slot.get().is_none() && context.cache.can_pin(self.record.contents.length) {
+            let decode = match guide {
+                Guide::Directory => DECODED,
+                Guide::Filter => AS_STORED,
+            };
+            let block =
+                self.read_block(context, self.handle(&self.top, partition, guide as usize)?, decode)?;
+            slot.get_or_init(|| context.cache.pin(block));
         }
-        let handle = self.handle(&self.top, partition, guide as usize)?;
-        let decode = match guide {
-            Guide::Directory => DECODED,
-            Guide::Filter => AS_STORED,
+        Ok(slot.get().map(|pinned| &pinned.block))
+    }
+
+    /// A partition's filter or a piece of it, and where the line for `hash` starts in that.
+    fn filter_line(
+        &self,
+        context: &Context,
+        partition: usize,
+        hash: u64,
+    ) -> Result<(Held<'_>, usize), Fault> {
+        if let Some(whole) = self.pinned(context, partition, Guide::Filter)? {
+            return Ok((Held::Pinned(whole), filter::line_start(whole.bytes().len(), hash)));
+        }
+        let whole = self.handle(&self.top, partition, Guide::Filter as usize)?;
+        let (length, known) = (whole.length as usize, &self.partitions[partition].checksums);
+        let (line, piece_bytes) =
+            (filter::line_start(length, hash), filter::piece_bytes(length, FILTER_PIECES));
+        let piece = |nth: usize| length.min(nth * piece_bytes)..length.min((nth + 1) * piece_bytes);
+        let checksums = match known.get() {
+            Some(checksums) => checksums,
+            None => {
+                let bytes = read(&context.files, &self.file, whole)?;
+                known.get_or_init(|| std::array::from_fn(|nth| codec::checksum(&bytes[piece(nth)])))
+            }
         };
-        if !context.cache.can_pin() {
-            return self.load(context, Access::Cached, handle, decode).map(Held::Shared);
-        }
-        let block = self.read_block(context, handle, decode)?;
-        Ok(Held::Pinned(&slot.get_or_init(|| context.cache.pin(block)).block))
+        let (piece, checksum) = (piece(line / piece_bytes), checksums[line / piece_bytes]);
+        let handle =
+            Handle { offset: whole.offset + piece.start as u64, length: piece.len() as u32, checksum };
+        Ok((Held::Shared(self.load(context, Access::Cached, handle, AS_STORED)?), line - piece.start))
     }
 
     /// A cursor on the first entry whose key is at least `key`.

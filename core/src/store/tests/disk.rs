@@ -58,6 +58,7 @@ pub struct TestDisk {
     pub fails_after_commit: Mutex<bool>,
     pub bytes_read: Mutex<usize>,
     pub ways_given: Mutex<usize>,
+    pub largest_uncached_write: Mutex<usize>,
 }
 
 impl TestDisk {
@@ -109,6 +110,12 @@ impl Disk for TestDisk {
             bytes[offset as usize..end].copy_from_slice(new);
             if full { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
         })
+    }
+
+    fn write_uncached(&self, file: &str, offset: u64, new: &[u8]) -> io::Result<()> {
+        let mut largest = self.largest_uncached_write.lock();
+        *largest = new.len().max(*largest);
+        self.write(file, offset, new)
     }
 
     fn truncate(&self, file: &str, size: u64) -> io::Result<()> {

@@ -5,6 +5,7 @@ mod damage;
 mod disk;
 mod formats;
 mod keys;
+mod merges;
 mod model;
 mod pauses;
 mod reads;

@@ -5,6 +5,7 @@ use fastrand::Rng;
 use super::model::{EVERYTHING, Note, read_all};
 use super::world::{World, for_seeds};
 use crate::codec::Version;
+use crate::fault::Fault;
 use crate::format::packed::PackedEvents;
 use crate::limits::Limits;
 use crate::model::{Criterion, Event, LogId, Position, Query, Tag, Timestamp};
@@ -133,28 +134,28 @@ fn opening_and_finding_one_tag_read_little_of_the_store() {
 }
 
 #[test]
-fn the_index_is_merged_once_reads_have_paid_for_that_and_again_only_once_it_has_grown() {
-    let tag = |position: u64| Tag::new("student", (position % 1000).to_string());
+fn a_filter_that_is_not_in_memory_is_read_by_the_piece_and_each_piece_is_checked() {
+    let tag = |position: u64| Tag::new("student", position.to_string());
     let mut world = World::new(0);
-    let limits = Limits { merge_runs: 100, ..Limits::default() };
-    world.store = Store::open(world.files.clone(), &limits).unwrap();
+    world.store = Store::open(world.files.clone(), &Limits { cache_bytes: 0, ..Limits::default() }).unwrap();
     world.store.create_log(LOG);
-    let mut runs_after = |new_events: u64, reads: u64| {
-        let head = world.store.view().require_span(LOG).unwrap().head.0 + new_events;
-        for position in head - new_events..head {
-            let event = Event { tags: vec![tag(position)], ..Event::default() };
-            world.store.append(LOG, PackedEvents::of(&[event]), Timestamp(0), position, drop);
-        }
-        world.store.checkpoint_in_place().unwrap();
-        for student in 0..reads {
-            let page = world.store.view().read(LOG, &Query::tagged(tag(student)), EVERYTHING, AMPLE).unwrap();
-            assert!(page.events.iter().map(|stored| stored.position.0).eq((student..head).step_by(1000)));
-        }
-        world.settle();
-        world.store.view().stored.runs(Tree::Index).len()
-    };
-    let steps = [(20_000, 0), (20_000, 0), (0, 5), (0, 200), (1000, 200), (20_000, 200)];
-    assert_eq!(steps.map(|(new_events, reads)| runs_after(new_events, reads)), [1, 2, 2, 1, 2, 1]);
+    for position in 0..8000 {
+        let event = Event { tags: vec![tag(position)], ..Event::default() };
+        world.store.append(LOG, PackedEvents::of(&[event]), Timestamp(0), position, drop);
+    }
+    world.store.checkpoint_in_place().unwrap();
+    let view = world.store.view();
+    let find = |student| view.first_match(LOG, &Query::tagged(tag(student)), EVERYTHING);
+    (0..8000).step_by(7).for_each(|student| assert_eq!(find(student), Ok(Some(Position(student)))));
+
+    *world.disk.bytes_read.lock() = 0;
+    (8000..8100).for_each(|student| assert_eq!(find(student), Ok(None)));
+    assert!(*world.disk.bytes_read.lock() < 100 * 1200);
+
+    // A filter of zeros would say that no student is there.
+    let run = &view.stored.runs(Tree::Index)[0];
+    world.files.write(&run.file, 0, &vec![0; run.record.contents.length as usize]).unwrap();
+    assert!((0..100).all(|student| matches!(find(student), Err(Fault::Damaged { .. }))));
 }
 
 #[test]

@@ -11,8 +11,11 @@ use crate::codec::Version;
 use crate::disk::Files;
 use crate::format::packed::PackedEvents;
 use crate::limits::Limits;
-use crate::model::{Event, LogId, Position, StoredEvent, Timestamp};
+use crate::model::{Event, LogId, Position, StoredEvent, Timestamp, Uptime};
 use crate::store::{Store, StoreDone, StoreJob};
+
+/// With this, a store is busy at some times and quiet at others.
+const MS_PER_ENTRY: u64 = 3000;
 
 /// Checks `property` on the same `cases` seeds in every run.
 pub fn for_seeds(cases: u64, property: fn(u64)) {
@@ -99,6 +102,7 @@ impl World {
 
     /// Starts, runs or finishes one job, so that jobs overlap in every order.
     pub fn stir(&mut self, rng: &mut Rng) {
+        self.store.set_time(Uptime::default().after_ms(self.model.applied.index.0 * MS_PER_ENTRY));
         match rng.u8(..3) {
             0 => self.jobs.extend(self.store.poll_job()),
             1 if !self.jobs.is_empty() => {

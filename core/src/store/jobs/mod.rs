@@ -1,13 +1,14 @@
 //! Which slow work is due, and what its outcome changes.
 //!
-//! At most one job writes the manifest, one deletes, one unpacks events, one frees memory, and one merges each tier of each tree. A file that has
-//! left the present state is *retired*. The durable [`Checkpoint`](super::Checkpoint), a manifest being
-//! written and every view pin their files, so a retired file with no other pin is safe to delete.
+//! At most one job writes the manifest, one deletes, one unpacks events, one frees memory, and one merges
+//! each tier of each tree (`merges`). A file that has left the present state is *retired*. The durable
+//! [`Checkpoint`](super::Checkpoint), a manifest being written and every view pin their files, so a retired file with no
+//! other pin is safe to delete.
+
+mod merges;
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, mem};
 
 use super::Store;
@@ -20,17 +21,7 @@ use super::purge::{Survey, Surveyed};
 use super::recent::Recent;
 use super::run::{Run, Tree};
 use crate::fault::Fault;
-
-/// The most that a merge for space rewrites for each byte of events that has been shed.
-const BYTES_PER_DEAD_BYTE: u64 = 8;
-
-/// One lookup in the index pays for merging this much of it. That takes a few times as long, but no reader waits for it.
-const BYTES_PER_LOOKUP: u64 = 2 << 10;
-/// A merge for reads waits until the newer runs are one part in this many of the oldest.
-const NEWER_PARTS: u64 = 4;
-
-/// A survey counts as a merge, so that no other begins beside it.
-const SURVEY: Slot = Slot::Merge(Tree::Rows, u8::MAX);
+use crate::model::Uptime;
 
 /// A kind of job, of which one runs at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,6 +55,9 @@ pub(super) struct Schedule {
     surveyed: Option<Surveyed>,
     /// Whether the disk is nearly full. Merges then wait, unless they free space.
     is_short_of_room: bool,
+    /// Whether it has written a checkpoint lately.
+    is_busy: bool,
+    busy_until: Uptime,
     holds_checkpoints: bool,
     outlining: Outlining,
 }
@@ -113,9 +107,9 @@ pub struct StoreDone {
 }
 
 impl StoreJob {
-    /// Whether it merges runs that are themselves merged. That takes long, and nothing waits for it.
+    /// Whether it merges more than a few checkpoints' runs. That takes long, and nothing waits for it.
     pub fn is_long_merge(&self) -> bool {
-        matches!(self.slot, Slot::Merge(_, 1..))
+        matches!(self.work, Work::Survey(_) | Work::Merge(Merge { tier: 1.., .. }))
     }
 
     /// Does the work, blocking.
@@ -182,12 +176,7 @@ impl Store {
             .or_else(|| self.due_free())
             .or_else(|| self.due_delete())
             .or_else(|| self.due_flush())
-            .or_else(|| self.due_purge())
-            .or_else(|| self.due_merge_for_space())
-            .or_else(|| {
-                (!self.schedule.is_short_of_room)
-                    .then(|| self.due_merge().or_else(|| self.due_merge_for_reads()))?
-            })?;
+            .or_else(|| self.due_merge())?;
         self.schedule.slots.insert(slot, Taken::Running);
         Some(StoreJob { context: self.view.context.clone(), slot, work })
     }
@@ -273,17 +262,6 @@ impl Store {
         !self.is_free(Slot::Delete)
     }
 
-    fn is_merging(&self, tree: Tree) -> bool {
-        self.schedule.slots.keys().any(|slot| matches!(slot, Slot::Merge(of, _) if *of == tree))
-    }
-
-    /// Whether the runs of `tree` must stay as they are, so that a purge can survey them and take its pick.
-    fn awaits_purge(&self, tree: Tree) -> bool {
-        let Schedule { reserved, is_short_of_room, surveyed, .. } = &self.schedule;
-        let is_due = !self.view.stored.purges.rows.is_empty() && !is_short_of_room;
-        tree == Tree::Rows && reserved[tree as usize] == 0 && (is_due || surveyed.is_some())
-    }
-
     fn due_unpack(&self) -> Option<(Slot, Work)> {
         let is_due = self.is_free(Slot::Unpack) && self.view.has_any_queued();
         is_due.then(|| (Slot::Unpack, Work::Unpack(self.view.recent().rev().cloned().collect())))
@@ -331,97 +309,6 @@ impl Store {
         })
     }
 
-    fn due_purge(&mut self) -> Option<(Slot, Work)> {
-        if !self.awaits_purge(Tree::Rows) || self.is_merging(Tree::Rows) {
-            return None;
-        }
-        if let Some(surveyed) = self.schedule.surveyed.take() {
-            tracing::debug!(rare = "runs_purged");
-            return Some(self.merge_across_tiers(
-                Tree::Rows,
-                surveyed.runs.clone(),
-                Purpose::Purge(surveyed),
-            ));
-        }
-        let stored = &self.view.stored;
-        let (requests, runs) = (stored.purges.rows.clone(), stored.runs(Tree::Rows).to_vec());
-        Some((SURVEY, Work::Survey(Survey { requests, runs, logs: stored.logs.clone() })))
-    }
-
-    /// A run is otherwise rewritten only when others join its tier, which on a quiet node is never. This
-    /// waits until a third of the events are dead, and until they outweigh the work, or until half of the rows are
-    /// blocks that have been outlined.
-    fn due_merge_for_space(&mut self) -> Option<(Slot, Work)> {
-        let stored = &self.view.stored;
-        let tree = Tree::ALL.into_iter().find(|&tree| {
-            let dead_bytes = stored.shed.bytes - stored.shed.merged[tree as usize];
-            let run_bytes = || stored.runs(tree).iter().map(|run| run.record.contents.length).sum::<u64>();
-            let is_trimmed = dead_bytes > 0
-                && (1..=dead_bytes.saturating_mul(BYTES_PER_DEAD_BYTE)).contains(&run_bytes())
-                && dead_bytes >= stored.kept_bytes / 2;
-            let outlined_bytes =
-                if tree == Tree::Rows { stored.shed.outlined - stored.shed.outlined_merged } else { 0 };
-            let is_outlined = outlined_bytes > 0 && (1..=2 * outlined_bytes).contains(&run_bytes());
-            (is_trimmed || is_outlined) && !self.is_merging(tree)
-        })?;
-        tracing::debug!(rare = "merge_for_space");
-        Some(self.merge_across_tiers(tree, 0..stored.runs(tree).len(), Purpose::Whole(stored.shed)))
-    }
-
-    /// A tag that is spread over a log costs a read or a condition one lookup in each run. This waits until those have
-    /// paid for the merge, so a node that nobody searches never makes one. It also waits for newer runs, so however much
-    /// is searched, these merges together write at most about five times what checkpoints add to the index.
-    fn due_merge_for_reads(&mut self) -> Option<(Slot, Work)> {
-        let (stored, lookups) = (&self.view.stored, &self.view.context.extra_lookups);
-        let runs = stored.runs(Tree::Index);
-        let mut sizes = runs.iter().map(|run| run.record.contents.length);
-        let (oldest_bytes, newer_bytes) = (sizes.next()?, sizes.sum::<u64>());
-        if newer_bytes * NEWER_PARTS < oldest_bytes
-            || lookups.load(Relaxed) < (oldest_bytes + newer_bytes).div_ceil(BYTES_PER_LOOKUP)
-            || self.is_merging(Tree::Index)
-        {
-            return None;
-        }
-        tracing::debug!(rare = "merge_for_reads");
-        lookups.store(0, Relaxed);
-        Some(self.merge_across_tiers(Tree::Index, 0..runs.len(), Purpose::Whole(stored.shed)))
-    }
-
-    /// It holds the slot of its highest tier, so that no newer run can rise above its output meanwhile.
-    fn merge_across_tiers(&mut self, tree: Tree, runs: Range<usize>, purpose: Purpose) -> (Slot, Work) {
-        let (stored, is_oldest) = (&self.view.stored, runs.start == 0);
-        self.schedule.reserved[tree as usize] = runs.end;
-        let inputs = stored.runs(tree)[runs].to_vec();
-        let (tier, logs, number) = (inputs[0].record.tier, stored.logs.clone(), self.next_run);
-        self.next_run += 1;
-        (Slot::Merge(tree, tier), Work::Merge(Merge { tree, tier, purpose, inputs, is_oldest, logs, number }))
-    }
-
-    /// Takes the oldest runs of a tier, so that tiers never rise from the oldest run to the newest.
-    fn due_merge(&mut self) -> Option<(Slot, Work)> {
-        let (stored, width) = (&self.view.stored, self.view.context.limits.merge_runs.max(2));
-        let merge = Tree::ALL.into_iter().filter(|tree| !self.awaits_purge(*tree)).find_map(|tree| {
-            stored.runs(tree).windows(width).enumerate().skip(self.schedule.reserved[tree as usize]).find_map(
-                |(at, inputs)| {
-                    let tier = inputs[0].record.tier;
-                    let due = inputs.iter().all(|run| run.record.tier == tier)
-                        && self.is_free(Slot::Merge(tree, tier));
-                    due.then(|| Merge {
-                        tree,
-                        tier,
-                        purpose: Purpose::Tier,
-                        inputs: inputs.to_vec(),
-                        is_oldest: at == 0,
-                        logs: stored.logs.clone(),
-                        number: self.next_run,
-                    })
-                },
-            )
-        })?;
-        self.next_run += 1;
-        Some((Slot::Merge(merge.tree, merge.tier), Work::Merge(merge)))
-    }
-
     fn adopt_checkpoint(&mut self, flushed: Flushed, merges: u64) {
         if let Some(new_runs) = flushed.new_runs {
             // Merges may have finished meanwhile, so the present runs stay, not those the job started from.
@@ -442,35 +329,5 @@ impl Store {
         self.checkpoint = flushed.checkpoint;
         self.schedule.recorded_merges = merges;
         self.schedule.retired.extend(flushed.dropped);
-    }
-
-    fn end_purge(&mut self, surveyed: &Surveyed) {
-        Arc::make_mut(&mut self.view.stored)
-            .purges
-            .rows
-            .retain(|request| !surveyed.requests.contains(request));
-        self.schedule.merges += 1;
-    }
-
-    fn adopt_merge(&mut self, merge: &Merge, output: Option<Arc<Run>>) {
-        match &merge.purpose {
-            Purpose::Tier => {}
-            Purpose::Whole(before) => {
-                let shed = &mut Arc::make_mut(&mut self.view.stored).shed;
-                shed.merged[merge.tree as usize] = before.bytes;
-                if merge.tree == Tree::Rows {
-                    shed.outlined_merged = before.outlined;
-                }
-            }
-            Purpose::Purge(surveyed) => self.end_purge(surveyed),
-        }
-        let stored = Arc::make_mut(&mut self.view.stored);
-        let runs = &mut stored.runs[merge.tree as usize];
-        let at = runs.iter().position(|run| Arc::ptr_eq(run, &merge.inputs[0]));
-        let at = at.expect("only the merge of a tier removes its runs");
-        self.schedule
-            .retired
-            .extend(runs.splice(at..at + merge.inputs.len(), output).map(|run| run.file.clone()));
-        self.schedule.merges += 1;
     }
 }
