@@ -30,6 +30,7 @@ const MOMENTS: &[&str] = &[
     "merge",
     "merge_for_reads",
     "merge_for_space",
+    "terms_gathered",
     "tier_skipped",
     "trim",
     "manifest",

@@ -66,7 +66,7 @@ impl Job {
     /// Whether it needs a core for long, and should leave that to any other work that wants it.
     pub fn can_give_way(&self) -> bool {
         match &*self.0 {
-            Work::Store(job) => job.is_long_merge(),
+            Work::Store(job) => job.is_long(),
             Work::Admit(job) => job.is_long(),
             work => matches!(work, Work::Scrub(_)),
         }

@@ -46,7 +46,7 @@ impl Node {
                         step_bytes: self.config.limits.segment_bytes as u64,
                     }));
                     if self.repair.damaged.is_empty() {
-                        store.retry_merges();
+                        store.retry_jobs();
                     }
                 }
                 let fetched = self.fetch.as_ref().filter(|fetch| fetch.is_repair && fetch.has_begun());
@@ -100,7 +100,7 @@ impl Node {
             }
             (Finished::Store(done), Phase::Serving(replica)) => {
                 replica.has_new_files = true;
-                let trouble = if done.is_merge() { Trouble::Read } else { Trouble::Store };
+                let trouble = if done.is_optional() { Trouble::Read } else { Trouble::Store };
                 replica.machine.state.store.finish(done).map_err(trouble)
             }
             (Finished::Wal(_) | Finished::Store(_), _) => Ok(()),
@@ -122,7 +122,7 @@ impl Node {
             (Finished::Repaired(done), phase) => {
                 self.repair.finish(done, timing, &mut self.outbox).map_err(Stop::Fault)?;
                 if let (Phase::Serving(replica), true) = (phase, self.repair.damaged.is_empty()) {
-                    replica.machine.state.store.retry_merges();
+                    replica.machine.state.store.retry_jobs();
                 }
                 Ok(())
             }

@@ -45,17 +45,37 @@ impl Demand {
 #[derive(Default)]
 pub(super) struct Searches {
     are_recent: AtomicBool,
-    extra_lookups: AtomicU64,
+    /// The lookups that having only one run would have saved.
+    pub extra_lookups: Tally,
+    /// The searches that have asked every run's filter in vain.
+    pub misses: Tally,
+}
+
+/// Waste that some job would end. The job is due once that has paid for it.
+#[derive(Default)]
+pub(super) struct Tally(AtomicU64);
+
+impl Tally {
+    fn add(&self, count: usize) {
+        self.0.fetch_add(count as u64, Relaxed);
+    }
+
+    /// Starts again from nothing if it has reached `price`, and says whether it had.
+    pub fn pay(&self, price: u64) -> bool {
+        self.0.fetch_update(Relaxed, Relaxed, |count| (count >= price).then_some(0)).is_ok()
+    }
 }
 
 impl Searches {
-    /// Counts a search, with the lookups that having only one run would have saved it.
-    pub fn note(&self, extra_lookups: usize) {
+    /// Counts a search that has to look in this many runs.
+    pub fn note(&self, runs: usize) {
         if !self.are_recent() {
             self.are_recent.store(true, Relaxed);
         }
-        if extra_lookups > 0 {
-            self.extra_lookups.fetch_add(extra_lookups as u64, Relaxed);
+        match runs {
+            0 => self.misses.add(1),
+            1 => {}
+            _ => self.extra_lookups.add(runs - 1),
         }
     }
 
@@ -66,15 +86,6 @@ impl Searches {
 
     pub fn forget(&self) {
         self.are_recent.store(false, Relaxed);
-    }
-
-    /// Those since [`Searches::clear_lookups`].
-    pub fn extra_lookups(&self) -> u64 {
-        self.extra_lookups.load(Relaxed)
-    }
-
-    pub fn clear_lookups(&self) {
-        self.extra_lookups.store(0, Relaxed);
     }
 }
 

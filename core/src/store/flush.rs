@@ -110,7 +110,7 @@ impl Flush {
                     rows.insert(key, row);
                 }
             }
-            let runs = [frozen.write_rows(context, &rows)?, frozen.write_index(context)?];
+            let runs = [frozen.write_rows(context, &rows)?, frozen.write_index(&view)?];
             for (tree, run) in stored.runs.iter_mut().zip(&runs) {
                 tree.extend(run.clone());
             }
@@ -239,13 +239,15 @@ impl Frozen {
         writer.finish(0)
     }
 
-    fn write_index(&self, context: &Context) -> Result<Option<Arc<Run>>, Fault> {
+    fn write_index(&self, view: &View) -> Result<Option<Arc<Run>>, Fault> {
+        let (context, all_terms) = (&*view.context, view.stored.all_terms.as_deref());
         let mut writer = PostingWriter::new(context, self.run_numbers[Tree::Index as usize]);
         for (log, recent) in self.recent.all_logs(&context.files) {
             let recent = &*recent.read();
             let Some(state) = self.logs.get(&log) else { continue };
             for (term, position) in recent.postings.all() {
                 writer.add(log, term, &[position], state.tail)?;
+                all_terms.inspect(|all_terms| all_terms.add(log, term));
             }
         }
         writer.finish(0)

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::all_terms::AllTerms;
 use super::catalog::Catalog;
 use super::file::{Contents, FileId, Name};
 use super::objects::{Hold, Outlined};
@@ -123,6 +124,8 @@ pub(super) struct Stored {
     pub applied: EntryId,
     pub logs: Catalog,
     pub runs: [Vec<Arc<Run>>; 2],
+    /// If there is one, a checkpoint adds its terms to it.
+    pub all_terms: Option<Arc<AllTerms>>,
     pub segments: Arc<Segments>,
     pub outlined: Arc<BTreeMap<LogId, Outlined>>,
     pub hold: Hold,

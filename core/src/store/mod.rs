@@ -18,6 +18,7 @@
 //! empty at once, and a `purge` then takes its bytes out of the files. With an object store, old events leave the disk
 //! for `objects`.
 
+mod all_terms;
 mod catalog;
 mod checkpoint;
 mod conditions;

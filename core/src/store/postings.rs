@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::context::Context;
+use super::manifest::Stored;
 use super::run::{Run, RunWriter, Sifted, Tree};
 use super::{Key, varint};
 use crate::fault::Fault;
@@ -63,16 +64,24 @@ pub(super) fn decode(mut key: &[u8], mut gaps: &[u8], chunk: &mut Chunk) -> Opti
     Some((log, term))
 }
 
-/// Those of `runs` that may have `term` from `from` on, newest first.
+/// The log and the term in the key of an entry.
+pub(super) fn term_of(mut key: &[u8]) -> Option<(LogId, u64)> {
+    Key::read(&mut key)
+}
+
+/// The places of the runs that may have `term` from `from` on, newest first.
 pub(super) fn sift(
     context: &Context,
-    runs: &[Arc<Run>],
+    stored: &Stored,
     log: LogId,
     term: u64,
     from: u64,
 ) -> Result<Sifted, Fault> {
-    let sifted = Run::sift(runs, context, Tree::Index, &key(log, term, from))?;
-    context.searches.note(sifted.len().saturating_sub(1));
+    if stored.all_terms.as_ref().is_some_and(|all_terms| all_terms.rules_out(log, term)) {
+        return Ok(Sifted::new());
+    }
+    let sifted = Run::sift(stored.runs(Tree::Index), context, Tree::Index, &key(log, term, from))?;
+    context.searches.note(sifted.len());
     Ok(sifted)
 }
 

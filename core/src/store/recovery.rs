@@ -80,6 +80,7 @@ pub(super) fn open(
         kept_bytes: tables::kept_bytes(&logs),
         logs,
         runs,
+        all_terms: None,
         outlined: objects::outlined_in(&segments).into(),
         hold: context.hold(manifest.applied.index),
         segments,

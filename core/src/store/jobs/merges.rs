@@ -38,10 +38,8 @@ fn slot_of(tree: Tree, tier: u8) -> Slot {
 impl Store {
     /// Tells the time, by which the store knows whether it is busy. One that is never told is not.
     pub fn set_time(&mut self, now: Uptime) {
-        if self.is_flushing() {
-            self.schedule.busy_until = now.after_ms(BUSY_MS);
-        }
-        self.schedule.is_busy = now < self.schedule.busy_until;
+        let earlier = self.schedule.busy_until.filter(|until| now < *until);
+        self.schedule.busy_until = self.is_flushing().then(|| now.after_ms(BUSY_MS)).or(earlier);
     }
 
     pub(super) fn due_merge(&mut self) -> Option<(Slot, Work)> {
@@ -108,13 +106,12 @@ impl Store {
         let mut sizes = runs.iter().map(|run| run.record.contents.length);
         let (oldest_bytes, newer_bytes) = (sizes.next()?, sizes.sum::<u64>());
         if newer_bytes * NEWER_PARTS < oldest_bytes
-            || searches.extra_lookups() < (oldest_bytes + newer_bytes).div_ceil(BYTES_PER_LOOKUP)
             || self.is_merging(Tree::Index)
+            || !searches.extra_lookups.pay((oldest_bytes + newer_bytes).div_ceil(BYTES_PER_LOOKUP))
         {
             return None;
         }
         tracing::debug!(rare = "merge_for_reads");
-        searches.clear_lookups();
         Some(self.merge_across_tiers(Tree::Index, 0..runs.len(), Purpose::Whole(stored.shed)))
     }
 
@@ -146,7 +143,7 @@ impl Store {
     /// tiers fill in pairs: the runs of both wait until they make one of the tier above, which halves the rewriting.
     fn full_tier(&self, tree: Tree) -> Option<Merge> {
         let (Context { limits, searches, .. }, stored) = (&*self.view.context, &self.view.stored);
-        let may_skip = tree == Tree::Index && self.schedule.is_busy && !searches.are_recent();
+        let may_skip = tree == Tree::Index && self.schedule.busy_until.is_some() && !searches.are_recent();
         let tier_of =
             |run: &Arc<Run>| run.record.tier | u8::from(may_skip && run.record.tier < SKIPPING_TIERS);
         let (runs, width) = (stored.runs(tree), limits.merge_runs.max(2));

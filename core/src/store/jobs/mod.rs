@@ -1,17 +1,19 @@
 //! Which slow work is due, and what its outcome changes.
 //!
-//! At most one job writes the manifest, one deletes, one unpacks events, one frees memory, and one merges
-//! each tier of each tree (`merges`). A file that has left the present state is *retired*. The durable
+//! At most one job writes the manifest, one deletes, one unpacks events, one frees memory, one gathers the index's `terms`,
+//! and one merges each tier of each tree (`merges`). A file that has left the present state is *retired*. The durable
 //! [`Checkpoint`](super::Checkpoint), a manifest being written and every view pin their files, so a retired file with no
 //! other pin is safe to delete.
 
 mod merges;
+mod terms;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::{fmt, mem};
 
 use super::Store;
+use super::all_terms::AllTerms;
 use super::context::Context;
 use super::file::Pin;
 use super::flush::{Flush, Flushed, Frozen};
@@ -31,6 +33,14 @@ enum Slot {
     Delete,
     Flush,
     Merge(Tree, u8),
+    Terms,
+}
+
+impl Slot {
+    /// Whether the store can do without its job, if that has failed.
+    fn is_optional(self) -> bool {
+        matches!(self, Self::Merge(..) | Self::Terms)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,9 +65,10 @@ pub(super) struct Schedule {
     surveyed: Option<Surveyed>,
     /// Whether the disk is nearly full. Merges then wait, unless they free space.
     is_short_of_room: bool,
-    /// Whether it has written a checkpoint lately.
-    is_busy: bool,
-    busy_until: Uptime,
+    /// Set if it has written a checkpoint lately.
+    busy_until: Option<Uptime>,
+    /// The size of the filters of all runs whose terms have gone into the present [`AllTerms`].
+    gathered_bytes: u64,
     holds_checkpoints: bool,
     outlining: Outlining,
 }
@@ -79,6 +90,7 @@ enum Work {
     Flush(Box<Flush>, u64),
     Survey(Survey),
     Merge(Merge),
+    Terms(Arc<AllTerms>, Vec<Arc<Run>>),
 }
 
 enum Outcome {
@@ -90,6 +102,7 @@ enum Outcome {
     Flushed(Result<Box<Flushed>, Fault>, u64, Stored),
     Surveyed(Result<Surveyed, Fault>),
     Merged(Merge, Result<Option<Arc<Run>>, Fault>),
+    Gathered(Result<(), Fault>),
 }
 
 /// Disk work that may run on any thread. Its outcome goes to [`Store::finish`].
@@ -107,9 +120,9 @@ pub struct StoreDone {
 }
 
 impl StoreJob {
-    /// Whether it merges more than a few checkpoints' runs. That takes long, and nothing waits for it.
-    pub fn is_long_merge(&self) -> bool {
-        matches!(self.work, Work::Survey(_) | Work::Merge(Merge { tier: 1.., .. }))
+    /// Whether it goes through more than a few checkpoints' runs. That takes long, and nothing waits for it.
+    pub fn is_long(&self) -> bool {
+        matches!(self.work, Work::Survey(_) | Work::Terms(..) | Work::Merge(Merge { tier: 1.., .. }))
     }
 
     /// Does the work, blocking.
@@ -140,15 +153,16 @@ impl StoreJob {
                 let output = merge.run(&context);
                 Outcome::Merged(merge, output)
             }
+            Work::Terms(all_terms, runs) => Outcome::Gathered(all_terms.complete(&context, &runs)),
         };
         StoreDone { context, slot, outcome }
     }
 }
 
 impl StoreDone {
-    /// Whether it is a merge, which the store can do without if it has failed.
-    pub fn is_merge(&self) -> bool {
-        matches!(self.slot, Slot::Merge(..))
+    /// Whether the store can do without it, if it has failed.
+    pub fn is_optional(&self) -> bool {
+        self.slot.is_optional()
     }
 }
 
@@ -175,6 +189,7 @@ impl Store {
             .due_unpack()
             .or_else(|| self.due_free())
             .or_else(|| self.due_delete())
+            .or_else(|| self.due_terms())
             .or_else(|| self.due_flush())
             .or_else(|| self.due_merge())?;
         self.schedule.slots.insert(slot, Taken::Running);
@@ -204,6 +219,7 @@ impl Store {
                 }
                 result.map(|output| self.adopt_merge(&merge, output))
             }
+            Outcome::Gathered(result) => result,
         };
         match result {
             Ok(()) | Err(Fault::DiskFull { .. }) => self.schedule.slots.remove(&done.slot),
@@ -230,11 +246,9 @@ impl Store {
         if self.schedule.is_short_of_room { 0 } else { self.view.context.limits.local_bytes }
     }
 
-    /// Offers again the merges that have met damage.
-    pub fn retry_merges(&mut self) {
-        self.schedule
-            .slots
-            .retain(|slot, taken| *taken == Taken::Running || !matches!(slot, Slot::Merge(..)));
+    /// Offers again the optional jobs that have met damage.
+    pub fn retry_jobs(&mut self) {
+        self.schedule.slots.retain(|slot, taken| *taken == Taken::Running || !slot.is_optional());
     }
 
     /// Has the manifest written again, if `file` is that.
@@ -320,6 +334,8 @@ impl Store {
                 request.0 >= present.purges.wanted || present.purges.rows.contains(request)
             };
             stored.purges.rows.retain(is_due);
+            self.schedule.gathered_bytes +=
+                new_runs[Tree::Index as usize].as_ref().map_or(0, |run| run.filter_bytes);
             for (runs, new) in stored.runs.iter_mut().zip(new_runs) {
                 runs.extend(new);
             }

@@ -2,7 +2,7 @@
 //!
 //! Every lookup passes through a filter and a directory of several runs. Finding those in a shared cache would miss the
 //! processor's own caches several times for each. So runs *pin* them, in up to three quarters of the memory, until the
-//! run is gone. The shared cache has the rest.
+//! run is gone. The filter of all terms counts as pinned too. The shared cache has the rest, and at least a quarter.
 
 use std::collections::BTreeSet;
 use std::ops::Deref;
@@ -46,6 +46,12 @@ pub(in crate::store) struct BlockCache {
 /// A block that counts against the cache for as long as it is kept.
 pub(super) struct Pinned {
     pub block: Block,
+    _claim: Claim,
+}
+
+/// Some of the cache's memory, until this is dropped.
+pub(in crate::store) struct Claim {
+    bytes: usize,
     all_bytes: Arc<AtomicUsize>,
 }
 
@@ -79,17 +85,21 @@ impl BlockCache {
         self.pinned_bytes.load(Relaxed) as u64 + run_bytes / LEFT_PARTS < self.bytes as u64 / 4 * 3
     }
 
-    /// The shared cache also gets back here what runs have let go since the last time.
     pub(super) fn pin(&self, block: Block) -> Pinned {
-        let pinned_bytes = self.pinned_bytes.fetch_add(block.memory_bytes(), Relaxed) + block.memory_bytes();
-        self.shared.set_capacity(self.bytes.saturating_sub(pinned_bytes) as u64);
-        Pinned { block, all_bytes: self.pinned_bytes.clone() }
+        Pinned { _claim: self.claim(block.memory_bytes()), block }
+    }
+
+    /// The shared cache also gets back here what has been let go since the last time.
+    pub fn claim(&self, bytes: usize) -> Claim {
+        let pinned_bytes = self.pinned_bytes.fetch_add(bytes, Relaxed) + bytes;
+        self.shared.set_capacity(self.bytes.saturating_sub(pinned_bytes).max(self.bytes / 4) as u64);
+        Claim { bytes, all_bytes: self.pinned_bytes.clone() }
     }
 }
 
-impl Drop for Pinned {
+impl Drop for Claim {
     fn drop(&mut self) {
-        self.all_bytes.fetch_sub(self.block.memory_bytes(), Relaxed);
+        self.all_bytes.fetch_sub(self.bytes, Relaxed);
     }
 }
 
@@ -127,7 +137,7 @@ mod tests {
         let cache = BlockCache::new(&Limits { cache_bytes: 10_000, ..Limits::default() });
         let pin = || cache.pin(Block::opaque(vec![0; 1000 - size_of::<Block>()]));
         let pinned = Vec::from_iter(std::iter::from_fn(|| cache.can_pin(0).then(pin)));
-        assert_eq!((pinned.len(), cache.shared.capacity()), (8, 2000));
+        assert_eq!((pinned.len(), cache.shared.capacity()), (8, 2500));
         drop(pinned);
         let _one = pin();
         assert_eq!((cache.can_pin(0), cache.shared.capacity()), (true, 9000));

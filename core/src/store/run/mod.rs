@@ -33,7 +33,7 @@ use crate::fault::Fault;
 use block::{Block, Handle, Value};
 use cache::{Held, Pinned};
 
-pub(super) use cache::BlockCache;
+pub(super) use cache::{BlockCache, Claim};
 pub(super) use traversal::Traversal;
 pub(super) use writer::RunWriter;
 
@@ -76,6 +76,8 @@ pub(super) type Sifted = SmallVec<[usize; 4]>;
 pub(super) struct Run {
     pub file: Pin,
     pub record: RunRecord,
+    /// The size of all its filters, which is in proportion to the keys that they know.
+    pub filter_bytes: u64,
     top: Block,
     partitions: Box<[Partition]>,
 }
@@ -123,7 +125,11 @@ impl Run {
     pub fn open(files: &Files, file: Pin, record: RunRecord) -> Result<Arc<Self>, Fault> {
         let top = Block::decode(&read(files, &file, record.top)?).ok_or_else(|| malformed(&file))?;
         let partitions = (0..top.count()).map(|_| Default::default()).collect();
-        Ok(Arc::new(Self { file, record, top, partitions }))
+        let mut run = Self { file, record, filter_bytes: 0, top, partitions };
+        for partition in 0..run.top.count() {
+            run.filter_bytes += u64::from(run.handle(&run.top, partition, Guide::Filter as usize)?.length);
+        }
+        Ok(Arc::new(run))
     }
 
     pub fn malformed(&self) -> Fault {

@@ -1,51 +1,11 @@
 //! Runs of the index are merged when that pays.
 
-use super::model::EVERYTHING;
-use super::world::World;
-use crate::format::packed::PackedEvents;
+use super::school::School;
 use crate::limits::Limits;
-use crate::model::{Event, LogId, Position, Query, Tag, Timestamp, Uptime};
+use crate::model::Uptime;
 use crate::store::run::Tree;
-use crate::store::{Budget, Store};
-
-const LOG: LogId = LogId(1);
-const AMPLE: Budget = Budget { events: 1000, bytes: usize::MAX };
-
-/// A store whose events each have a student, by their position.
-struct School {
-    world: World,
-    students: u64,
-    head: u64,
-}
 
 impl School {
-    fn new(limits: &Limits, students: u64) -> Self {
-        let mut world = World::new(0);
-        world.store = Store::open(world.files.clone(), limits).unwrap();
-        world.store.create_log(LOG);
-        Self { world, students, head: 0 }
-    }
-
-    fn tag(student: u64) -> Tag {
-        Tag::new("student", student.to_string())
-    }
-
-    /// Adds events, and sets them aside for a checkpoint.
-    fn add(&mut self, events: u64) {
-        for position in self.head..self.head + events {
-            let event = Event { tags: vec![Self::tag(position % self.students)], ..Event::default() };
-            self.world.store.append(LOG, PackedEvents::of(&[event]), Timestamp(0), position, drop);
-        }
-        self.head += events;
-        self.world.store.freeze();
-    }
-
-    fn read(&self, student: u64) {
-        let page = self.world.store.view().read(LOG, &Query::tagged(Self::tag(student)), EVERYTHING, AMPLE);
-        let wanted = (0..self.head).filter(|position| position % self.students == student).map(Position);
-        assert!(page.unwrap().events.iter().map(|stored| stored.position).eq(wanted));
-    }
-
     /// The tier of each run, once no job is due.
     fn tiers(&mut self) -> Vec<u8> {
         self.world.settle();

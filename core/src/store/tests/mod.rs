@@ -9,5 +9,7 @@ mod merges;
 mod model;
 mod pauses;
 mod reads;
+mod school;
+mod terms;
 mod transfer;
 mod world;

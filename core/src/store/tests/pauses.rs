@@ -5,14 +5,12 @@ use crate::codec::Version;
 use crate::format::packed::PackedEvents;
 use crate::limits::Limits;
 use crate::model::{EntryId, Event, LogId, RaftIndex, Timestamp};
-use crate::store::Store;
 
 const LOGS: u64 = 1000;
 
 #[test]
 fn a_checkpoint_of_many_logs_gives_way_for_each() {
-    let (mut world, limits) = (World::new(0), Limits { small_segments: 0, ..Limits::default() });
-    world.store = Store::open(world.files.clone(), &limits).unwrap();
+    let mut world = World::with_limits(&Limits { small_segments: 0, ..Limits::default() });
     world.store.set_version(Version::NEWEST);
     for log in (1..=LOGS).map(LogId) {
         world.store.create_log(log);
@@ -27,8 +25,8 @@ fn a_checkpoint_of_many_logs_gives_way_for_each() {
 #[test]
 fn a_segment_is_written_in_small_pieces_if_its_events_came_in_small_entries() {
     let largest_kib = [1, 1000].map(|entries| {
-        let (mut world, mut event) = (World::new(0), Event { payload: vec![0; 1000], ..Event::default() });
-        world.store = Store::open(world.files.clone(), &Limits::default()).unwrap();
+        let mut world = World::with_limits(&Limits::default());
+        let mut event = Event { payload: vec![0; 1000], ..Event::default() };
         world.store.create_log(LogId(1));
         for counter in 0..1000 {
             fastrand::Rng::with_seed(counter).fill(&mut event.payload);

@@ -55,10 +55,9 @@ fn the_digest_follows_content_and_not_layout() {
 }
 
 fn with_events(count: u64, tags: impl Fn(u64) -> Vec<Tag>) -> World {
-    let mut world = World::new(0);
     let limits =
         Limits { segment_block_bytes: 1024, run_block_bytes: 1024, segment_bytes: 100_000, ..Limits::tiny() };
-    world.store = Store::open(world.files.clone(), &limits).unwrap();
+    let mut world = World::with_limits(&limits);
     world.store.create_log(LOG);
     for position in 0..count {
         let event = Event { tags: tags(position), ..Event::default() };
@@ -136,8 +135,7 @@ fn opening_and_finding_one_tag_read_little_of_the_store() {
 #[test]
 fn a_filter_that_is_not_in_memory_is_read_by_the_piece_and_each_piece_is_checked() {
     let tag = |position: u64| Tag::new("student", position.to_string());
-    let mut world = World::new(0);
-    world.store = Store::open(world.files.clone(), &Limits { cache_bytes: 0, ..Limits::default() }).unwrap();
+    let mut world = World::with_limits(&Limits { cache_bytes: 0, ..Limits::default() });
     world.store.create_log(LOG);
     for position in 0..8000 {
         let event = Event { tags: vec![tag(position)], ..Event::default() };

@@ -35,11 +35,15 @@ pub struct World {
 
 impl World {
     pub fn new(seed: u64) -> Self {
+        let mut world = Self { changes: Rng::with_seed(seed), ..Self::with_limits(&Limits::tiny()) };
+        world.store.set_version(if seed.is_multiple_of(4) { Version::FIRST } else { Version::NEWEST });
+        world
+    }
+
+    pub fn with_limits(limits: &Limits) -> Self {
         let disk = Arc::new(TestDisk::default());
         let files = Files::new(disk.clone());
-        let mut store = Store::open(files.clone(), &Limits::tiny()).unwrap();
-        store.set_version(if seed.is_multiple_of(4) { Version::FIRST } else { Version::NEWEST });
-        let changes = Rng::with_seed(seed);
+        let (store, changes) = (Store::open(files.clone(), limits).unwrap(), Rng::with_seed(0));
         Self { disk, files, store, model: Model::default(), changes, jobs: Vec::new(), done: Vec::new() }
     }
 
