@@ -200,7 +200,7 @@ impl Disk for RealDisk {
     }
 
     fn give_way(&self) {
-        super::threads::pause_briefly();
+        super::pauses::pause_briefly();
     }
 
     /// The file stays empty, so that copies of the directory do not carry the room along.

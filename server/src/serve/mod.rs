@@ -9,6 +9,7 @@ mod flags;
 mod host;
 mod logging;
 mod mistakes;
+mod pauses;
 mod security;
 mod settings;
 mod threads;

@@ -3,24 +3,23 @@
 //! The runtimes and the WAL's threads keep the priority of the process, since every write waits for them. All other
 //! work gives way to those when cores are short, and has the whole of any core that is free.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::OnceCell;
 use std::io;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::process::{getpid, getpriority_process, setpriority_process};
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::allocator::{IDLE_THREAD_LIFE, reclaim, reclaiming};
+use super::pauses;
 
 /// Linux gives such a thread about a quarter of a core that another wants too.
 const POOL_NICENESS: i32 = 5;
 /// And such a thread about a tenth.
 const LONG_WORK_NICENESS: i32 = 10;
-
-const SHORTEST_TURN: Duration = Duration::from_micros(50);
 
 /// The allocator keeps freed memory for the thread that took it, so work on large messages stays on a few threads.
 const HEAVY_THREADS: usize = 2;
@@ -90,20 +89,9 @@ pub(super) fn run_in_pool(work: impl FnOnce() + Send + 'static) {
 pub(super) fn run_long(work: impl FnOnce() + Send + 'static) {
     std::thread::spawn(|| {
         give_way(LONG_WORK_NICENESS);
+        pauses::allow_rests();
         work();
     });
-}
-
-/// Linux lets a thread finish its turn of some milliseconds, even if one of a higher priority is waiting for that very
-/// core. So long work ends its turns itself. It keeps a quarter of a core that others always want.
-pub(super) fn pause_briefly() {
-    thread_local!(static DUE: Cell<Instant> = Cell::new(Instant::now()));
-    let start = Instant::now();
-    if start >= DUE.get() {
-        std::thread::yield_now();
-        let end = Instant::now();
-        DUE.set(end + SHORTEST_TURN.max((end - start) / 3));
-    }
 }
 
 /// Puts this thread's priority below that of the process, for good. Anywhere but on Linux, that would slow the whole
