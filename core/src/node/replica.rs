@@ -311,10 +311,9 @@ impl Replica {
                 let Some(applied) = self.machine.begin(&entry, &mut slice).map_err(Trouble::Store)? else {
                     break;
                 };
-                // Its callers can be at work on their next requests while the next entry is applied.
-                let has_answers = matches!(&applied, Applied::Batch(header, _) if header.origin == self.me)
-                    && entry.data.len() >= SMALL_BATCH_BYTES;
                 self.after_entry(entry.id.index, applied, config, writer, outbox)?;
+                // Their callers can be at work on their next requests while the next entry is applied.
+                let has_answers = entry.data.len() >= SMALL_BATCH_BYTES && writer.has_answers();
                 if self.paused.is_some() || has_answers || slice.is_spent() {
                     break;
                 }

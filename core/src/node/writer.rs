@@ -270,6 +270,11 @@ impl Writer {
         }
     }
 
+    /// Whether [`Writer::collect`] has answers to give out.
+    pub fn has_answers(&self) -> bool {
+        self.in_flight.iter().any(|batch| batch.answers.is_some())
+    }
+
     /// Answers the callers of every batch that `view` has applied.
     pub fn collect(&mut self, view: &View, outbox: &mut Outbox) -> Result<(), Trouble> {
         if self.in_flight.is_empty() && self.has_announced() {

@@ -133,6 +133,23 @@ fn a_condition_on_a_removed_tag_does_not_read_those_events_again() {
 }
 
 #[test]
+fn a_restart_does_not_read_the_wal_again_for_each_entry_that_it_replays() {
+    let (mut cluster, event) =
+        (Cluster::found(1, Limits::default()), Event { payload: vec![0; 8000], ..Event::default() });
+    for _ in 0..200 {
+        store(&mut cluster, 0, Append::new(LogRef::or_create(LOG), vec![event.clone()])).unwrap();
+    }
+    cluster.kill(0);
+    cluster.device(0).read_bytes.clear();
+    cluster.start(0).unwrap();
+    cluster.wait_until_ready(0);
+    assert_eq!(store(&mut cluster, 0, tagged(1, &["next"])), Ok(200));
+    // Opening also reads the unused rest of the WAL's files.
+    let read_bytes: u64 = cluster.device(0).read_bytes.values().sum();
+    assert!(read_bytes < 3 * cluster.limits.wal_file_bytes as u64, "it read {read_bytes} bytes");
+}
+
+#[test]
 fn a_query_past_the_limit_on_all_its_terms_is_refused() {
     let mut cluster = Cluster::found(1, Limits::default());
     assert_eq!(store(&mut cluster, 0, unless(&["a"; 14], 1024)), Ok(0));
