@@ -37,7 +37,6 @@ const RARE_PATHS: &[&str] = &[
     "checkpoint_compared",
     "segment_roll",
     "shared_block",
-    "terms_gathered",
     "tier_skipped",
     "told_too_old",
     "torn_tail",

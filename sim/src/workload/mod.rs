@@ -30,6 +30,7 @@ mod groups;
 mod guards;
 mod ingest;
 mod lifecycle;
+mod names;
 pub(crate) mod objects;
 mod races;
 mod reads;

@@ -1,15 +1,15 @@
 //! Conditions whose search is long, as two common tags seldom meet. Nodes remember such searches, and use them again.
 
-use futures::future::join_all;
+use futures::future::{join, join_all};
 use quorlog_core::Outcome;
 use quorlog_core::append::Append;
 use quorlog_core::failure::Reason;
 use quorlog_core::model::{Condition, Criterion, Event, Position, Query, Tag};
 
-use super::{Checked, Client, Context, Log, Workload, broken};
+use super::{Checked, Client, Context, Log, Workload, broken, names};
 
 pub(super) const WORKLOAD: Workload =
-    Workload { name: "searches", rare_paths: &[], run: |context| Box::pin(run(context)) };
+    Workload { name: "searches", rare_paths: &["terms_gathered"], run: |context| Box::pin(run(context)) };
 
 const BATCH: u64 = 60;
 const BATCHES: usize = 6;
@@ -31,7 +31,8 @@ async fn run(context: Context) -> Checked {
         };
         client.fill(&log, first, (first..first + BATCH).map(event).collect()).await;
     }
-    join_all((0..2).map(|_| probe(context.client(), &log, &matches))).await.into_iter().sum()
+    let probes = join_all((0..2).map(|_| probe(context.client(), &log, &matches)));
+    join(probes, names::claim(context.client())).await.0.into_iter().sum()
 }
 
 /// What it appends has no tag, so every condition has one right answer.
