@@ -289,11 +289,11 @@ impl Cursor {
         }
     }
 
-    /// False while an ordered member can deliver nothing until its client says more, or it is given a lane.
-    pub fn has_permits(&self) -> bool {
+    /// Whether a [`Cursor::advance`] may read many events. An ordered member reads only what it can deliver at once.
+    pub fn may_read(&self, receptive: bool) -> bool {
         match &self.work {
-            Work::Ordered(lanes) => lanes.is_following(),
-            Work::Shared(_) => true,
+            Work::Ordered(lanes) => receptive && lanes.is_following(),
+            Work::Shared(shared) => receptive || shared.has_more,
         }
     }
 

@@ -28,6 +28,7 @@ use tokio::time::{Instant, sleep};
 
 pub use handle::{Answer, Handle};
 pub use meters::Meters;
+pub(crate) use readers::timed;
 pub use watchers::Watcher;
 
 use crate::server::account::Room;

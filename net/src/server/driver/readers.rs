@@ -87,7 +87,7 @@ impl Readers {
     }
 }
 
-fn timed<T>(read: impl FnOnce() -> T) -> (T, Duration) {
+pub(crate) fn timed<T>(read: impl FnOnce() -> T) -> (T, Duration) {
     let started = Instant::now();
     (read(), started.elapsed())
 }

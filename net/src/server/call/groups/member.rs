@@ -16,12 +16,14 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::batch::Batch;
+use super::stride::Stride;
 use crate::server::call::reading::{Effort, Lent, Reader};
-use crate::server::driver::Handle;
+use crate::server::driver::{Handle, timed};
 
-/// A member that keeps up reads in place. One that is behind reads more, away from the runtime's threads.
+/// A member that keeps up reads in place. One that is behind reads more, where its [`Stride`] says.
 const SMALL: Budget = Budget { events: HELD_PER_MEMBER as usize, bytes: 128 << 10 };
-const LARGE: Budget = Budget { events: 2048, bytes: 512 << 10 };
+/// A quarter of the Rust client's usual prefetch, so that reading, sending and decoding each have a page to work on.
+const LARGE: Budget = Budget { events: 1024, bytes: 512 << 10 };
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -51,6 +53,7 @@ pub(super) struct Member {
     unreported_bytes: usize,
     /// The end of its last [`REPORT_PAUSE`].
     quiet_until: Instant,
+    stride: Stride,
 }
 
 impl Member {
@@ -62,6 +65,7 @@ impl Member {
             writes: FuturesUnordered::new(),
             unreported_bytes: 0,
             quiet_until: Instant::now(),
+            stride: Stride::default(),
         }
     }
 
@@ -119,15 +123,16 @@ impl Member {
                 Ok(view) => view,
                 Err(refusal) => return (cursor, Err(refusal.into())),
             };
-            let (effort, budget) = if behind && (receptive && cursor.has_permits() || cursor.has_more()) {
-                (Effort::Long, self.reader.budget(SMALL, LARGE))
+            let is_large = behind && cursor.may_read(receptive);
+            let (effort, budget) = if is_large {
+                (self.stride.effort(), self.reader.budget(SMALL, LARGE))
             } else {
                 (Effort::Short, self.handle.host().budget(SMALL))
             };
             let advance = move |cursor: &mut Cursor| {
-                let batch = cursor.advance_into::<D>(&view, budget, receptive);
+                let (batch, took) = timed(|| cursor.advance_into::<D>(&view, budget, receptive));
                 let bytes = batch.iter().flatten().map(memory_bytes).sum();
-                (batch, bytes)
+                ((batch, took), bytes)
             };
             let batch;
             (cursor, batch) = self.reader.attempt(cursor, room.take(), effort, advance).await;
@@ -136,17 +141,20 @@ impl Member {
                 downloading.get_or_insert_with(|| handle.download(downloads));
             }
             match batch {
-                Ok(Lent(Ok(batch), room)) => {
+                Ok(Lent((Ok(batch), took), room)) => {
+                    if is_large {
+                        self.stride.note(took, batch.is_empty());
+                    }
                     self.unreported_bytes += room.bytes();
                     slot.filter(|_| !batch.is_empty()).map_or((), |slot| slot.send(Lent(batch, room)))
                 }
-                Ok(Lent(Err(failure), _)) => return (cursor, Err(failure)),
+                Ok(Lent((Err(failure), _), _)) => return (cursor, Err(failure)),
                 Err(bytes) => {
                     drop(slot);
                     coming_room = Some(self.reader.room(bytes).boxed());
                 }
             }
-            behind = cursor.has_more() || behind && !(receptive && cursor.has_permits());
+            behind = cursor.has_more() || behind && !cursor.may_read(receptive);
             let is_quiet = self.write_unless_quiet(&mut cursor);
             if let Some(joined) = joined.take_if(|_| cursor.member().is_some()) {
                 // If the door has given up, the closed channel of notices says so.

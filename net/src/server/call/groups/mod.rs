@@ -7,6 +7,7 @@
 
 mod batch;
 mod member;
+mod stride;
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
