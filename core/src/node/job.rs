@@ -65,9 +65,13 @@ impl Job {
 
     /// Whether it needs a core for long, and should leave that to any other work that wants it.
     pub fn can_give_way(&self) -> bool {
+        self.can_rest() || matches!(&*self.0, Work::Admit(job) if job.is_long())
+    }
+
+    /// Whether it is long, and no caller waits for it.
+    pub fn can_rest(&self) -> bool {
         match &*self.0 {
             Work::Store(job) => job.is_long(),
-            Work::Admit(job) => job.is_long(),
             work => matches!(work, Work::Scrub(_)),
         }
     }

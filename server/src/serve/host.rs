@@ -21,6 +21,7 @@ use tokio::runtime;
 use tokio_rustls::TlsConnector;
 
 use super::allocator::reclaim;
+use super::pauses;
 use super::threads::{self, Work};
 
 /// It goes on while the machine sleeps.
@@ -144,7 +145,12 @@ impl Host for RealHost {
         } else if job.keeps_wal() {
             std::thread::spawn(move || done(job.run()));
         } else if job.can_give_way() {
-            threads::run_long(move || done(job.run()));
+            threads::run_long(move || {
+                if job.can_rest() {
+                    pauses::allow_rests();
+                }
+                done(job.run());
+            });
         } else {
             threads::run_in_pool(move || done(job.run()));
         }

@@ -4,7 +4,7 @@
 //! core. So the work ends its turns itself. It keeps a quarter of a core that others always want.
 //!
 //! An append passes through several threads, and each may still have to wait for one such turn. So work that goes on for
-//! seconds also rests, and takes only a quarter of a core that others often want.
+//! seconds, and has no caller, also rests. It takes only a quarter of a core that others often want.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};

@@ -14,7 +14,6 @@ use rustix::process::{getpid, getpriority_process, setpriority_process};
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::allocator::{IDLE_THREAD_LIFE, reclaim, reclaiming};
-use super::pauses;
 
 /// Linux gives such a thread about a quarter of a core that another wants too.
 const POOL_NICENESS: i32 = 5;
@@ -89,7 +88,6 @@ pub(super) fn run_in_pool(work: impl FnOnce() + Send + 'static) {
 pub(super) fn run_long(work: impl FnOnce() + Send + 'static) {
     std::thread::spawn(|| {
         give_way(LONG_WORK_NICENESS);
-        pauses::allow_rests();
         work();
     });
 }
