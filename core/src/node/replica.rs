@@ -1,5 +1,7 @@
 //! A node in service: Raft, the state machine, and the flow of entries from one to the other.
 
+use std::collections::VecDeque;
+
 use super::admission::Basis;
 use super::consensus::Consensus;
 use super::job::Work;
@@ -21,7 +23,7 @@ use crate::machine::dispatch::machine::{Applied, Machine};
 use crate::machine::dispatch::proposal::Proposal;
 use crate::machine::state::membership::{Peer, Role};
 use crate::model::{NodeId, RaftIndex, Uptime};
-use crate::wal::Wal;
+use crate::wal::{Entry, Wal};
 
 pub(super) struct Replica {
     pub consensus: Consensus,
@@ -33,6 +35,8 @@ pub(super) struct Replica {
     me: NodeId,
     leadership: Option<Leadership>,
     peers: Peers,
+    /// Committed entries that apply has read, and then had no time for. Reading them again could need the disk.
+    unapplied: VecDeque<Entry>,
     /// Since when apply has waited for a checkpoint to be written.
     paused: Option<Uptime>,
     /// Whether it would rather not lead: it is stopping, or its disk is full or has hung.
@@ -56,6 +60,7 @@ impl Replica {
             me: outbox.me,
             leadership: None,
             peers: Peers::new(outbox.me, &config.timing),
+            unapplied: VecDeque::new(),
             paused: None,
             unfit: false,
             published: false,
@@ -306,7 +311,11 @@ impl Replica {
             }
         } else if self.can_apply() {
             let range = self.applied().next()..self.consensus.appliable().next();
-            for entry in self.consensus.wal().entries(range, limits.batch_bytes).map_err(Trouble::Wal)? {
+            if self.unapplied.front().is_none_or(|entry| entry.id.index != range.start) {
+                let entries = self.consensus.wal().entries(range, limits.batch_bytes);
+                self.unapplied = entries.map_err(Trouble::Wal)?.into();
+            }
+            while let Some(entry) = self.unapplied.pop_front() {
                 config.check_supports(Proposal::version_of(&entry.data))?;
                 let Some(applied) = self.machine.begin(&entry, &mut slice).map_err(Trouble::Store)? else {
                     break;
