@@ -6,10 +6,10 @@
 //! All views of a store share these rows, though each view has its own state. So the store counts its changes of rows, a
 //! view knows that count, and each row here says from which count on it has been as it is.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Table;
@@ -30,12 +30,13 @@ pub(super) struct HotRows {
 struct Set {
     /// The count at the last change of any key that belongs here.
     changed: u64,
+    /// A byte of each row's hash. They lie in place, so a lookup mostly touches no row but the one that it wants.
+    marks: SmallVec<[u8; 32]>,
     /// Oldest first.
-    rows: VecDeque<HotRow>,
+    rows: Vec<HotRow>,
 }
 
 struct HotRow {
-    hash: u64,
     since: u64,
     /// The key, and then the value. Short ones lie in place, which saves a lookup one miss of the processor's cache.
     bytes: RowKey,
@@ -50,36 +51,36 @@ impl HotRows {
 
     /// What `read` makes of the value that `key` has in this view, if that is known here.
     pub fn get<T>(&self, key: &[u8], read: impl FnOnce(Option<&[u8]>) -> T) -> Option<T> {
-        let (set, hash) = self.set_of(key)?;
-        let row = &set.rows[set.find(hash, key)?];
+        let (set, mark) = self.set_of(key)?;
+        let row = &set.rows[set.find(mark, key)?];
         (row.since <= self.changes).then(|| read(row.has_value.then(|| &row.bytes[row.key_bytes..])))
     }
 
     /// Keeps what this view has found, unless a later change may have replaced that.
     pub fn found(&self, key: &[u8], value: Option<&[u8]>) {
-        if let Some((mut set, hash)) = self.set_of(key)
+        if let Some((mut set, mark)) = self.set_of(key)
             && set.changed <= self.changes
-            && set.find(hash, key).is_none()
+            && set.find(mark, key).is_none()
         {
-            set.add(hash, key, value);
+            set.add(mark, key, value);
         }
     }
 
     /// Counts a change. Only the store's own view may do that, and it must tell of every one.
     pub fn change(&mut self, key: &[u8], value: Option<&[u8]>) {
         self.changes += 1;
-        let Some((mut set, hash)) = self.set_of(key) else { return };
+        let Some((mut set, mark)) = self.set_of(key) else { return };
         set.changed = self.changes;
-        if let Some(at) = set.find(hash, key) {
-            set.rows.remove(at);
-            set.add(hash, key, value);
+        if let Some(at) = set.find(mark, key) {
+            set.remove(at);
+            set.add(mark, key, value);
         }
     }
 
-    /// The store's own tables have none, as checkpoints write to those too.
-    fn set_of(&self, key: &[u8]) -> Option<(MutexGuard<'_, Set>, u64)> {
+    /// The set of `key`, and its mark. The store's own tables have none, as checkpoints write to those too.
+    fn set_of(&self, key: &[u8]) -> Option<(MutexGuard<'_, Set>, u8)> {
         let hash = (!tables::in_block(key, Table::store(0))).then(|| xxh3_64(key))?;
-        Some((self.sets[(hash as usize).checked_rem(self.sets.len())?].lock(), hash))
+        Some((self.sets[(hash as usize).checked_rem(self.sets.len())?].lock(), hash.to_be_bytes()[0]))
     }
 }
 
@@ -90,11 +91,17 @@ impl HotRow {
 }
 
 impl Set {
-    fn find(&self, hash: u64, key: &[u8]) -> Option<usize> {
-        self.rows.iter().position(|row| row.hash == hash && row.bytes[..row.key_bytes] == *key)
+    fn find(&self, mark: u8, key: &[u8]) -> Option<usize> {
+        let mut marked = self.marks.iter().zip(&self.rows);
+        marked.position(|(its, row)| *its == mark && row.bytes[..row.key_bytes] == *key)
     }
 
-    fn add(&mut self, hash: u64, key: &[u8], value: Option<&[u8]>) {
+    fn remove(&mut self, at: usize) {
+        self.marks.remove(at);
+        self.rows.remove(at);
+    }
+
+    fn add(&mut self, mark: u8, key: &[u8], value: Option<&[u8]>) {
         let (has_value, value) = (value.is_some(), value.unwrap_or_default());
         if key.len() + value.len() > MOST_ROW_BYTES {
             return;
@@ -102,9 +109,10 @@ impl Set {
         let mut bytes = RowKey::with_capacity(key.len() + value.len());
         bytes.extend_from_slice(key);
         bytes.extend_from_slice(value);
-        self.rows.push_back(HotRow { hash, since: self.changed, bytes, key_bytes: key.len(), has_value });
+        self.marks.push(mark);
+        self.rows.push(HotRow { since: self.changed, bytes, key_bytes: key.len(), has_value });
         while self.rows.iter().map(HotRow::memory_bytes).sum::<usize>() > SET_BYTES {
-            self.rows.pop_front();
+            self.remove(0);
         }
     }
 }
