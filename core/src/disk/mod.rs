@@ -132,19 +132,18 @@ impl Files {
         self.0.read_at_once(file, offset, buffer)
     }
 
-    /// As [`Files::read`], with [`UNREAD_SECTOR`] for each sector that is missing or unreadable.
-    pub(crate) fn read_around_damage(
-        &self,
-        file: &str,
-        offset: u64,
-        length: usize,
-    ) -> Result<Vec<u8>, Fault> {
-        match self.read(file, offset, length) {
-            Err(Fault::Damaged { .. }) if length <= SECTOR_BYTES => Ok(UNREAD_SECTOR[..length].to_vec()),
+    /// As [`Files::read_into`], with [`UNREAD_SECTOR`] for each sector that is missing or unreadable.
+    pub(crate) fn read_around_damage(&self, file: &str, offset: u64, buffer: &mut [u8]) -> Result<(), Fault> {
+        let length = buffer.len();
+        match self.read_into(file, offset, buffer) {
+            Err(Fault::Damaged { .. }) if length <= SECTOR_BYTES => {
+                buffer.copy_from_slice(&UNREAD_SECTOR[..length]);
+                Ok(())
+            }
             Err(Fault::Damaged { .. }) => {
-                let half = (length / 2).next_multiple_of(SECTOR_BYTES);
-                let first = self.read_around_damage(file, offset, half)?;
-                Ok([first, self.read_around_damage(file, offset + half as u64, length - half)?].concat())
+                let (first, second) = buffer.split_at_mut((length / 2).next_multiple_of(SECTOR_BYTES));
+                self.read_around_damage(file, offset, first)?;
+                self.read_around_damage(file, offset + first.len() as u64, second)
             }
             other => other,
         }

@@ -116,8 +116,8 @@ impl Checkpoint {
         let Some((file, _)) = self.0.files.iter().find(|(_, own)| is_copy(own)) else {
             return Ok(Vec::new());
         };
-        let length = wanted.contents.length.saturating_sub(offset).min(max as u64);
-        self.0.context.files.read_around_damage(file, offset, length as usize)
+        let mut bytes = vec![0; wanted.contents.length.saturating_sub(offset).min(max as u64) as usize];
+        self.0.context.files.read_around_damage(file, offset, &mut bytes).map(|()| bytes)
     }
 
     /// The parts of the files below `id`, highest first, with their sizes.

@@ -124,10 +124,10 @@ impl Contents {
         length: u64,
         mut each: impl FnMut(u64, &[u8]) -> Result<(), Fault>,
     ) -> Result<Self, Fault> {
-        let mut found = Self::default();
+        let (mut found, mut piece) = (Self::default(), Vec::new());
         while found.length < length {
-            let piece =
-                files.read(file, found.length, (length - found.length).min(PIECE_BYTES as u64) as usize)?;
+            piece.resize((length - found.length).min(PIECE_BYTES as u64) as usize, 0);
+            files.read_into(file, found.length, &mut piece)?;
             files.give_way();
             each(found.length, &piece)?;
             found.extend(&piece);
@@ -163,7 +163,9 @@ impl Appender {
     }
 
     pub fn resume(files: &Files, file: Pin, written: Contents) -> Self {
-        Self { files: files.clone(), file, written, buffer: Vec::new(), pace: Pace::USUAL }
+        // Growing it would take fresh memory at each step. What it does not use costs nothing.
+        let buffer = Vec::with_capacity(2 * Pace::USUAL.piece_bytes as usize);
+        Self { files: files.clone(), file, written, buffer, pace: Pace::USUAL }
     }
 
     pub fn length(&self) -> u64 {

@@ -51,7 +51,8 @@ impl Mending {
             return Ok(false);
         }
         self.files.write(&self.draft(), offset, bytes)?;
-        let local = self.files.read_around_damage(&self.file, offset, bytes.len())?;
+        let mut local = vec![0; bytes.len()];
+        self.files.read_around_damage(&self.file, offset, &mut local)?;
         self.disputed.iter_mut().for_each(|sector| sector.variant.extend(bytes));
         for (at, (local, theirs)) in
             (0..).step_by(SECTOR_BYTES).zip(local.chunks(SECTOR_BYTES).zip(bytes.chunks(SECTOR_BYTES)))

@@ -110,12 +110,9 @@ impl<'a> Reader<'a> {
         let held = self.chunk_first..self.chunk_first + (self.chunk.len() / SECTOR_BYTES) as u32;
         if !held.contains(&number) {
             let count = (self.end - number).min(CHUNK_SECTORS);
-            self.chunk = self.files.read_around_damage(
-                &self.name,
-                byte_offset(number),
-                count as usize * SECTOR_BYTES,
-            )?;
+            self.chunk.resize(count as usize * SECTOR_BYTES, 0);
             self.chunk_first = number;
+            self.files.read_around_damage(&self.name, byte_offset(number), &mut self.chunk)?;
         }
         let bytes = &self.chunk[(number - self.chunk_first) as usize * SECTOR_BYTES..][..SECTOR_BYTES];
         Ok(sector::inspect(bytes, self.sequence, number))
