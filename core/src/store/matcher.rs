@@ -128,7 +128,7 @@ impl TermCursor {
         let runs = view.stored.runs(Tree::Index);
         let sifted = match &mut self.runs {
             Some(sifted) => sifted,
-            unknown => unknown.insert(postings::sift(&view.context, &view.stored, log, self.term, from)?),
+            unknown => unknown.insert(postings::sift(view, log, self.term, from)?),
         };
         while let Some(at) = sifted.pop() {
             if let Some(chunk) = postings::find(&view.context, &runs[at], log, self.term, from)? {

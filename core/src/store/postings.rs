@@ -12,9 +12,8 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::context::Context;
-use super::manifest::Stored;
 use super::run::{Run, RunWriter, Sifted, Tree};
-use super::{Key, varint};
+use super::{Key, View, varint};
 use crate::fault::Fault;
 use crate::model::{EventRef, LogId, Tag};
 
@@ -70,13 +69,8 @@ pub(super) fn term_of(mut key: &[u8]) -> Option<(LogId, u64)> {
 }
 
 /// The places of the runs that may have `term` from `from` on, newest first.
-pub(super) fn sift(
-    context: &Context,
-    stored: &Stored,
-    log: LogId,
-    term: u64,
-    from: u64,
-) -> Result<Sifted, Fault> {
+pub(super) fn sift(view: &View, log: LogId, term: u64, from: u64) -> Result<Sifted, Fault> {
+    let View { context, stored, .. } = view;
     if stored.all_terms.as_ref().is_some_and(|all_terms| all_terms.rules_out(log, term)) {
         return Ok(Sifted::new());
     }

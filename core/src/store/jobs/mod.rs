@@ -94,7 +94,7 @@ enum Work {
 }
 
 enum Outcome {
-    Finished,
+    Finished(Result<(), Fault>),
     /// With the files still to delete.
     Deleted(Vec<Pin>, Result<(), Fault>),
     /// With the count of merges that it records, and the state that it began from. A job that fails may
@@ -102,7 +102,6 @@ enum Outcome {
     Flushed(Result<Box<Flushed>, Fault>, u64, Stored),
     Surveyed(Result<Surveyed, Fault>),
     Merged(Merge, Result<Option<Arc<Run>>, Fault>),
-    Gathered(Result<(), Fault>),
 }
 
 /// Disk work that may run on any thread. Its outcome goes to [`Store::finish`].
@@ -132,11 +131,11 @@ impl StoreJob {
             Work::Unpack(layers) => {
                 tracing::debug!(rare = "unpacked_later");
                 layers.iter().for_each(|layer| layer.unpack_all(&context.files));
-                Outcome::Finished
+                Outcome::Finished(Ok(()))
             }
             Work::Free(layers) => {
                 layers.into_iter().for_each(|layer| layer.free(&context.files));
-                Outcome::Finished
+                Outcome::Finished(Ok(()))
             }
             Work::Delete(mut files) => {
                 context.cache.forget(&files);
@@ -153,7 +152,7 @@ impl StoreJob {
                 let output = merge.run(&context);
                 Outcome::Merged(merge, output)
             }
-            Work::Terms(all_terms, runs) => Outcome::Gathered(all_terms.complete(&context, &runs)),
+            Work::Terms(all_terms, runs) => Outcome::Finished(all_terms.complete(&context, &runs)),
         };
         StoreDone { context, slot, outcome }
     }
@@ -200,7 +199,7 @@ impl Store {
     pub fn finish(&mut self, done: StoreDone) -> Result<(), Fault> {
         assert!(Arc::ptr_eq(&done.context, &self.view.context), "a job outlived the store that made it");
         let result = match done.outcome {
-            Outcome::Finished => Ok(()),
+            Outcome::Finished(result) => result,
             Outcome::Deleted(left, result) => {
                 self.schedule.retired.extend(left);
                 result
@@ -219,7 +218,6 @@ impl Store {
                 }
                 result.map(|output| self.adopt_merge(&merge, output))
             }
-            Outcome::Gathered(result) => result,
         };
         match result {
             Ok(()) | Err(Fault::DiskFull { .. }) => self.schedule.slots.remove(&done.slot),
