@@ -11,8 +11,8 @@ use crate::servers::{Cluster, System};
 
 const GROUP: &str = "streaming";
 const BATCH_EVENTS: u64 = 100;
-/// Unmeasured rounds, in which the JVM compiles what it runs.
-const WARM_UP_ROUNDS: u64 = 3;
+/// Unmeasured rounds, in which the JVM compiles what it runs. Kafka gets faster for about five.
+const WARM_UP_ROUNDS: u64 = 6;
 
 struct Round {
     written: Measured,
@@ -31,7 +31,7 @@ pub(super) async fn batches(lab: &Lab) -> anyhow::Result<Vec<Line>> {
     let batches = lab.options.events.div_ceil(BATCH_EVENTS);
     for side in &sides {
         for round in 1..=WARM_UP_ROUNDS {
-            run(side, batches.div_ceil(2), lab.options.rounds + round).await?;
+            run(side, batches, lab.options.rounds + round).await?;
         }
         side.settle().await?;
     }
