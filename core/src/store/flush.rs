@@ -241,7 +241,7 @@ impl Frozen {
 
     fn write_index(&self, view: &View) -> Result<Option<Arc<Run>>, Fault> {
         let (context, all_terms) = (&*view.context, view.stored.all_terms.as_deref());
-        let mut writer = PostingWriter::new(context, self.run_numbers[Tree::Index as usize]);
+        let mut writer = PostingWriter::new(context, self.run_numbers[Tree::Index as usize], true);
         for (log, recent) in self.recent.all_logs(&context.files) {
             let recent = &*recent.read();
             let Some(state) = self.logs.get(&log) else { continue };

@@ -38,6 +38,8 @@ pub(super) struct Merge {
     /// it are applied again, and must find what they found the first time.
     pub logs: Catalog,
     pub number: u64,
+    /// If not, an output in the index stays out of the page cache.
+    pub is_searched: bool,
 }
 
 impl Merge {
@@ -82,7 +84,7 @@ impl Merge {
 
     /// An older run has lower positions, so of two that stand on one term it goes first.
     fn merge_index(&self, context: &Context) -> Result<Option<Arc<Run>>, Fault> {
-        let mut writer = PostingWriter::new(context, self.number);
+        let mut writer = PostingWriter::new(context, self.number, self.is_searched);
         let mut passes = Vec::from_iter(self.inputs.iter().map(|run| Traversal::new(run, context)));
         let mut terms: Vec<_> = passes.iter_mut().map(next_term).collect::<Result<_, _>>()?;
         let mut positions = Chunk::new();

@@ -101,9 +101,9 @@ pub(super) struct PostingWriter<'a> {
 }
 
 impl<'a> PostingWriter<'a> {
-    pub fn new(context: &'a Context, number: u64) -> Self {
+    pub fn new(context: &'a Context, number: u64, is_cached: bool) -> Self {
         Self {
-            run: RunWriter::new(context, Tree::Index, number),
+            run: RunWriter::new(context, Tree::Index, number).cached_if(is_cached),
             term: Default::default(),
             positions: Vec::new(),
             gaps: Vec::new(),

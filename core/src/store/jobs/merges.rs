@@ -122,7 +122,10 @@ impl Store {
         let inputs = stored.runs(tree)[runs].to_vec();
         let (tier, logs, number) = (inputs[0].record.tier, stored.logs.clone(), self.next_run);
         self.next_run += 1;
-        (slot_of(tree, tier), Work::Merge(Merge { tree, tier, purpose, inputs, is_oldest, logs, number }))
+        (
+            slot_of(tree, tier),
+            Work::Merge(Merge { tree, tier, purpose, inputs, is_oldest, logs, number, is_searched: true }),
+        )
     }
 
     /// Takes the oldest runs of a tier, so that its output lies beside the other runs of the next.
@@ -163,6 +166,7 @@ impl Store {
                 is_oldest: Arc::ptr_eq(&candidates[0], &runs[0]),
                 logs: stored.logs.clone(),
                 number: self.next_run,
+                is_searched: !may_skip,
             })
         })
     }

@@ -21,6 +21,7 @@ pub(in crate::store) struct RunWriter<'a> {
     context: &'a Context,
     tree: Tree,
     number: u64,
+    is_cached: bool,
     /// Made on the first write, so that a run with no entries has no file.
     file: Option<Appender>,
     data: BlockBuilder,
@@ -32,7 +33,12 @@ pub(in crate::store) struct RunWriter<'a> {
 impl<'a> RunWriter<'a> {
     pub fn new(context: &'a Context, tree: Tree, number: u64) -> Self {
         let [data, directory, top] = Default::default();
-        Self { context, tree, number, file: None, data, directory, hashes: Vec::new(), top }
+        Self { context, tree, number, is_cached: true, file: None, data, directory, hashes: Vec::new(), top }
+    }
+
+    /// The same, for a run that nobody is expected to read soon unless it `is_cached`.
+    pub fn cached_if(self, is_cached: bool) -> Self {
+        Self { is_cached, ..self }
     }
 
     /// Adds an entry after all those before it. No value makes it a tombstone.
@@ -100,6 +106,7 @@ impl<'a> RunWriter<'a> {
             Some(file) => file,
             absent => absent.insert(Appender::create(&self.context.files, name)?),
         };
+        file.pace.is_cached = self.is_cached;
         append(file, bytes)
     }
 }
