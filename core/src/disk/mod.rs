@@ -26,6 +26,10 @@ pub trait Disk: Send + Sync {
     fn read_at_once(&self, _file: &str, _offset: u64, _buffer: &mut [u8]) -> bool {
         false
     }
+    /// As [`Disk::read`], from the device itself as far as that is possible. What is in memory stays as it is.
+    fn read_uncached(&self, file: &str, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.read(file, offset, buffer)
+    }
     /// Writes all of `bytes`, growing the file if need be. A failure may leave part of them written.
     fn write(&self, file: &str, offset: u64, bytes: &[u8]) -> io::Result<()>;
     /// The same at the end of a file, for bytes that nobody is expected to read soon. They need not be kept in memory.
@@ -68,8 +72,8 @@ pub struct Space {
 /// The unit in which a disk's bytes become unreadable, at the least.
 pub(crate) const SECTOR_BYTES: usize = 512;
 
-/// [`Disk::write_uncached`] can pass the cache only with whole units of this size. No page is larger, so none is both cached
-/// and written directly.
+/// [`Disk::read_uncached`] and [`Disk::write_uncached`] can pass the cache only with whole units of this size. No page is
+/// larger, so none is both cached and written directly.
 pub const UNCACHED_UNIT_BYTES: usize = 64 << 10;
 
 /// The WAL's next sync queues behind whatever the disk is writing. So all else is synced in pieces of at most this size.
@@ -125,6 +129,11 @@ impl Files {
     /// See [`Disk::read`].
     pub fn read_into(&self, file: &str, offset: u64, buffer: &mut [u8]) -> Result<(), Fault> {
         named("read", file, self.0.read(file, offset, buffer))
+    }
+
+    /// See [`Disk::read_uncached`].
+    pub(crate) fn read_uncached(&self, file: &str, offset: u64, buffer: &mut [u8]) -> Result<(), Fault> {
+        named("read", file, self.0.read_uncached(file, offset, buffer))
     }
 
     /// See [`Disk::read_at_once`].

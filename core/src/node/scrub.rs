@@ -33,7 +33,7 @@ impl ScrubJob {
             .and_then(|bytes| codec::unseal::<Option<FileId>>(MAGIC, &bytes).ok()?);
         let (mut read_bytes, mut stopped) = (0, None);
         for (id, part, bytes) in self.checkpoint.parts_below(last) {
-            let is_whole = damage_as_none(self.checkpoint.verify(part))?.is_some();
+            let is_whole = damage_as_none(self.checkpoint.scrub(part))?.is_some();
             read_bytes += bytes.max(self.step_bytes / FILES_PER_STEP);
             if read_bytes >= self.step_bytes || !is_whole {
                 stopped = Some(id);

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::context::Context;
-use super::file::{Contents, FileId, Original, Pin};
+use super::file::{Contents, FileId, Original, Pin, Source};
 use super::manifest::{MANIFEST, Manifest, Stored};
 use super::{ObjectStore, View};
 use crate::codec::Version;
@@ -170,15 +170,24 @@ impl Checkpoint {
         }
     }
 
-    /// Reads a whole part from the disk, and checks it against its checksum.
+    /// Reads a whole part as [`Checkpoint::read`] would, and checks it against its checksum.
     pub fn verify(&self, part: u32) -> Result<(), Fault> {
+        self.verify_in(Source::Cache, part)
+    }
+
+    /// The same, of what the device holds.
+    pub(crate) fn scrub(&self, part: u32) -> Result<(), Fault> {
+        self.verify_in(Source::Device, part)
+    }
+
+    fn verify_in(&self, source: Source, part: u32) -> Result<(), Fault> {
         let Parts { context, files, .. } = &*self.0;
         if let Some((name, contents)) = self.object(part) {
             return self.object_store()?.verify(name, *contents);
         }
         context.noted(match part.checked_sub(1).map(|index| files.get(index as usize)) {
             None => self.verify_manifest(),
-            Some(Some((file, original))) => original.contents.verify(&context.files, file),
+            Some(Some((file, original))) => original.contents.verify(&context.files, source, file),
             Some(None) => Ok(()),
         })
     }

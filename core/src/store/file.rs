@@ -110,6 +110,15 @@ layout! {
     struct Original { id: FileId, contents: Contents }
 }
 
+/// Which copy of a file is read.
+#[derive(Clone, Copy)]
+pub(crate) enum Source {
+    /// The one that readers get, which may be in the page cache.
+    Cache,
+    /// The one that outlasts that. Reading it pushes nothing out of the cache.
+    Device,
+}
+
 impl Contents {
     /// Takes in the next bytes.
     pub fn extend(&mut self, bytes: &[u8]) {
@@ -120,6 +129,7 @@ impl Contents {
     /// Reads the first `length` bytes of `file`, and shows `each` every piece with its offset.
     pub(crate) fn read(
         files: &Files,
+        source: Source,
         file: &str,
         length: u64,
         mut each: impl FnMut(u64, &[u8]) -> Result<(), Fault>,
@@ -127,7 +137,10 @@ impl Contents {
         let (mut found, mut piece) = (Self::default(), Vec::new());
         while found.length < length {
             piece.resize((length - found.length).min(PIECE_BYTES as u64) as usize, 0);
-            files.read_into(file, found.length, &mut piece)?;
+            match source {
+                Source::Cache => files.read_into(file, found.length, &mut piece)?,
+                Source::Device => files.read_uncached(file, found.length, &mut piece)?,
+            }
             files.give_way();
             each(found.length, &piece)?;
             found.extend(&piece);
@@ -136,8 +149,8 @@ impl Contents {
     }
 
     /// Checks that `file` starts with these contents.
-    pub(crate) fn verify(self, files: &Files, file: &str) -> Result<(), Fault> {
-        if Self::read(files, file, self.length, |_, _| Ok(()))? == self {
+    pub(crate) fn verify(self, files: &Files, source: Source, file: &str) -> Result<(), Fault> {
+        if Self::read(files, source, file, self.length, |_, _| Ok(()))? == self {
             Ok(())
         } else {
             Err(Fault::damaged(file, "its checksum differs from the one in the manifest"))

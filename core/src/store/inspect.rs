@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::context::Context;
-use super::file::{Contents, FileId, Name};
+use super::file::{Contents, FileId, Name, Source};
 use super::manifest::Manifest;
 use super::recovery::{self, Leftovers};
 use super::{Checkpoint, Store, View};
@@ -73,7 +73,9 @@ impl Store {
         let Some(manifest) = Manifest::load(files).transpose() else { return verified };
         let bytes = manifest.as_ref().map_or(0, |manifest| manifest.encode().len() as u64);
         for (name, contents) in verified.note(bytes, manifest).iter().flat_map(Manifest::files) {
-            let checked = name.check_header(files).and_then(|()| contents.verify(files, &name.to_string()));
+            let checked = name
+                .check_header(files)
+                .and_then(|()| contents.verify(files, Source::Device, &name.to_string()));
             verified.note(contents.length, checked.and_then(|()| recovery::measure(files, name, contents)));
         }
         verified

@@ -4,7 +4,7 @@
 //! this disk's sector in place of the peer's flips the same bits of it, whatever else is taken. So the sectors to
 //! take are those whose flips add up to the error in the peer's copy.
 
-use super::file::{Contents, Original, UNFINISHED};
+use super::file::{Contents, Original, Source, UNFINISHED};
 use crate::disk::{Files, SECTOR_BYTES, UNREAD_SECTOR};
 use crate::fault::{Fault, damage_as_none};
 
@@ -32,7 +32,8 @@ impl Mending {
     /// `None` if the file turns out to be whole.
     pub fn begin(files: Files, file: String, original: Original) -> Result<Option<Self>, Fault> {
         let mending = Self { files, file, original, copied: Contents::default(), disputed: Vec::new() };
-        if damage_as_none(original.contents.verify(&mending.files, &mending.file))?.is_some() {
+        let verify = |source| original.contents.verify(&mending.files, source, &mending.file);
+        if damage_as_none(verify(Source::Cache).and_then(|()| verify(Source::Device)))?.is_some() {
             return mending.discard().map(|()| None);
         }
         mending.files.create(&mending.draft())?;
@@ -90,7 +91,7 @@ impl Mending {
             let grown = files.read(file, offset, (contents.length - offset).min(1 << 20) as usize)?;
             files.write(&self.draft(), offset, &grown)?;
         }
-        contents.verify(files, &self.draft())?;
+        contents.verify(files, Source::Cache, &self.draft())?;
         files.sync(&self.draft())?;
         files.rename(&self.draft(), file)?;
         files.sync_dir()

@@ -12,7 +12,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::file::{Contents, FileId, Name, UNFINISHED};
+use super::file::{Contents, FileId, Name, Source, UNFINISHED};
 use super::manifest::Manifest;
 use crate::disk::Files;
 use crate::fault::{Fault, damage_as_none};
@@ -145,7 +145,7 @@ impl Staging {
         let is_whole = |file: &str| {
             let checked = self.files.size(file).and_then(|size| {
                 if size == contents.length {
-                    contents.verify(&self.files, file).map(|()| true)
+                    contents.verify(&self.files, Source::Cache, file).map(|()| true)
                 } else {
                     Ok(false)
                 }
@@ -204,10 +204,10 @@ impl Staging {
             let length = local.size.min(contents.length);
             let copied = if local.file == target {
                 let kept = self.files.truncate(&target, length);
-                kept.and_then(|()| Contents::read(&self.files, &target, length, |_, _| Ok(())))
+                kept.and_then(|()| Contents::read(&self.files, Source::Cache, &target, length, |_, _| Ok(())))
             } else {
                 self.files.create(&target)?;
-                Contents::read(&self.files, &local.file, length, |at, piece| {
+                Contents::read(&self.files, Source::Cache, &local.file, length, |at, piece| {
                     self.files.write(&target, at, piece)
                 })
             };

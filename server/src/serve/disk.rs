@@ -131,29 +131,16 @@ impl Disk for RealDisk {
         self.file(file)?.write_all_at(bytes, offset)
     }
 
-    /// Direct IO takes whole blocks of the device, from memory that is aligned alike. Some file systems have none.
+    #[cfg(target_os = "linux")]
+    fn read_uncached(&self, file: &str, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        let length = super::direct::read(&self.path_of(file)?, offset, buffer)?;
+        self.read(file, offset + length as u64, &mut buffer[length..])
+    }
+
     #[cfg(target_os = "linux")]
     fn write_uncached(&self, file: &str, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        use quorlog_core::disk::UNCACHED_UNIT_BYTES as UNIT_BYTES;
-        use rustix::fs::{Mode, OFlags, open};
-        const ALIGNMENT: usize = 4 << 10;
-
-        let is_whole = offset.is_multiple_of(UNIT_BYTES as u64) && bytes.len().is_multiple_of(UNIT_BYTES);
-        let (path, flags) = (self.path_of(file)?, OFlags::WRONLY | OFlags::DIRECT | OFlags::CLOEXEC);
-        let direct = (is_whole && self.writable).then(|| open(path, flags, Mode::empty()).ok()).flatten();
-        let Some(direct) = direct else { return self.write(file, offset, bytes) };
-        let (mut aligned, mut copy) = (bytes, Vec::<u8>::new());
-        if !bytes.as_ptr().addr().is_multiple_of(ALIGNMENT) {
-            copy.reserve(ALIGNMENT + bytes.len());
-            let start = copy.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-            copy.resize(start, 0);
-            copy.extend_from_slice(bytes);
-            aligned = &copy[start..];
-        }
-        match File::from(direct).write_all_at(aligned, offset) {
-            Err(error) if error.kind() == ErrorKind::InvalidInput => self.write(file, offset, bytes),
-            written => written,
-        }
+        let is_written = self.writable && super::direct::write(&self.path_of(file)?, offset, bytes)?;
+        if is_written { Ok(()) } else { self.write(file, offset, bytes) }
     }
 
     fn truncate(&self, file: &str, size: u64) -> io::Result<()> {
@@ -292,7 +279,7 @@ mod tests {
     }
 
     #[test]
-    fn uncached_writes_read_back_between_cached_ones_whether_or_not_they_are_aligned() {
+    fn uncached_reads_and_writes_agree_with_cached_ones_whether_or_not_they_are_aligned() {
         let folder = tempfile::tempdir().unwrap();
         let (disk, mut random) = (RealDisk::open(folder.path()).unwrap(), fastrand::Rng::with_seed(1));
         let (unit, mut all) = (256 << 10, Vec::new());
@@ -303,7 +290,18 @@ mod tests {
             disk.write_uncached("file", all.len() as u64, &bytes).unwrap();
             all.extend(bytes);
             assert!(contents(&disk, "file").unwrap() == all, "after {length} bytes more");
+            for (offset, shift) in [(0, 0), (0, 1), (3, 0)] {
+                let mut found = vec![0; all.len() - offset + shift];
+                disk.read_uncached("file", offset as u64, &mut found[shift..]).unwrap();
+                assert!(found[shift..] == all[offset..], "from {offset}, after {length} bytes more");
+            }
         }
+        let past_end = disk.read_uncached("file", 0, &mut vec![0; all.len() + unit]);
+        assert_eq!(past_end.unwrap_err().kind(), ErrorKind::UnexpectedEof);
+        assert_eq!(
+            disk.read_uncached("missing", 0, &mut vec![0; unit]).unwrap_err().kind(),
+            ErrorKind::NotFound
+        );
     }
 
     #[test]

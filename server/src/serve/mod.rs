@@ -1,6 +1,8 @@
 //! `quorlog serve`: a server on the real disk, clocks and network.
 
 mod allocator;
+#[cfg(target_os = "linux")]
+mod direct;
 mod directory;
 mod disk;
 #[cfg(feature = "test-faults")]

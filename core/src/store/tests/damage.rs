@@ -7,7 +7,7 @@ use crate::codec;
 use crate::disk::Files;
 use crate::fault::Fault;
 use crate::limits::Limits;
-use crate::store::Store;
+use crate::store::{Mending, Store};
 
 pub fn flip(files: &Files, file: &str, at: u64) {
     let byte = files.read(file, at, 1).unwrap()[0];
@@ -55,6 +55,22 @@ fn a_file_that_is_cut_at_any_byte_or_missing_is_detected() {
         assert_eq!(Store::exists(&world.files), Ok(true));
         world.files.create(&file).unwrap();
         world.files.write(&file, 0, &whole).unwrap();
+    }
+}
+
+#[test]
+fn damage_that_the_cache_hides_is_found_by_a_scrub_and_taken_on_for_mending() {
+    let world = World::grown(3, 3);
+    let checkpoint = world.store.checkpoint();
+    let faults = || Vec::from_iter((0..checkpoint.parts()).filter_map(|part| checkpoint.scrub(part).err()));
+    for rotted in [world.names("run"), world.names("segment")].concat() {
+        let original = checkpoint.original(&rotted).unwrap();
+        let is_mended = || Mending::begin(world.files.clone(), rotted.clone(), original).unwrap().is_some();
+        assert!(faults().is_empty() && !is_mended());
+        *world.disk.rotted.lock() = Some(rotted.clone());
+        assert!(matches!(&faults()[..], [Fault::Damaged { file, .. }] if *file == rotted));
+        assert!(is_mended());
+        *world.disk.rotted.lock() = None;
     }
 }
 

@@ -56,6 +56,8 @@ pub struct TestDisk {
     pub writes_left: Mutex<Option<usize>>,
     /// When set, the directory cannot be synced once the manifest has been replaced.
     pub fails_after_commit: Mutex<bool>,
+    /// When set, a file whose first byte has rotted on the device, but not in the cache.
+    pub rotted: Mutex<Option<String>>,
     pub bytes_read: Mutex<usize>,
     pub ways_given: Mutex<usize>,
     pub largest_uncached_write: Mutex<usize>,
@@ -96,6 +98,12 @@ impl Disk for TestDisk {
             image.inodes[image.number(file)?].bytes.get(offset as usize..offset as usize + buffer.len());
         buffer.copy_from_slice(found.ok_or(io::ErrorKind::UnexpectedEof)?);
         *self.bytes_read.lock() += buffer.len();
+        Ok(())
+    }
+
+    fn read_uncached(&self, file: &str, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.read(file, offset, buffer)?;
+        buffer[0] ^= u8::from(offset == 0 && self.rotted.lock().as_deref() == Some(file));
         Ok(())
     }
 
